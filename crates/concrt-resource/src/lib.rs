@@ -1,0 +1,16 @@
+#![doc = include_str!("../README.md")]
+
+mod allot;
+mod claim;
+mod discover;
+mod error;
+mod manager;
+mod pin;
+mod topology;
+
+pub use allot::allot;
+pub use claim::Claim;
+pub use discover::budget;
+pub use error::Error;
+pub use manager::{Lease, ResourceManager};
+pub use topology::{Cpu, Distance, Topology};
