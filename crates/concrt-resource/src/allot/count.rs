@@ -10,7 +10,7 @@ pub(super) fn divide(budget: usize, claims: &[Claim]) -> Vec<usize> {
     let mut counts: Vec<usize> = claims.iter().map(|claim| claim.min().min(budget)).collect();
     for wanted in [Claim::demand, Claim::max] {
         let rest = budget.saturating_sub(counts.iter().sum());
-        deal(rest, claims, &mut counts, |claim| wanted(claim), budget);
+        deal(rest, claims, &mut counts, wanted, budget);
     }
     counts
 }

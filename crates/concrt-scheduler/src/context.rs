@@ -1,0 +1,159 @@
+//! The running task, seen from inside.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use crate::activity::{current_activity, with_innermost};
+use crate::event::Listener;
+use crate::internal::local;
+use crate::wait::{Alarm, Operation, wait_for};
+use crate::{Event, Result, Wait, runtime};
+
+local! {
+    static CURRENT: RefCell<Option<Context>> = RefCell::new(None);
+}
+
+/// The context in which code runs: a task on a worker, or any other thread. It is the means to
+/// cooperate with the scheduler, and to build new ways of waiting.
+///
+/// ```
+/// use concrt_scheduler::Context;
+///
+/// let me = Context::current();
+/// std::thread::spawn(move || me.unblock());
+/// Context::block()?;
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Context {
+    id: u64,
+    unblocked: Event,
+}
+
+impl Context {
+    /// The context of the calling code. An async task has a new one each time it is polled.
+    #[doc(alias = "CurrentContext")]
+    pub fn current() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let new = || Self { id: NEXT_ID.fetch_add(1, Relaxed), unblocked: Event::new() };
+        CURRENT
+            .try_with(|current| current.borrow_mut().get_or_insert_with(new).clone())
+            .unwrap_or_else(|_| new())
+    }
+
+    /// A number that no other context of this process has.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Waits until the current context is unblocked. That may have happened already.
+    ///
+    /// # Errors
+    /// Those of [`Wait::block`].
+    pub fn block() -> Result<()> {
+        let context = Self::current();
+        wait_for(Unblocked(Listener::new(&context.unblocked))).block()?;
+        context.unblocked.reset();
+        Ok(())
+    }
+
+    /// Ends this context's current [`block`](Self::block), or its next. Calls do not add up.
+    pub fn unblock(&self) {
+        self.unblocked.set();
+    }
+
+    /// Lets other work of the scheduler run first, if there is any and a thread to run it.
+    #[doc(alias = "Yield")]
+    pub fn yield_now() {
+        flush();
+        runtime::yield_processor();
+    }
+
+    /// Sends an async task to the back of its queue.
+    pub fn yield_async() -> Wait<'static, ()> {
+        wait_for(Yield { yielded: false })
+    }
+
+    /// Waits for at least `duration`, while the virtual processor does other work.
+    ///
+    /// # Errors
+    /// `Canceled` in an agent that was asked to stop, and those of [`Wait::block`].
+    #[doc(alias = "wait")]
+    pub fn sleep(duration: Duration) -> Result<()> {
+        Self::sleep_async(duration).block()
+    }
+
+    /// The future form of [`sleep`](Self::sleep). The time counts from this call.
+    pub fn sleep_async(duration: Duration) -> Wait<'static, ()> {
+        wait_for(Sleep(Alarm::new(Instant::now().checked_add(duration))))
+    }
+
+    /// Runs a call that blocks in a way the scheduler cannot see, such as a read or a foreign lock,
+    /// while another thread uses the virtual processor. At the thread limit it just runs the call.
+    pub fn oversubscribe<R>(call: impl FnOnce() -> R) -> R {
+        flush();
+        let _lent = runtime::lend_processor();
+        call()
+    }
+
+    /// Whether the agent, block or task group that runs this code no longer wants its result.
+    #[doc(alias = "is_current_task_group_canceling")]
+    pub fn is_canceling() -> bool {
+        with_innermost(|activity| activity.is_canceling()).unwrap_or(false)
+    }
+
+    /// Ends the context of a finished task, so that a late `unblock` cannot reach the next one.
+    #[inline]
+    pub(crate) fn end() {
+        CURRENT.with(|current| drop(current.take()));
+    }
+}
+
+fn flush() {
+    if let Some(activity) = current_activity() {
+        activity.flush();
+    }
+}
+
+/// Unlike the event's own wait, it is not interrupted.
+struct Unblocked<'a>(Listener<&'a Event>);
+
+impl Operation for Unblocked<'_> {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        self.0.poll_set(waker).map(Ok)
+    }
+}
+
+struct Yield {
+    yielded: bool,
+}
+
+impl Operation for Yield {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        if std::mem::replace(&mut self.yielded, true) {
+            return Poll::Ready(Ok(()));
+        }
+        waker.wake_by_ref();
+        Poll::Pending
+    }
+}
+
+struct Sleep(Alarm);
+
+impl Operation for Sleep {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        self.0.poll(waker)
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+}

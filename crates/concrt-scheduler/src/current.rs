@@ -1,0 +1,161 @@
+//! Which scheduler a thread uses when none is named: the last that it attached, else the one whose
+//! worker it is, else the default.
+
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use crate::error::error;
+use crate::internal::local;
+use crate::runtime::{self, Core, Place};
+use crate::{ErrorKind, Event, Policy, Result, ScheduleGroup, Scheduler};
+
+local! {
+    static ATTACHED: RefCell<Vec<(u64, Scheduler)>> = RefCell::new(Vec::new());
+    static NEXT_ENTRY: Cell<u64> = Cell::new(0);
+}
+
+static DEFAULT: OnceLock<Scheduler> = OnceLock::new();
+static DEFAULT_POLICY: Mutex<DefaultPolicy> = Mutex::new(DefaultPolicy::Pending(None));
+
+enum DefaultPolicy {
+    Pending(Option<Policy>),
+    Used,
+}
+
+/// The calling thread's scheduler.
+///
+/// That is the one it attached last, else the one it works for, else the default scheduler, which
+/// is made on first use and lives as long as the process.
+///
+/// ```
+/// use concrt_scheduler::{CurrentScheduler, Policy};
+///
+/// let guard = CurrentScheduler::create(Policy::new().with_name("mine"))?;
+/// assert_eq!(CurrentScheduler::policy().name(), "mine");
+/// guard.detach();
+/// assert!(CurrentScheduler::try_get().is_none());
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CurrentScheduler;
+
+impl CurrentScheduler {
+    /// Starts a scheduler and attaches it. The guard is its only handle.
+    ///
+    /// # Errors
+    /// Those of [`Scheduler::new`].
+    pub fn create(policy: Policy) -> Result<AttachGuard> {
+        Scheduler::new(policy).map(attach)
+    }
+
+    /// A new handle to the current scheduler. Taken in a task, it postpones a shutdown.
+    ///
+    /// # Panics
+    /// If the default scheduler is needed and the system refuses its first thread. The same holds
+    /// for everything else that uses the current scheduler.
+    pub fn get() -> Scheduler {
+        Scheduler::of(&core())
+    }
+
+    /// The current scheduler, unless this thread is no worker and has attached none.
+    pub fn try_get() -> Option<Scheduler> {
+        chosen().as_ref().map(Scheduler::of)
+    }
+
+    /// [`Scheduler::policy`] of the current scheduler.
+    pub fn policy() -> Policy {
+        core().policy.clone()
+    }
+
+    /// [`Scheduler::register_shutdown_event`] on the current scheduler.
+    pub fn register_shutdown_event(event: &Event) {
+        Self::get().register_shutdown_event(event);
+    }
+
+    /// [`Scheduler::create_schedule_group`] on the current scheduler.
+    pub fn create_schedule_group() -> ScheduleGroup {
+        Self::get().create_schedule_group()
+    }
+
+    /// [`Scheduler::schedule_task`] on the current scheduler.
+    pub fn schedule_task(task: impl FnOnce() + Send + 'static) {
+        // A worker queues it without touching the reference count that all workers share.
+        match attached(|scheduler| Place::current_in(scheduler.core().clone())) {
+            Some(place) => place.call(task),
+            None => runtime::call_here(Box::new(task))
+                .unwrap_or_else(|task| default().schedule_task(task)),
+        }
+    }
+}
+
+/// Keeps a scheduler current on this thread. Guards may be dropped in any order.
+#[derive(Debug)]
+#[must_use = "the scheduler is detached when the guard is dropped"]
+pub struct AttachGuard {
+    entry: u64,
+    thread_bound: PhantomData<*const ()>,
+}
+
+impl AttachGuard {
+    /// Detaches the scheduler, as dropping the guard does.
+    pub fn detach(self) {}
+}
+
+impl Drop for AttachGuard {
+    fn drop(&mut self) {
+        _ = ATTACHED.try_with(|stack| {
+            let at = stack.borrow().iter().rposition(|(entry, _)| *entry == self.entry);
+            at.map(|at| stack.borrow_mut().remove(at))
+        });
+    }
+}
+
+pub(crate) fn attach(scheduler: Scheduler) -> AttachGuard {
+    let entry = NEXT_ENTRY.with(|next| next.replace(next.get() + 1));
+    _ = ATTACHED.try_with(|stack| stack.borrow_mut().push((entry, scheduler)));
+    AttachGuard { entry, thread_bound: PhantomData }
+}
+
+pub(crate) fn attached<R>(look: impl FnOnce(&Scheduler) -> R) -> Option<R> {
+    ATTACHED
+        .try_with(|stack| stack.borrow().last().map(|(_, scheduler)| look(scheduler)))
+        .ok()
+        .flatten()
+}
+
+fn chosen() -> Option<Arc<Core>> {
+    attached(|scheduler| scheduler.core().clone()).or_else(runtime::current_core)
+}
+
+pub(crate) fn core() -> Arc<Core> {
+    chosen().unwrap_or_else(|| default().core().clone())
+}
+
+fn default() -> &'static Scheduler {
+    DEFAULT.get_or_init(|| {
+        let mut setting = DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner);
+        let policy = match &*setting {
+            DefaultPolicy::Pending(Some(policy)) => policy.clone(),
+            _ => Policy::new(),
+        };
+        let pending = std::mem::replace(&mut *setting, DefaultPolicy::Used);
+        drop(setting);
+        Scheduler::new(policy).unwrap_or_else(|error| {
+            *DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner) = pending;
+            panic!("cannot start the default scheduler: {error}")
+        })
+    })
+}
+
+pub(crate) fn set_default_policy(mut policy: Option<Policy>) -> Result<()> {
+    match &mut *DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner) {
+        DefaultPolicy::Pending(pending) => std::mem::swap(pending, &mut policy),
+        DefaultPolicy::Used => {
+            let cause = "the default scheduler exists already; set its policy before its first use";
+            return Err(error(ErrorKind::InvalidState, None, cause));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! The one error type of this layer and those above, and the capture of panics into it.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+/// Any error that user code returns.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// A result whose error is [`Error`] unless another is named.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The target has no room now.
+    #[error("is full")]
+    Full,
+    /// The source has no message now.
+    #[error("is empty")]
+    Empty,
+    /// The target's filter does not want the message.
+    #[error("declined the message")]
+    Declined,
+    /// The block ended normally, or takes no more input.
+    #[error("is closed")]
+    Closed,
+    /// The deadline of a wait passed.
+    #[error("timed out")]
+    TimedOut,
+    /// The block or agent was canceled, or the waiting agent was asked to stop.
+    #[error("was canceled")]
+    Canceled,
+    /// User code returned an error.
+    #[error("failed")]
+    Failed,
+    /// User code panicked.
+    #[error("panicked")]
+    Panicked,
+    /// No link wanted a message.
+    #[error("could not route a message")]
+    Unrouted,
+    /// A request was dropped unanswered.
+    #[error("did not reply")]
+    NoReply,
+    /// A blocking wait would need more threads than the policy allows.
+    #[error("has too many threads")]
+    TooManyThreads,
+    /// A policy contradicts itself.
+    #[error("has an invalid policy")]
+    InvalidPolicy,
+    /// The call makes no sense here or now.
+    #[error("is not allowed")]
+    InvalidState,
+    /// The operating system refused something.
+    #[error("was refused by the operating system")]
+    Os,
+}
+
+/// What happened, to which block, agent or scheduler, and why. It is cheap to clone.
+///
+/// ```
+/// use concrt_scheduler::{CurrentScheduler, ErrorKind};
+///
+/// let error = CurrentScheduler::get().spawn(|| panic!("boom")).join().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Panicked);
+/// assert_eq!(error.to_string(), "the task panicked: boom");
+/// ```
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    origin: Option<Arc<str>>,
+    cause: Option<Arc<BoxError>>,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the block, agent or scheduler where it happened.
+    pub fn origin(&self) -> Option<&str> {
+        self.origin.as_deref()
+    }
+
+    /// The nearest cause of type `E`, however many blocks and agents passed it on.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        let mut causes =
+            std::iter::successors(self.cause(), |&cause| match cause.downcast_ref::<Self>() {
+                Some(ours) => ours.cause(),
+                None => cause.source(),
+            });
+        causes.find_map(|cause| cause.downcast_ref())
+    }
+
+    fn cause(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.as_ref().map(|cause| &***cause as _)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.origin, self.kind) {
+            (Some(origin), ErrorKind::TimedOut | ErrorKind::InvalidState) => {
+                write!(f, "the call on {origin:?} {}", self.kind)?;
+            }
+            (Some(origin), kind) => write!(f, "{origin:?} {kind}")?,
+            (None, ErrorKind::Panicked | ErrorKind::Failed) => write!(f, "the task {}", self.kind)?,
+            (None, kind) => write!(f, "the call {kind}")?,
+        }
+        match (&self.cause, self.kind) {
+            (Some(cause), _) => write!(f, ": {cause}"),
+            (None, ErrorKind::Full) => f.write_str(": `send` waits for room"),
+            (None, ErrorKind::Empty) => f.write_str(": `receive` waits for a message"),
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+/// `unwrap` and `main` print this form, so it reads like the message.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind)
+    }
+}
+
+impl StdError for Error {
+    /// The message already tells the cause, so as with `io::Error` the chain goes on behind it.
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause()?.source()
+    }
+}
+
+/// An error that needs no explanation.
+pub fn of(kind: ErrorKind, origin: Option<&Arc<str>>) -> Error {
+    Error { kind, origin: origin.cloned(), cause: None }
+}
+
+/// An error with its cause.
+pub fn error(kind: ErrorKind, origin: Option<&Arc<str>>, cause: impl Into<BoxError>) -> Error {
+    Error { kind, origin: origin.cloned(), cause: Some(Arc::new(cause.into())) }
+}
+
+/// Says where `error` happened, unless it says so already.
+pub fn in_context(mut error: Error, origin: &Arc<str>) -> Error {
+    error.origin.get_or_insert_with(|| origin.clone());
+    error
+}
+
+/// Flattens the outcome of user code that may fail or panic.
+///
+/// # Errors
+/// `Failed` or `Panicked`, with no origin yet.
+pub fn failure<T>(outcome: Result<Result<T, BoxError>>) -> Result<T> {
+    outcome?.map_err(|cause| error(ErrorKind::Failed, None, cause))
+}
+
+/// Runs user code.
+///
+/// # Errors
+/// `Panicked`, with no origin yet.
+#[inline]
+pub fn catch<R>(f: impl FnOnce() -> R) -> Result<R> {
+    catch_unwind(AssertUnwindSafe(f)).map_err(panicked)
+}
+
+/// Awaits user code, and turns its panic into an error.
+pub fn catch_async<F: Future + ?Sized>(
+    mut future: Pin<&mut F>,
+) -> impl Future<Output = Result<F::Output>> {
+    poll_fn(move |cx| match catch(|| future.as_mut().poll(cx)) {
+        Ok(poll) => poll.map(Ok),
+        Err(panic) => Poll::Ready(Err(panic)),
+    })
+}
+
+#[cold]
+fn panicked(payload: Box<dyn Any + Send>) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied());
+    let error = error(ErrorKind::Panicked, None, text.unwrap_or("the payload is not text"));
+    // The payload's destructor is user code too, and its own payload could go on for ever.
+    if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        std::mem::forget(again);
+    }
+    error
+}

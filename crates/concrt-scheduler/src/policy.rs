@@ -1,0 +1,246 @@
+//! How a scheduler is to behave.
+
+use std::fmt;
+use std::sync::Arc;
+
+use concrt_resource::{Claim, ResourceManager};
+
+use crate::error::error;
+use crate::{ErrorKind, Result, Worker};
+
+/// In which order a worker serves schedule groups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "SchedulingProtocol")]
+pub enum Protocol {
+    /// Stay with one group while it has work, up to a bound so that none starves.
+    #[default]
+    #[doc(alias = "EnhanceScheduleGroupLocality")]
+    Locality,
+    /// Take one task from each group in turn.
+    #[doc(alias = "EnhanceForwardProgress")]
+    ForwardProgress,
+}
+
+/// Where the operating system may run a worker. [`SchedulerStats`](crate::SchedulerStats) tells
+/// how it went. Threads and processes that a pinned task starts inherit the pin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Pinning {
+    /// Anywhere.
+    #[default]
+    Off,
+    /// On the NUMA node of its virtual processor.
+    Node,
+    /// On the CPU of its virtual processor.
+    Core,
+}
+
+/// The workers' priority with the operating system, relative to the main thread's.
+///
+/// It works on Linux, where raising it needs a privilege.
+/// [`SchedulerStats`](crate::SchedulerStats) tells how it went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "ContextPriority")]
+pub enum ThreadPriority {
+    /// Ten steps nicer.
+    Low,
+    /// The same.
+    #[default]
+    Normal,
+    /// Ten steps less nice.
+    High,
+}
+
+type Wrapper = Arc<dyn Fn(Worker) + Send + Sync>;
+
+/// The settings of a scheduler. [`Scheduler::new`](crate::Scheduler::new) checks them.
+///
+/// ```
+/// use concrt_scheduler::{Policy, Scheduler};
+///
+/// let policy = Policy::new().with_name("urgent").with_priority(1).with_max_concurrency(2);
+/// assert_eq!(Scheduler::new(policy)?.policy().name(), "urgent");
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+#[doc(alias = "SchedulerPolicy")]
+pub struct Policy {
+    pub(crate) name: Arc<str>,
+    min_concurrency: usize,
+    max_concurrency: usize,
+    oversubscription_factor: usize,
+    priority: i32,
+    thread_priority: ThreadPriority,
+    protocol: Protocol,
+    pinning: Pinning,
+    stack_size: usize,
+    max_threads: usize,
+    replace_blocked: bool,
+    resource_manager: Option<ResourceManager>,
+    pub(crate) thread_wrapper: Option<Wrapper>,
+}
+
+/// Writes the setter and the getter of each plain setting.
+macro_rules! settings {
+    ($($(#[$doc:meta])+ $setter:ident, $field:ident: $type:ty;)+) => {$(
+        $(#[$doc])+
+        pub fn $setter(self, $field: $type) -> Self {
+            Self { $field, ..self }
+        }
+
+        #[doc = concat!("What [`", stringify!($setter), "`](Self::", stringify!($setter), ") set.")]
+        pub fn $field(&self) -> $type {
+            self.$field
+        }
+    )+};
+}
+
+impl Policy {
+    /// The built-in policy: a virtual processor for each core that the resource manager grants.
+    pub fn new() -> Self {
+        Self {
+            name: "concrt".into(),
+            min_concurrency: 1,
+            max_concurrency: usize::MAX,
+            oversubscription_factor: 1,
+            priority: 0,
+            thread_priority: ThreadPriority::default(),
+            protocol: Protocol::default(),
+            pinning: Pinning::default(),
+            stack_size: 2 << 20,
+            max_threads: 10_000,
+            replace_blocked: true,
+            resource_manager: None,
+            thread_wrapper: None,
+        }
+    }
+
+    /// Sets the name of the scheduler and its threads. The default is `concrt`.
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into().into(), ..self }
+    }
+
+    /// What [`with_name`](Self::with_name) set.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    settings! {
+        /// Sets how many virtual processors it has whatever other schedulers want. The default is
+        /// 1, and 0 acts as 1.
+        #[doc(alias = "MinConcurrency")]
+        with_min_concurrency, min_concurrency: usize;
+
+        /// Sets the most virtual processors that it has. A number above the cores is spread over
+        /// them. The default, `usize::MAX`, leaves it to the cores and the oversubscription factor.
+        #[doc(alias = "MaxConcurrency")]
+        with_max_concurrency, max_concurrency: usize;
+
+        /// Sets how many virtual processors it has for each core. The default is 1.
+        #[doc(alias = "TargetOversubscriptionFactor")]
+        with_oversubscription_factor, oversubscription_factor: usize;
+
+        /// Sets its claim on cores: beyond the minimums, the higher is served first. The default is 0.
+        with_priority, priority: i32;
+
+        /// Sets its workers' priority with the operating system.
+        with_thread_priority, thread_priority: ThreadPriority;
+
+        /// Sets the order in which schedule groups are served.
+        with_protocol, protocol: Protocol;
+
+        /// Sets where its workers may run.
+        with_pinning, pinning: Pinning;
+
+        /// Sets each worker's stack size in bytes, at least 64 KiB. The default is 2 MiB.
+        #[doc(alias = "ContextStackSize")]
+        with_stack_size, stack_size: usize;
+
+        /// Sets the most threads that it has, waiting ones included. One is always kept for running
+        /// tasks: a wait that would block it fails with `TooManyThreads`. The default is 10,000.
+        with_max_threads, max_threads: usize;
+
+        /// Sets whether, on Linux, another worker stands in for one that sleeps in the kernel while
+        /// work waits. The default is yes.
+        with_replace_blocked, replace_blocked: bool;
+    }
+
+    /// Sets the manager that it gets its cores from. The default is the process's own.
+    pub fn with_resource_manager(self, manager: ResourceManager) -> Self {
+        Self { resource_manager: Some(manager), ..self }
+    }
+
+    /// What [`with_resource_manager`](Self::with_resource_manager) set.
+    pub fn resource_manager(&self) -> ResourceManager {
+        self.resource_manager.clone().unwrap_or_else(ResourceManager::global)
+    }
+
+    /// Runs each worker thread inside `wrapper`, which sets the thread up and calls
+    /// [`Worker::run`]. If it panics or returns without that call, the worker runs after it.
+    pub fn with_thread_wrapper(self, wrapper: impl Fn(Worker) + Send + Sync + 'static) -> Self {
+        Self { thread_wrapper: Some(Arc::new(wrapper)), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let (min, max) = (self.min_concurrency, self.max_concurrency);
+        let fault = if max == 0 {
+            "max_concurrency is 0".into()
+        } else if min > max {
+            format!("min_concurrency ({min}) is above max_concurrency ({max})")
+        } else if self.oversubscription_factor == 0 {
+            "oversubscription_factor is 0".into()
+        } else if self.max_threads == 0 {
+            "max_threads is 0".into()
+        } else if !(64 << 10..=isize::MAX as usize).contains(&self.stack_size) {
+            format!("stack_size ({}) is below 64 KiB or beyond all memory", self.stack_size)
+        } else if self.name.contains('\0') {
+            "name contains a NUL character, which a thread's name cannot".into()
+        } else {
+            return Ok(());
+        };
+        Err(error(ErrorKind::InvalidPolicy, Some(&self.name), fault))
+    }
+
+    /// Virtual processors per core: enough that the whole budget reaches the maximum.
+    pub(crate) fn per_core(&self, budget: usize) -> usize {
+        match self.max_concurrency {
+            usize::MAX => self.oversubscription_factor,
+            max => self.oversubscription_factor.max(max.div_ceil(budget)),
+        }
+    }
+
+    pub(crate) fn claim(&self, per_core: usize) -> Claim {
+        let claim = Claim::new().with_priority(self.priority);
+        let claim = claim.with_min(self.min_concurrency.max(1).div_ceil(per_core));
+        match self.max_concurrency {
+            usize::MAX => claim,
+            max => claim.with_max(max.div_ceil(per_core)),
+        }
+    }
+
+    /// The virtual processors that go with a grant of `cores`.
+    pub(crate) fn concurrency(&self, cores: usize, per_core: usize) -> usize {
+        let wanted =
+            cores.saturating_mul(per_core).clamp(self.min_concurrency, self.max_concurrency);
+        wanted.min(self.max_threads)
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy")
+            .field("name", &self.name)
+            .field("concurrency", &(self.min_concurrency..=self.max_concurrency))
+            .field("priority", &self.priority)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! A scheduler's side of the resource manager: its grant, and the demand that it reports.
+
+use std::sync::Arc;
+
+use concrt_resource::Cpu;
+
+use super::Core;
+use crate::internal::trace;
+use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// How many processors may be held, and on which CPUs they are.
+#[derive(Clone, Default)]
+pub(super) struct Layout {
+    pub(super) cpus: Arc<[Cpu]>,
+    pub(super) granted: usize,
+    /// Extra processors that make up for workers asleep in the kernel.
+    pub(super) stand_ins: usize,
+}
+
+impl Layout {
+    /// Processors with an index below this may be held.
+    pub(super) fn limit(&self) -> usize {
+        self.granted.saturating_add(self.stand_ins)
+    }
+
+    pub(super) fn cpu(&self, processor: usize) -> Option<Cpu> {
+        self.cpus.get(processor.checked_rem(self.cpus.len())?).copied()
+    }
+
+    /// The other processors below `count`, nearest first. Equally near ones follow on from
+    /// `processor`, so that thieves do not all pick the same victim.
+    pub(super) fn nearest_first(&self, processor: usize, count: usize) -> Vec<usize> {
+        let mut others: Vec<usize> = (processor + 1..count).chain(0..processor).collect();
+        let here = self.cpu(processor);
+        others.sort_by_key(|&other| {
+            here.zip(self.cpu(other)).map(|(here, there)| here.distance(&there))
+        });
+        others
+    }
+}
+
+impl Core {
+    pub(super) fn take_lease(self: &Arc<Self>) {
+        let claim = self.policy.claim(self.per_core).with_demand(0);
+        let core = Arc::downgrade(self);
+        let on_change = move || _ = core.upgrade().inspect(Core::follow_grant);
+        let lease = self.policy.resource_manager().register(claim, on_change);
+        self.pool.lock().lease = Some(Arc::new(lease));
+        self.follow_grant();
+    }
+
+    /// The grant is read under the pool's lock, so the last caller leaves the latest.
+    fn follow_grant(self: &Arc<Self>) {
+        let layout = self.change_layout(|layout, lease| {
+            if let Some(lease) = lease {
+                layout.cpus = lease.cpus().into();
+                layout.granted = self.policy.concurrency(layout.cpus.len(), self.per_core);
+            }
+        });
+        trace!(
+            debug,
+            "allotment changed",
+            scheduler = self.policy.name,
+            cpus = layout.cpus.len(),
+            virtual_processors = layout.granted
+        );
+    }
+
+    /// Takes back what was lent while the scheduler was idle.
+    pub(super) fn reclaim_cores(&self) {
+        if self.demand.load(Relaxed) == 0 {
+            self.report_demand(usize::MAX);
+        }
+    }
+
+    /// Tells the resource manager how many cores could be kept busy, and says whether that is news.
+    pub(super) fn report_demand(&self, mut demand: usize) -> bool {
+        if self.demand.swap(demand, SeqCst) == demand {
+            return false;
+        }
+        let Some(lease) = self.pool.lock().lease.clone() else { return false };
+        // A worker and the monitor may race. Whoever reports last sees the latest value.
+        loop {
+            lease.set_demand(demand);
+            if std::mem::replace(&mut demand, self.demand.load(SeqCst)) == demand {
+                return true;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn victims_are_ordered_by_core_cache_node_and_package() {
+        let cpu = |id: usize| {
+            Cpu::new(id)
+                .with_core(id / 2)
+                .with_cache(id / 4)
+                .with_node(id / 8)
+                .with_package(id / 16)
+        };
+        let layout =
+            Layout { cpus: [31, 12, 5, 6, 4, 0].map(cpu).into(), granted: 6, stand_ins: 0 };
+        let ids: Vec<usize> =
+            layout.nearest_first(2, 6).iter().map(|&other| layout.cpus[other].id()).collect();
+        assert_eq!(ids, [4, 6, 0, 12, 31]);
+    }
+}

@@ -1,0 +1,89 @@
+//! The machinery behind a scheduler.
+//!
+//! A *processor* is a permit to compute, with a queue. It is an owned value that moves between
+//! threads, and a thread runs tasks only while it holds one. Processors that nobody holds and
+//! threads that hold none wait in the *pool*.
+//!
+//! Lock order: the pool, then the resource manager or any one spin lock. The monitor's lock is
+//! never held with another.
+
+mod job;
+mod lending;
+pub(crate) mod monitor;
+mod os;
+mod parker;
+mod patience;
+mod place;
+mod pool;
+mod processor;
+mod queues;
+mod rescue;
+mod sleep;
+mod worker;
+
+#[cfg(all(test, concrt_loom))]
+mod models;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+pub use job::{Dispatch, Turn};
+pub use monitor::busy_clock;
+pub(crate) use parker::Parker;
+pub use place::{Hold, Place};
+pub use worker::Worker;
+pub(crate) use worker::here::{call_here, current_core, lend_processor, yield_processor};
+pub use worker::here::{has_local_work, long_running, watch};
+
+use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use crate::sync::{CachePadded, Mutex};
+use crate::{Policy, Result, SchedulerStats};
+
+/// One scheduler. It works whether or not it has handles: they only say when its threads may end.
+pub(crate) struct Core {
+    pub(crate) id: u64,
+    pub(crate) policy: Policy,
+    /// Virtual processors per core.
+    per_core: usize,
+    most_concurrency: usize,
+    queues: queues::Queues,
+    sleep: sleep::Sleep,
+    pool: CachePadded<Mutex<pool::Pool>>,
+    /// Counts changes to the layout, so that a worker notices them with one load between tasks.
+    epoch: AtomicUsize,
+    /// The demand last told to the resource manager.
+    demand: AtomicUsize,
+    handles: CachePadded<AtomicUsize>,
+}
+
+impl Core {
+    pub(crate) fn new(policy: Policy) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let manager = policy.resource_manager();
+        let per_core = policy.per_core(manager.budget());
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            per_core,
+            most_concurrency: policy.concurrency(manager.budget(), per_core),
+            queues: queues::Queues::new(&manager.topology().nodes()),
+            sleep: sleep::Sleep::default(),
+            pool: CachePadded::default(),
+            epoch: AtomicUsize::new(0),
+            demand: AtomicUsize::new(0),
+            handles: CachePadded::default(),
+            policy,
+        })
+    }
+
+    /// Takes a share of the machine, and starts the one thread that a scheduler always has.
+    pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        self.start_first_thread()?;
+        self.take_lease();
+        monitor::register(self)
+    }
+
+    pub(crate) fn stats(&self) -> SchedulerStats {
+        let tasks_run = self.queues.seats().map(|seat| seat.progress()).sum();
+        self.pool.lock().stats(tasks_run)
+    }
+}

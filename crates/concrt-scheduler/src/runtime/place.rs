@@ -1,0 +1,136 @@
+//! Where work runs, and what keeps a scheduler alive. The two are apart so that a finished block
+//! can let its scheduler end and still know where it belongs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_task::Runnable;
+
+use super::job::{Job, Work};
+use super::queues::Group;
+use super::worker::here;
+use super::{Core, Dispatch, Turn};
+use crate::sync::atomic::Ordering::{AcqRel, Relaxed};
+use crate::{ScheduleGroup, Task, current};
+
+/// A group of a scheduler. It does not count as a handle.
+#[derive(Clone)]
+pub struct Place {
+    core: Arc<Core>,
+    group: Option<Arc<Group>>,
+}
+
+impl Place {
+    /// Where `group`'s work runs.
+    pub fn of(group: &ScheduleGroup) -> Self {
+        group.place().clone()
+    }
+
+    /// The current scheduler, and in it the running task's group.
+    pub fn current() -> Self {
+        Self::current_in(current::core())
+    }
+
+    pub(crate) fn current_in(core: Arc<Core>) -> Self {
+        Self { group: here::group_in(&core), core }
+    }
+
+    /// The running task's group, if that is a named group of `core`.
+    pub(crate) fn inherited(core: &Arc<Core>) -> Option<Self> {
+        here::group_in(core).map(|group| Self { core: core.clone(), group: Some(group) })
+    }
+
+    pub(crate) fn default_of(core: Arc<Core>) -> Self {
+        Self { core, group: None }
+    }
+
+    pub(crate) fn new_group(core: Arc<Core>, node: Option<usize>) -> Self {
+        Self { core, group: Some(Arc::new(Group::new(node))) }
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.core
+    }
+
+    /// Keeps the scheduler alive.
+    pub fn hold(&self) -> Hold {
+        Hold::new(&self.core)
+    }
+
+    /// Whether it is on the calling thread's current scheduler.
+    pub fn is_current(&self) -> bool {
+        current::attached(|scheduler| Arc::ptr_eq(scheduler.core(), &self.core))
+            .unwrap_or_else(|| self.is_here())
+    }
+
+    /// Whether the calling thread is one of the scheduler's workers.
+    pub fn is_here(&self) -> bool {
+        here::works_for(&self.core)
+    }
+
+    /// The most virtual processors that the scheduler can be granted.
+    pub fn most_concurrency(&self) -> usize {
+        self.core.most_concurrency
+    }
+
+    /// Queues a lightweight task.
+    pub fn call(&self, task: impl FnOnce() + Send + 'static) {
+        self.submit(Work::Call(Box::new(task)), Dispatch::Share);
+    }
+
+    /// Queues one turn.
+    #[inline]
+    pub fn turn(&self, turn: Arc<dyn Turn>, dispatch: Dispatch) {
+        self.submit(Work::Turn(turn), dispatch);
+    }
+
+    /// Starts an async task that nobody joins.
+    pub fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
+        Task::spawn_async(self, task);
+    }
+
+    pub(crate) fn poll(&self, task: Runnable, dispatch: Dispatch) {
+        self.submit(Work::Poll(task), dispatch);
+    }
+
+    #[inline]
+    fn submit(&self, work: Work, dispatch: Dispatch) {
+        here::submit(&self.core, Job { work, group: self.group.clone() }, dispatch);
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Place").field(&self.core.policy.name).finish()
+    }
+}
+
+/// One count of a scheduler's handles.
+pub struct Hold(Arc<Core>);
+
+impl Hold {
+    fn new(core: &Arc<Core>) -> Self {
+        core.handles.fetch_add(1, Relaxed);
+        Self(core.clone())
+    }
+}
+
+impl Clone for Hold {
+    fn clone(&self) -> Self {
+        Self::new(&self.0)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if self.0.handles.fetch_sub(1, AcqRel) == 1 {
+            self.0.end_if_finished();
+        }
+    }
+}
+
+impl fmt::Debug for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Hold").field(&self.0.policy.name).finish()
+    }
+}

@@ -1,0 +1,212 @@
+//! A virtual processor, and the order in which it takes jobs.
+
+use std::sync::Arc;
+
+use concrt_resource::Cpu;
+
+use super::job::Job;
+use super::lending::Layout;
+use super::queues::{Group, Ring};
+use super::rescue::Seat;
+use super::{Core, Dispatch};
+use crate::Protocol;
+use crate::sync::{Deque, Steal};
+
+/// Every so many jobs, one comes from the source whose turn it is, so that none starves.
+const FAIR_EVERY: usize = 16;
+/// How many jobs in a row one group gets under [`Protocol::Locality`].
+const GROUP_STREAK: usize = 64;
+/// The order in which the sources get those turns.
+const SOURCES: [Source; 5] =
+    [Source::Own, Source::Injector, Source::Groups, Source::Resumed, Source::Others];
+
+#[derive(Clone, Copy)]
+enum Source {
+    Resumed,
+    Own,
+    Injector,
+    Groups,
+    Others,
+}
+
+/// A permit to compute. Only the thread that owns this value touches it.
+pub(super) struct Processor {
+    pub(super) index: usize,
+    pub(super) seat: Arc<Seat>,
+    /// The layout as of `epoch`.
+    pub(super) layout: Layout,
+    pub(super) epoch: Option<usize>,
+    deque: Deque<Job>,
+    /// Whether the run-next slot may be full. The monitor only ever empties it.
+    has_next: bool,
+    /// The other processors, nearest first.
+    victims: Vec<usize>,
+    picks: usize,
+    favorite: Option<(Arc<Group>, usize)>,
+}
+
+impl Processor {
+    pub(super) fn new(index: usize) -> Box<Self> {
+        let deque = Deque::new_fifo();
+        Box::new(Self {
+            index,
+            seat: Arc::new(Seat::new(deque.stealer())),
+            layout: Layout::default(),
+            epoch: None,
+            deque,
+            has_next: false,
+            victims: Vec::new(),
+            picks: 0,
+            favorite: None,
+        })
+    }
+
+    pub(super) fn adopt(&mut self, layout: Layout, epoch: usize) {
+        (self.layout, self.epoch) = (layout, Some(epoch));
+        self.victims.clear();
+    }
+
+    pub(super) fn node(&self) -> Option<usize> {
+        self.layout.cpu(self.index).as_ref().map(Cpu::node)
+    }
+
+    pub(super) fn has_own_work(&self) -> bool {
+        self.has_next || !self.deque.is_empty()
+    }
+
+    /// Queues a job, and tells whether a worker should be woken for it.
+    #[inline]
+    #[must_use]
+    pub(super) fn push(&mut self, core: &Core, job: Job, dispatch: Dispatch) -> bool {
+        let belongs = job
+            .group
+            .as_ref()
+            .is_none_or(|group| group.node.is_none() || group.node == self.node());
+        if dispatch == Dispatch::Next && belongs && !self.seat.is_slow() {
+            self.has_next = true;
+            let Some(displaced) = self.seat.next.lock().replace(job) else { return false };
+            self.push_back(core, displaced);
+            return true;
+        }
+        let wake = dispatch != Dispatch::Later || self.has_own_work() || job.group.is_some();
+        self.push_back(core, job);
+        wake
+    }
+
+    pub(super) fn push_back(&self, core: &Core, job: Job) {
+        if job.group.is_none() { self.deque.push(job) } else { core.queues.push(job) }
+    }
+
+    /// Makes the run-next job an ordinary one, and tells whether there was one.
+    pub(super) fn demote_next(&mut self, core: &Core) -> bool {
+        self.take_next().map(|job| self.push_back(core, job)).is_some()
+    }
+
+    #[inline]
+    fn take_next(&mut self) -> Option<Job> {
+        if std::mem::take(&mut self.has_next) { self.seat.next.lock().take() } else { None }
+    }
+
+    /// The next job that needs no stealing. If it sets `wake`, the caller must wake a worker.
+    #[inline]
+    pub(super) fn pop(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
+        self.picks = self.picks.wrapping_add(1);
+        if self.picks.is_multiple_of(FAIR_EVERY)
+            && let Some(job) =
+                self.take_from(SOURCES[self.picks / FAIR_EVERY % SOURCES.len()], core, wake)
+        {
+            *wake |= self.demote_next(core);
+            return Some(job);
+        }
+        self.take_next().or_else(|| self.pop_queued(core, wake))
+    }
+
+    fn pop_queued(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
+        use Source::{Groups, Injector, Own, Resumed};
+        let groups_first = match core.policy.protocol() {
+            Protocol::Locality => self.favorite.is_some(),
+            Protocol::ForwardProgress => self.picks.is_multiple_of(2),
+        };
+        let order = if groups_first {
+            [Resumed, Groups, Own, Injector]
+        } else {
+            [Resumed, Own, Injector, Groups]
+        };
+        order.into_iter().find_map(|source| self.take_from(source, core, wake))
+    }
+
+    #[inline]
+    fn take_from(&mut self, source: Source, core: &Core, wake: &mut bool) -> Option<Job> {
+        let queues = &core.queues;
+        match source {
+            Source::Resumed if queues.resumed.is_empty() => None,
+            Source::Resumed => queues.resumed.pop().map(Job::from),
+            Source::Own => self.deque.pop(),
+            Source::Injector if queues.injector.is_empty() => None,
+            Source::Injector => {
+                self.take_batch(|deque| queues.injector.steal_batch_and_pop(deque), wake)
+            }
+            Source::Groups => self.pop_group(core, wake),
+            Source::Others => self.steal(core, wake).or_else(|| {
+                // A node that has a processor to spare will serve its own groups.
+                let rings = queues.rings.iter().filter(|_| !core.sleep.has_vacancy());
+                rings.into_iter().find_map(|ring| pop_ring(ring, wake))
+            }),
+        }
+    }
+
+    fn pop_group(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
+        if let Some((group, left @ 1..)) = &mut self.favorite
+            && let Some(job) = group.jobs.pop()
+        {
+            *left -= 1;
+            return Some(job);
+        }
+        self.favorite = None;
+        let near =
+            |ring: &&Ring| !ring.is_empty() && (ring.node.is_none() || ring.node == self.node());
+        let mut rings = core.queues.rings.iter().filter(near);
+        // There are at most two. Either may come first, so that neither starves.
+        let ring = if (self.picks / 2).count_ones().is_multiple_of(2) {
+            rings.next()
+        } else {
+            rings.next_back()
+        };
+        let job = pop_ring(ring?, wake)?;
+        if core.policy.protocol() == Protocol::Locality {
+            self.favorite = job.group.clone().map(|group| (group, GROUP_STREAK - 1));
+        }
+        Some(job)
+    }
+
+    /// Takes half the jobs of the nearest processor that has any.
+    pub(super) fn steal(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
+        let count = core.queues.seat_count();
+        if self.victims.len() + 1 != count {
+            self.victims = self.layout.nearest_first(self.index, count);
+        }
+        let stealers = self.victims.iter().map(|&victim| &core.queues.seat(victim).stealer);
+        let mut stealers = stealers.filter(|stealer| !stealer.is_empty());
+        stealers
+            .find_map(|stealer| self.take_batch(|deque| stealer.steal_batch_and_pop(deque), wake))
+    }
+
+    /// A batch is in no queue while it moves, so others may have missed what is left of it.
+    fn take_batch(
+        &self,
+        steal: impl Fn(&Deque<Job>) -> Steal<Job>,
+        wake: &mut bool,
+    ) -> Option<Job> {
+        let job = std::iter::repeat_with(|| steal(&self.deque))
+            .find(|steal| !steal.is_retry())?
+            .success()?;
+        *wake |= !self.deque.is_empty();
+        Some(job)
+    }
+}
+
+pub(super) fn pop_ring(ring: &Ring, wake: &mut bool) -> Option<Job> {
+    let job = ring.pop()?;
+    *wake |= !ring.is_empty();
+    Some(job)
+}

@@ -1,0 +1,118 @@
+//! The queues that every worker of a scheduler can reach.
+
+use std::sync::Arc;
+
+use super::Parker;
+use super::job::Job;
+use super::rescue::Seat;
+use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use crate::sync::atomic::{AtomicBool, AtomicUsize};
+use crate::sync::{Injector, SegQueue};
+
+pub(super) struct Queues {
+    /// The default group's jobs from threads that hold no processor.
+    pub(super) injector: Injector<Job>,
+    /// Threads whose wait has ended. They go before new tasks, which keeps their number down.
+    pub(super) resumed: SegQueue<Arc<Parker>>,
+    /// The groups that have work: first those that may run anywhere, then those of each node.
+    pub(super) rings: Box<[Ring]>,
+    /// The shared side of each processor that was ever made, by index.
+    seats: boxcar::Vec<Arc<Seat>>,
+    seat_count: AtomicUsize,
+}
+
+/// A named schedule group.
+pub(super) struct Group {
+    pub(super) jobs: SegQueue<Job>,
+    pub(super) node: Option<usize>,
+    /// It is in its ring, or in the hands of a worker that will look at its jobs again.
+    listed: AtomicBool,
+}
+
+/// Groups with work, in the order in which they are to be served.
+pub(super) struct Ring {
+    pub(super) node: Option<usize>,
+    groups: SegQueue<Arc<Group>>,
+}
+
+impl Group {
+    pub(super) fn new(node: Option<usize>) -> Self {
+        Self { jobs: SegQueue::default(), node, listed: AtomicBool::new(false) }
+    }
+}
+
+impl Ring {
+    pub(super) fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    fn list(&self, group: Arc<Group>) {
+        if !group.listed.swap(true, AcqRel) {
+            self.groups.push(group);
+        }
+    }
+
+    /// Takes a job from the first group, and moves that group to the back. While it does so the
+    /// group is hidden from other workers, so the caller must wake one if the ring has more.
+    pub(super) fn pop(&self) -> Option<Job> {
+        loop {
+            let group = self.groups.pop()?;
+            let job = group.jobs.pop();
+            // A swap, to see the job of any pusher that found the group listed.
+            group.listed.swap(false, AcqRel);
+            if !group.jobs.is_empty() {
+                self.list(group);
+            }
+            if job.is_some() {
+                return job;
+            }
+        }
+    }
+}
+
+impl Queues {
+    pub(super) fn new(nodes: &[usize]) -> Self {
+        let nodes = std::iter::once(None).chain(nodes.iter().copied().map(Some));
+        Self {
+            injector: Injector::default(),
+            resumed: SegQueue::default(),
+            rings: nodes.map(|node| Ring { node, groups: SegQueue::default() }).collect(),
+            seats: boxcar::Vec::new(),
+            seat_count: AtomicUsize::new(0),
+        }
+    }
+
+    /// Queues a job where any worker finds it. The caller wakes one.
+    pub(super) fn push(&self, job: Job) {
+        let Some(group) = job.group.clone() else { return self.injector.push(job) };
+        group.jobs.push(job);
+        let ring = self.rings.iter().find(|ring| ring.node == group.node);
+        ring.expect("a group's node is checked when it is made").list(group);
+    }
+
+    /// Whether any job waits, other than in a run-next slot.
+    pub(super) fn has_work(&self) -> bool {
+        !self.injector.is_empty()
+            || !self.resumed.is_empty()
+            || self.rings.iter().any(|ring| !ring.is_empty())
+            || self.seats().any(|seat| !seat.stealer.is_empty())
+    }
+
+    /// Call it under the pool's lock, so that seats are added in order.
+    pub(super) fn add_seat(&self, seat: Arc<Seat>) {
+        let index = self.seats.push(seat);
+        self.seat_count.store(index + 1, Release);
+    }
+
+    pub(super) fn seat_count(&self) -> usize {
+        self.seat_count.load(Acquire)
+    }
+
+    pub(super) fn seat(&self, index: usize) -> &Seat {
+        &self.seats[index]
+    }
+
+    pub(super) fn seats(&self) -> impl Iterator<Item = &Seat> {
+        (0..self.seat_count()).map(|index| self.seat(index))
+    }
+}

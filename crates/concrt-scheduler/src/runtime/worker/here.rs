@@ -1,0 +1,254 @@
+//! What the calling thread is to its scheduler, and what code inside a task can ask of it.
+//!
+//! The thread-local is never borrowed while user code runs.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::threads::Pin;
+use crate::Result;
+use crate::activity::Activity;
+use crate::internal::local;
+use crate::runtime::job::{Job, Work};
+use crate::runtime::processor::Processor;
+use crate::runtime::queues::Group;
+use crate::runtime::{Core, Dispatch, Parker, os};
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::wait::forget_parker;
+
+local! {
+    static HERE: RefCell<Option<Here>> = RefCell::new(None);
+}
+
+struct Here {
+    core: Arc<Core>,
+    /// `None` while the thread is spare, waits, or is in an oversubscribed call.
+    processor: Option<Box<Processor>>,
+    /// The running job's group.
+    group: Option<Arc<Group>>,
+    thread: u32,
+    pin: Pin,
+}
+
+#[inline]
+fn with<R>(use_it: impl FnOnce(&mut Here) -> Option<R>) -> Option<R> {
+    HERE.try_with(|here| here.borrow_mut().as_mut().and_then(use_it)).ok().flatten()
+}
+
+#[inline]
+pub(super) fn with_processor<R>(use_it: impl FnOnce(&mut Processor) -> Option<R>) -> Option<R> {
+    with(|here| use_it(here.processor.as_mut()?))
+}
+
+/// The calling thread is a worker while this lives.
+pub(super) struct Employed;
+
+pub(super) fn employ(core: Arc<Core>) -> Employed {
+    let new =
+        Here { core, processor: None, group: None, thread: os::thread_id(), pin: Pin::default() };
+    HERE.with(|here| here.replace(Some(new)));
+    forget_parker();
+    Employed
+}
+
+impl Drop for Employed {
+    fn drop(&mut self) {
+        forget_parker();
+        if let Some(mut here) = HERE.with(RefCell::take) {
+            here.pin.record(&here.core, false);
+        }
+    }
+}
+
+pub(in crate::runtime) fn works_for(core: &Arc<Core>) -> bool {
+    with(|here| Some(Arc::ptr_eq(&here.core, core))).unwrap_or(false)
+}
+
+pub(crate) fn current_core() -> Option<Arc<Core>> {
+    with(|here| Some(here.core.clone()))
+}
+
+#[inline]
+pub(in crate::runtime) fn group_in(core: &Arc<Core>) -> Option<Arc<Group>> {
+    with(|here| here.group.clone().filter(|_| Arc::ptr_eq(&here.core, core)))
+}
+
+/// Tells whether the job has a group, which must be left afterwards.
+#[inline]
+pub(super) fn begin_job(group: Option<Arc<Group>>) -> bool {
+    let grouped = group.is_some();
+    with(|here| {
+        here.group = group;
+        here.processor.as_ref().map(|processor| processor.seat.advance())
+    });
+    grouped
+}
+
+pub(super) fn leave_group() {
+    with(|here| here.group.take());
+}
+
+impl Here {
+    fn settle_in(&mut self) -> Option<()> {
+        let processor = self.processor.as_mut()?;
+        if processor.epoch != Some(self.core.epoch.load(Relaxed)) {
+            self.core.refresh(processor);
+        }
+        processor.seat.set_thread(Some(self.thread));
+        self.pin.follow(&self.core, processor.layout.cpu(processor.index));
+        Some(())
+    }
+}
+
+/// Takes up a processor.
+pub(in crate::runtime) fn seat(processor: Box<Processor>) {
+    with(|here| {
+        here.processor = Some(processor);
+        here.settle_in()
+    });
+}
+
+/// Takes up a processor in the middle of a job, which has thereby shown itself to be a long one.
+pub(in crate::runtime) fn reseat(processor: Box<Processor>) {
+    processor.seat.advance();
+    seat(processor);
+    long_running();
+    current_core().inspect(|core| core.reclaim_cores());
+}
+
+/// Lets go of the processor. The caller looks for jobs again, as its run-next job is now shared.
+pub(super) fn unseat(core: &Core) -> Box<Processor> {
+    let mut processor = with(|here| here.processor.take()).expect("the thread holds a processor");
+    processor.demote_next(core);
+    processor.seat.set_thread(None);
+    processor
+}
+
+/// Follows a change of layout, and tells whether the processor may still be held.
+#[inline]
+pub(super) fn follow_layout(core: &Core) -> bool {
+    let may_hold = with(|here| {
+        if here.processor.as_ref()?.epoch != Some(core.epoch.load(Relaxed)) {
+            here.settle_in();
+        }
+        here.processor.as_ref().map(|processor| processor.index < processor.layout.limit())
+    });
+    may_hold.unwrap_or(false)
+}
+
+pub(super) fn move_to(core: &Arc<Core>, node: usize) {
+    let mut processor = unseat(core);
+    if processor.node() != Some(node) {
+        core.move_to(node, &mut processor);
+    }
+    seat(processor);
+}
+
+#[inline]
+pub(in crate::runtime) fn submit(core: &Arc<Core>, job: Job, dispatch: Dispatch) {
+    let mut job = Some(job);
+    let local = with(|here| {
+        let processor = here.processor.as_mut().filter(|_| Arc::ptr_eq(&here.core, core))?;
+        Some(processor.push(core, job.take()?, dispatch))
+    });
+    if let Some(job) = job {
+        core.queues.push(job);
+    }
+    if local.unwrap_or(true) {
+        core.notify();
+    }
+}
+
+/// Queues a task in the running task's group, or hands it back if this is no worker.
+pub(crate) fn call_here(task: Box<dyn FnOnce() + Send>) -> Result<(), Box<dyn FnOnce() + Send>> {
+    let mut task = Some(task);
+    with(|here| {
+        let job = Job { work: Work::Call(task.take()?), group: here.group.clone() };
+        match &here.processor {
+            Some(processor) => processor.push_back(&here.core, job),
+            None => here.core.queues.push(job),
+        }
+        here.core.notify();
+        Some(())
+    });
+    task.map_or(Ok(()), Err)
+}
+
+/// Whether this worker has jobs of its own waiting.
+#[inline]
+pub fn has_local_work() -> bool {
+    with_processor(|processor| Some(processor.has_own_work())).unwrap_or(false)
+}
+
+/// Whether other work is waiting for this thread's processor.
+pub(in crate::runtime) fn is_needed() -> bool {
+    let needed = with(|here| {
+        let crowded = || !here.core.sleep.has_vacancy() && here.core.queues.has_work();
+        Some(here.processor.as_ref()?.has_own_work() || crowded())
+    });
+    needed.unwrap_or(false)
+}
+
+/// Says that the running job will not end soon, so that jobs it wakes go to other workers.
+pub fn long_running() {
+    with_processor(|processor| {
+        processor.seat.mark_slow(processor.seat.progress());
+        Some(())
+    });
+}
+
+/// Has the monitor flush `activity` if the running job turns out slow, or with `None` no longer.
+pub fn watch(activity: Option<Arc<dyn Activity>>) {
+    with_processor(|processor| std::mem::replace(&mut *processor.seat.watched.lock(), activity));
+}
+
+/// Hands the processor over for a wait, and tells whether the thread had one.
+pub(in crate::runtime) fn hand_over(core: &Arc<Core>) -> Result<bool> {
+    if with_processor(|_| Some(())).is_none() {
+        return Ok(false);
+    }
+    watch(None);
+    core.begin_wait(|| (next_job(core), unseat(core))).map(|()| true)
+}
+
+/// The job that would run next here, unless the processor is to retire.
+fn next_job(core: &Core) -> Option<Job> {
+    with_processor(|processor| {
+        let current = processor.epoch == Some(core.epoch.load(Relaxed));
+        // The hand-over looks for jobs again, which stands in for the wake-up.
+        (current && processor.index < processor.layout.limit())
+            .then(|| processor.pop(core, &mut false))?
+    })
+}
+
+/// Lets queued work have the processor first.
+pub(crate) fn yield_processor() {
+    let Some(core) = current_core().filter(|_| is_needed()) else {
+        return std::thread::yield_now();
+    };
+    let parker = Parker::new(None);
+    watch(None);
+    let step_aside = || {
+        let job = next_job(&core);
+        core.queues.push(parker.clone().into());
+        (job, unseat(&core))
+    };
+    if core.begin_wait(step_aside).is_ok() {
+        parker.await_processor();
+    }
+}
+
+/// While this lives, the thread's processor is with another thread.
+pub(crate) struct Lent(Arc<Core>);
+
+pub(crate) fn lend_processor() -> Option<Lent> {
+    current_core().filter(|core| hand_over(core).unwrap_or(false)).map(Lent)
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        let parker = Parker::new(None);
+        self.0.end_wait(parker.clone());
+        parker.await_processor();
+    }
+}

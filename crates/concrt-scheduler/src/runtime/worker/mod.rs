@@ -1,0 +1,185 @@
+//! A worker thread's life: wait for a processor, run jobs while there are any, give it back.
+
+pub(super) mod here;
+mod threads;
+
+use std::cell::Cell;
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use threads::Threads;
+
+use super::job::{Job, Work};
+use super::parker::{Gift, Parker};
+use super::processor::pop_ring;
+use super::{Core, patience};
+use crate::Context;
+use crate::error::catch;
+
+/// How long a surplus thread stays, in case another wait needs it.
+const SPARE_LIFETIME: Duration = Duration::from_secs(1);
+
+/// A worker thread that is ready to run. See
+/// [`Policy::with_thread_wrapper`](crate::Policy::with_thread_wrapper).
+///
+/// ```
+/// use concrt_scheduler::{Policy, Scheduler};
+///
+/// let policy = Policy::new().with_thread_wrapper(|worker| {
+///     // Set the thread up here, for instance by entering a tokio runtime.
+///     worker.run();
+/// });
+/// Scheduler::new(policy)?.spawn(|| ()).join()?;
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+#[must_use = "the thread does its work in `run`"]
+pub struct Worker(Rc<Cell<Option<Shift>>>);
+
+impl Worker {
+    /// Runs tasks until the scheduler no longer needs this thread.
+    pub fn run(self) {
+        if let Some(shift) = self.0.take() {
+            shift.run();
+        }
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").finish_non_exhaustive()
+    }
+}
+
+struct Shift {
+    core: Arc<Core>,
+    parker: Arc<Parker>,
+}
+
+impl Shift {
+    fn run_wrapped(self) {
+        let wrapper = self.core.policy.thread_wrapper.clone();
+        let worker = Worker(Rc::new(Cell::new(Some(self))));
+        if let Some(wrapper) = wrapper {
+            _ = catch(|| wrapper(Worker(worker.0.clone())));
+        }
+        worker.run();
+    }
+
+    fn run(self) {
+        let _employed = here::employ(self.core.clone());
+        let mut idle: Option<patience::Spin> = None;
+        while let Some(gift) = self.await_gift() {
+            idle.take().into_iter().for_each(patience::Spin::learn);
+            self.core.reclaim_cores();
+            let searching = match gift {
+                Gift::Search(processor) => {
+                    here::seat(processor);
+                    true
+                }
+                Gift::Run(processor, job) => {
+                    here::seat(processor);
+                    if !self.execute(job) {
+                        continue;
+                    }
+                    false
+                }
+                Gift::Resume(_) => unreachable!("a spare thread is in no task"),
+                Gift::Dismissal => return,
+            };
+            idle = self.work(searching);
+        }
+    }
+
+    /// `None` means that the thread has retired.
+    fn await_gift(&self) -> Option<Gift> {
+        let mut timeout = self.core.has_surplus().then_some(SPARE_LIFETIME);
+        loop {
+            match self.parker.await_gift(timeout.take()) {
+                None if self.core.try_retire(&self.parker) => return None,
+                None => {}
+                gift => return gift,
+            }
+        }
+    }
+
+    /// Runs jobs until the processor is given up. Returns the wait for work, if that goes on.
+    fn work(&self, mut searching: bool) -> Option<patience::Spin> {
+        let core = &self.core;
+        loop {
+            if !here::follow_layout(core) {
+                core.rest(&self.parker, here::unseat(core), searching);
+                return None;
+            }
+            let mut job = self.find();
+            if job.is_none() {
+                if !std::mem::replace(&mut searching, true) {
+                    core.sleep.begin_search();
+                }
+                let spin = patience::spin(|| {
+                    job = self.find();
+                    // Two searchers find whatever more could, and leave the cores to others.
+                    job.is_some() || core.sleep.searchers() > 2
+                });
+                if job.is_none() {
+                    core.rest(&self.parker, here::unseat(core), true);
+                    return Some(spin);
+                }
+                spin.learn();
+            }
+            if std::mem::take(&mut searching) {
+                core.sleep.end_search();
+                core.look_again();
+            }
+            if !self.execute(job?) {
+                return None;
+            }
+        }
+    }
+
+    #[inline]
+    fn find(&self) -> Option<Job> {
+        let (core, mut wake) = (&self.core, false);
+        let job = here::with_processor(|processor| {
+            processor.pop(core, &mut wake).or_else(|| processor.steal(core, &mut wake))
+        });
+        let job = job.or_else(|| self.find_on_other_nodes(&mut wake));
+        if wake {
+            core.notify();
+        }
+        job
+    }
+
+    /// Serves a group that is placed elsewhere, from a processor on its node if one is free.
+    fn find_on_other_nodes(&self, wake: &mut bool) -> Option<Job> {
+        self.core.queues.rings.iter().filter(|ring| !ring.is_empty()).find_map(|ring| {
+            let job = pop_ring(ring, wake)?;
+            if let Some(node) = ring.node {
+                here::move_to(&self.core, node);
+            }
+            Some(job)
+        })
+    }
+
+    /// Runs a job, and tells whether the thread still has a processor.
+    #[inline]
+    fn execute(&self, Job { work, group }: Job) -> bool {
+        if let Work::Resume(waiter) = work {
+            self.core.make_way(&self.parker, here::unseat(&self.core), waiter);
+            return false;
+        }
+        let grouped = here::begin_job(group);
+        _ = catch(|| match work {
+            Work::Call(task) => task(),
+            Work::Poll(task) => _ = task.run(),
+            Work::Turn(turn) => turn.turn(),
+            Work::Resume(_) => unreachable!("handled above"),
+        });
+        if grouped {
+            here::leave_group();
+        }
+        Context::end();
+        true
+    }
+}

@@ -1,0 +1,158 @@
+//! The handle to a scheduler.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ref_cast::{RefCastCustom, ref_cast_custom};
+
+use crate::error::error;
+use crate::runtime::{Core, Place};
+use crate::{
+    AttachGuard, ErrorKind, Event, Policy, Result, ScheduleGroup, SchedulerStats, Task, current,
+};
+
+/// A pool of virtual processors with a policy of its own.
+///
+/// This is a handle. When the last one is gone the scheduler finishes all its work, ends its
+/// threads and sets its shutdown events. Groups, unfinished async tasks, agents and blocks count as
+/// handles.
+///
+/// ```
+/// use concrt_scheduler::{Event, Policy, Scheduler};
+///
+/// let (scheduler, ended) = (Scheduler::new(Policy::new())?, Event::new());
+/// scheduler.register_shutdown_event(&ended);
+/// scheduler.schedule_task(|| println!("this runs before the end"));
+/// drop(scheduler);
+/// ended.wait()?;
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+#[derive(Clone, RefCastCustom)]
+#[repr(transparent)]
+pub struct Scheduler(ScheduleGroup);
+
+impl Scheduler {
+    /// Starts a scheduler with one thread. More are started as work needs them.
+    ///
+    /// # Errors
+    /// `InvalidPolicy`, which names the field; `Os` if the system refuses a thread.
+    #[doc(alias = "Create")]
+    pub fn new(policy: Policy) -> Result<Self> {
+        policy.check()?;
+        let scheduler = Self::of(&Core::new(policy));
+        scheduler.core().start()?;
+        Ok(scheduler)
+    }
+
+    /// Sets the policy from which the default scheduler will be made.
+    ///
+    /// # Errors
+    /// `InvalidPolicy`; `InvalidState` if the default scheduler exists already.
+    pub fn set_default_policy(policy: Policy) -> Result<()> {
+        policy.check()?;
+        current::set_default_policy(Some(policy))
+    }
+
+    /// Restores the built-in default policy. A default scheduler that exists is not changed.
+    pub fn reset_default_policy() {
+        _ = current::set_default_policy(None);
+    }
+
+    /// A number that no other scheduler of this process has.
+    pub fn id(&self) -> u64 {
+        self.core().id
+    }
+
+    /// The policy that it was made with.
+    pub fn policy(&self) -> Policy {
+        self.core().policy.clone()
+    }
+
+    /// What it has and does now.
+    pub fn stats(&self) -> SchedulerStats {
+        self.core().stats()
+    }
+
+    /// Makes it the calling thread's current scheduler while the guard lives.
+    pub fn attach(&self) -> AttachGuard {
+        current::attach(self.clone())
+    }
+
+    /// Has `event` set once the scheduler has finished its work and its workers have ended.
+    pub fn register_shutdown_event(&self, event: &Event) {
+        self.core().on_shutdown(event.clone());
+    }
+
+    /// A new group for related tasks.
+    pub fn create_schedule_group(&self) -> ScheduleGroup {
+        ScheduleGroup::named(self.clone(), None)
+    }
+
+    /// A new group whose tasks run on NUMA node `node`, unless only other nodes have a virtual
+    /// processor free.
+    ///
+    /// # Errors
+    /// `InvalidState` if the resource manager's topology has no such node.
+    pub fn create_schedule_group_on(&self, node: usize) -> Result<ScheduleGroup> {
+        let policy = &self.core().policy;
+        let nodes = policy.resource_manager().topology().nodes();
+        if !nodes.contains(&node) {
+            let cause = format!("there is no node {node}; the nodes are {nodes:?}");
+            return Err(error(ErrorKind::InvalidState, Some(&policy.name), cause));
+        }
+        Ok(ScheduleGroup::named(self.clone(), Some(node)))
+    }
+
+    /// Runs a lightweight task: it has no handle and no result, and its panic ends only itself.
+    ///
+    /// Called from a task in one of this scheduler's groups, it stays in that group. So do
+    /// [`spawn`](Self::spawn) and [`spawn_async`](Self::spawn_async).
+    #[doc(alias = "ScheduleTask")]
+    pub fn schedule_task(&self, task: impl FnOnce() + Send + 'static) {
+        self.in_group(|place| place.call(task));
+    }
+
+    /// Runs a task whose result or panic can be joined.
+    pub fn spawn<T: Send + 'static>(&self, task: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        self.in_group(|place| Task::spawn(place, task))
+    }
+
+    /// Runs a future, which holds no thread while it waits.
+    pub fn spawn_async<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Task<T> {
+        self.in_group(|place| Task::spawn_async(place, task))
+    }
+
+    fn in_group<R>(&self, spawn: impl FnOnce(&Place) -> R) -> R {
+        spawn(Place::inherited(self.core()).as_ref().unwrap_or(self.0.place()))
+    }
+
+    pub(crate) fn of(core: &Arc<Core>) -> Self {
+        Self(ScheduleGroup::default_of(core))
+    }
+
+    #[ref_cast_custom]
+    pub(crate) fn of_default_group(group: &ScheduleGroup) -> &Self;
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        self.0.place().core()
+    }
+}
+
+/// The scheduler's default group.
+impl AsRef<ScheduleGroup> for Scheduler {
+    fn as_ref(&self) -> &ScheduleGroup {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler")
+            .field("id", &self.id())
+            .field("name", &self.core().policy.name)
+            .finish()
+    }
+}

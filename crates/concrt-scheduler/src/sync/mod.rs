@@ -1,0 +1,36 @@
+//! Every primitive that a protocol is made of, so that loom can check the shipped code.
+//!
+//! `Arc` is always std's, because loom's has neither `Weak` nor unsized coercion.
+
+#[cfg(concrt_loom)]
+mod model;
+#[cfg(not(concrt_loom))]
+mod native;
+#[cfg(not(concrt_loom))]
+mod spin;
+
+#[cfg(concrt_loom)]
+pub use model::*;
+#[cfg(not(concrt_loom))]
+pub use native::*;
+
+/// Whether this is a loom model, which has no clock, no monitor thread and no point in spinning.
+pub const MODEL: bool = cfg!(concrt_loom);
+
+/// A lock that parks, for the few places that make a system call while they hold it.
+#[derive(Debug, Default)]
+pub struct Mutex<T>(base::Mutex<T>);
+
+/// Proof that a [`Mutex`] is held.
+pub type MutexGuard<'a, T> = base::MutexGuard<'a, T>;
+
+impl<T> Mutex<T> {
+    pub fn new(value: T) -> Self {
+        Self(base::Mutex::new(value))
+    }
+
+    /// No user code runs under a lock, so poison means nothing here.
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,70 @@
+//! loom's primitives, and stand-ins for the queues, which have no loom hooks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use crossbeam_deque::Steal;
+pub use crossbeam_utils::CachePadded;
+pub use loom::cell::UnsafeCell;
+pub(super) use loom::sync as base;
+pub use loom::sync::atomic;
+pub use loom::thread;
+
+pub use super::{Mutex as Lock, MutexGuard as Guard};
+pub use {SegQueue as Deque, SegQueue as Injector, SegQueue as Stealer};
+
+/// Declares a thread-local of the model's threads.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __local {
+    ($($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;)+) => {
+        $crate::internal::loom::thread_local! { $(static $name: $type = $value;)+ }
+    };
+}
+
+/// A queue that promises no more than the real ones: without a fence, a look at it may be stale.
+#[derive(Debug)]
+pub struct SegQueue<T>(Arc<(atomic::AtomicUsize, Lock<VecDeque<T>>)>);
+
+impl<T> Default for SegQueue<T> {
+    fn default() -> Self {
+        Self(Arc::new((atomic::AtomicUsize::new(0), Lock::new(VecDeque::new()))))
+    }
+}
+
+impl<T> SegQueue<T> {
+    pub fn new_fifo() -> Self {
+        Self::default()
+    }
+
+    pub fn stealer(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.0.load(atomic::Ordering::Acquire)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn push(&self, value: T) {
+        self.edit(|items| items.push_back(value));
+    }
+
+    pub fn pop(&self) -> Option<T> {
+        if self.is_empty() { None } else { self.edit(VecDeque::pop_front) }
+    }
+
+    pub fn steal_batch_and_pop(&self, _: &Self) -> Steal<T> {
+        self.pop().map_or(Steal::Empty, Steal::Success)
+    }
+
+    fn edit<R>(&self, edit: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
+        let mut items = self.0.1.lock();
+        let result = edit(&mut items);
+        self.0.0.store(items.len(), atomic::Ordering::Release);
+        result
+    }
+}

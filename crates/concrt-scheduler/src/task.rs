@@ -1,0 +1,124 @@
+//! Tasks with a result, on async-task's cell.
+//!
+//! async-task aborts the process if a destructor panics, so it only ever sees values that catch
+//! their own panics.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use async_task::{Runnable, ScheduleInfo, WithInfo};
+
+use crate::error::{catch, error};
+use crate::runtime::{Dispatch, Hold, Place};
+use crate::wait::{Operation, forbid_blocking, wait_for};
+use crate::{ErrorKind, Result, Wait};
+
+/// A task's result, once it has one. Dropping this lets the task run on.
+///
+/// ```
+/// let task = concrt_scheduler::CurrentScheduler::get().spawn_async(async { 6 * 7 });
+/// assert_eq!(task.join()?, 42);
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+pub struct Task<T>(Option<async_task::Task<Contained<Result<T>>>>);
+
+impl<T: Send + 'static> Task<T> {
+    pub(crate) fn spawn(place: &Place, task: impl FnOnce() -> T + Send + 'static) -> Self {
+        let once = async move { Contained(Some(catch(task))) };
+        let (runnable, task) = async_task::spawn(once, |_| unreachable!("it never suspends"));
+        place.poll(runnable, Dispatch::Share);
+        Self(Some(task))
+    }
+
+    pub(crate) fn spawn_async(
+        place: &Place,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Self {
+        let body = Body { future: Contained(Some(Box::pin(task))), _hold: place.hold() };
+        let home = place.clone();
+        let schedule = move |runnable: Runnable, info: ScheduleInfo| {
+            home.poll(
+                runnable,
+                if info.woken_while_running { Dispatch::Later } else { Dispatch::Next },
+            );
+        };
+        let (runnable, task) = async_task::spawn(body, WithInfo(schedule));
+        place.poll(runnable, Dispatch::Share);
+        Self(Some(task))
+    }
+
+    /// Waits for the task's result.
+    ///
+    /// # Errors
+    /// `Panicked` if the task did; `InvalidState` if the result has been taken; and those of
+    /// [`Wait::block`].
+    pub fn join(mut self) -> Result<T> {
+        self.join_async().block()
+    }
+
+    /// The future form of [`join`](Self::join). After a timeout it can be called again.
+    pub fn join_async(&mut self) -> Wait<'_, T> {
+        wait_for(Join(self))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        if let Some(task) = self.0.take() {
+            task.detach();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Task<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let finished = self.0.as_ref().is_none_or(async_task::Task::is_finished);
+        f.debug_struct("Task").field("finished", &finished).finish()
+    }
+}
+
+struct Join<'a, T>(&'a mut Task<T>);
+
+impl<T: Send> Operation for Join<'_, T> {
+    type Output = T;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let outcome = match &mut self.0.0 {
+            Some(task) => ready!(Pin::new(task).poll(&mut Context::from_waker(waker))).0.take(),
+            None => None,
+        };
+        self.0.0 = None;
+        let taken =
+            || Err(error(ErrorKind::InvalidState, None, "the task has been joined already"));
+        Poll::Ready(outcome.unwrap_or_else(taken))
+    }
+}
+
+/// A value whose destructor cannot unwind.
+struct Contained<T>(Option<T>);
+
+impl<T> Drop for Contained<T> {
+    fn drop(&mut self) {
+        _ = catch(|| self.0 = None);
+    }
+}
+
+/// An async task. It keeps its scheduler alive until it ends or can never be woken.
+struct Body<F> {
+    future: Contained<Pin<Box<F>>>,
+    _hold: Hold,
+}
+
+impl<F: Future> Future for Body<F> {
+    type Output = Contained<Result<F::Output>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let future = self.future.0.as_mut().expect("only the destructor takes it");
+        let outcome = match forbid_blocking(|| catch(|| future.as_mut().poll(cx))) {
+            Ok(poll) => Ok(ready!(poll)),
+            Err(panic) => Err(panic),
+        };
+        Poll::Ready(Contained(Some(outcome)))
+    }
+}

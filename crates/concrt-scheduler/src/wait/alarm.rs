@@ -1,0 +1,60 @@
+//! A deadline that wakes whoever waits for it.
+
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use super::blocking::refusal;
+use crate::error::of;
+use crate::runtime::monitor::{self, TimerId};
+use crate::{Error, ErrorKind, Result};
+
+/// By default it never rings. Dropping it cancels it, and drops the waker that it was given.
+#[derive(Debug, Default)]
+pub struct Alarm {
+    deadline: Option<Instant>,
+    timer: Option<TimerId>,
+}
+
+impl Alarm {
+    /// An alarm for `deadline`, where `None` is never.
+    pub fn new(deadline: Option<Instant>) -> Self {
+        Self { deadline, timer: None }
+    }
+
+    /// Whether it has a deadline.
+    pub fn is_set(&self) -> bool {
+        self.deadline.is_some()
+    }
+
+    /// Moves it to `deadline` if that is earlier.
+    pub fn shorten(&mut self, deadline: Option<Instant>) {
+        *self = Self::new(self.deadline.into_iter().chain(deadline).min());
+    }
+
+    /// Ready once the deadline has passed, or with an error if there is no thread to tell the time.
+    pub fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let Some(deadline) = self.deadline else { return Poll::Pending };
+        if deadline <= Instant::now() {
+            return Poll::Ready(Ok(()));
+        }
+        self.timer = Some(monitor::set_timer(deadline, self.timer, waker.clone())?);
+        Poll::Pending
+    }
+
+    /// Ready when a pending wait must end: its time is up, or its thread may not block.
+    pub fn poll_give_up(&mut self, waker: &Waker) -> Poll<Error> {
+        match self.poll(waker) {
+            Poll::Ready(rung) => Poll::Ready(rung.err().unwrap_or(of(ErrorKind::TimedOut, None))),
+            Poll::Pending => refusal().map_or(Poll::Pending, Poll::Ready),
+        }
+    }
+}
+
+impl Drop for Alarm {
+    #[inline]
+    fn drop(&mut self) {
+        if let (Some(deadline), Some(timer)) = (self.deadline, self.timer) {
+            monitor::cancel_timer(deadline, timer);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Ends a wait when its agent is asked to stop.
+
+use std::fmt;
+use std::task::{Poll, Waker};
+
+use crate::activity::{check_stop, stopped, with_activity};
+use crate::event::Listener;
+use crate::{Event, Result};
+
+/// A wait's ear for the current activity's interrupt.
+#[derive(Default)]
+pub struct Interrupt(Option<Box<Listener<Event>>>);
+
+impl Interrupt {
+    /// Calls `poll`, unless the activity is interrupted. That is checked first, or an agent whose
+    /// messages never run out would never stop.
+    #[inline]
+    pub fn guard<T>(
+        &mut self,
+        waker: &Waker,
+        poll: impl FnOnce() -> Poll<Result<T>>,
+    ) -> Poll<Result<T>> {
+        check_stop()?;
+        if let ready @ Poll::Ready(_) = poll() {
+            return ready;
+        }
+        let current = with_activity(|activity| {
+            Some((activity.interrupt()?.clone(), activity.name().clone()))
+        });
+        let Some((event, name)) = current.flatten() else { return Poll::Pending };
+        // The future may have moved to another agent since it was last polled.
+        self.0.take_if(|listener| !listener.listens_to(&event));
+        let listener = self.0.get_or_insert_with(|| Box::new(Listener::new(event)));
+        listener.poll_set(waker).map(|()| Err(stopped(&name)))
+    }
+}
+
+impl fmt::Debug for Interrupt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Interrupt")
+    }
+}

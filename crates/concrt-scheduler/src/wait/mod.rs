@@ -1,0 +1,128 @@
+//! The one way to wait.
+//!
+//! Whatever can be waited for is an [`Operation`]. [`Wait`] makes a future of it and adds the
+//! deadline and the interruption, and [`block_on`] makes any future a blocking call.
+
+mod alarm;
+mod blocking;
+mod interrupt;
+mod waiters;
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use smallbox::{SmallBox, smallbox, space::S8};
+
+pub use alarm::Alarm;
+pub use blocking::{block_on, may_block, take_turns};
+pub(crate) use blocking::{forbid_blocking, forget_parker};
+pub use interrupt::Interrupt;
+pub use waiters::{Waiter, Waiters, Wakeups};
+
+use crate::{Error, Result};
+
+/// Something to wait for. Dropping it must give up its place in any queue, and lose nothing.
+pub trait Operation: Send {
+    /// What it gives.
+    type Output;
+
+    /// Finishes, or arranges for `waker` to be woken when it is worth another try.
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Self::Output>>;
+
+    /// Whether it ends early when the waiting agent is asked to stop.
+    fn is_interruptible(&self) -> bool {
+        false
+    }
+
+    /// Adds what it knows to the error with which the wait is given up.
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
+}
+
+/// Makes a future of `operation`.
+pub fn wait_for<'a, O: Operation + 'a>(operation: O) -> Wait<'a, O::Output> {
+    Wait {
+        operation: Some(smallbox!(operation)),
+        alarm: Alarm::default(),
+        interrupt: Interrupt::default(),
+    }
+}
+
+/// A wait that has not ended yet: await it on any executor, or [`block`](Self::block) on it.
+///
+/// It does nothing until polled, and dropping it loses neither a message nor a wake-up.
+///
+/// ```
+/// use std::time::Duration;
+/// use concrt_scheduler::{ErrorKind, Event};
+///
+/// let never = Event::new();
+/// let error = never.wait_async().timeout(Duration::from_millis(1)).block().unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::TimedOut);
+/// ```
+#[must_use = "a wait does nothing until it is awaited or blocked on"]
+pub struct Wait<'a, T> {
+    operation: Option<SmallBox<dyn Operation<Output = T> + 'a, S8>>,
+    alarm: Alarm,
+    interrupt: Interrupt,
+}
+
+impl<T> Wait<'_, T> {
+    /// Gives up with `TimedOut` once `limit` has passed from now. With zero it tries once.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.alarm.shorten(Instant::now().checked_add(limit));
+        self
+    }
+
+    /// Gives up with `TimedOut` at `deadline`. Of several deadlines the earliest counts.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        self.alarm.shorten(Some(deadline));
+        self
+    }
+
+    /// Waits on this thread. A worker first hands its virtual processor to another thread.
+    ///
+    /// # Errors
+    /// Those of the wait itself; and if it cannot end at once, `InvalidState` inside one of our
+    /// async tasks and `TooManyThreads` at the scheduler's thread limit.
+    pub fn block(self) -> Result<T> {
+        block_on(self)
+    }
+
+    fn step(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let operation = self.operation.as_mut().expect("`Wait` polled after it ended");
+        let (interruptible, alarm) = (operation.is_interruptible(), &mut self.alarm);
+        let mut poll = || match operation.poll(waker) {
+            Poll::Pending => alarm.poll_give_up(waker).map(|error| Err(operation.explain(error))),
+            ready => ready,
+        };
+        if interruptible { self.interrupt.guard(waker, poll) } else { poll() }
+    }
+}
+
+// No operation is pinned: each is polled through `&mut`.
+impl<T> Unpin for Wait<'_, T> {}
+
+impl<T> Future for Wait<'_, T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        std::task::ready!(take_turns(cx.waker()));
+        let poll = self.step(cx.waker());
+        if poll.is_ready() {
+            // The caller may keep an ended future, which must not keep its place in a queue.
+            *self =
+                Self { operation: None, alarm: Alarm::default(), interrupt: Interrupt::default() };
+        }
+        poll
+    }
+}
+
+impl<T> fmt::Debug for Wait<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wait").field("ended", &self.operation.is_none()).finish_non_exhaustive()
+    }
+}
