@@ -1,0 +1,49 @@
+//! How many messages a block takes for one run.
+//!
+//! Long runs spread the cost of a turn, and short ones keep results moving and workers fair. So a
+//! run is sized to take about [`TARGET`], from one reading of the clock on either side of it.
+
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::internal::sync::MODEL;
+
+use super::DEFAULT_CAPACITY;
+
+const TARGET: Duration = Duration::from_micros(100);
+/// The most bytes of messages in one run, so that a run stays in the cache.
+const MOST_BYTES: usize = 128 << 10;
+
+pub(crate) struct Pace {
+    limit: usize,
+    most: usize,
+}
+
+impl Pace {
+    /// A run takes at most half the capacity, so that the other half can fill meanwhile.
+    pub(crate) fn new<I, O>(capacity: usize) -> Self {
+        let size = size_of::<I>().max(size_of::<O>()).max(1);
+        let most = capacity.div_ceil(2).min(MOST_BYTES / size).clamp(1, DEFAULT_CAPACITY);
+        Self { limit: if MODEL { most } else { 1 }, most }
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Starts timing a run, unless it is a lone message and there is nothing to learn.
+    #[inline]
+    pub(crate) fn start(&self, available: usize) -> Option<Instant> {
+        (available > 1 && !MODEL).then(Instant::now)
+    }
+
+    /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.
+    pub(crate) fn learn(&mut self, count: usize, took: Duration) {
+        let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
+        self.limit = fitting.clamp(1, (self.limit * 4).min(self.most) as u128) as usize;
+    }
+
+    /// A call in a run has turned out slow.
+    pub(crate) fn reset(&mut self) {
+        self.limit = 1;
+    }
+}

@@ -1,0 +1,70 @@
+//! A refused message.
+
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use concrt_scheduler::{Error, ErrorKind};
+
+/// A message that a target did not take, and why.
+///
+/// ```
+/// use concrt_blocks::{BoundedBuffer, Target, scheduler::ErrorKind};
+///
+/// let buffer = BoundedBuffer::new(1);
+/// buffer.try_send("first")?;
+/// let refused = buffer.try_send("second").unwrap_err();
+/// assert_eq!((refused.kind(), refused.into_inner()), (ErrorKind::Full, "second"));
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+pub struct SendError<T> {
+    error: Error,
+    /// Never locked. It makes the error `Sync`, so that `?` can box it, whatever the message is.
+    message: Mutex<T>,
+}
+
+impl<T> SendError<T> {
+    pub(crate) fn new(message: T, error: Error) -> Self {
+        Self { error, message: Mutex::new(message) }
+    }
+
+    /// What kind of refusal it was.
+    pub fn kind(&self) -> ErrorKind {
+        self.error.kind()
+    }
+
+    /// The reason. If the block has failed, it is the cause of that failure.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The message.
+    pub fn into_inner(self) -> T {
+        self.message.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> fmt::Debug for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SendError").field(&self.error).finish()
+    }
+}
+
+impl<T> fmt::Display for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T> std::error::Error for SendError<T> {
+    /// Through it, [`Error::downcast_ref`] finds the first cause without knowing `T`.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.error)
+    }
+}
+
+/// Drops the message.
+impl<T> From<SendError<T>> for Error {
+    fn from(refused: SendError<T>) -> Self {
+        refused.error
+    }
+}

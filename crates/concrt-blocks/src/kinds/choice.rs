@@ -1,0 +1,69 @@
+//! Takes one message from the source that had one first.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
+
+use super::gather::{self, ONCE, Puller};
+use crate::engine::{Attempt, Reservation, Reserved, Setup, Signal, poker};
+use crate::sources::Watched;
+use crate::{Choice, Sources};
+
+const NONE: usize = usize::MAX;
+
+struct Chooser<Any, All> {
+    sources: Watched<Any, All>,
+    /// One for each source.
+    wakers: Vec<Waker>,
+    /// The source that stirred first. The block's turn may come after several have.
+    first: Arc<AtomicUsize>,
+}
+
+pub(crate) fn build<S: Sources>(setup: Setup<Infallible>, sources: S) -> Choice<S::Any> {
+    let outlet = gather::build::<_, ONCE>(setup, |block| {
+        let mut sources = Watched::new(sources.set())?;
+        let first = Arc::new(AtomicUsize::new(NONE));
+        let waker = |index| {
+            let first = first.clone();
+            poker(Arc::downgrade(block), move || {
+                _ = first.compare_exchange(NONE, index, Relaxed, Relaxed);
+                Signal::Poke
+            })
+        };
+        let wakers: Vec<Waker> = (0..sources.nodes().count()).map(waker).collect();
+        sources.renew(&wakers);
+        if let Some(ready) =
+            sources.nodes().position(|node| matches!(node.peek(), Attempt::Got(())))
+        {
+            first.store(ready, Relaxed);
+        }
+        Ok(Box::new(Chooser { sources, wakers, first }))
+    });
+    Choice { outlet }
+}
+
+impl<Any: Send + 'static, All: 'static> Puller<Any> for Chooser<Any, All> {
+    fn pull(&mut self) -> Attempt<Reservation<Any>> {
+        let first = Some(self.first.swap(NONE, Relaxed)).filter(|&first| first != NONE);
+        self.sources.renew(&self.wakers);
+        self.sources.take_any(first).map(|chosen| Box::new(Chosen(Some(chosen))) as _)
+    }
+
+    fn width(&self) -> usize {
+        1
+    }
+}
+
+/// A message that has left its source already. A choice always takes what it reserves.
+struct Chosen<T>(Option<T>);
+
+impl<T> Reserved<T> for Chosen<T> {
+    fn available(&self) -> usize {
+        self.0.iter().len()
+    }
+
+    fn take(&mut self) -> T {
+        self.0.take().expect("it is available")
+    }
+}

@@ -1,0 +1,125 @@
+//! A timer is a buffer of one, and a clockwork that sends to it from the monitor thread.
+//!
+//! While the clockwork runs, its alarm's waker keeps it alive. Otherwise only the timer's handles
+//! do, so a timer that nobody can start again closes.
+
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::Result;
+use concrt_scheduler::internal::sync::Mutex;
+use concrt_scheduler::internal::{Alarm, catch, in_context};
+
+use super::buffer;
+use crate::engine::{Condition, Phase, Setup, Signal, Watch, signal};
+use crate::{Inlet, Target, Timer};
+
+/// A shorter period would keep the monitor from everything else.
+const SHORTEST_PERIOD: Duration = Duration::from_micros(50);
+
+pub(crate) struct Clockwork<T> {
+    inlet: Inlet<T>,
+    period: Option<Duration>,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    /// Out while it is being cloned.
+    value: Option<T>,
+    clock: Clock,
+}
+
+enum Clock {
+    /// With this long to go.
+    Paused(Duration),
+    /// Both wake the clockwork: at the next tick, if there will be one, and when the block ends.
+    Running {
+        due: Option<Instant>,
+        alarm: Alarm,
+        end: Watch,
+    },
+    Ended,
+}
+
+pub(crate) fn build<T: Clone + Send + 'static>(
+    setup: Setup<T>,
+    after: Duration,
+    period: Option<Duration>,
+    value: T,
+) -> Timer<T> {
+    let (inlet, outlet) = buffer::build(setup);
+    let state = Mutex::new(State { value: Some(value), clock: Clock::Paused(after) });
+    let period = period.map(|period| period.max(SHORTEST_PERIOD));
+    Timer { outlet, clockwork: Arc::new(Clockwork { inlet, period, state }) }
+}
+
+impl<T: Clone + Send + 'static> Clockwork<T> {
+    pub(crate) fn start(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if let Clock::Paused(left) = state.clock {
+            let due = Instant::now().checked_add(left);
+            let end = Watch::new(self.inlet.port.node(), Condition::Done);
+            state.clock = Clock::Running { due, alarm: Alarm::new(due), end };
+        }
+        drop(state);
+        self.wake_by_ref();
+    }
+
+    pub(crate) fn pause(&self) {
+        let clock = &mut self.state.lock().clock;
+        if let Clock::Running { due, .. } = clock {
+            *clock = Clock::Paused(
+                due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now())),
+            );
+        }
+    }
+
+    /// Moves the clock on if a tick is due. Otherwise `waker` is woken when one is.
+    fn poll_tick(&self, waker: &Waker) -> Poll<Result<()>> {
+        let clock = &mut self.state.lock().clock;
+        let Clock::Running { due, alarm, end } = clock else { return Poll::Pending };
+        if end.poll(waker).is_ready() {
+            *clock = Clock::Ended;
+            return Poll::Pending;
+        }
+        std::task::ready!(alarm.poll(waker))?;
+        match (self.period, *due) {
+            (Some(period), Some(was_due)) => {
+                // Counted from when it was due, so that lateness does not add up.
+                let late = was_due.elapsed();
+                let into_period = Duration::from_nanos_u128(late.as_nanos() % period.as_nanos());
+                *due = (was_due + (late - into_period)).checked_add(period);
+                *alarm = Alarm::new(*due);
+            }
+            _ => *clock = Clock::Ended,
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn tick(&self) -> Result<()> {
+        let Some(value) = self.state.lock().value.take() else { return Ok(()) };
+        if self.period.is_none() {
+            _ = self.inlet.try_send(value);
+            signal(&*self.inlet.port, Signal::Close);
+            return Ok(());
+        }
+        catch(|| {
+            // If the buffer is full, this tick collapses into the one that is there.
+            _ = self.inlet.try_send(value.clone());
+            self.state.lock().value = Some(value);
+        })
+    }
+}
+
+impl<T: Clone + Send + 'static> Wake for Clockwork<T> {
+    fn wake(self: Arc<Self>) {
+        let waker = Waker::from(self.clone());
+        while let Poll::Ready(due) = self.poll_tick(&waker) {
+            if let Err(error) = due.and_then(|()| self.tick()) {
+                let port = &*self.inlet.port;
+                signal(port, Signal::Fail(Phase::Halted, in_context(error, port.name())));
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Everything that is linked to a block.
+
+mod dot;
+mod drain;
+mod stall;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use concrt_scheduler::internal::wait_for;
+use concrt_scheduler::{Result, Wait};
+
+pub use stall::{StallReport, stall_report};
+pub(crate) use stall::{explain, explain_all};
+
+use self::drain::Ending;
+use self::survey::Survey;
+use crate::engine::{Edge, Node};
+use crate::{BlockStats, block};
+
+/// The blocks that are linked to one block, directly or not and in either direction.
+///
+/// It follows links made later, and remembers those that have ended, but not those that were
+/// undone. It counts as no input or output of anything.
+///
+/// ```
+/// use concrt_blocks::{Block, BlockBuilder, LinkOptions, Overflow, Source, Target};
+///
+/// // A cycle has no last input to end it, so it is drained.
+/// let halve = BlockBuilder::new().flat_map(|n: u32| (n > 1).then_some(n / 2));
+/// halve.link_with(&halve, LinkOptions::new().overflow(Overflow::Grow))?;
+/// halve.send(64)?;
+/// halve.network().drain()?;
+/// assert_eq!(halve.stats().processed, 7);
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Network(Arc<Known>);
+
+struct Known {
+    root: Arc<dyn Node>,
+    edges: Mutex<BTreeMap<u64, Arc<Edge>>>,
+}
+
+impl Network {
+    pub(crate) fn around(root: Arc<dyn Node>) -> Self {
+        let network = Self(Arc::new(Known { root, edges: Mutex::default() }));
+        network.survey();
+        network
+    }
+
+    fn survey(&self) -> Survey {
+        let lock = || self.0.edges.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = lock().clone();
+        let survey = Survey::of(self.0.root.clone(), known.values());
+        lock().extend(survey.edges.iter().map(|edge| (edge.id, edge.clone())));
+        survey
+    }
+
+    /// Cancels every block, also across isolated links.
+    pub fn cancel(&self) {
+        self.survey().blocks.iter().for_each(|block| block::cancel(&*block.node));
+    }
+
+    /// Waits until every block is closed and has processed its input.
+    ///
+    /// # Errors
+    /// The failure of a block, `Canceled`, or one of [`Wait::block`].
+    pub fn wait(&self) -> Result<()> {
+        self.wait_async().block()
+    }
+
+    /// The future form of [`wait`](Self::wait). If it times out, the error tells what is stuck.
+    pub fn wait_async(&self) -> Wait<'_, ()> {
+        wait_for(Ending::wait(self))
+    }
+
+    /// Waits until no message is in flight, closes every block from upstream to downstream, and
+    /// waits for them. This is how a cycle ends. Stop sending to the network first.
+    ///
+    /// What a block gives only when it closes, such as a last batch, is passed on, but does not go
+    /// round a cycle again.
+    ///
+    /// # Errors
+    /// As [`wait`](Self::wait).
+    pub fn drain(&self) -> Result<()> {
+        self.drain_async().block()
+    }
+
+    /// The future form of [`drain`](Self::drain). If it times out, the error tells what is stuck.
+    pub fn drain_async(&self) -> Wait<'_, ()> {
+        wait_for(Ending::drain(self))
+    }
+
+    /// The accounts of every block, upstream first.
+    pub fn stats(&self) -> Vec<BlockStats> {
+        self.survey()
+            .blocks
+            .iter()
+            .map(|block| BlockStats::new(&*block.node, &block.state))
+            .collect()
+    }
+
+    /// A picture in the language of Graphviz, with queue depths, and failed or stuck blocks marked.
+    pub fn to_dot(&self) -> String {
+        dot::Dot(&self.survey()).to_string()
+    }
+
+    /// What the network is waiting for now, in plain words.
+    pub fn stall_report(&self) -> StallReport {
+        StallReport::of(self.survey().blocks.into_iter().map(|block| block.node as _), usize::MAX)
+    }
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Network").field("around", self.0.root.name()).finish_non_exhaustive()
+    }
+}

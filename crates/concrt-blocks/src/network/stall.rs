@@ -1,0 +1,261 @@
+//! Says in plain words what blocks and agents are waiting for.
+//!
+//! The walk follows links, and also waits: from a block to the agent that reads it, and on to the
+//! block that this agent waits for. That is how it finds a cycle in which nothing is linked.
+
+use std::collections::{HashSet, VecDeque};
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use concrt_scheduler::internal::{Activity, error};
+use concrt_scheduler::{Error, ErrorKind};
+
+use super::survey::{address, links};
+use crate::engine::{End, Inspection, Node, Phase};
+
+/// A call that has run this long is worth a mention.
+const LONG: Duration = Duration::from_millis(100);
+/// A timeout may be routine, so its report looks only at so many of the nearest blocks.
+const NEAREST: usize = 256;
+const MOST_LINES: usize = 40;
+const MOST_NAMES: usize = 8;
+
+/// What blocks and agents were waiting for at one moment. It displays as one finding to a line,
+/// the most telling first. It is also the cause of a `TimedOut` error.
+///
+/// ```
+/// use concrt_blocks::{Block, BlockBuilder, Target};
+///
+/// let results = BlockBuilder::new().name("results").capacity(1).bounded_buffer();
+/// results.send(1)?;
+/// let report = results.network().stall_report().to_string();
+/// assert!(report.contains(r#"nobody reads "results", which holds 1"#), "{report}");
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct StallReport {
+    findings: Vec<(Rank, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    /// Probably the cause.
+    Cause,
+    Blocked,
+    /// An input that has not ended.
+    Open,
+    /// It only waits for something further up.
+    Idle,
+}
+
+/// Adds the report to the error of a wait on `node`, if that timed out.
+pub(crate) fn explain(reason: Error, node: Arc<dyn Node>) -> Error {
+    explain_all(reason, [node].into_iter())
+}
+
+pub(crate) fn explain_all(reason: Error, nodes: impl Iterator<Item = Arc<dyn Node>>) -> Error {
+    stall_report(reason, nodes.map(|node| node as _))
+}
+
+/// Adds the report to the error of a wait on `awaited`, if that timed out.
+pub fn stall_report(reason: Error, awaited: impl Iterator<Item = Arc<dyn Activity>>) -> Error {
+    if reason.kind() != ErrorKind::TimedOut {
+        return reason;
+    }
+    let mut awaited = awaited.peekable();
+    let origin = awaited.peek().map(|first| first.name().clone());
+    error(ErrorKind::TimedOut, origin.as_ref(), StallReport::of(awaited, NEAREST))
+}
+
+/// Whether the block itself, rather than something further on, is in the way.
+pub(super) fn is_stuck(state: &Inspection) -> bool {
+    let held_up = !state.senders.is_empty();
+    runs_long(state).is_some() || (held_up && state.running_for.is_none() && !is_backed_up(state))
+}
+
+fn runs_long(state: &Inspection) -> Option<Duration> {
+    state.running_for.filter(|&time| time >= LONG)
+}
+
+fn is_backed_up(state: &Inspection) -> bool {
+    state.ledger.held() > 0 && !state.keeps && links(&state.outputs).any(|edge| !edge.pulled)
+}
+
+impl StallReport {
+    pub(super) fn of(starts: impl Iterator<Item = Arc<dyn Activity>>, limit: usize) -> Self {
+        let mut walk = Walk::default();
+        starts.for_each(|start| walk.meet(start));
+        for _ in 0..limit {
+            let Some(party) = walk.queue.pop_front() else { break };
+            walk.visit(&*party);
+        }
+        if !walk.queue.is_empty() {
+            walk.say(
+                Rank::Cause,
+                format!("only the nearest {limit} were examined; `Network::stall_report` sees all"),
+            );
+        }
+        walk.findings.sort_by_key(|&(rank, _)| rank);
+        Self { findings: walk.findings }
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    queue: VecDeque<Arc<dyn Activity>>,
+    seen: HashSet<usize>,
+    findings: Vec<(Rank, String)>,
+}
+
+impl Walk {
+    fn meet(&mut self, party: Arc<dyn Activity>) {
+        if self.seen.insert(address(&party)) {
+            self.queue.push_back(party);
+        }
+    }
+
+    /// The name of `party`, who is then visited too.
+    fn name(&mut self, party: Option<&Weak<dyn Activity>>) -> Option<String> {
+        let party = party?.upgrade()?;
+        let name = format!("{:?}", party.name());
+        self.meet(party);
+        Some(name)
+    }
+
+    fn say(&mut self, rank: Rank, finding: String) {
+        self.findings.push((rank, finding));
+    }
+
+    fn visit(&mut self, party: &dyn Activity) {
+        let name = party.name();
+        let node = party.reveal().and_then(|any| any.downcast::<Arc<dyn Node>>().ok());
+        let who = if node.is_some() { "the function of" } else { "agent" };
+        let awaited = party.awaited();
+        match awaited.and_then(|wait| Some((wait.verb, self.name(Some(&wait.object))?))) {
+            Some((verb, object)) => {
+                self.say(Rank::Blocked, format!("{who} {name:?} waits {verb} {object}"))
+            }
+            None if let Some(state) = party.state() => {
+                self.say(Rank::Open, format!("{who} {name:?} {state}"))
+            }
+            None => {}
+        }
+        if let Some(node) = node {
+            let state = node.inspect();
+            links(&state.outputs).for_each(|edge| self.meet(edge.target.clone()));
+            links(&state.inputs).for_each(|edge| self.meet(edge.source.clone()));
+            self.describe_work(name, &state);
+            self.describe_output(name, &state);
+            self.describe_input(name, &state);
+        }
+    }
+
+    fn describe_work(&mut self, name: &str, state: &Inspection) {
+        if let Some(cause) = &state.cause {
+            let rank = if cause.origin() == Some(name) { Rank::Cause } else { Rank::Idle };
+            self.say(rank, format!("{name:?} is ending because {cause}"));
+        }
+        match (runs_long(state), state.ledger.pending()) {
+            (Some(time), _) => self.say(
+                Rank::Cause,
+                format!("the function of {name:?} has been running for {time:.1?}"),
+            ),
+            (None, 0) => {}
+            (None, pending) if state.running_for.is_some() => {
+                self.say(Rank::Blocked, format!("{name:?} is working, with {pending} pending"))
+            }
+            (None, pending) => self.say(
+                Rank::Blocked,
+                format!("{name:?} has {pending} pending, and waits for room or a worker"),
+            ),
+        }
+    }
+
+    fn describe_output(&mut self, name: &str, state: &Inspection) {
+        let (held, reader) = (state.ledger.held(), self.name(state.reader.as_ref()));
+        if held == 0 || state.keeps || state.has_receivers_waiting {
+            return;
+        }
+        let targets = list(links(&state.outputs).map(|edge| format!("{:?}", edge.target.name())));
+        match (targets, reader, list(handles("Receiver", &state.outputs))) {
+            (Some(targets), ..) => {
+                self.say(Rank::Blocked, format!("{name:?} holds {held} that {targets} cannot take"))
+            }
+            (_, Some(reader), _) => self
+                .say(Rank::Blocked, format!("{name:?} holds {held} that {reader} is not reading")),
+            (.., Some(receivers)) => self.say(
+                Rank::Cause,
+                format!("nobody reads {name:?}, which holds {held} for {receivers}"),
+            ),
+            _ => self.say(Rank::Cause, format!("nobody reads {name:?}, which holds {held}")),
+        }
+    }
+
+    fn describe_input(&mut self, name: &str, state: &Inspection) {
+        let senders: Vec<String> = state
+            .senders
+            .iter()
+            .map(|party| self.name(party.as_ref()).unwrap_or("a sender".into()))
+            .collect();
+        if let Some(senders) = list(senders.into_iter()) {
+            let (load, capacity) = (state.load, state.capacity);
+            self.say(
+                Rank::Blocked,
+                format!("{name:?} is full ({load} of {capacity}), which holds up {senders}"),
+            );
+        } else if state.phase == Phase::Open {
+            let sources = links(&state.inputs)
+                .filter(|edge| !edge.isolated)
+                .map(|edge| format!("{:?}", edge.source.name()));
+            match (list(handles("Sender", &state.inputs)), list(sources)) {
+                (Some(senders), _) => {
+                    self.say(Rank::Open, format!("{name:?} is kept open by {senders}"))
+                }
+                (_, Some(sources)) => {
+                    self.say(Rank::Idle, format!("{name:?} waits for input from {sources}"))
+                }
+                _ => self.say(
+                    Rank::Open,
+                    format!("{name:?} has no link or Sender to end it, and has not been closed"),
+                ),
+            }
+        }
+    }
+}
+
+fn handles(kind: &str, ends: &[End]) -> impl Iterator<Item = String> {
+    ends.iter().filter_map(move |end| match end {
+        End::Handle(site) => Some(format!("the {kind} made at {}:{}", site.file(), site.line())),
+        End::Link(_) => None,
+    })
+}
+
+/// Joins the first few names, if there are any.
+fn list(mut names: impl Iterator<Item = String>) -> Option<String> {
+    let first = names.by_ref().take(MOST_NAMES).reduce(|list, name| list + ", " + &name)?;
+    Some(match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    })
+}
+
+impl fmt::Display for StallReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.findings.is_empty() {
+            "nothing is waiting"
+        } else {
+            "this is how things stand:"
+        })?;
+        self.findings
+            .iter()
+            .take(MOST_LINES)
+            .try_for_each(|(_, finding)| write!(f, "\n- {finding}"))?;
+        match self.findings.len().saturating_sub(MOST_LINES) {
+            0 => Ok(()),
+            more => write!(f, "\n- and {more} more"),
+        }
+    }
+}
+
+impl std::error::Error for StallReport {}

@@ -1,0 +1,94 @@
+//! A walk over a network. Nothing here recurses, since a chain may be very long.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::engine::{Edge, End, Inspection, Node};
+
+pub(super) struct Surveyed {
+    pub(super) node: Arc<dyn Node>,
+    pub(super) state: Inspection,
+}
+
+pub(super) struct Survey {
+    /// Each block comes after those that feed it, except along the back link of a cycle.
+    pub(super) blocks: Vec<Surveyed>,
+    pub(super) edges: Vec<Arc<Edge>>,
+    positions: HashMap<usize, usize>,
+}
+
+pub(super) fn address<T: ?Sized>(of: &Arc<T>) -> usize {
+    Arc::as_ptr(of).addr()
+}
+
+pub(super) fn links(ends: &[End]) -> impl Iterator<Item = &Arc<Edge>> {
+    ends.iter().filter_map(|end| match end {
+        End::Link(edge) => Some(edge),
+        End::Handle(_) => None,
+    })
+}
+
+impl Survey {
+    /// What can be reached from `root` by links that exist, and by those in `known` that have ended.
+    pub(super) fn of<'a>(root: Arc<dyn Node>, known: impl Iterator<Item = &'a Arc<Edge>>) -> Self {
+        let mut remembered: HashMap<usize, Vec<&Arc<Edge>>> = HashMap::new();
+        for edge in known.filter(|edge| !edge.unlinked.load(Relaxed)) {
+            for node in [&edge.source, &edge.target] {
+                remembered.entry(address(node)).or_default().push(edge);
+            }
+        }
+        let mut positions = HashMap::from([(address(&root), 0)]);
+        let (mut nodes, mut blocks, mut edges) = (vec![root], Vec::new(), BTreeMap::new());
+        while let Some(node) = nodes.get(blocks.len()).cloned() {
+            let state = node.inspect();
+            let ended = remembered.remove(&address(&node)).unwrap_or_default();
+            for edge in links(&state.inputs).chain(links(&state.outputs)).chain(ended) {
+                edges.insert(edge.id, edge.clone());
+                for other in [&edge.source, &edge.target] {
+                    positions.entry(address(other)).or_insert_with(|| {
+                        nodes.push(other.clone());
+                        nodes.len() - 1
+                    });
+                }
+            }
+            blocks.push(Surveyed { node, state });
+        }
+        Self { blocks, edges: edges.into_values().collect(), positions }.sorted()
+    }
+
+    pub(super) fn position(&self, node: &Arc<dyn Node>) -> usize {
+        self.positions[&address(node)]
+    }
+
+    /// Puts the blocks in reverse postorder, starting from those that nothing feeds. In a network
+    /// that is all cycle, the start is the source of the first link made.
+    fn sorted(mut self) -> Self {
+        let count = self.blocks.len();
+        let (mut targets, mut fed) = (vec![Vec::new(); count], vec![false; count]);
+        for edge in &self.edges {
+            targets[self.position(&edge.source)].push(self.position(&edge.target));
+            fed[self.position(&edge.target)] = true;
+        }
+        let sources = self.edges.iter().map(|edge| self.position(&edge.source));
+        let (mut seen, mut rank, mut next) = (vec![false; count], vec![0; count], count);
+        for start in (0..count).rev().filter(|&block| !fed[block]).chain(sources) {
+            let mut path =
+                Vec::from_iter((!std::mem::replace(&mut seen[start], true)).then_some(start));
+            while let Some(&block) = path.last() {
+                match targets[block].pop() {
+                    Some(target) if std::mem::replace(&mut seen[target], true) => {}
+                    Some(target) => path.push(target),
+                    None => {
+                        next -= 1;
+                        rank[block] = next;
+                        path.pop();
+                    }
+                }
+            }
+        }
+        self.positions.values_mut().for_each(|position| *position = rank[*position]);
+        self.blocks.sort_by_cached_key(|block| self.positions[&address(&block.node)]);
+        self
+    }
+}

@@ -1,0 +1,128 @@
+//! A receive that may have to wait.
+
+use std::borrow::Borrow;
+use std::future::poll_fn;
+use std::marker::PhantomData;
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+
+use concrt_scheduler::internal::{Activity, Awaited, OnRecord, Operation, Waiter, of};
+use concrt_scheduler::{Error, ErrorKind, Result, block_on};
+
+use crate::Outlet;
+use crate::engine::{Attempt, Condition, Watch};
+use crate::network::explain;
+
+/// Receives from an outlet that it owns or borrows. It can be used for one message after another.
+#[derive(Debug)]
+pub struct Receive<T, O: Borrow<Outlet<T>>> {
+    outlet: O,
+    waiter: Waiter,
+    record: OnRecord,
+    message: PhantomData<fn() -> T>,
+}
+
+impl<T, O: Borrow<Outlet<T>>> Receive<T, O> {
+    /// It does nothing until polled.
+    pub fn new(outlet: O) -> Self {
+        Self {
+            outlet,
+            waiter: Waiter::default(),
+            record: OnRecord::default(),
+            message: PhantomData,
+        }
+    }
+
+    /// The outlet that it reads.
+    pub fn outlet(&self) -> &Outlet<T> {
+        self.outlet.borrow()
+    }
+
+    /// Takes the next message, without going on record as waiting.
+    #[inline]
+    pub fn poll_next(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let outlet = self.outlet.borrow();
+        self.waiter.arm(waker);
+        outlet.port.poll_take(outlet.cursor.as_ref(), &mut self.waiter)
+    }
+}
+
+impl<T, O: Borrow<Outlet<T>>> Drop for Receive<T, O> {
+    fn drop(&mut self) {
+        if self.waiter.has_ticket() {
+            self.outlet.borrow().port.stop_taking(&mut self.waiter);
+        }
+    }
+}
+
+impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
+    type Output = T;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let poll = self.poll_next(waker);
+        if poll.is_pending() {
+            let port = &self.outlet.borrow().port;
+            self.record.note(|| Awaited {
+                verb: &"to receive from",
+                object: Arc::downgrade(&port.node()) as _,
+            });
+        }
+        poll
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        explain(error, self.outlet().port.node())
+    }
+}
+
+/// A receive for which the normal end is no error.
+pub(crate) struct Next<O>(pub(crate) O);
+
+impl<O: Operation> Operation for Next<O> {
+    type Output = Option<O::Output>;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Self::Output>> {
+        self.0.poll(waker).map(unless_closed)
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        self.0.explain(error)
+    }
+}
+
+/// An error of user code is always `Failed`, so `Closed` can only be the normal end.
+pub(crate) fn unless_closed<T>(received: Result<T>) -> Result<Option<T>> {
+    match received {
+        Err(end) if end.kind() == ErrorKind::Closed => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(crate) fn try_receive<T>(outlet: &Outlet<T>) -> Result<T> {
+    let attempt = || match outlet.try_take(true) {
+        Attempt::Empty => Poll::Ready(Err(of(ErrorKind::Empty, Some(outlet.port.name())))),
+        other => other.into_poll(),
+    };
+    if let Poll::Ready(outcome) = attempt() {
+        return outcome;
+    }
+    // Whether there is a message is known only when the claim on it is released.
+    let mut watch = Watch::new(outlet.port.node(), Condition::Arrival);
+    block_on(poll_fn(|cx| {
+        watch.renew(cx.waker());
+        attempt()
+    }))
+}
+
+/// Names the party that will receive from `outlet`, for the stall report.
+pub fn set_reader<T>(outlet: &Outlet<T>, reader: Weak<dyn Activity>) {
+    outlet.port.set_reader(reader);
+}

@@ -1,0 +1,189 @@
+//! Anything that can be sent to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use crate::engine::{Entry, InPort, Signal, signal};
+use crate::sending::{Receipt, admit};
+use crate::{SendError, Sender, Sending};
+
+/// Something that takes messages.
+///
+/// Every refusal hands the message back with the reason: `Declined` by the block's filter, `Closed`,
+/// or the cause of the block's failure. To implement it, delegate [`inlet`](Self::inlet) to a block.
+///
+/// ```
+/// use concrt_blocks::{Source, Target, UnboundedBuffer};
+///
+/// fn greet(target: &dyn Target<In = &'static str>) -> concrt_blocks::scheduler::Result<()> {
+///     Ok(target.send("hello")?)
+/// }
+/// let buffer = UnboundedBuffer::new();
+/// greet(&buffer)?;
+/// assert_eq!(buffer.receive()?, "hello");
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[doc(alias = "ITarget")]
+pub trait Target {
+    /// What it takes.
+    type In: Send + 'static;
+
+    /// The way in.
+    fn inlet(&self) -> &Inlet<Self::In>;
+
+    /// Sends a message, waiting for room. Those who wait get room in order.
+    ///
+    /// # Errors
+    /// A refusal, or one of [`Wait::block`](concrt_scheduler::Wait::block).
+    #[inline]
+    fn send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        self.inlet().port.admit_at_once(message).or_else(|message| self.send_async(message).block())
+    }
+
+    /// Sends a message if there is room now.
+    ///
+    /// # Errors
+    /// A refusal, or `Full`.
+    fn try_send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        admit(&*self.inlet().port, message, Entry::Try)
+    }
+
+    /// Sends a message, and then waits until the block has processed it and has tried once to pass
+    /// the result on. Once the message is admitted this is `Ok`, even if the block fails on it: ask
+    /// [`Block::wait`](crate::Block::wait) for that.
+    ///
+    /// # Errors
+    /// As [`send`](Self::send). `InvalidState` from the block's own function, and from inside one of
+    /// our async tasks.
+    fn send_and_wait(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        self.send_and_wait_async(message).block()
+    }
+
+    /// Sends a message whatever the capacity. It never waits.
+    ///
+    /// # Errors
+    /// A refusal.
+    #[doc(alias = "asend")]
+    fn send_unbounded(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        admit(&*self.inlet().port, message, Entry::Force)
+    }
+
+    /// The future form of [`send`](Self::send).
+    fn send_async(&self, message: Self::In) -> Sending<'_, Self::In> {
+        Sending::new(self.inlet(), message, Receipt::None)
+    }
+
+    /// The future form of [`send_and_wait`](Self::send_and_wait). A timeout covers only admission.
+    fn send_and_wait_async(&self, message: Self::In) -> Sending<'_, Self::In> {
+        Sending::new(self.inlet(), message, Receipt::Wanted)
+    }
+
+    /// Makes an input of the block, which ends when the last clone of the sender is dropped. The
+    /// block closes when its last input ends, so take one sender and clone it.
+    #[track_caller]
+    fn into_sender(self) -> Sender<Self::In>
+    where
+        Self: Sized,
+    {
+        Sender::new(self.inlet().clone())
+    }
+}
+
+impl<T: Target + ?Sized> Target for &T {
+    type In = T::In;
+
+    #[inline]
+    fn inlet(&self) -> &Inlet<T::In> {
+        T::inlet(self)
+    }
+}
+
+/// Any target of `T`. Unlike a [`Sender`], it does not keep the block's input from ending.
+///
+/// ```
+/// use concrt_blocks::{Call, Inlet, Target, UnboundedBuffer};
+///
+/// let targets: [Inlet<u8>; 2] =
+///     [UnboundedBuffer::new().inlet().clone(), Call::new(|n| println!("{n}")).inlet().clone()];
+/// assert!(targets.iter().all(|target| target.send(1).is_ok()));
+/// ```
+pub struct Inlet<T> {
+    pub(crate) port: Arc<dyn InPort<T>>,
+}
+
+impl<T> Inlet<T> {
+    pub(crate) fn new(port: Arc<dyn InPort<T>>) -> Self {
+        port.handles().inlets.fetch_add(1, Relaxed);
+        Self { port }
+    }
+
+    /// Gives it up without that ever counting as the last: the block feeds itself.
+    pub(crate) fn into_port(self) -> Arc<dyn InPort<T>> {
+        self.port.handles().inlets.fetch_add(1, Relaxed);
+        self.port.clone()
+    }
+}
+
+impl<T> Clone for Inlet<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.port.clone())
+    }
+}
+
+impl<T> Drop for Inlet<T> {
+    fn drop(&mut self) {
+        if self.port.handles().inlets.fetch_sub(1, AcqRel) == 1 {
+            signal(&*self.port, Signal::InletsChanged);
+        }
+    }
+}
+
+impl<T: Send + 'static> Target for Inlet<T> {
+    type In = T;
+
+    #[inline]
+    fn inlet(&self) -> &Self {
+        self
+    }
+}
+
+impl<T> fmt::Debug for Inlet<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Inlet").field(self.port.name()).finish()
+    }
+}
+
+/// A way to an inlet that does not count as one.
+pub struct WeakInlet<T>(Arc<dyn InPort<T>>);
+
+impl<T> WeakInlet<T> {
+    /// The weak form of `inlet`.
+    pub fn of(inlet: &Inlet<T>) -> Self {
+        Self(inlet.port.clone())
+    }
+
+    /// An inlet, of a block that may have closed for want of one.
+    pub fn upgrade(&self) -> Inlet<T> {
+        let inlet = Inlet::new(self.0.clone());
+        signal(&*self.0, Signal::InletsChanged);
+        inlet
+    }
+
+    /// Closes the block.
+    pub fn close(&self) {
+        signal(&*self.0, Signal::Close);
+    }
+
+    /// Closes the block, and has it give `cause` to senders, and to readers after its messages.
+    pub fn fail(&self, cause: concrt_scheduler::Error) {
+        signal(&*self.0, Signal::Fail(crate::engine::Phase::Draining, cause));
+    }
+}
+
+impl<T> fmt::Debug for WeakInlet<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WeakInlet").field(self.0.name()).finish()
+    }
+}
