@@ -1,0 +1,135 @@
+//! Agents with options.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use concrt_blocks::internal::Name;
+use concrt_blocks::{Source, Target};
+
+use crate::agent::Value;
+use crate::life::{Body, Life};
+use crate::scheduler::internal::{Activity, Place, catch, catch_async, error, long_running};
+use crate::scheduler::{BoxError, ErrorKind, Result, ScheduleGroup};
+use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Restart, actor};
+
+/// Builds an agent or an actor.
+///
+/// ```
+/// use concrt_agents::AgentBuilder;
+///
+/// let agent = AgentBuilder::new().name("parser").build(|_| Ok("many".parse::<u8>()?));
+/// agent.start();
+/// assert_eq!(agent.join().unwrap_err().origin(), Some("parser"));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "a builder makes no agent until it is given a body"]
+pub struct AgentBuilder {
+    name: Option<Arc<str>>,
+    group: Option<ScheduleGroup>,
+}
+
+impl AgentBuilder {
+    /// An agent on the scheduler and group that are current when it is built.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the name used in errors and reports. The default is its kind and call site.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into().into()), ..self }
+    }
+
+    /// Sets the scheduler or group on which it runs.
+    pub fn on(self, group: impl AsRef<ScheduleGroup>) -> Self {
+        Self { group: Some(group.as_ref().clone()), ..self }
+    }
+
+    /// As [`Agent::new`].
+    #[track_caller]
+    pub fn build<T: Send + 'static>(
+        self,
+        body: impl FnOnce(AgentContext) -> Result<T, BoxError> + Send + 'static,
+    ) -> Agent<T> {
+        self.agent(|run| {
+            long_running();
+            let outcome = run.life.within(|| catch(|| body(run.context())));
+            run.finish(outcome);
+        })
+    }
+
+    /// As [`Agent::new_async`].
+    #[track_caller]
+    pub fn build_async<T: Send + 'static, U>(
+        self,
+        body: impl FnOnce(AgentContext) -> U + Send + 'static,
+    ) -> Agent<T>
+    where
+        U: Future<Output = Result<T, BoxError>> + Send + 'static,
+    {
+        self.agent(|run| {
+            run.life.clone().place.detach(async move {
+                let outcome = {
+                    let body = pin!(async { body(run.context()).await });
+                    let mut body = pin!(catch_async(body));
+                    poll_fn(|cx| run.life.within(|| body.as_mut().poll(cx))).await
+                };
+                run.finish(outcome);
+            });
+        })
+    }
+
+    /// Starts an actor that reads `mailbox`, which may be any block. `make` gives its first state,
+    /// and a fresh one for each restart.
+    #[track_caller]
+    pub fn spawn_actor<A: Actor>(
+        self,
+        mailbox: impl Target<In = A::Message> + Source<Out = A::Message>,
+        restart: Restart,
+        make: impl FnMut() -> A + Send + 'static,
+    ) -> Address<A::Message> {
+        actor::spawn(self.life("actor", None), mailbox.inlet(), mailbox.outlet(), restart, make)
+    }
+
+    #[track_caller]
+    fn agent<T: Send + 'static>(self, body: impl FnOnce(Run<T>) + Send + 'static) -> Agent<T> {
+        let value = Value::default();
+        let slot = Some(value.clone());
+        Agent {
+            handle: self.life("agent", Some(Box::new(|life| body(Run { life, value: slot })))),
+            value,
+        }
+    }
+
+    #[track_caller]
+    fn life(self, kind: &'static str, body: Option<Body>) -> AgentHandle {
+        let place = self.group.as_ref().map_or_else(Place::current, Place::of);
+        AgentHandle(Life::new(Name::new(self.name, kind), place, body))
+    }
+}
+
+/// A body that has begun. It ends the agent, whatever becomes of the body.
+struct Run<T> {
+    life: Arc<Life>,
+    value: Option<Value<T>>,
+}
+
+impl<T> Run<T> {
+    fn context(&self) -> AgentContext {
+        AgentContext(AgentHandle(self.life.clone()))
+    }
+
+    fn finish(mut self, outcome: Result<Result<T, BoxError>>) {
+        let slot = self.value.take().expect("it finishes once");
+        self.life.returned(self.life.judge(outcome).map(|value| *slot.lock() = Some(value)));
+    }
+}
+
+impl<T> Drop for Run<T> {
+    fn drop(&mut self) {
+        if self.value.is_some() {
+            let cause = "it awaits a future that nothing can wake";
+            self.life.returned(Err(error(ErrorKind::Failed, Some(self.life.name()), cause)));
+        }
+    }
+}

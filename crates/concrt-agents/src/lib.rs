@@ -1,0 +1,20 @@
+#![doc = include_str!("../README.md")]
+
+mod actor;
+mod agent;
+mod builder;
+mod context;
+mod life;
+mod status;
+mod wait;
+
+pub use concrt_blocks as blocks;
+
+pub use actor::{Actor, ActorContext, Address, Reply, Restart};
+pub use agent::{Agent, AgentHandle};
+pub use builder::AgentBuilder;
+pub use context::{AgentContext, Done, Endpoint};
+pub use status::AgentStatus;
+pub use wait::{wait_for_all, wait_for_all_async, wait_for_one, wait_for_one_async};
+
+use concrt_blocks::scheduler;

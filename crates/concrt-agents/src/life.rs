@@ -1,0 +1,340 @@
+//! An agent's life cycle. Every transition is made under one lock, and announced after it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use concrt_blocks::internal::{Name, Tied, status_buffer};
+use concrt_blocks::{Block, OverwriteBuffer, Target};
+
+use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
+use crate::scheduler::internal::sync::atomic::AtomicBool;
+use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
+use crate::scheduler::internal::sync::{Guard, Lock};
+use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Span, Waiter, Waiters, Wakeups};
+use crate::scheduler::internal::{catch, enter, error, in_context, trace};
+use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
+
+/// Runs the user's code, once the agent is started.
+pub(crate) type Body = Box<dyn FnOnce(Arc<Life>) + Send>;
+
+pub(crate) struct Life {
+    name: Name,
+    pub(crate) place: Place,
+    span: Span,
+    stopping: AtomicBool,
+    state: Lock<State>,
+    /// Made on first use, which an actor that only handles mail never comes to.
+    lazy: OnceLock<Box<Lazy>>,
+}
+
+#[derive(Default)]
+struct Lazy {
+    interrupt: Event,
+    port: OnceLock<OverwriteBuffer<AgentStatus>>,
+}
+
+struct State {
+    status: AgentStatus,
+    /// The final status has been announced, so waits may end.
+    ended: bool,
+    has_returned: bool,
+    /// How many `Done` tokens are unused.
+    tokens: u32,
+    /// Why it failed or was canceled; before that, why a token did.
+    cause: Option<Box<Error>>,
+    waiters: Waiters,
+    /// An actor's task, to be woken by `stop`.
+    task: Option<Waker>,
+    hold: Option<Hold>,
+    rest: Option<Box<Rest>>,
+}
+
+/// What an actor can do without.
+#[derive(Default)]
+struct Rest {
+    body: Option<Body>,
+    ties: Vec<Tied>,
+    awaited: Option<Awaited>,
+    has_port: bool,
+    /// Statuses for the port. The first stays here while somebody is sending it.
+    unannounced: VecDeque<AgentStatus>,
+}
+
+impl State {
+    fn rest(&mut self) -> &mut Rest {
+        self.rest.get_or_insert_default()
+    }
+}
+
+impl Life {
+    /// Without a body it is an actor's, which is started from the first.
+    pub(crate) fn new(name: Name, place: Place, body: Option<Body>) -> Arc<Self> {
+        let state = State {
+            status: if body.is_some() { Created } else { Started },
+            ended: false,
+            has_returned: false,
+            tokens: 0,
+            cause: None,
+            waiters: Waiters::default(),
+            task: None,
+            hold: Some(place.hold()),
+            rest: body.map(|body| Box::new(Rest { body: Some(body), ..Rest::default() })),
+        };
+        let span = Span::new(|| name.get());
+        Arc::new(Self {
+            name,
+            place,
+            span,
+            stopping: AtomicBool::new(false),
+            state: Lock::new(state),
+            lazy: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn status(&self) -> AgentStatus {
+        self.state.lock().status
+    }
+
+    pub(crate) fn start(self: &Arc<Self>) -> bool {
+        let state = self.state.lock();
+        if state.status != Created {
+            return false;
+        }
+        self.move_to(Runnable, state);
+        let life = self.clone();
+        self.place.call(move || {
+            let mut state = life.state.lock();
+            // A cancel that came first has taken it.
+            if let Some(body) = state.rest().body.take() {
+                life.move_to(Started, state);
+                body(life);
+            }
+        });
+        true
+    }
+
+    pub(crate) fn cancel(&self) -> bool {
+        let mut state = self.state.lock();
+        let Some(body) = state.rest.as_mut().and_then(|rest| rest.body.take()) else {
+            return false;
+        };
+        state.cause =
+            Some(Box::new(error(ErrorKind::Canceled, Some(self.name()), "its body had not begun")));
+        self.end_as(Canceled, state, Some(body));
+        true
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopping.store(true, Release);
+        self.lazy().interrupt.set();
+        let task = self.state.lock().task.take();
+        task.into_iter().for_each(Waker::wake);
+    }
+
+    /// Has `task` woken by `stop`. Look at `is_canceling` after this.
+    pub(crate) fn wake_on_stop(&self, task: Waker) {
+        self.state.lock().task = Some(task);
+    }
+
+    /// Runs user code on the agent's behalf.
+    #[inline]
+    pub(crate) fn within<R>(self: &Arc<Self>, f: impl FnOnce() -> R) -> R {
+        let _entered = enter(self.clone());
+        self.span.in_scope(f)
+    }
+
+    /// Makes the agent's own error of what its code came to.
+    pub(crate) fn judge<T>(&self, outcome: Result<Result<T, BoxError>>) -> Result<T> {
+        outcome.map_err(|panic| in_context(panic, self.name()))?.map_err(|cause| {
+            match cause.downcast_ref::<Error>() {
+                Some(ours) if ours.kind() == ErrorKind::Canceled && self.is_canceling() => {
+                    ours.clone()
+                }
+                _ => error(ErrorKind::Failed, Some(self.name()), cause),
+            }
+        })
+    }
+
+    /// The body has returned. Its error counts for more than that of a token which it dropped.
+    pub(crate) fn returned(&self, outcome: Result<()>) {
+        let mut state = self.state.lock();
+        state.has_returned = true;
+        let overruled = outcome.err().and_then(|cause| state.cause.replace(Box::new(cause)));
+        self.end_if_due(state);
+        drop(overruled);
+    }
+
+    pub(crate) fn take_token(&self) {
+        self.state.lock().tokens += 1;
+    }
+
+    pub(crate) fn use_token(&self, mut failure: Option<Error>) {
+        let mut state = self.state.lock();
+        state.tokens -= 1;
+        if state.cause.is_none() && !state.status.is_final() {
+            state.cause = failure.take().map(Box::new);
+        }
+        self.end_if_due(state);
+    }
+
+    pub(crate) fn tie(&self, tied: Tied) {
+        let mut state = self.state.lock();
+        if !state.status.is_final() {
+            return state.rest().ties.push(tied);
+        }
+        let cause = state.cause.clone();
+        drop(state);
+        release(tied, cause.as_deref());
+    }
+
+    fn end_if_due(&self, state: Guard<'_, State>) {
+        let status = match state.cause.as_deref().map(Error::kind) {
+            _ if !state.has_returned || state.status.is_final() => return,
+            Some(ErrorKind::Canceled) => Canceled,
+            Some(_) => Failed,
+            None if state.tokens == 0 => Done,
+            None => return,
+        };
+        self.end_as(status, state, None);
+    }
+
+    /// Whoever waits for the agent finds its body dropped and its ties released.
+    fn end_as(&self, status: AgentStatus, mut state: Guard<'_, State>, body: Option<Body>) {
+        state.status = status;
+        let ties = state.rest.as_mut().map(|rest| std::mem::take(&mut rest.ties));
+        let (cause, task) = (state.cause.clone(), state.task.take());
+        drop(state);
+        if let (Failed, Some(cause)) = (status, &cause) {
+            trace!(error, "agent failed", agent = self.name(), error = cause);
+        }
+        _ = catch(|| drop((body, task)));
+        ties.into_iter().flatten().for_each(|tied| release(tied, cause.as_deref()));
+        self.move_to(status, self.state.lock());
+    }
+
+    /// Sets and announces a status. One thread at a time sends to the port, so it sees them in order.
+    fn move_to<'a>(&'a self, status: AgentStatus, mut state: Guard<'a, State>) {
+        state.status = status;
+        let mut last = status;
+        if let Some(rest) = state.rest.as_mut().filter(|rest| rest.has_port) {
+            rest.unannounced.push_back(status);
+            if rest.unannounced.len() > 1 {
+                return;
+            }
+            while let Some(&status) = state.rest().unannounced.front() {
+                drop(state);
+                self.announce(status);
+                state = self.state.lock();
+                state.rest().unannounced.pop_front();
+                last = status;
+            }
+        }
+        if last.is_final() {
+            let (mut wakeups, hold) = (Wakeups::default(), state.hold.take());
+            state.ended = true;
+            state.waiters.wake_all(&mut wakeups);
+            drop(state);
+            drop((wakeups, hold));
+        }
+    }
+
+    fn announce(&self, status: AgentStatus) {
+        let port = self.port();
+        _ = port.send_unbounded(status);
+        if status.is_final() {
+            port.close();
+        }
+    }
+
+    fn lazy(&self) -> &Lazy {
+        self.lazy.get_or_init(Box::default)
+    }
+
+    fn port(&self) -> &OverwriteBuffer<AgentStatus> {
+        self.lazy().port.get_or_init(|| status_buffer(self.name(), self.place.clone()))
+    }
+
+    pub(crate) fn status_port(&self) -> &OverwriteBuffer<AgentStatus> {
+        let mut state = self.state.lock();
+        // An agent that is in the middle of ending will announce that itself.
+        if !std::mem::replace(&mut state.rest().has_port, true)
+            && state.ended == state.status.is_final()
+        {
+            self.move_to(state.status, state);
+        } else {
+            drop(state);
+        }
+        self.port()
+    }
+
+    /// Ready with the outcome once the agent has ended. Otherwise the armed `waiter` is woken then.
+    pub(crate) fn poll_end(&self, waiter: &mut Waiter) -> Poll<Result<()>> {
+        let mut state = self.state.lock();
+        if !state.ended {
+            state.waiters.enqueue(waiter, ());
+            return Poll::Pending;
+        }
+        state.waiters.leave(waiter);
+        Poll::Ready(state.cause.as_deref().cloned().map_or(Ok(()), Err))
+    }
+
+    pub(crate) fn leave(&self, waiter: &mut Waiter) {
+        self.state.lock().waiters.leave(waiter);
+    }
+}
+
+fn release(tied: Tied, cause: Option<&Error>) {
+    if let Some(cause) = cause {
+        tied.fail(cause.clone());
+    }
+}
+
+impl Activity for Life {
+    fn name(&self) -> &Arc<str> {
+        self.name.get()
+    }
+
+    #[inline]
+    fn is_canceling(&self) -> bool {
+        self.stopping.load(Acquire)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.is_canceling()
+    }
+
+    fn interrupt(&self) -> Option<&Event> {
+        Some(&self.lazy().interrupt)
+    }
+
+    fn set_awaited(&self, awaited: Option<Awaited>) {
+        self.state.lock().rest().awaited = awaited;
+    }
+
+    fn awaited(&self) -> Option<Awaited> {
+        self.state.lock().rest.as_ref()?.awaited.clone()
+    }
+
+    fn state(&self) -> Option<&'static str> {
+        let state = self.state.lock();
+        match state.status {
+            Created => Some("has not been started"),
+            Runnable => Some("waits for a worker"),
+            Started if state.has_returned => Some("waits for its Done token to be used"),
+            Started if state.task.is_some() => {
+                Some("is an actor that has not been stopped or closed, and still has an address")
+            }
+            Started => Some("is running"),
+            _ => None,
+        }
+    }
+
+    fn is_tied_to(&self, id: u64) -> bool {
+        self.state
+            .lock()
+            .rest
+            .as_ref()
+            .is_some_and(|rest| rest.ties.iter().any(|tied| tied.id() == id))
+    }
+}

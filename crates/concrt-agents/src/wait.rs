@@ -1,0 +1,167 @@
+//! Waiting for agents to end.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
+
+use concrt_blocks::internal::stall_report;
+
+use crate::AgentHandle;
+use crate::life::Life;
+use crate::scheduler::internal::{
+    Activity, Awaited, OnRecord, Operation, Waiter, error, wait_for, with_activity,
+};
+use crate::scheduler::{Error, ErrorKind, Result, Wait};
+
+/// Waits for one agent.
+pub(crate) struct End {
+    pub(crate) life: Arc<Life>,
+    waiter: Waiter,
+    record: OnRecord,
+}
+
+impl End {
+    pub(crate) fn new(agent: &AgentHandle) -> Self {
+        Self { life: agent.0.clone(), waiter: Waiter::default(), record: OnRecord::default() }
+    }
+
+    /// Fails if the code that waits is the agent's own.
+    pub(crate) fn check_not_self(&self) -> Result<()> {
+        match with_activity(|current| {
+            std::ptr::addr_eq(Arc::as_ptr(current), Arc::as_ptr(&self.life))
+        }) {
+            Some(true) => Err(error(
+                ErrorKind::InvalidState,
+                Some(self.life.name()),
+                "an agent cannot wait for itself",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The stall report will say that the waiter "waits `verb`" this agent.
+    pub(crate) fn poll_as(
+        &mut self,
+        verb: &'static &'static str,
+        waker: &Waker,
+    ) -> Poll<Result<()>> {
+        self.record.note(|| Awaited { verb, object: Arc::downgrade(&self.life) as _ });
+        self.waiter.arm(waker);
+        self.life.poll_end(&mut self.waiter)
+    }
+}
+
+impl Operation for End {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        self.check_not_self()?;
+        self.poll_as(&"for the end of", waker)
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        explain(error, [self])
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        if self.waiter.has_ticket() {
+            self.life.leave(&mut self.waiter);
+        }
+    }
+}
+
+fn explain<'a>(error: Error, ends: impl IntoIterator<Item = &'a End>) -> Error {
+    stall_report(error, ends.into_iter().map(|end| end.life.clone() as _))
+}
+
+fn ends<C: FromIterator<End>>(agents: impl IntoIterator<Item: AsRef<AgentHandle>>) -> C {
+    agents.into_iter().map(|agent| End::new(agent.as_ref())).collect()
+}
+
+/// Waits until all of `agents` have ended.
+///
+/// ```
+/// use concrt_agents::{Agent, wait_for_all};
+///
+/// let agents: Vec<Agent> = (0..3).map(|_| Agent::new(|_| Ok(()))).collect();
+/// assert!(agents.iter().all(|agent| agent.start()));
+/// wait_for_all(&agents)?;
+/// # Ok::<(), concrt_agents::blocks::scheduler::Error>(())
+/// ```
+///
+/// # Errors
+/// That of the first in the list that failed or was canceled, or one of [`Wait::block`].
+pub fn wait_for_all(agents: impl IntoIterator<Item: AsRef<AgentHandle>>) -> Result<()> {
+    wait_for_all_async(agents).block()
+}
+
+/// The future form of [`wait_for_all`].
+pub fn wait_for_all_async(
+    agents: impl IntoIterator<Item: AsRef<AgentHandle>>,
+) -> Wait<'static, ()> {
+    wait_for(All { left: ends(agents), first_error: None })
+}
+
+/// Waits until one of `agents` has ended, and gives its index; on a tie, the lowest.
+///
+/// # Errors
+/// That agent's, if it failed or was canceled; `InvalidState` if there is none; or one of
+/// [`Wait::block`].
+pub fn wait_for_one(agents: impl IntoIterator<Item: AsRef<AgentHandle>>) -> Result<usize> {
+    wait_for_one_async(agents).block()
+}
+
+/// The future form of [`wait_for_one`].
+pub fn wait_for_one_async(
+    agents: impl IntoIterator<Item: AsRef<AgentHandle>>,
+) -> Wait<'static, usize> {
+    wait_for(One(ends(agents)))
+}
+
+struct All {
+    left: VecDeque<End>,
+    first_error: Option<Box<Error>>,
+}
+
+impl Operation for All {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        while let Some(end) = self.left.front_mut() {
+            if let Err(error) = ready!(end.poll(waker)) {
+                self.first_error.get_or_insert(Box::new(error));
+            }
+            self.left.pop_front();
+        }
+        Poll::Ready(self.first_error.take().map_or(Ok(()), |error| Err(*error)))
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        explain(error, &self.left)
+    }
+}
+
+struct One(Vec<End>);
+
+impl Operation for One {
+    type Output = usize;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<usize>> {
+        if self.0.is_empty() {
+            return Poll::Ready(Err(error(
+                ErrorKind::InvalidState,
+                None,
+                "there is no agent to wait for",
+            )));
+        }
+        let mut polls =
+            self.0.iter_mut().enumerate().map(|(index, end)| end.poll(waker).map_ok(|()| index));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        explain(error, &self.0)
+    }
+}
