@@ -1,0 +1,290 @@
+//! The tree of groups that are running, and who takes their jobs.
+//!
+//! A group made inside another's job is its child. A thread that waits for a group takes jobs only
+//! from that group and those below it. Other workers come as *helpers*: scheduler tasks that each
+//! take the oldest job nearest the root. At most one helper of a tree is queued at a time, so a
+//! busy scheduler is not flooded with them.
+//!
+//! Only one group's lock is held at a time.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+
+use concrt_scheduler::block_on;
+use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
+use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
+use concrt_scheduler::internal::sync::{Lock, MODEL};
+use concrt_scheduler::internal::{
+    Activity, Hold, Place, catch, current_activity, enter, local, long_running,
+};
+use crossbeam_utils::Backoff;
+
+pub(crate) type Job = Box<dyn FnOnce(&Arc<Group>) + Send>;
+pub(crate) type Panic = Box<dyn Any + Send>;
+
+local! {
+    static CURRENT: RefCell<Option<Arc<Group>>> = RefCell::new(None);
+}
+
+/// Whether a group gives up when one around it is canceled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnCancel {
+    Skip,
+    /// Its caller has no way to be told that the work is incomplete.
+    Finish,
+}
+
+/// What the groups of one tree on one scheduler share.
+struct Team {
+    place: Place,
+    root: Weak<Group>,
+    helper_queued: AtomicBool,
+    /// The agent or block that began it.
+    outer: Option<Arc<dyn Activity>>,
+    name: Arc<str>,
+    _hold: Hold,
+}
+
+pub(crate) struct Group {
+    team: Arc<Team>,
+    on_cancel: OnCancel,
+    /// It or a group around it has been canceled.
+    canceled: AtomicBool,
+    /// Its own jobs are to be skipped.
+    halted: AtomicBool,
+    /// The length of `State::jobs`.
+    queued: AtomicUsize,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    /// Jobs that are queued or running.
+    unfinished: usize,
+    children: Vec<Arc<Group>>,
+    panic: Option<Panic>,
+    waiter: Option<Waker>,
+    wakes_for_jobs: bool,
+}
+
+impl Group {
+    /// Runs `body` in a new group, and does not return before every job has run or been dropped.
+    /// Returns the first panic, if there was one.
+    pub(crate) fn run<R>(
+        on_cancel: OnCancel,
+        body: impl FnOnce(&Arc<Self>) -> R,
+    ) -> Result<R, Panic> {
+        let parent = CURRENT.try_with(|current| current.borrow().clone()).ok().flatten();
+        let group = Self::new(parent.as_deref(), on_cancel);
+        if let Some(parent) = &parent {
+            parent.state.lock().children.push(group.clone());
+            if parent.canceled.load(Relaxed) {
+                group.note_canceled();
+            }
+        }
+        let result = group.attempt(|| body(&group));
+        group.wait();
+        if let Some(parent) = &parent {
+            let children = &mut parent.state.lock().children;
+            children
+                .iter()
+                .rposition(|child| Arc::ptr_eq(child, &group))
+                .map(|at| children.remove(at));
+        }
+        let panic = group.state.lock().panic.take();
+        panic.map_or_else(|| Ok(result.expect("only a panic leaves no result")), Err)
+    }
+
+    fn new(parent: Option<&Self>, on_cancel: OnCancel) -> Arc<Self> {
+        let inherited = parent.map(|parent| &parent.team).filter(|team| team.place.is_current());
+        Arc::new_cyclic(|root| Self {
+            team: inherited.cloned().unwrap_or_else(|| {
+                let (place, outer) = (Place::current(), current_activity());
+                let name = "task_group".into();
+                let (root, _hold) = (root.clone(), place.hold());
+                Arc::new(Team {
+                    place,
+                    root,
+                    helper_queued: AtomicBool::new(false),
+                    outer,
+                    name,
+                    _hold,
+                })
+            }),
+            on_cancel,
+            canceled: AtomicBool::new(false),
+            halted: AtomicBool::new(false),
+            queued: AtomicUsize::new(0),
+            state: Lock::default(),
+        })
+    }
+
+    pub(crate) fn place(&self) -> &Place {
+        &self.team.place
+    }
+
+    #[inline]
+    pub(crate) fn is_halted(&self) -> bool {
+        self.halted.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_queued_jobs(&self) -> bool {
+        self.queued.load(Relaxed) > 0
+    }
+
+    pub(crate) fn push(&self, job: Job) {
+        let mut state = self.state.lock();
+        state.jobs.push_back(job);
+        state.unfinished += 1;
+        self.queued.store(state.jobs.len(), Relaxed);
+        let takes_part = state.wakes_for_jobs;
+        let waiter = state.waiter.take_if(|_| takes_part);
+        drop(state);
+        waiter.into_iter().for_each(Waker::wake);
+        self.team.recruit();
+    }
+
+    /// Skips its own jobs, and cancels the groups below it.
+    pub(crate) fn cancel(self: &Arc<Self>) {
+        self.halted.store(true, Relaxed);
+        let mut groups = vec![self.clone()];
+        while let Some(group) = groups.pop() {
+            // Before the lock, so that a child added after this look at the list sees it.
+            group.note_canceled();
+            groups.extend_from_slice(&group.state.lock().children);
+        }
+    }
+
+    fn note_canceled(&self) {
+        self.canceled.store(true, Relaxed);
+        if self.on_cancel == OnCancel::Skip {
+            self.halted.store(true, Relaxed);
+        }
+    }
+
+    /// Runs user code as part of the group. A panic cancels the group.
+    fn attempt<R>(self: &Arc<Self>, code: impl FnOnce() -> R) -> Option<R> {
+        let outer = CURRENT.try_with(|current| current.replace(Some(self.clone()))).ok().flatten();
+        let entered = enter(self.clone());
+        let outcome = catch_unwind(AssertUnwindSafe(code));
+        drop(entered);
+        _ = CURRENT.try_with(|current| current.replace(outer));
+        outcome.map_err(|panic| self.keep_first(panic)).ok()
+    }
+
+    #[cold]
+    fn keep_first(self: &Arc<Self>, panic: Panic) {
+        let mut later = Some(panic);
+        self.state.lock().panic.get_or_insert_with(|| later.take().expect("it is taken once"));
+        _ = catch(|| drop(later));
+        self.cancel();
+    }
+
+    fn execute(self: &Arc<Self>, job: Job) {
+        self.attempt(|| if self.is_halted() { drop(job) } else { job(self) });
+        let mut state = self.state.lock();
+        state.unfinished -= 1;
+        let finished = state.unfinished == 0;
+        let waiter = state.waiter.take_if(|_| finished);
+        drop(state);
+        waiter.into_iter().for_each(Waker::wake);
+    }
+
+    fn take(
+        &self,
+        end: fn(&mut VecDeque<Job>) -> Option<Job>,
+        children: &mut VecDeque<Arc<Self>>,
+    ) -> Option<Job> {
+        let mut state = self.state.lock();
+        let job = end(&mut state.jobs);
+        match job {
+            Some(_) => self.queued.store(state.jobs.len(), Relaxed),
+            None => children.extend(
+                state.children.iter().filter(|child| Arc::ptr_eq(&child.team, &self.team)).cloned(),
+            ),
+        }
+        job
+    }
+
+    /// Takes a job of its own from the given end, or else the oldest of the nearest group below.
+    fn find(
+        self: &Arc<Self>,
+        end: fn(&mut VecDeque<Job>) -> Option<Job>,
+    ) -> Option<(Arc<Self>, Job)> {
+        let mut below = VecDeque::new();
+        let mut found = self.take(end, &mut below).map(|job| (self.clone(), job));
+        while found.is_none() {
+            let group = below.pop_front()?;
+            found = group.take(VecDeque::pop_front, &mut below).map(|job| (group, job));
+        }
+        found
+    }
+
+    /// Only a worker takes part, since any other thread would add to the scheduler's concurrency.
+    fn wait(self: &Arc<Self>) {
+        let (takes_part, backoff) = (self.team.place.is_here(), Backoff::new());
+        while self.state.lock().unfinished > 0 {
+            if takes_part && let Some((group, job)) = self.find(VecDeque::pop_back) {
+                group.execute(job);
+                backoff.reset();
+            } else if takes_part && !MODEL && !backoff.is_completed() {
+                backoff.snooze();
+            } else {
+                block_on(poll_fn(|cx| {
+                    let mut waiter = Some(cx.waker().clone());
+                    let mut state = self.state.lock();
+                    if state.unfinished == 0 || (takes_part && !state.jobs.is_empty()) {
+                        return Poll::Ready(());
+                    }
+                    std::mem::swap(&mut state.waiter, &mut waiter);
+                    state.wakes_for_jobs = takes_part;
+                    Poll::Pending
+                }));
+            }
+        }
+    }
+}
+
+impl Team {
+    /// A helper clears the flag before it takes any group's lock, so a job that it misses is pushed
+    /// by somebody who sees the flag clear.
+    fn recruit(self: &Arc<Self>) {
+        if self.helper_queued.load(Relaxed) || self.helper_queued.swap(true, Relaxed) {
+            return;
+        }
+        let team = Arc::downgrade(self);
+        self.place.call(move || {
+            let Some(team) = team.upgrade() else { return };
+            team.helper_queued.store(false, Relaxed);
+            if let Some((group, job)) =
+                team.root.upgrade().and_then(|root| root.find(VecDeque::pop_front))
+            {
+                team.recruit();
+                long_running();
+                group.execute(job);
+            }
+        });
+    }
+}
+
+impl Activity for Group {
+    fn name(&self) -> &Arc<str> {
+        &self.team.name
+    }
+
+    fn is_canceling(&self) -> bool {
+        self.canceled.load(Relaxed)
+            || self.team.outer.as_ref().is_some_and(|outer| outer.is_canceling())
+    }
+
+    fn outer(&self) -> Option<&Arc<dyn Activity>> {
+        self.team.outer.as_ref()
+    }
+}

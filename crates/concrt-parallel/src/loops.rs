@@ -1,0 +1,144 @@
+//! Parallel loops.
+//!
+//! The infallible ones always run every item, unless one panics, because they have no way to say
+//! that they did not.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use concrt_scheduler::internal::{error, of};
+use concrt_scheduler::{BoxError, ErrorKind, Result};
+
+use crate::group::OnCancel;
+use crate::split::{Piece, fold};
+
+fn each<P: Piece>(items: P, f: impl Fn(P::Item) + Sync) {
+    fold(items, OnCancel::Finish, |_, stride, _| stride.into_iter().for_each(&f));
+}
+
+fn try_each<P: Piece>(items: P, f: impl Fn(P::Item) -> Result<(), BoxError> + Sync) -> Result<()> {
+    let first = OnceLock::new();
+    let (_, halted) = fold(items, OnCancel::Skip, |_, stride, tasks| {
+        let mut wanted = stride.into_iter().take_while(|_| !tasks.is_canceled());
+        if let Err(cause) = wanted.try_for_each(&f) {
+            _ = first.set(cause);
+            tasks.cancel();
+        }
+    });
+    match first.into_inner() {
+        Some(cause) => Err(error(ErrorKind::Failed, None, cause)),
+        None if halted => Err(of(ErrorKind::Canceled, None)),
+        None => Ok(()),
+    }
+}
+
+/// Calls `f` on each index, in parallel. Uneven work balances without a grain size.
+///
+/// ```
+/// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+///
+/// let sum = AtomicUsize::new(0);
+/// concrt_parallel::parallel_for(0..100, |index| _ = sum.fetch_add(index, Relaxed));
+/// assert_eq!(sum.into_inner(), 4950);
+/// ```
+///
+/// A race is rejected.
+///
+/// ```compile_fail,E0594
+/// let mut sum = 0;
+/// concrt_parallel::parallel_for(0..100, |index| sum += index);
+/// ```
+///
+/// # Panics
+/// With the first panic of `f`. So do all the loops.
+pub fn parallel_for(range: Range<usize>, f: impl Fn(usize) + Sync) {
+    each(range, f);
+}
+
+/// Calls `f` on each item, in parallel.
+pub fn parallel_for_each<'a, T: Sync>(items: &'a [T], f: impl Fn(&'a T) + Sync) {
+    each(items, f);
+}
+
+/// Lets `f` change each item, in parallel. See the [crate's example](crate).
+pub fn parallel_for_each_mut<T: Send>(items: &mut [T], f: impl Fn(&mut T) + Sync) {
+    each(items, f);
+}
+
+/// As [`parallel_for`], but the first error stops it.
+///
+/// # Errors
+/// That error as `Failed`, or `Canceled` if a task group around it was.
+pub fn try_parallel_for(
+    range: Range<usize>,
+    f: impl Fn(usize) -> Result<(), BoxError> + Sync,
+) -> Result<()> {
+    try_each(range, f)
+}
+
+/// As [`parallel_for_each`], but the first error stops it.
+///
+/// ```
+/// let error = concrt_parallel::try_parallel_for_each(&["1", "two"], |text| {
+///     text.parse::<u8>()?;
+///     Ok(())
+/// });
+/// assert!(error.unwrap_err().downcast_ref::<std::num::ParseIntError>().is_some());
+/// ```
+///
+/// # Errors
+/// As [`try_parallel_for`].
+pub fn try_parallel_for_each<'a, T: Sync>(
+    items: &'a [T],
+    f: impl Fn(&'a T) -> Result<(), BoxError> + Sync,
+) -> Result<()> {
+    try_each(items, f)
+}
+
+/// As [`parallel_for_each_mut`], but the first error stops it.
+///
+/// # Errors
+/// As [`try_parallel_for`].
+pub fn try_parallel_for_each_mut<T: Send>(
+    items: &mut [T],
+    f: impl Fn(&mut T) -> Result<(), BoxError> + Sync,
+) -> Result<()> {
+    try_each(items, f)
+}
+
+/// Gives what `f` makes of each item, in the items' order.
+///
+/// ```
+/// assert_eq!(concrt_parallel::parallel_map(&["a", "bcd"], |word| word.len()), [1, 3]);
+/// ```
+#[doc(alias = "parallel_transform")]
+pub fn parallel_map<'a, T: Sync, U: Send>(items: &'a [T], f: impl Fn(&'a T) -> U + Sync) -> Vec<U> {
+    let (pieces, _) = fold(items, OnCancel::Finish, |piece: Option<Vec<U>>, stride, _| {
+        let mut piece = piece.unwrap_or_default();
+        piece.extend(stride.iter().map(&f));
+        piece
+    });
+    let mut results = Vec::with_capacity(items.len());
+    pieces.into_iter().for_each(|piece| results.extend(piece));
+    results
+}
+
+/// Maps each item and combines the results in order. `combine` must be associative, with
+/// `identity()` as its neutral element; it need not be commutative.
+///
+/// ```
+/// let text = concrt_parallel::parallel_reduce(&[1, 2, 3], String::new, u8::to_string, |a, b| a + &b);
+/// assert_eq!(text, "123");
+/// ```
+pub fn parallel_reduce<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    identity: impl Fn() -> R + Sync,
+    map: impl Fn(&'a T) -> R + Sync,
+    combine: impl Fn(R, R) -> R + Sync,
+) -> R {
+    let step = |so_far: Option<R>, stride: &'a [T]| {
+        stride.iter().map(&map).fold(so_far.unwrap_or_else(&identity), &combine)
+    };
+    let (pieces, _) = fold(items, OnCancel::Finish, |so_far, stride, _| step(so_far, stride));
+    pieces.into_iter().reduce(&combine).unwrap_or_else(identity)
+}

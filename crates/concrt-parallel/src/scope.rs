@@ -1,0 +1,111 @@
+//! Tasks that borrow.
+//!
+//! A job's lifetime is erased when it is queued. That is sound because [`Group::run`] neither
+//! returns nor unwinds before each job has been run or dropped, and because a `TaskGroup` is only
+//! ever lent out, to the body and to jobs, so that none can be queued after that.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+
+use concrt_scheduler::internal::{Activity, of};
+use concrt_scheduler::{ErrorKind, Result};
+
+use crate::group::{Group, Job, OnCancel};
+
+/// Runs `body` on this thread, and then waits for the tasks that it spawned, which may borrow.
+///
+/// ```
+/// let (mut left, mut right) = (0, 0);
+/// concrt_parallel::task_group(|group| {
+///     group.spawn(|_| left = 1);
+///     group.spawn(|_| right = 2);
+/// })?;
+/// assert_eq!(left + right, 3);
+/// # Ok::<(), concrt_parallel::scheduler::Error>(())
+/// ```
+///
+/// Tasks cannot race,
+///
+/// ```compile_fail,E0499
+/// let mut count = 0;
+/// concrt_parallel::task_group(|group| {
+///     group.spawn(|_| count += 1);
+///     group.spawn(|_| count += 1);
+/// });
+/// ```
+///
+/// or borrow what ends before they do,
+///
+/// ```compile_fail,E0373
+/// concrt_parallel::task_group(|group| {
+///     let local = 1;
+///     group.spawn(|_| assert_eq!(local, 1));
+/// });
+/// ```
+///
+/// and the group cannot escape.
+///
+/// ```compile_fail,E0521
+/// let mut escaped = None;
+/// concrt_parallel::task_group(|group| escaped = Some(group));
+/// ```
+///
+/// # Errors
+/// `Canceled` if this group or one around it was canceled, so that tasks may have been skipped.
+///
+/// # Panics
+/// With the first panic of the body or a task, once the others have ended or been skipped.
+#[doc(alias = "structured_task_group", alias = "scope")]
+pub fn task_group<'env, R>(body: impl FnOnce(&TaskGroup<'env>) -> R) -> Result<R> {
+    let (result, group) = scope(OnCancel::Skip, |tasks| (body(tasks), tasks.group.clone()));
+    if group.is_halted() { Err(of(ErrorKind::Canceled, Some(group.name()))) } else { Ok(result) }
+}
+
+pub(crate) fn scope<'env, R>(on_cancel: OnCancel, body: impl FnOnce(&TaskGroup<'env>) -> R) -> R {
+    Group::run(on_cancel, |group| body(&TaskGroup::of(group)))
+        .unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// The tasks of one call of [`task_group`], which may borrow for `'env`.
+pub struct TaskGroup<'env> {
+    pub(crate) group: Arc<Group>,
+    /// Invariant, so that `'env` cannot shrink to something that ends inside the body.
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+impl<'env> TaskGroup<'env> {
+    fn of(group: &Arc<Group>) -> Self {
+        Self { group: group.clone(), env: PhantomData }
+    }
+
+    /// Queues a task. It is given the group, so that it can spawn more or cancel.
+    #[doc(alias = "run")]
+    pub fn spawn(&self, task: impl FnOnce(&Self) + Send + 'env) {
+        type Borrowing<'env> = Box<dyn FnOnce(&Arc<Group>) + Send + 'env>;
+        let job: Borrowing<'env> = Box::new(|group| task(&Self::of(group)));
+        // SAFETY: only the lifetime changes. `'env` outlives the call of `scope`, and `self` proves
+        // that the group's body or one of its jobs is running, so that call will wait for this job.
+        self.group.push(unsafe { std::mem::transmute::<Borrowing<'env>, Job>(job) });
+    }
+
+    /// Skips the tasks that have not begun, here and in the task groups and fallible loops nested
+    /// in this one. Running tasks can ask [`is_canceled`](Self::is_canceled).
+    pub fn cancel(&self) {
+        self.group.cancel();
+    }
+
+    /// Whether this group or one around it has been canceled.
+    #[doc(alias = "is_canceling")]
+    pub fn is_canceled(&self) -> bool {
+        self.group.is_halted()
+    }
+}
+
+impl fmt::Debug for TaskGroup<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskGroup").field("is_canceled", &self.is_canceled()).finish()
+    }
+}
