@@ -1,0 +1,52 @@
+//! Runs concrt and its peers interleaved, and prints medians, ranges and ratios.
+//!
+//! `concrt-bench [NAME...] [--rounds N] [--only CONTENDER] [--chart FILE]`. With no name it runs
+//! every workload; `scaling` runs the sweeps.
+
+mod chart;
+mod harness;
+mod scaling;
+mod workloads;
+
+use std::error::Error;
+
+use harness::Settings;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let (mut names, mut settings, mut chart) =
+        (Vec::new(), Settings { rounds: 7, only: None }, None);
+    let mut arguments = std::env::args().skip(1);
+    while let Some(argument) = arguments.next() {
+        let mut value = || arguments.next().ok_or(format!("{argument} needs a value"));
+        match argument.as_str() {
+            "--rounds" => settings.rounds = value()?.parse::<std::num::NonZeroUsize>()?.get(),
+            "--only" => settings.only = Some(value()?),
+            "--chart" => chart = Some(value()?),
+            workloads::actors::RESIDENT => {
+                return workloads::actors::print_resident_bytes(&value()?);
+            }
+            _ => names.push(argument),
+        }
+    }
+
+    let all = workloads::all();
+    let known: Vec<&str> = all.iter().map(|workload| workload.name).chain(["scaling"]).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        return Err(
+            format!("there is no workload {unknown:?}; there are {}", known.join(", ")).into()
+        );
+    }
+    let wanted = |name: &str| names.iter().any(|wanted| wanted == name);
+    let chosen = all.iter().filter(|workload| names.is_empty() || wanted(workload.name));
+    let results: Vec<_> = chosen
+        .map(|workload| workload.run(&settings))
+        .inspect(|result| println!("{result}"))
+        .collect();
+    if wanted("scaling") {
+        scaling::run(&settings);
+    }
+    if let Some(path) = chart {
+        std::fs::write(path, chart::Chart(&results).to_string())?;
+    }
+    Ok(())
+}

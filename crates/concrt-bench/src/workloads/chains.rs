@@ -1,0 +1,205 @@
+//! Messages through a chain of stages.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+use std::sync::LazyLock;
+use std::thread;
+
+use concrt::prelude::*;
+use futures::StreamExt;
+use rayon::prelude::*;
+use tokio::sync::mpsc;
+
+use super::{CAPACITY, churn, on_tokio, summing};
+use crate::harness::Role::{Ours, Peer, Shown};
+use crate::harness::{Checksum, Entry, Workload};
+
+const COUNT: u64 = 2_000_000;
+
+/// The work of a chain: what goes in, what each stage does, and what the sink sums.
+trait Chain: 'static {
+    type Message: Send + 'static;
+    const STAGES: usize;
+
+    fn make(index: u64) -> Self::Message;
+    fn stage(stage: usize, message: Self::Message) -> Self::Message;
+    fn value(message: Self::Message) -> u64;
+}
+
+struct Numbers;
+
+impl Chain for Numbers {
+    type Message = u64;
+    const STAGES: usize = 4;
+
+    fn make(index: u64) -> u64 {
+        black_box(index)
+    }
+
+    fn stage(stage: usize, n: u64) -> u64 {
+        n.wrapping_mul(3) ^ stage as u64
+    }
+
+    fn value(n: u64) -> u64 {
+        n
+    }
+}
+
+struct Words;
+
+impl Chain for Words {
+    type Message = String;
+    const STAGES: usize = 2;
+
+    fn make(index: u64) -> String {
+        ["the", "darn", "printer", "is", "on", "fire", "again", "heck"][index as usize % 8]
+            .to_owned()
+    }
+
+    fn stage(stage: usize, word: String) -> String {
+        static CENSORED: LazyLock<HashMap<&str, &str>> =
+            LazyLock::new(|| [("darn", "dear"), ("heck", "oh")].into());
+        match stage {
+            0 => CENSORED.get(word.as_str()).map_or(word, |&mild| mild.to_owned()),
+            _ => word.to_uppercase(),
+        }
+    }
+
+    fn value(word: String) -> u64 {
+        word.bytes().map(u64::from).sum()
+    }
+}
+
+fn plain<C: Chain>() -> Checksum {
+    Checksum::of((0..COUNT).map(|index| {
+        C::value((0..C::STAGES).fold(C::make(index), |message, stage| C::stage(stage, message)))
+    }))
+}
+
+fn blocks<C: Chain>() -> Checksum {
+    let (sink, sum) = summing(C::value);
+    let first = (0..C::STAGES).rev().fold(sink.inlet().clone(), |next, stage| {
+        let block = Transformer::new(move |message| C::stage(stage, message));
+        block.link_target(&next).expect("it is open");
+        block.inlet().clone()
+    });
+    let sender = first.into_sender();
+    (0..COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"));
+    drop(sender);
+    sum.receive().expect("nothing fails")
+}
+
+fn iterator<C: Chain>() -> Checksum {
+    let source = Pipeline::new((0..COUNT).map(C::make));
+    let pipeline = (0..C::STAGES)
+        .fold(source, |pipeline, stage| pipeline.map(move |message| C::stage(stage, message)));
+    let mut sum = Checksum::default();
+    pipeline.for_each(|message| sum.add(C::value(message))).expect("nothing fails");
+    sum
+}
+
+/// A thread for each stage, joined by the channels that `$bounded` makes.
+macro_rules! threads {
+    ($name:ident, $bounded:path) => {
+        fn $name<C: Chain>() -> Checksum {
+            thread::scope(|scope| {
+                let (sender, first) = $bounded(CAPACITY);
+                scope.spawn(move || {
+                    (0..COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"))
+                });
+                let last = (0..C::STAGES).fold(first, |input, stage| {
+                    let (sender, output) = $bounded(CAPACITY);
+                    scope.spawn(move || {
+                        input.into_iter().for_each(|message| {
+                            sender.send(C::stage(stage, message)).expect("it is open")
+                        })
+                    });
+                    output
+                });
+                Checksum::of(last.into_iter().map(C::value))
+            })
+        }
+    };
+}
+
+threads!(crossbeam, crossbeam_channel::bounded);
+threads!(kanal, kanal::bounded);
+
+fn tokio<C: Chain>() -> Checksum {
+    on_tokio(async {
+        let (sender, first) = mpsc::channel(CAPACITY);
+        tokio::spawn(async move {
+            for index in 0..COUNT {
+                assert!(sender.send(C::make(index)).await.is_ok());
+            }
+        });
+        let mut last = (0..C::STAGES).fold(first, |mut input, stage| {
+            let (sender, output) = mpsc::channel(CAPACITY);
+            tokio::spawn(async move {
+                let mut run = Vec::new();
+                while input.recv_many(&mut run, CAPACITY).await > 0 {
+                    let permits = sender.reserve_many(run.len()).await.expect("it is open");
+                    permits
+                        .zip(run.drain(..))
+                        .for_each(|(permit, message)| permit.send(C::stage(stage, message)));
+                }
+            });
+            output
+        });
+        let (mut sum, mut run) = (Checksum::default(), Vec::new());
+        while last.recv_many(&mut run, CAPACITY).await > 0 {
+            run.drain(..).for_each(|message| sum.add(C::value(message)));
+        }
+        sum
+    })
+}
+
+fn chain<C: Chain>(name: &'static str, ours: fn() -> Checksum) -> Workload {
+    let entries: [Entry; _] = [
+        ("concrt", Ours, ours),
+        ("crossbeam-channel", Peer, crossbeam::<C>),
+        ("kanal", Peer, kanal::<C>),
+        ("tokio", Peer, tokio::<C>),
+        ("plain loop", Shown, plain::<C>),
+    ];
+    Workload::timed(name, COUNT, plain::<C>, &entries)
+}
+
+pub fn pipeline() -> Workload {
+    chain::<Numbers>("pipeline", blocks::<Numbers>)
+}
+
+pub fn pipeline_iter() -> Workload {
+    chain::<Numbers>("pipeline-iter", iterator::<Numbers>)
+}
+
+pub fn words() -> Workload {
+    chain::<Words>("words", blocks::<Words>)
+}
+
+pub fn ordered_map() -> Workload {
+    const ITEMS: u64 = 200_000;
+    fn work(n: u64) -> u64 {
+        churn(n, 1200)
+    }
+    let serial = || Checksum::of((0..ITEMS).map(work));
+    let ours = || {
+        let mut sum = Checksum::default();
+        Pipeline::new(0..ITEMS).par_map(2, work).for_each(|n| sum.add(n)).expect("nothing fails");
+        sum
+    };
+    let buffered = || {
+        let results = futures::stream::iter(0..ITEMS)
+            .map(|n| tokio::spawn(async move { work(n) }))
+            .buffered(CAPACITY);
+        Checksum::of(on_tokio(results.map(|n| n.expect("it does not panic")).collect::<Vec<_>>()))
+    };
+    let collected = || Checksum::of((0..ITEMS).into_par_iter().map(work).collect::<Vec<_>>());
+    let entries: [Entry; _] = [
+        ("concrt", Ours, ours),
+        ("serial loop", Peer, serial),
+        ("tokio buffered", Shown, buffered),
+        ("rayon collect", Shown, collected),
+    ];
+    Workload::timed("ordered-map", ITEMS, serial, &entries)
+}

@@ -1,0 +1,74 @@
+//! The workloads. Ours use only the public API with default settings, and send one message at a time.
+
+pub mod actors;
+mod chains;
+mod fork_join;
+mod latency;
+mod merges;
+mod tasks;
+
+use std::sync::LazyLock;
+
+use concrt::prelude::*;
+use tokio::runtime::Runtime;
+
+use crate::harness::{Checksum, Workload};
+
+/// The default capacity of a block, which the peers' channels get too.
+const CAPACITY: usize = 1024;
+
+static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("tokio starts"));
+
+pub fn all() -> Vec<Workload> {
+    vec![
+        chains::pipeline(),
+        chains::pipeline_iter(),
+        chains::words(),
+        chains::ordered_map(),
+        latency::ping_pong(),
+        merges::fan_in(),
+        merges::join(),
+        tasks::spawn_outside(),
+        tasks::spawn_inside(),
+        fork_join::fork_join(),
+        fork_join::even_loop(),
+        fork_join::uneven_loop(),
+        actors::ring(),
+        actors::idle_actors(),
+        latency::trickle(),
+        tasks::allot(),
+    ]
+}
+
+/// Runs a task on tokio's workers, where its channels are fastest.
+fn on_tokio<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> T {
+    TOKIO.block_on(TOKIO.spawn(task)).expect("the task does not panic")
+}
+
+/// A call that folds its messages into a state, and the place where that state ends up.
+pub fn folding<T: Send + 'static, S: Clone + Send + Sync + 'static>(
+    state: S,
+    mut each: impl FnMut(&mut S, T) + Send + 'static,
+) -> (Call<T>, SingleAssignment<S>) {
+    let result = SingleAssignment::new();
+    let last = result.clone();
+    let each = move |state: &mut S, message| {
+        each(state, message);
+        Ok(())
+    };
+    (BlockBuilder::new().call_with(state, each, move |state| Ok(last.send(state)?)), result)
+}
+
+/// A call that checksums its messages.
+pub fn summing<T: Send + 'static>(
+    value: impl Fn(T) -> u64 + Send + 'static,
+) -> (Call<T>, SingleAssignment<Checksum>) {
+    folding(Checksum::default(), move |sum, message| sum.add(value(message)))
+}
+
+/// Work that takes about two nanoseconds a step, and cannot be shortened.
+#[inline(never)]
+pub fn churn(seed: u64, steps: u64) -> u64 {
+    (0..steps)
+        .fold(seed | 1, |x, _| (x ^ (x >> 29)).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(7))
+}
