@@ -47,8 +47,8 @@ pub trait Block: Sealed {
         BlockStats::new(node, &node.inspect())
     }
 
-    /// Everything that is linked to it. A finished block has no links, so take this before the end
-    /// if you want to look at the network afterwards.
+    /// Everything that is linked to it. A block without a handle is freed when it finishes, so take
+    /// this before the end if you want to see such a block afterwards.
     fn network(&self) -> Network {
         Network::around(self.hidden().0.node())
     }

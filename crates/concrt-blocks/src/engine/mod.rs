@@ -5,7 +5,7 @@
 //! state, then [`Core::commit`], which works out what follows from the new state and does it after
 //! unlocking.
 //!
-//! - No lock is taken under a block's lock, except that of one of its own batches.
+//! - No lock is taken under a block's lock, except those of its own batches and of the past.
 //! - No user code runs under it. Functions run in the block's *turn* on a worker, filters and clones
 //!   under its *claim*, wakers and destructors in the commit.
 //! - Blocks tell each other of endings by [`Signal`]s, which are worked off a list, so the stack
@@ -18,6 +18,7 @@ mod gate;
 mod node;
 mod pace;
 pub(crate) mod parallel;
+pub(crate) mod past;
 mod port;
 mod queue;
 mod route;
@@ -44,7 +45,7 @@ pub(crate) use port::{
 };
 pub(crate) use queue::{Queue, Tag};
 pub(crate) use route::{Filter, Offer, Route};
-pub(crate) use store::{Phase, Store};
+pub(crate) use store::{Ledger, Phase, Store};
 pub(crate) use wiring::{Edge, End, Ending, Signal, next_id, signal};
 
 use crate::{Inlet, Outlet, Target};
@@ -134,6 +135,11 @@ pub(crate) trait Kind: Send + Sized + 'static {
     /// Whether it has something that it releases only to a taker.
     fn seeks_taker(&self) -> bool {
         false
+    }
+
+    /// Whether it is sure to have a result for the next taker.
+    fn withholds(&self) -> bool {
+        self.seeks_taker()
     }
 
     /// Lets a kind that seeks a taker answer one that will not wait.
@@ -282,6 +288,14 @@ impl<K: Kind> Core<K> {
     #[inline]
     pub(crate) fn arc(&self) -> Arc<Self> {
         self.this.upgrade().expect("a block is only reached through its `Arc`")
+    }
+}
+
+impl<K: Kind> Drop for Core<K> {
+    fn drop(&mut self) {
+        if self.lock().store.wiring.is_some() {
+            past::forget(std::ptr::from_mut(self).addr());
+        }
     }
 }
 

@@ -90,7 +90,7 @@ impl<K: Kind> State<K> {
         let working = kind.busy_since().is_some() || kind.has_work(store) || kind.is_ticking();
         let routing = store.is_claimed()
             || store.is_routing_due()
-            || (store.has_links() && !store.outbox.is_empty());
+            || (store.has_links() && (!store.outbox.is_empty() || kind.withholds()));
         !working && !routing && store.ledger.pending() == 0
     }
 

@@ -12,7 +12,7 @@ use concrt_scheduler::internal::Awaited;
 use concrt_scheduler::{Error, Result};
 
 use super::route::{Change, Routes};
-use super::{Node, Phase, Queue, Store};
+use super::{Node, Phase, Queue, Store, past};
 
 /// A new id for an input or output. Ids rise, so they also give the order of links.
 pub(crate) fn next_id() -> u64 {
@@ -248,33 +248,36 @@ impl<T: Send + 'static> Store<T> {
     pub(super) fn end_inputs(&mut self, agenda: &mut Agenda) {
         if self.wiring.as_ref().is_some_and(|wiring| !wiring.inputs.is_empty()) {
             let ending = self.ending();
-            let tell =
-                |edge: &Edge| (edge.source.clone(), Signal::OutputEnded(edge.id, ending.clone()));
-            agenda.extend(edges(self.wiring().inputs.extract(|_| true)).map(|edge| tell(&edge)));
+            for edge in ended(self.wiring().inputs.extract(|_| true), &ending) {
+                agenda
+                    .push_back((edge.source.clone(), Signal::OutputEnded(edge.id, ending.clone())));
+            }
         }
     }
 
     /// Ends the routed links, or with `all` every output.
     pub(super) fn end_outputs(&mut self, all: bool, agenda: &mut Agenda) {
-        if self.has_links()
-            || (all && self.wiring.as_ref().is_some_and(|wiring| !wiring.outputs.is_empty()))
-        {
-            let ending = self.ending();
-            let wiring = self.wiring();
-            let tell =
-                |edge: &Edge| (edge.target.clone(), Signal::InputEnded(edge.id, ending.clone()));
-            agenda.extend(
-                edges(wiring.outputs.extract(|end| all || end.is_routed())).map(|edge| tell(&edge)),
-            );
+        let has_outputs = || self.wiring.as_ref().is_some_and(|wiring| !wiring.outputs.is_empty());
+        if self.has_links() || (all && has_outputs()) {
+            let (ending, wiring) = (self.ending(), self.wiring());
+            for edge in ended(wiring.outputs.extract(|end| all || end.is_routed()), &ending) {
+                agenda
+                    .push_back((edge.target.clone(), Signal::InputEnded(edge.id, ending.clone())));
+            }
             wiring.links = 0;
         }
     }
 }
 
-/// Dropping an edge here frees no block: this one is in use, and the agenda takes the other.
-fn edges(ends: impl Iterator<Item = End>) -> impl Iterator<Item = Arc<Edge>> {
-    ends.filter_map(|end| match end {
+/// Dropping one of these frees no block: this one is in use, and the agenda takes the other.
+fn ended(ends: impl Iterator<Item = End>, ending: &Ending) -> impl Iterator<Item = Arc<Edge>> {
+    let edges = ends.filter_map(|end| match end {
         End::Link(edge) => Some(edge),
         End::Handle(_) => None,
+    });
+    edges.inspect(move |edge| {
+        if !matches!(ending, Ending::Unlinked) {
+            past::remember(edge);
+        }
     })
 }

@@ -7,86 +7,79 @@ use std::task::{Poll, Waker, ready};
 use concrt_scheduler::internal::Operation;
 use concrt_scheduler::{Error, Result};
 
-use super::survey::Survey;
+use super::survey::{Survey, Surveyed, links};
 use super::{Network, explain_all};
 use crate::Link;
-use crate::engine::{Condition, Edge, Node, Signal, Watch, signal};
+use crate::engine::{Condition, Ledger, Node, Signal, Watch, signal};
 
 enum Step {
     Await(Watch),
-    Close(Arc<dyn Node>),
+    Tell(Arc<dyn Node>, fn() -> Signal),
 }
 
 /// Works through steps, and plans the next when there are none left.
 pub(super) struct Ending<'a> {
     network: &'a Network,
-    goal: Goal,
+    /// While it is draining: the accounts at the previous look.
+    previous: Option<Vec<Ledger>>,
     steps: VecDeque<Step>,
-}
-
-#[derive(Clone, Copy)]
-enum Goal {
-    /// No message is in flight.
-    Quiet,
-    /// Every block is done.
-    Done,
 }
 
 impl<'a> Ending<'a> {
     pub(super) fn wait(network: &'a Network) -> Self {
-        Self { network, goal: Goal::Done, steps: VecDeque::new() }
+        Self { network, previous: None, steps: VecDeque::new() }
     }
 
     pub(super) fn drain(network: &'a Network) -> Self {
-        Self { network, goal: Goal::Quiet, steps: VecDeque::new() }
+        Self { previous: Some(Vec::new()), ..Self::wait(network) }
     }
 
     /// Leaves no steps only if the network has ended.
     fn plan(&mut self) -> Result<()> {
         let survey = self.network.survey();
-        let blocks = survey.blocks.iter();
-        let wait =
-            |node: &Arc<dyn Node>, condition| Step::Await(Watch::new(node.clone(), condition));
-        match self.goal {
-            Goal::Done => {
-                let open = blocks.clone().filter(|block| !block.state.done);
-                self.steps.extend(open.map(|block| wait(&block.node, Condition::Done)));
-                if self.steps.is_empty() {
-                    return blocks
-                        .into_iter()
-                        .find_map(|block| block.state.cause.clone())
-                        .map_or(Ok(()), Err);
-                }
-            }
-            Goal::Quiet if is_at_rest(&survey) => {
-                let is_back_link = |edge: &&Arc<Edge>| {
-                    !edge.pulled && survey.position(&edge.target) <= survey.position(&edge.source)
-                };
-                survey.edges.iter().filter(is_back_link).for_each(|edge| Link(edge.clone()).cut());
-                // A block is closed only when those before it have passed on their last words.
-                for block in blocks {
-                    self.steps.push_back(wait(&block.node, Condition::Quiet));
-                    self.steps.push_back(Step::Close(block.node.clone()));
-                    self.steps.push_back(wait(&block.node, Condition::Quiet));
-                }
-                self.goal = Goal::Done;
-            }
-            Goal::Quiet => {
-                self.steps.extend(blocks.map(|block| wait(&block.node, Condition::Quiet)))
-            }
+        let Some(previous) = self.previous.take() else {
+            let open = survey.blocks.iter().filter(|block| !block.state.done);
+            open.for_each(|block| self.wait_for(block, Condition::Done));
+            let cause = survey.blocks.into_iter().find_map(|block| block.state.cause);
+            return cause.filter(|_| self.steps.is_empty()).map_or(Ok(()), Err);
+        };
+        // The counts only grow, so if two looks find them the same, nothing has stirred in between.
+        let ledgers: Vec<Ledger> = survey.blocks.iter().map(|block| block.state.ledger).collect();
+        if ledgers == previous && survey.blocks.iter().all(|block| block.state.quiet) {
+            self.close(&survey);
+        } else {
+            survey.blocks.iter().for_each(|block| self.settle(block));
+            self.previous = Some(ledgers);
         }
         Ok(())
     }
-}
 
-/// Whether there was a moment with no message in flight. The counts only grow, so if a second look
-/// finds them all the same, no block has stirred since the first.
-fn is_at_rest(survey: &Survey) -> bool {
-    survey.blocks.iter().all(|block| block.state.quiet)
-        && survey.blocks.iter().all(|block| {
-            let now = block.node.inspect();
-            now.quiet && now.ledger == block.state.ledger
-        })
+    fn wait_for(&mut self, block: &Surveyed, condition: Condition) {
+        self.steps.push_back(Step::Await(Watch::new(block.node.clone(), condition)));
+    }
+
+    fn settle(&mut self, block: &Surveyed) {
+        // A join's sources look quiet while the news of their messages is still on its way to it.
+        if links(&block.state.inputs).any(|edge| edge.pulled) {
+            self.steps.push_back(Step::Tell(block.node.clone(), || Signal::Poke));
+        }
+        self.wait_for(block, Condition::Quiet);
+    }
+
+    /// A block is closed only when those before it have passed on their last words. Back links are
+    /// cut first, or closing a block would close the end of its cycle too early.
+    fn close(&mut self, survey: &Survey) {
+        for edge in survey.edges.iter().filter(|edge| !edge.pulled) {
+            if survey.position(&edge.target) <= survey.position(&edge.source) {
+                Link(edge.clone()).cut();
+            }
+        }
+        for block in &survey.blocks {
+            self.settle(block);
+            self.steps.push_back(Step::Tell(block.node.clone(), || Signal::Close));
+            self.settle(block);
+        }
+    }
 }
 
 impl Operation for Ending<'_> {
@@ -94,29 +87,24 @@ impl Operation for Ending<'_> {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         loop {
+            if self.steps.is_empty() {
+                self.plan()?;
+            }
             match self.steps.front_mut() {
-                Some(Step::Await(watch)) => {
-                    // The others may wait for what a failed block will never give them.
-                    ready!(watch.poll(waker))?;
-                }
-                Some(Step::Close(node)) => signal(&**node, Signal::Close),
-                None => {
-                    self.plan()?;
-                    if self.steps.is_empty() {
-                        return Poll::Ready(Ok(()));
-                    }
-                    continue;
-                }
+                // An error ends it, since others may wait for what a failed block will never give.
+                Some(Step::Await(watch)) => ready!(watch.poll(waker))?,
+                Some(Step::Tell(node, news)) => signal(&**node, news()),
+                None => return Poll::Ready(Ok(())),
             }
             self.steps.pop_front();
         }
     }
 
     fn explain(&self, error: Error) -> Error {
-        let awaited = self.steps.iter().take(1).filter_map(|step| match step {
-            Step::Await(watch) => Some(watch.node.clone()),
-            Step::Close(_) => None,
-        });
-        explain_all(error, awaited.chain([self.network.0.root.clone()]))
+        let awaited = self
+            .steps
+            .front()
+            .map(|(Step::Await(Watch { node, .. }) | Step::Tell(node, _))| node.clone());
+        explain_all(error, awaited.into_iter().chain([self.network.0.root.clone()]))
     }
 }

@@ -1,10 +1,10 @@
 //! A walk over a network. Nothing here recurses, since a chain may be very long.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::engine::{Edge, End, Inspection, Node};
+use crate::engine::{Edge, End, Inspection, Node, past};
 
 pub(super) struct Surveyed {
     pub(super) node: Arc<dyn Node>,
@@ -30,7 +30,8 @@ pub(super) fn links(ends: &[End]) -> impl Iterator<Item = &Arc<Edge>> {
 }
 
 impl Survey {
-    /// What can be reached from `root` by links that exist, and by those in `known` that have ended.
+    /// What can be reached from `root` by links that exist or have ended. Those in `known` keep
+    /// their blocks from being freed.
     pub(super) fn of<'a>(root: Arc<dyn Node>, known: impl Iterator<Item = &'a Arc<Edge>>) -> Self {
         let mut remembered: HashMap<usize, Vec<&Arc<Edge>>> = HashMap::new();
         for edge in known.filter(|edge| !edge.unlinked.load(Relaxed)) {
@@ -38,19 +39,25 @@ impl Survey {
                 remembered.entry(address(node)).or_default().push(edge);
             }
         }
+        let mut circles = HashSet::new();
         let mut positions = HashMap::from([(address(&root), 0)]);
         let (mut nodes, mut blocks, mut edges) = (vec![root], Vec::new(), BTreeMap::new());
         while let Some(node) = nodes.get(blocks.len()).cloned() {
             let state = node.inspect();
             let ended = remembered.remove(&address(&node)).unwrap_or_default();
-            for edge in links(&state.inputs).chain(links(&state.outputs)).chain(ended) {
-                edges.insert(edge.id, edge.clone());
-                for other in [&edge.source, &edge.target] {
-                    positions.entry(address(other)).or_insert_with(|| {
-                        nodes.push(other.clone());
-                        nodes.len() - 1
-                    });
-                }
+            let (members, past) = past::circle_of(&node, |circle| circles.insert(circle));
+            let mut meet = |other: &Arc<dyn Node>| {
+                positions.entry(address(other)).or_insert_with(|| {
+                    nodes.push(other.clone());
+                    nodes.len() - 1
+                });
+            };
+            members.iter().for_each(&mut meet);
+            for edge in links(&state.inputs).chain(links(&state.outputs)).chain(ended).chain(&past)
+            {
+                edges.entry(edge.id).or_insert_with(|| edge.clone());
+                meet(&edge.source);
+                meet(&edge.target);
             }
             blocks.push(Surveyed { node, state });
         }

@@ -89,6 +89,7 @@ struct Running {
     since: Duration,
     /// The inputs of the run that are in the ledger already.
     counted: usize,
+    results: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,12 +156,18 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     }
 
     /// Moves what the running step has finished into the store, and tells whether there was any.
+    /// The caller is about to add `spilled` more results itself.
     #[inline]
-    fn harvest(&mut self, store: &mut Store<O>) -> bool {
+    fn harvest(&mut self, store: &mut Store<O>, spilled: usize) -> bool {
         let Some(running) = &mut self.running else { return false };
-        let finished = self.reader.finished();
-        let inputs = finished - std::mem::replace(&mut running.counted, finished);
+        let mut finished = self.reader.finished().max(running.counted);
         let results = self.reader.take();
+        running.results += results.len() + spilled;
+        if self.style == Style::Function {
+            // Its result is its last act, so a message is never counted both as input and as result.
+            finished = finished.max(running.results);
+        }
+        let inputs = finished - std::mem::replace(&mut running.counted, finished);
         let found = inputs + results.len() > 0;
         store.count_processed(inputs, self.latest);
         if results.len() > 0 {
@@ -205,7 +212,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         // The rest of the run would need watching too, so it goes back to the inbox.
         self.reader.cut();
         self.pace.reset();
-        self.harvest(store)
+        self.harvest(store, 0)
     }
 
     fn halt(&mut self, store: &mut Store<O>) {
@@ -241,6 +248,10 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
     #[inline]
     fn seeks_taker(&self) -> bool {
         self.hungry
+    }
+
+    fn withholds(&self) -> bool {
+        self.hungry && self.held > 0
     }
 
     fn answer<'a>(core: &'a Arc<Core<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {

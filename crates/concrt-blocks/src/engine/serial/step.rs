@@ -79,7 +79,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Serial<I, O>> {
             (runner.writer, kind.reader) = tray::tray(slots.next_power_of_two());
         }
         kind.reader.begin_run();
-        kind.running = Some(Running { since: busy_clock(), counted: 0 });
+        kind.running = Some(Running { since: busy_clock(), counted: 0, results: 0 });
         let (produced, began) = (store.ledger.produced, kind.pace.start(available));
         let watched = plan.count > 1 || kind.style != Style::Function;
         self.commit(state);
@@ -170,7 +170,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         produced: u64,
     ) {
         let Self { kind, store } = self;
-        kind.harvest(store);
+        kind.harvest(store, 0);
         kind.reader.rewind(&mut runner.writer);
         let taken = plan.count - runner.run.len();
         // That leaves the message that failed, if one did.
@@ -219,7 +219,7 @@ impl<I: Send + 'static, O: Send + 'static> Spill<O> for Core<Serial<I, O>> {
     fn spill(&self, tray: &mut tray::Writer<O>, result: O, weight: usize) {
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
-        kind.harvest(store);
+        kind.harvest(store, 1);
         kind.reader.rewind(tray);
         store.produce(|outbox| outbox.push(result, Tag::weighing(weight)));
         // A function's one result is passed on as soon as its step ends.

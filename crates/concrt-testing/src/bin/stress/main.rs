@@ -1,0 +1,93 @@
+//! Random networks and agents on several schedulers, for as long as is asked.
+//!
+//! `stress [--minutes N] [--seed S]`. Each round has a seed of its own, which a failure prints, and
+//! which gives that round first.
+
+mod agents;
+
+use std::error::Error;
+use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use concrt_testing::allocations::{self, Counting};
+use concrt_testing::{eventually, model, threads_named, watchdog};
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Rounds that run side by side, so that their schedulers lend to each other.
+const LANES: u64 = 3;
+/// What caches may keep: thread-locals, and crossbeam's deferred frees.
+const SLACK: usize = 4 << 20;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let (mut minutes, mut seed) = (1.0, SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64);
+    let mut arguments = std::env::args().skip(1);
+    while let Some(option) = arguments.next() {
+        let value = arguments.next().ok_or(format!("{option} needs a value"))?;
+        match option.as_str() {
+            "--minutes" => minutes = value.parse()?,
+            "--seed" => seed = value.parse()?,
+            _ => {
+                return Err(
+                    format!("unknown option {option}; there are --minutes and --seed").into()
+                );
+            }
+        }
+    }
+    println!("stress: {minutes} minutes from seed {seed}");
+    let deadline = Instant::now() + Duration::try_from_secs_f64(minutes * 60.0)?;
+    let (next, bytes_before) = (AtomicU64::new(seed), allocations::bytes());
+
+    std::thread::scope(|scope| {
+        for _ in 0..LANES {
+            scope.spawn(|| {
+                while Instant::now() < deadline {
+                    run_round(next.fetch_add(1, Relaxed));
+                }
+            });
+        }
+    });
+
+    eventually(|| threads_named("concrt").is_empty());
+    let grown = allocations::bytes().saturating_sub(bytes_before);
+    assert!(grown < SLACK, "{grown} bytes were never freed");
+    println!(
+        "stress: {} rounds passed; no thread is left, and {grown} bytes are",
+        next.into_inner() - seed
+    );
+    Ok(())
+}
+
+/// The thread is named for the seed, so a panic or the watchdog tells it.
+fn run_round(seed: u64) {
+    let round = move || {
+        let _watchdog = watchdog();
+        let mut runner =
+            TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
+        if seed.is_multiple_of(3) {
+            check(agents::scenarios(), &mut runner, agents::Scenario::check);
+        } else {
+            check(model::scenarios(64, 600), &mut runner, model::Scenario::check);
+        }
+    };
+    let thread = std::thread::Builder::new().name(format!("--seed {seed}")).spawn(round);
+    if thread.expect("a thread starts").join().is_err() {
+        std::process::exit(1);
+    }
+}
+
+fn check<S: Strategy>(scenarios: S, runner: &mut TestRunner, check: fn(&S::Value)) {
+    struct Culprit<T: std::fmt::Debug>(T);
+    impl<T: std::fmt::Debug> Drop for Culprit<T> {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                _ = writeln!(std::io::stderr(), "in {:?}", self.0);
+            }
+        }
+    }
+    check(&Culprit(scenarios.new_tree(runner).expect("nothing is rejected").current()).0);
+}

@@ -1,0 +1,156 @@
+//! What concrt's tests share: a watchdog, values that count their drops, and random networks.
+
+pub mod allocations;
+pub mod model;
+mod tracked;
+
+use std::io::Write;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use concrt::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+pub use tracked::{Tracked, Tracker};
+
+/// No test that works takes this long for anything, even under a sanitizer.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+/// A timeout that is meant to expire.
+pub const MOMENT: Duration = Duration::from_millis(10);
+
+/// Aborts the process, naming the test, unless it is dropped in time.
+#[derive(Debug)]
+#[must_use]
+pub struct Watchdog(#[expect(dead_code, reason = "it acts by being dropped")] mpsc::Sender<()>);
+
+/// Starts a watchdog for the calling test.
+pub fn watchdog() -> Watchdog {
+    let (alive, finished) = mpsc::channel();
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    std::thread::spawn(move || {
+        if finished.recv_timeout(PATIENCE * 2) == Err(RecvTimeoutError::Timeout) {
+            // `eprintln!` would be captured, and lost with the process.
+            _ = writeln!(std::io::stderr(), "{test} hangs");
+            std::process::abort();
+        }
+    });
+    Watchdog(alive)
+}
+
+/// A watchdog, and a current scheduler of exactly `workers` virtual processors.
+pub fn setup(workers: usize) -> (Watchdog, concrt::scheduler::AttachGuard) {
+    (watchdog(), scheduler(workers).attach())
+}
+
+/// A policy of exactly `workers` virtual processors.
+pub fn policy(workers: usize) -> Policy {
+    Policy::new().with_min_concurrency(workers).with_max_concurrency(workers)
+}
+
+/// A scheduler of exactly `workers` virtual processors.
+pub fn scheduler(workers: usize) -> Scheduler {
+    Scheduler::new(policy(workers)).expect("the policy is valid")
+}
+
+/// Waits for a state that no event announces, such as a count in the statistics.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "the condition never came to hold");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// Keeps a worker computing, where the scheduler cannot see that it waits, until `event` is set.
+pub fn compute_until(event: &Event) {
+    while !event.is_set() {
+        std::thread::yield_now();
+    }
+}
+
+/// Polls a future once, with a waker that does nothing.
+pub fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    std::pin::Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// Everything that `source` gives, and how it ends: `None` is the normal end.
+pub fn read_all<S: Source>(source: &S) -> (Vec<S::Out>, Option<concrt::Error>) {
+    let mut messages = Vec::new();
+    loop {
+        match source.receive_async().timeout(PATIENCE).block() {
+            Ok(message) => messages.push(message),
+            Err(end) => {
+                return (messages, Some(end).filter(|end| end.kind() != concrt::ErrorKind::Closed));
+            }
+        }
+    }
+}
+
+/// Everything that `source` gives, which must end normally.
+#[track_caller]
+pub fn collect<S: Source>(source: &S) -> Vec<S::Out> {
+    let (messages, failure) = read_all(source);
+    assert!(failure.is_none(), "{failure:?}");
+    messages
+}
+
+/// Sends every message, which must be taken.
+#[track_caller]
+pub fn send_all<T: Target>(target: &T, messages: impl IntoIterator<Item = T::In>) {
+    for message in messages {
+        target.send_async(message).timeout(PATIENCE).block().expect("the target takes it");
+    }
+}
+
+/// Quick and repeatable. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make it long, or different.
+pub fn properties(cases: u32) -> Config {
+    let (config, is_set) = (Config::default(), |name| std::env::var_os(name).is_some());
+    Config {
+        cases: if is_set("PROPTEST_CASES") { config.cases } else { cases },
+        rng_seed: if is_set("PROPTEST_RNG_SEED") { config.rng_seed } else { RngSeed::Fixed(1) },
+        failure_persistence: None,
+        max_shrink_time: 20_000,
+        ..config
+    }
+}
+
+/// The directories in `/proc` of the threads whose names begin with `prefix`. There are none outside Linux.
+pub fn threads_named(prefix: &str) -> Vec<std::path::PathBuf> {
+    let tasks = std::fs::read_dir("/proc/self/task")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|task| task.path());
+    tasks
+        .filter(|task| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with(prefix))
+        })
+        .collect()
+}
+
+/// The value of `field` in the kernel's report of a thread or process.
+pub fn status_of(task: impl AsRef<std::path::Path>, field: &str) -> Option<String> {
+    let status = std::fs::read_to_string(task.as_ref().join("status")).ok()?;
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// Runs the test called `name` again in a process of its own, inside `wrapper` (such as
+/// `taskset -c 0`), and tells whether this is that process.
+pub fn is_alone(name: &str, wrapper: &[&str]) -> bool {
+    const MARK: &str = "CONCRT_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let program = std::env::current_exe().expect("the test has a path");
+    let mut words = wrapper.iter().map(std::ffi::OsString::from).chain([program.into()]);
+    let mut command = std::process::Command::new(words.next().expect("there is a program"));
+    let output =
+        command.args(words).args(["--exact", name]).env(MARK, "1").output().expect("it starts");
+    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    false
+}

@@ -1,0 +1,68 @@
+//! Random networks, run for real and compared with a sequential model.
+
+mod build;
+mod run;
+mod shape;
+
+pub use run::{Disturbance, Scenario, scenarios};
+pub use shape::{Kind, Shape, Stage, ordered_stages};
+
+use crate::Tracked;
+
+/// A message that remembers enough to be checked.
+#[derive(Clone, Debug)]
+struct Message {
+    identity: Identity,
+    /// A hash of the branches that it took.
+    path: u64,
+    /// The weakest order that a stage on its path promises.
+    order: Order,
+    lap: u8,
+    _alive: Tracked,
+}
+
+/// What the sequential model predicts of a message.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    sender: usize,
+    /// Its number with its sender, then its number within each flat map.
+    rank: Vec<u32>,
+    value: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    None,
+    PerKey,
+    Full,
+}
+
+impl Identity {
+    fn new(sender: usize, number: u32) -> Self {
+        Self { sender, rank: vec![number], value: mix(u64::from(number) << 8 | sender as u64) }
+    }
+
+    fn key(&self) -> u32 {
+        self.rank[0] % 3
+    }
+
+    fn mapped(self) -> Self {
+        Self { value: mix(self.value), ..self }
+    }
+
+    /// From none to two.
+    fn expanded(self) -> impl Iterator<Item = Self> {
+        (0..self.value as u32 % 3).map(move |index| {
+            Self { rank: [&self.rank[..], &[index]].concat(), ..self.clone() }.mapped()
+        })
+    }
+
+    fn goes_left(&self) -> bool {
+        self.value & 16 == 0
+    }
+}
+
+fn mix(value: u64) -> u64 {
+    let value = (value ^ 0x5555).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    value ^ (value >> 31)
+}

@@ -1,0 +1,285 @@
+//! Runs a network under traffic and a disturbance, and checks every promise.
+
+use std::collections::HashMap;
+use std::thread;
+
+use concrt::blocks::{Network, Receiver, Sender};
+use concrt::prelude::*;
+use concrt::{Error, ErrorKind};
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::build::{Built, Ends, Poison};
+use super::shape::shapes;
+use super::{Identity, Message, Order, Shape};
+use crate::{PATIENCE, Tracker, eventually, scheduler};
+
+/// What is done to a network while it runs.
+#[derive(Clone, Debug)]
+pub enum Disturbance {
+    /// Nothing.
+    None,
+    /// These links are undone and made again, one after each result.
+    Relink(Vec<Index>),
+    /// A block is closed after so many results.
+    Close(Index, usize),
+    /// A block is canceled after so many results.
+    Cancel(Index, usize),
+    /// The receiver is dropped after so many results.
+    Leave(usize),
+    /// A function, counted from the first, returns an error or panics on the message with this number.
+    Fail {
+        /// Which function.
+        function: usize,
+        /// Which message.
+        rank: u32,
+        /// Whether it panics.
+        panics: bool,
+    },
+}
+
+/// One run.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// The network.
+    pub shape: Shape,
+    /// The workers of each scheduler. The blocks are dealt among them.
+    pub workers: Vec<usize>,
+    /// How many messages each sender sends.
+    pub senders: Vec<u32>,
+    /// What goes wrong.
+    pub disturbance: Disturbance,
+}
+
+/// Scenarios with up to `workers` workers in a scheduler, and `messages` from a sender.
+pub fn scenarios(workers: usize, messages: u32) -> impl Strategy<Value = Scenario> {
+    let (block, after) = (any::<Index>, 0..messages as usize / 2);
+    let disturbance = prop_oneof![
+        3 => Just(Disturbance::None),
+        2 => prop::collection::vec(block(), 1..20).prop_map(Disturbance::Relink),
+        1 => (block(), after.clone()).prop_map(|(block, after)| Disturbance::Close(block, after)),
+        1 => (block(), after.clone()).prop_map(|(block, after)| Disturbance::Cancel(block, after)),
+        1 => after.prop_map(Disturbance::Leave),
+        2 => (0..4usize, 0..messages / 2, any::<bool>()).prop_map(|(function, rank, panics)| Disturbance::Fail { function, rank, panics }),
+    ];
+    let workers =
+        prop::collection::vec(prop_oneof![3 => 1..=4.min(workers), 1 => 1..=workers], 1..3);
+    (shapes(), workers, prop::collection::vec(0..messages, 1..4), disturbance).prop_map(
+        |(shape, workers, senders, disturbance)| Scenario { shape, workers, senders, disturbance },
+    )
+}
+
+/// A timeout means a hang, and its error tells where.
+#[track_caller]
+fn unless_hung<T>(outcome: Result<T, Error>) -> Result<T, Error> {
+    outcome.inspect_err(|error| assert!(error.kind() != ErrorKind::TimedOut, "{error}"))
+}
+
+impl Scenario {
+    /// Runs it, and panics if a promise is broken.
+    pub fn check(&self) {
+        let tracker = Tracker::default();
+        let schedulers: Vec<Scheduler> =
+            self.workers.iter().map(|&workers| scheduler(workers)).collect();
+        let ended: Vec<Event> = schedulers.iter().map(|_| Event::new()).collect();
+        schedulers
+            .iter()
+            .zip(&ended)
+            .for_each(|(scheduler, event)| scheduler.register_shutdown_event(event));
+
+        self.run(Built { schedulers, ..Built::default() }, &tracker);
+
+        // Nothing is left to keep a scheduler or a value alive.
+        Event::all(&ended).timeout(PATIENCE).block().expect("the schedulers end");
+        eventually(|| tracker.alive() == 0);
+    }
+
+    fn run(&self, mut built: Built, tracker: &Tracker) {
+        if let Disturbance::Fail { function, rank, panics } = self.disturbance {
+            built.poison = Some(Poison { function, rank, panics });
+        }
+        let Ends(inlet, outlet) = built.shape(&self.shape);
+        let (network, has_cycle) =
+            (built.network.insert(built.blocks[0].0.network()).clone(), built.has_cycle);
+        let (input, output) = (inlet.into_sender(), outlet.into_receiver());
+        // A link can be made again only while its target is open.
+        let keep_open = matches!(self.disturbance, Disturbance::Relink(_)).then(|| input.clone());
+        let relinked = Event::new();
+        let (results, end) = thread::scope(|scope| {
+            let counts =
+                self.senders.iter().enumerate().zip(std::iter::repeat_n(input, self.senders.len()));
+            let feeders: Vec<_> = counts
+                .map(|((sender, &count), input)| {
+                    scope.spawn(move || feed(&input, sender, count, tracker))
+                })
+                .collect();
+            scope.spawn(|| {
+                feeders.into_iter().for_each(|feeder| feeder.join().unwrap());
+                relinked.wait().unwrap();
+                if has_cycle {
+                    _ = unless_hung(network.drain_async().timeout(PATIENCE).block());
+                }
+            });
+            self.consume(output, &mut built, keep_open, &relinked)
+        });
+        self.check_order(&results);
+        self.check_results(results, end, &built);
+        self.check_accounts(&network);
+    }
+
+    fn expected(&self) -> Vec<Identity> {
+        let sent = self.senders.iter().enumerate().flat_map(|(sender, &count)| {
+            (0..count).map(move |number| Identity::new(sender, number))
+        });
+        self.shape.predict(sent.collect())
+    }
+
+    fn consume(
+        &self,
+        output: Receiver<Message>,
+        built: &mut Built,
+        mut keep_open: Option<Sender<Message>>,
+        relinked: &Event,
+    ) -> (Vec<Message>, Option<Error>) {
+        let (mut results, expected) = (Vec::new(), self.expected().len());
+        loop {
+            let count = results.len();
+            match &self.disturbance {
+                Disturbance::Relink(links)
+                    if count < links.len().min(expected) && !built.links.is_empty() =>
+                {
+                    let (source, target, link) = links[count].get_mut(&mut built.links);
+                    link.clone().unlink();
+                    thread::yield_now();
+                    *link = source.link_target(target).unwrap();
+                }
+                other => {
+                    drop(keep_open.take());
+                    relinked.set();
+                    match *other {
+                        Disturbance::Close(block, after) if after == count => {
+                            block.get(&built.blocks).0.close();
+                            built.cancel_if_it_would_linger();
+                        }
+                        Disturbance::Cancel(block, after) if after == count => {
+                            block.get(&built.blocks).0.cancel()
+                        }
+                        Disturbance::Leave(after) if after == count => {
+                            drop(output);
+                            built.cancel_if_it_would_linger();
+                            return (results, None);
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            let (block, most) = &built.blocks[count % built.blocks.len()];
+            let stats = block.stats();
+            assert!(stats.pending + stats.held <= *most, "over its capacity of {most}: {stats:?}");
+            match unless_hung(output.next_async().timeout(PATIENCE).block()) {
+                Ok(Some(result)) => results.push(result),
+                end => return (results, end.err()),
+            }
+        }
+    }
+
+    /// Messages of one sender that took one path keep the order that its stages promise.
+    fn check_order(&self, results: &[Message]) {
+        let mut latest = HashMap::new();
+        for Message { identity, path, order, .. } in
+            results.iter().filter(|message| message.order != Order::None)
+        {
+            let key = (*order == Order::PerKey).then(|| identity.key());
+            let earlier = latest.insert((identity.sender, path, key), &identity.rank);
+            assert!(
+                earlier.is_none_or(|earlier| *earlier < identity.rank),
+                "{identity:?} came after {earlier:?}"
+            );
+        }
+    }
+
+    fn check_results(&self, results: Vec<Message>, end: Option<Error>, built: &Built) {
+        let (mut got, mut expected) = (
+            results.into_iter().map(|message| message.identity).collect::<Vec<_>>(),
+            self.expected(),
+        );
+        let is_fatal = |kind| end.as_ref().is_some_and(|error| error.kind() == kind);
+        match (&self.disturbance, &self.shape) {
+            (&Disturbance::Fail { function, rank, panics }, Shape::Stages(row))
+                if self.senders.len() == 1 && row.iter().all(super::Stage::is_ordered) =>
+            {
+                let fails = function < built.functions && rank < self.senders[0];
+                assert_eq!(
+                    is_fatal(if panics { ErrorKind::Panicked } else { ErrorKind::Failed }),
+                    fails,
+                    "{end:?}"
+                );
+                expected.truncate(if fails { rank as usize } else { usize::MAX });
+                return assert_eq!(got, expected, "exactly the results before the failure");
+            }
+            (Disturbance::None | Disturbance::Relink(_), _) => assert!(end.is_none(), "{end:?}"),
+            (Disturbance::Fail { .. }, _) => assert!(
+                end.as_ref().is_none_or(|end| end.to_string().contains("poison")),
+                "{end:?}"
+            ),
+            (Disturbance::Cancel(..), _) => {
+                assert!(end.is_none() || is_fatal(ErrorKind::Canceled), "{end:?}")
+            }
+            (Disturbance::Close(..) | Disturbance::Leave(_), _) => {}
+        }
+        got.sort();
+        expected.sort();
+        // A failure never reads as a normal end, so a normal end means that everything came.
+        if end.is_none()
+            && !matches!(self.disturbance, Disturbance::Close(..) | Disturbance::Leave(_))
+        {
+            assert_eq!(got, expected, "each exactly once");
+        }
+        let mut expected = expected.into_iter();
+        assert!(
+            got.iter().all(|result| expected.any(|other| other == *result)),
+            "each at most once"
+        );
+    }
+
+    fn check_accounts(&self, network: &Network) {
+        let is_whole = matches!(self.disturbance, Disturbance::None | Disturbance::Relink(_));
+        if !is_whole {
+            network.cancel();
+        }
+        _ = unless_hung(network.wait_async().timeout(PATIENCE).block());
+        // Whatever was accepted is in the end processed or dropped, and likewise every result.
+        eventually(|| network.stats().iter().all(|stats| stats.pending == 0 && stats.held == 0));
+        for stats in network.stats().into_iter().filter(|_| is_whole) {
+            assert_eq!(
+                (stats.dropped_input, stats.dropped_output, stats.errors),
+                (0, 0, 0),
+                "{stats:?}"
+            );
+        }
+    }
+}
+
+/// Sends in every way that respects the capacity, until the network refuses.
+fn feed(input: &Sender<Message>, sender: usize, count: u32, tracker: &Tracker) {
+    for number in 0..count {
+        let message = Message {
+            identity: Identity::new(sender, number),
+            path: 0,
+            order: Order::Full,
+            lap: 0,
+            _alive: tracker.track(),
+        };
+        let first_try = match message.identity.value % 8 {
+            0 => input.try_send(message),
+            1 => input.send_async(message).timeout(std::time::Duration::from_micros(20)).block(),
+            2 => input.send_and_wait_async(message).timeout(PATIENCE).block(),
+            _ => input.send_async(message).timeout(PATIENCE).block(),
+        };
+        let sent = first_try
+            .or_else(|refused| input.send_async(refused.into_inner()).timeout(PATIENCE).block());
+        if unless_hung(sent.map_err(Error::from)).is_err() {
+            return;
+        }
+    }
+}
