@@ -65,6 +65,8 @@ pub(crate) trait Kind: Send + Sized + 'static {
     const SETS_ASIDE: bool = false;
     /// What can be received is in the outbox. If not, [`Kind::reserve`] finds it.
     const STORES: bool = true;
+    /// Its messages are a timer's ticks, which never run out and so are not in flight.
+    const TICKS: bool = false;
 
     /// Takes in an admitted message.
     fn accept(&mut self, message: Self::In, tag: Tag, store: &mut Store<Self::Out>);
@@ -128,7 +130,7 @@ pub(crate) trait Kind: Send + Sized + 'static {
     }
 
     /// Whether it will produce something later without further input.
-    fn is_ticking(&self) -> bool {
+    fn has_more_coming(&self) -> bool {
         false
     }
 

@@ -22,6 +22,8 @@ pub(crate) enum Condition {
     Quiet,
     /// The message with this number is processed or dropped, and the links have been tried since.
     PassedOn(u64),
+    /// It has produced more than this many results, or is closed.
+    Beyond(u64),
     /// It never holds. The waiter is woken when there may be something to receive, or at the end.
     Arrival,
 }
@@ -75,6 +77,9 @@ pub(crate) struct Inspection {
     pub(crate) reader: Option<Weak<dyn Activity>>,
     /// Its messages stay after they are read.
     pub(crate) keeps: bool,
+    /// It is a timer that has not ended.
+    pub(crate) ticks: bool,
+    pub(crate) needs_reader: bool,
 }
 
 impl<K: Kind> Core<K> {
@@ -87,17 +92,19 @@ impl<K: Kind> Core<K> {
 impl<K: Kind> State<K> {
     fn is_quiet(&self) -> bool {
         let Self { kind, store } = self;
-        let working = kind.busy_since().is_some() || kind.has_work(store) || kind.is_ticking();
+        let working = kind.busy_since().is_some() || kind.has_work(store) || kind.has_more_coming();
         let routing = store.is_claimed()
             || store.is_routing_due()
             || (store.has_links() && (!store.outbox.is_empty() || kind.withholds()));
-        !working && !routing && store.ledger.pending() == 0
+        K::TICKS || (!working && !routing && store.ledger.pending() == 0)
     }
 
     fn waiters(&mut self, condition: Condition) -> &mut Waiters {
         match condition {
             Condition::Done => &mut self.store.finishers,
-            Condition::Quiet | Condition::PassedOn(_) => &mut self.store.observers,
+            Condition::Quiet | Condition::PassedOn(_) | Condition::Beyond(_) => {
+                &mut self.store.observers
+            }
             Condition::Arrival => &mut self.store.watchers,
         }
     }
@@ -170,6 +177,9 @@ impl<K: Kind> Node for Core<K> {
                 }
                 settled && !held_up
             }
+            Condition::Beyond(count) => {
+                state.store.ledger.produced > count || !state.store.is_open()
+            }
             Condition::Arrival => false,
         };
         if holds {
@@ -218,7 +228,9 @@ impl<K: Kind> Node for Core<K> {
             senders: store.gate.parties(),
             has_receivers_waiting: store.has_receivers_waiting(),
             reader: store.reader.clone(),
+            needs_reader: store.needs_reader,
             keeps: kind.kept() > 0,
+            ticks: K::TICKS && store.is_open(),
         }
     }
 }

@@ -5,10 +5,14 @@ use std::marker::PhantomData;
 use crate::engine::{Core, Kind, Queue, Setup, Store, Tag};
 use crate::{Inlet, Outlet};
 
-struct Buffer<T>(PhantomData<fn(T) -> T>);
+struct Buffer<T, const TICKS: bool>(PhantomData<fn(T) -> T>);
 
 pub(crate) fn build<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Core::build(setup, |_| Buffer(PhantomData))
+    Core::build(setup, |_| Buffer::<T, false>(PhantomData))
+}
+
+pub(super) fn build_for_ticks<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
+    Core::build(setup, |_| Buffer::<T, true>(PhantomData))
 }
 
 #[inline]
@@ -17,10 +21,11 @@ pub(super) fn pass_through<T: Send + 'static>(message: T, tag: Tag, store: &mut 
     store.produce(|outbox| outbox.push(message, tag));
 }
 
-impl<T: Send + 'static> Kind for Buffer<T> {
+impl<T: Send + 'static, const TICKS: bool> Kind for Buffer<T, TICKS> {
     type In = T;
     type Out = T;
-    const SETS_ASIDE: bool = true;
+    const SETS_ASIDE: bool = !TICKS;
+    const TICKS: bool = TICKS;
 
     #[inline]
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
 
 use super::gather::{self, ONCE, Puller};
-use crate::engine::{Attempt, Reservation, Reserved, Setup, Signal, poker};
+use crate::engine::{Attempt, Reservation, Setup, Signal, poker};
 use crate::sources::Watched;
 use crate::{Choice, Sources};
 
@@ -47,23 +47,10 @@ impl<Any: Send + 'static, All: 'static> Puller<Any> for Chooser<Any, All> {
     fn pull(&mut self) -> Attempt<Reservation<Any>> {
         let first = Some(self.first.swap(NONE, Relaxed)).filter(|&first| first != NONE);
         self.sources.renew(&self.wakers);
-        self.sources.take_any(first).map(|chosen| Box::new(Chosen(Some(chosen))) as _)
+        self.sources.reserve_any(first)
     }
 
     fn width(&self) -> usize {
         1
-    }
-}
-
-/// A message that has left its source already. A choice always takes what it reserves.
-struct Chosen<T>(Option<T>);
-
-impl<T> Reserved<T> for Chosen<T> {
-    fn available(&self) -> usize {
-        self.0.iter().len()
-    }
-
-    fn take(&mut self) -> T {
-        self.0.take().expect("it is available")
     }
 }

@@ -134,7 +134,9 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
         let mut results = Queue::default();
         // Leaving a copy untaken drops it, which is user code.
         let take = |mut reserved: Reservation<T>| {
-            let count = appetite.min(reserved.available());
+            // Once it is closed or abandoned, what is sent to its sources is not for it.
+            let count =
+                if core.lock().store.is_open() { appetite.min(reserved.available()) } else { 0 };
             reserved.take_into(count, &mut results);
         };
         let pull = || puller.pull().map(take);
@@ -167,7 +169,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
         if self.retired { Progress::Retired } else { Progress::Working }
     }
 
-    fn is_ticking(&self) -> bool {
+    fn has_more_coming(&self) -> bool {
         self.puller.is_none() && !self.retired
     }
 

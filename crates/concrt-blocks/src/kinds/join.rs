@@ -15,7 +15,7 @@ use concrt_scheduler::internal::Place;
 use super::buffer;
 use super::gather::{self, FOR_A_TAKER, Puller, WHILE_ROOM};
 use crate::engine::{
-    Attempt, Edge, Name, Node, Queue, Reservation, Reserved, Setup, Signal, poker,
+    Attempt, Edge, Name, Node, Queue, Reservation, Reserved, Setup, Signal, poker, signal,
 };
 use crate::sources::Watched;
 use crate::{Join, Outlet, Source, Sources};
@@ -87,11 +87,15 @@ pub(crate) fn build<S: Sources>(
                 (slots, Some(behind).filter(|behind| behind.nodes().all(|node| node.is_queue())))
             }
         };
-        for input in inputs.nodes() {
+        for (input, source) in inputs.nodes().zip(sources.nodes()) {
             let edge = Edge { pulled: true, ..Edge::new(input.clone(), join.clone()) };
             let id = edge.id;
             // The join is closed only if an earlier source has failed it.
             _ = edge.connect(|end| input.add_output(id, end));
+            if !Arc::ptr_eq(input, source) {
+                // A buffer of the join's own must let go of the source as soon as the join lets go of it.
+                signal(&**input, Signal::LastOutletGone);
+            }
         }
         Ok(Box::new(Joiner { inputs, behind, waker: poker(Arc::downgrade(join), || Signal::Poke) }))
     };

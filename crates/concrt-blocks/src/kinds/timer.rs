@@ -48,7 +48,7 @@ pub(crate) fn build<T: Clone + Send + 'static>(
     period: Option<Duration>,
     value: T,
 ) -> Timer<T> {
-    let (inlet, outlet) = buffer::build(setup);
+    let (inlet, outlet) = buffer::build_for_ticks(setup);
     let state = Mutex::new(State { value: Some(value), clock: Clock::Paused(after) });
     let period = period.map(|period| period.max(SHORTEST_PERIOD));
     Timer { outlet, clockwork: Arc::new(Clockwork { inlet, period, state }) }

@@ -10,7 +10,7 @@ use concrt_scheduler::{Error, Result};
 use super::survey::{Survey, Surveyed, links};
 use super::{Network, explain_all};
 use crate::Link;
-use crate::engine::{Condition, Ledger, Node, Signal, Watch, signal};
+use crate::engine::{Condition, Edge, Inspection, Ledger, Node, Signal, Watch, signal};
 
 enum Step {
     Await(Watch),
@@ -44,8 +44,13 @@ impl<'a> Ending<'a> {
             return cause.filter(|_| self.steps.is_empty()).map_or(Ok(()), Err);
         };
         // The counts only grow, so if two looks find them the same, nothing has stirred in between.
-        let ledgers: Vec<Ledger> = survey.blocks.iter().map(|block| block.state.ledger).collect();
-        if ledgers == previous && survey.blocks.iter().all(|block| block.state.quiet) {
+        let counted = survey.blocks.iter().filter(|block| !block.state.ticks);
+        let ledgers: Vec<Ledger> = counted.map(|block| block.state.ledger).collect();
+        for join in survey.blocks.iter().filter(|block| awaits_only_ticks(block, &survey)) {
+            self.wait_for(join, Condition::Beyond(join.state.ledger.produced));
+        }
+        let is_quiet = survey.blocks.iter().all(|block| block.state.quiet);
+        if ledgers == previous && is_quiet && self.steps.is_empty() {
             self.close(&survey);
         } else {
             survey.blocks.iter().for_each(|block| self.settle(block));
@@ -80,6 +85,21 @@ impl<'a> Ending<'a> {
             self.settle(block);
         }
     }
+}
+
+/// Whether it is a join that has a message from each source but its timers. Those are in flight.
+fn awaits_only_ticks(block: &Surveyed, survey: &Survey) -> bool {
+    let source = |edge: &Arc<Edge>| &survey.blocks[survey.position(&edge.source)].state;
+    // A greedy join has a buffer between itself and the timer.
+    let is_clock = |input: &&Inspection| {
+        input.ticks
+            || (input.needs_reader
+                && links(&input.inputs).any(|edge| !edge.pulled && source(edge).ticks))
+    };
+    let inputs = links(&block.state.inputs).filter(|edge| edge.pulled).map(source);
+    let (clocks, others): (Vec<_>, Vec<_>) = inputs.partition(is_clock);
+    let has_message = |input: &&Inspection| input.ledger.held() > 0 && !input.keeps;
+    !clocks.is_empty() && !others.is_empty() && others.iter().all(has_message)
 }
 
 impl Operation for Ending<'_> {

@@ -12,7 +12,7 @@ use concrt_scheduler::{Error, Result, Wait};
 
 pub(crate) use watched::Watched;
 
-use crate::engine::Attempt;
+use crate::engine::{Attempt, Reservation};
 use crate::network::explain_all;
 
 /// Several sources: a tuple of 2 to 8, an array, or a reference to a slice or `Vec`.
@@ -91,7 +91,7 @@ pub fn receive_any<S: Sources>(sources: S) -> Result<S::Any> {
 pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
     wait_for(Several {
         sources: Watched::new(sources.set()),
-        attempt: |sources| sources.take_any(None),
+        attempt: |sources| sources.reserve_any(None),
     })
 }
 
@@ -116,14 +116,12 @@ pub fn receive_all<S: Sources>(sources: S) -> Result<S::All> {
 
 /// The future form of [`receive_all`]. Dropping it loses no message.
 pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
-    let attempt =
-        |sources: &Watched<_, _>| sources.reserve_all().map(|mut reserved| reserved.take());
-    wait_for(Several { sources: Watched::new(sources.set()), attempt })
+    wait_for(Several { sources: Watched::new(sources.set()), attempt: Watched::reserve_all })
 }
 
 struct Several<Any, All, T> {
     sources: Result<Watched<Any, All>>,
-    attempt: fn(&Watched<Any, All>) -> Attempt<T>,
+    attempt: fn(&Watched<Any, All>) -> Attempt<Reservation<T>>,
 }
 
 impl<Any, All, T> Operation for Several<Any, All, T> {
@@ -131,11 +129,13 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let sources = self.sources.as_mut().map_err(|error| error.clone())?;
-        if let ready @ Poll::Ready(_) = (self.attempt)(sources).into_poll() {
+        let take =
+            |sources: &_| (self.attempt)(sources).map(|mut reserved| reserved.take()).into_poll();
+        if let ready @ Poll::Ready(_) = take(sources) {
             return ready;
         }
         sources.renew(repeat(waker));
-        (self.attempt)(sources).into_poll()
+        take(sources)
     }
 
     fn is_interruptible(&self) -> bool {

@@ -23,7 +23,7 @@ impl<Any, All> fmt::Debug for Hidden<Any, All> {
 pub(super) trait Set<Any, All>: Send {
     fn nodes(&self) -> Vec<Arc<dyn Node>>;
 
-    fn take_from(&self, index: usize) -> Attempt<Any>;
+    fn reserve_one(&self, index: usize) -> Attempt<Reservation<Any>>;
 
     /// Reserves the sources in the given order, or none.
     fn reserve(&self, order: &[usize]) -> Attempt<Reservation<All>>;
@@ -45,8 +45,24 @@ impl<T: Send + 'static> Member<T> {
         Self::of(&adapter.adapt(index, &self.outlet))
     }
 
+    fn reserve_as<U>(&self, label: impl Fn(T) -> U + 'static) -> Attempt<Reservation<U>> {
+        self.outlet.reserve().map(|reserved| Box::new(Labelled(reserved, label)) as _)
+    }
+
     fn reserve_into(&self, held: &mut Option<Reservation<T>>) -> Attempt<()> {
         self.outlet.reserve().map(|reserved| *held = Some(reserved))
+    }
+}
+
+struct Labelled<T, F>(Reservation<T>, F);
+
+impl<T, U, F: Fn(T) -> U> Reserved<U> for Labelled<T, F> {
+    fn available(&self) -> usize {
+        self.0.available()
+    }
+
+    fn take(&mut self) -> U {
+        self.1(self.0.take())
     }
 }
 
@@ -82,9 +98,9 @@ macro_rules! tuple {
                 vec![$(self.$index.outlet.port.node()),+]
             }
 
-            fn take_from(&self, index: usize) -> Attempt<OneOf<$($T),+>> {
+            fn reserve_one(&self, index: usize) -> Attempt<Reservation<OneOf<$($T),+>>> {
                 match index {
-                    $($index => self.$index.outlet.try_take(false).map(OneOf::$T),)+
+                    $($index => self.$index.reserve_as(OneOf::$T),)+
                     _ => unreachable!("the index is a source's"),
                 }
             }
@@ -137,8 +153,8 @@ impl<T: Send + 'static, All: 'static> Set<(usize, T), All> for List<T, All> {
         self.0.iter().map(|member| member.outlet.port.node()).collect()
     }
 
-    fn take_from(&self, index: usize) -> Attempt<(usize, T)> {
-        self.0[index].outlet.try_take(false).map(|message| (index, message))
+    fn reserve_one(&self, index: usize) -> Attempt<Reservation<(usize, T)>> {
+        self.0[index].reserve_as(move |message| (index, message))
     }
 
     fn reserve(&self, order: &[usize]) -> Attempt<Reservation<All>> {

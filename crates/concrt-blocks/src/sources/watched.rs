@@ -51,12 +51,12 @@ impl<Any, All> Watched<Any, All> {
         self.watches.iter_mut().zip(wakers).for_each(|(watch, waker)| watch.renew(waker));
     }
 
-    /// Takes a message from `favorite`, or else from the lowest source that has one.
-    pub(crate) fn take_any(&self, favorite: Option<usize>) -> Attempt<Any> {
+    /// Reserves `favorite`, or else the lowest source that has a message.
+    pub(crate) fn reserve_any(&self, favorite: Option<usize>) -> Attempt<Reservation<Any>> {
         let mut closed = None;
         let mut all_closed = true;
         for index in favorite.into_iter().chain(0..self.watches.len()) {
-            match self.set.take_from(index) {
+            match self.set.reserve_one(index) {
                 Attempt::Ended(end) if end.kind() == ErrorKind::Closed => closed = Some(end),
                 Attempt::Empty | Attempt::Busy => all_closed = false,
                 outcome => return outcome,

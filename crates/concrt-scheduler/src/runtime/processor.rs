@@ -88,6 +88,10 @@ impl Processor {
             self.push_back(core, displaced);
             return true;
         }
+        if dispatch == Dispatch::Later && !core.queues.injector.is_empty() {
+            core.queues.push(job);
+            return true;
+        }
         let wake = dispatch != Dispatch::Later || self.has_own_work() || job.group.is_some();
         self.push_back(core, job);
         wake

@@ -241,7 +241,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         self.running.as_ref().map(|running| running.since)
     }
 
-    fn is_ticking(&self) -> bool {
+    fn has_more_coming(&self) -> bool {
         self.timer != Timer::Off && self.runner.is_some()
     }
 

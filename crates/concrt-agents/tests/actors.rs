@@ -1,0 +1,239 @@
+//! Actors: mail, questions, restarts and ends.
+
+use std::time::Duration;
+
+use concrt_agents::blocks::scheduler::{BoxError, ErrorKind, Event};
+use concrt_agents::blocks::*;
+use concrt_agents::{Actor, ActorContext, Address, AgentBuilder, AgentStatus, Reply, Restart};
+use concrt_testing::allocations::{Counting, bytes};
+use concrt_testing::{MOMENT, collect, eventually, is_alone, poll_once, send_all, setup};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+enum Message {
+    Log(u32),
+    Count(Reply<u32>),
+    Ignore(#[expect(dead_code, reason = "it is dropped unused")] Reply<u32>),
+    Panic(Option<Reply<u32>>),
+    Error(#[expect(dead_code, reason = "it is dropped unused")] Reply<u32>),
+    Wait(Event),
+    AskSelf(Reply<ErrorKind>),
+    Stop,
+}
+
+struct Logger {
+    log: UnboundedBuffer<u32>,
+    count: u32,
+}
+
+const STOPPED: u32 = u32::MAX;
+
+impl Actor for Logger {
+    type Message = Message;
+
+    async fn handle(
+        &mut self,
+        message: Message,
+        cx: &ActorContext<Message>,
+    ) -> Result<(), BoxError> {
+        match message {
+            Message::Log(n) => (self.count += 1, self.log.send(n)?).1,
+            Message::Count(reply) => reply.send(self.count),
+            Message::Ignore(_) => {}
+            Message::Panic(_reply) => panic!("planted"),
+            Message::Error(_) => return Err("planted".into()),
+            Message::Wait(gate) => gate.wait_async().await?,
+            Message::AskSelf(reply) => {
+                reply.send(cx.address().ask_async(Message::Count).await.unwrap_err().kind())
+            }
+            Message::Stop => cx.stop(),
+        }
+        Ok(())
+    }
+
+    async fn stopped(&mut self) -> Result<(), BoxError> {
+        Ok(self.log.send(STOPPED)?)
+    }
+}
+
+/// The log ends when the actor has.
+fn logger(capacity: usize, restart: Restart) -> (Address<Message>, Outlet<u32>) {
+    let log = UnboundedBuffer::new();
+    let (outlet, make) = (log.outlet().clone(), move || Logger { log: log.clone(), count: 0 });
+    (
+        AgentBuilder::new().name("logger").spawn_actor(BoundedBuffer::new(capacity), restart, make),
+        outlet,
+    )
+}
+
+/// Holds the actor up in a handler until the event is set.
+fn held_up(actor: &Address<Message>) -> Event {
+    let gate = Event::new();
+    actor.send(Message::Wait(gate.clone())).unwrap();
+    gate
+}
+
+#[test]
+fn an_actor_that_nothing_can_send_to_finishes_its_mail_and_ends() {
+    let (_setup, (actor, log)) = (setup(2), logger(2, Restart::never()));
+    let (agent, feed) = (actor.agent().clone(), Transformer::new(Message::Log));
+    feed.link_target(&actor).unwrap();
+    drop(actor);
+    send_all(&feed.into_sender(), 0..100);
+    assert_eq!(collect(&log), (0..100).chain([STOPPED]).collect::<Vec<_>>());
+    agent.wait().unwrap();
+
+    let (actor, log) = logger(2, Restart::never());
+    actor.send(Message::Log(1)).unwrap();
+    drop(actor);
+    assert_eq!(collect(&log), [1, STOPPED]);
+}
+
+#[test]
+fn a_restart_keeps_the_mailbox_and_the_ask_that_caused_it_gets_the_cause() {
+    let (_setup, (actor, log)) = (setup(2), logger(200, Restart::at_most(2, Duration::MAX)));
+    let gate = held_up(&actor);
+    send_all(&actor, (1..10).map(Message::Log));
+    let mut tenth = actor.ask_async(|reply| Message::Panic(Some(reply)));
+    assert!(poll_once(&mut tenth).is_pending());
+    send_all(&actor, (11..=100).map(Message::Log));
+    gate.set();
+    assert_eq!(tenth.block().unwrap_err().to_string(), r#""logger" panicked: planted"#);
+    assert_eq!(actor.ask(Message::Count).unwrap(), 90, "the state is fresh");
+    assert_eq!(actor.ask(Message::Error).unwrap_err().to_string(), r#""logger" failed: planted"#);
+
+    actor.send(Message::Panic(None)).unwrap();
+    assert_eq!(
+        (actor.agent().wait().unwrap_err().kind(), actor.agent().status()),
+        (ErrorKind::Panicked, AgentStatus::Failed)
+    );
+    assert_eq!(collect(&log), (1..=100).filter(|&n| n != 10).collect::<Vec<_>>());
+}
+
+#[test]
+fn when_it_dies_every_ask_gets_the_cause_and_the_mail_can_be_taken_back() {
+    let (_setup, (actor, _log)) = (setup(2), logger(3, Restart::never()));
+    let gate = held_up(&actor);
+    send_all(&actor, [Message::Panic(None), Message::Log(1)]);
+    let mut queued = actor.ask_async(Message::Count);
+    eventually(|| poll_once(&mut queued).is_pending() && actor.try_send(Message::Log(9)).is_err());
+    assert!(actor.take_unhandled().is_empty(), "it is alive");
+    gate.set();
+    let errors = [
+        queued.block().unwrap_err(),
+        actor.ask(Message::Count).unwrap_err(),
+        actor.agent().wait().unwrap_err(),
+    ];
+    assert!(errors.iter().all(|error| error.kind() == ErrorKind::Panicked));
+    assert!(matches!(actor.take_unhandled()[..], [Message::Log(1), ..]));
+}
+
+#[test]
+fn stop_needs_no_room_and_leaves_the_mail() {
+    let (_setup, (actor, log)) = (setup(2), logger(1, Restart::at_most(9, Duration::MAX)));
+    let _gate = held_up(&actor);
+    actor.send(Message::Log(1)).unwrap();
+    actor.agent().stop();
+    assert_eq!(
+        (actor.agent().wait().unwrap_err().kind(), collect(&log)),
+        (ErrorKind::Canceled, vec![STOPPED])
+    );
+    assert_eq!(actor.take_unhandled().len(), 1);
+
+    for stop in [
+        |actor: &Address<Message>| actor.agent().stop(),
+        |actor| actor.send(Message::Stop).unwrap(),
+        Address::close,
+    ] as [fn(&Address<Message>); 3]
+    {
+        let (actor, log) = logger(1, Restart::never());
+        actor.ask(Message::Count).unwrap();
+        stop(&actor);
+        actor.agent().wait().unwrap();
+        assert_eq!(
+            (actor.ask(Message::Count).unwrap_err().kind(), collect(&log)),
+            (ErrorKind::Closed, vec![STOPPED])
+        );
+    }
+}
+
+#[test]
+fn a_dropped_reply_and_asking_oneself_are_errors_and_a_clients_panic_is_harmless() {
+    let (_setup, (actor, _log)) = (setup(2), logger(1, Restart::never()));
+    let client = actor.clone();
+    std::thread::spawn(move || {
+        let _held = client;
+        panic!("planted")
+    })
+    .join()
+    .unwrap_err();
+    assert_eq!(actor.ask(Message::Ignore).unwrap_err().kind(), ErrorKind::NoReply);
+    assert_eq!(actor.ask(Message::AskSelf).unwrap(), ErrorKind::InvalidState);
+    let _gate = held_up(&actor);
+    let error = actor.ask_async(Message::Count).timeout(MOMENT).block().unwrap_err();
+    assert_eq!((error.kind(), error.origin()), (ErrorKind::TimedOut, Some("logger")));
+    actor.agent().stop();
+}
+
+#[test]
+fn any_block_can_be_the_mailbox() {
+    struct Stack(Vec<Message>);
+    impl Behavior for Stack {
+        type In = Message;
+        type Out = Message;
+
+        fn on_message(
+            &mut self,
+            message: Message,
+            _: &mut Emitter<'_, Message>,
+        ) -> Result<(), BoxError> {
+            self.0.push(message);
+            Ok(())
+        }
+
+        fn on_demand(&mut self, out: &mut Emitter<'_, Message>) -> Result<(), BoxError> {
+            self.0.pop().into_iter().for_each(|top| out.emit(top));
+            Ok(())
+        }
+
+        fn held(&self) -> usize {
+            self.0.len()
+        }
+    }
+    let (_setup, log, mailbox) =
+        (setup(2), UnboundedBuffer::new(), BlockBuilder::new().custom(Stack(Vec::new())));
+    send_all(
+        &mailbox,
+        [Message::Log(1), Message::Log(2), Message::Stop, Message::Log(3), Message::Log(4)],
+    );
+    let outlet = log.outlet().clone();
+    let actor = AgentBuilder::new()
+        .spawn_actor(mailbox, Restart::never(), move || Logger { log: log.clone(), count: 0 });
+    assert_eq!(collect(&outlet), [4, 3, STOPPED]);
+    actor.agent().wait().unwrap();
+    assert!(matches!(actor.take_unhandled()[..], [Message::Log(2), Message::Log(1)]));
+}
+
+#[test]
+fn an_idle_actor_is_small_and_is_never_run() {
+    struct Idler(u64);
+    impl Actor for Idler {
+        type Message = u64;
+
+        async fn handle(&mut self, n: u64, _: &ActorContext<u64>) -> Result<(), BoxError> {
+            self.0 += n;
+            Ok(())
+        }
+    }
+    if is_alone("an_idle_actor_is_small_and_is_never_run", &[]) {
+        let (_setup, scheduler, before) = (setup(2), scheduler::CurrentScheduler::get(), bytes());
+        let actors: Vec<_> = (0..50_000).map(|n| Address::spawn(Idler(n))).collect();
+        eventually(|| {
+            scheduler.stats().running_threads == 0 && scheduler.stats().tasks_run >= 50_000
+        });
+        let (each, runs) = ((bytes() - before) / actors.len(), scheduler.stats().tasks_run);
+        scheduler::Context::sleep(MOMENT).unwrap();
+        assert!(each < 850 && scheduler.stats().tasks_run == runs, "{each} bytes");
+    }
+}

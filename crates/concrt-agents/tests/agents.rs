@@ -1,0 +1,339 @@
+//! An agent's life, and how it reaches those who wait.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use concrt_agents::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
+use concrt_agents::blocks::scheduler::{BoxError, Context, CurrentScheduler, ErrorKind, Event};
+use concrt_agents::blocks::*;
+use concrt_agents::{Agent, AgentBuilder, wait_for_all, wait_for_all_async, wait_for_one};
+use concrt_testing::*;
+use proptest::prelude::*;
+
+fn started<T: Send + 'static>(agent: Agent<T>) -> Agent<T> {
+    assert!(agent.start());
+    agent
+}
+
+#[test]
+fn one_agent_averages_what_another_sends() {
+    let (_setup, (sender, receiver)) = (setup(1), channel(4));
+    let mean = started(Agent::new(|_| {
+        let numbers = receiver.into_iter().collect::<Result<Vec<usize>, _>>()?;
+        Ok(numbers.iter().sum::<usize>() / numbers.len())
+    }));
+    drop(started(Agent::new(move |_| Ok((1..=100).rev().try_for_each(|n| sender.send(n))?))));
+    assert_eq!(mean.join().unwrap(), 50);
+}
+
+#[test]
+fn an_agent_sends_lines_to_a_checksum() {
+    let (_setup, (log, sums)) = (setup(2), mpsc::channel());
+    let add = |(a, b): &mut (u32, u32), line: &str| {
+        line.bytes().for_each(|byte| {
+            (*a, *b) = ((*a + u32::from(byte)) % 65521, (*b + *a + u32::from(byte)) % 65521)
+        });
+        Ok(())
+    };
+    let lines = BlockBuilder::new()
+        .call_with((1, 0), add, move |(a, b)| Ok(log.send(b << 16 | a)?))
+        .into_sender();
+    let text = "The quick brown fox\nover the lazy dog";
+    drop(started(Agent::new(move |_| {
+        Ok(text.split_inclusive('\n').try_for_each(|line| lines.send(line))?)
+    })));
+    assert_eq!(sums.recv().unwrap(), 0xfefb_0d75);
+}
+
+#[test]
+fn start_and_cancel_succeed_once_and_a_token_keeps_an_agent_started() {
+    let (_setup, fresh) = (setup(2), || Agent::new(|_| Ok(())));
+    let (first, second) = (fresh(), fresh());
+    assert_eq!([first.cancel(), first.cancel(), first.start()], [true, false, false]);
+    assert_eq!((first.status(), first.join().unwrap_err().kind()), (Canceled, ErrorKind::Canceled));
+    assert_eq!([second.start(), second.start()], [true, false]);
+
+    for (ending, status) in [("done", Done), ("fail", Failed), ("drop", Failed)] {
+        let (sender, tokens) = mpsc::channel();
+        let agent = started(Agent::new(move |cx| Ok(sender.send(cx.defer_done())?)));
+        let token = tokens.recv().unwrap();
+        eventually(|| {
+            agent
+                .wait_async()
+                .timeout(MOMENT)
+                .block()
+                .unwrap_err()
+                .to_string()
+                .contains("Done token")
+        });
+        assert!(agent.status() == Started && !agent.cancel());
+        match ending {
+            "done" => token.done(),
+            "fail" => token.fail("late"),
+            _ => drop(token),
+        }
+        assert_eq!((agent.wait().is_ok(), agent.status()), (status == Done, status));
+    }
+}
+
+#[test]
+fn an_error_or_panic_reaches_whoever_waits_with_the_agents_name() {
+    let (_setup, named) = (setup(2), || AgentBuilder::new().name("worker"));
+    let agents: [(Agent, _); 5] = [
+        (named().build(|cx| (cx.defer_done(), Err("boom".into())).1), ErrorKind::Failed),
+        (named().build(|_| panic!("boom")), ErrorKind::Panicked),
+        (named().build_async(|_| async { Err("boom".into()) }), ErrorKind::Failed),
+        (named().build_async(|_| async { panic!("boom") }), ErrorKind::Panicked),
+        (named().build_async(|_| -> std::future::Ready<_> { panic!("boom") }), ErrorKind::Panicked),
+    ];
+    for (agent, kind) in agents {
+        let error = started(agent).join().unwrap_err();
+        assert!(
+            error.kind() == kind
+                && error.origin() == Some("worker")
+                && error.to_string().contains("boom"),
+            "{error}"
+        );
+    }
+    let unwakeable = started(Agent::<()>::new_async(|_| std::future::pending()));
+    assert!(unwakeable.join().unwrap_err().to_string().contains("nothing can wake"));
+    let selfish = started(Agent::new(|cx| Ok(cx.agent().wait().unwrap_err().kind())));
+    assert_eq!(selfish.join().unwrap(), ErrorKind::InvalidState);
+}
+
+#[test]
+fn one_can_wait_for_all_or_for_the_first() {
+    let (_setup, gates) = (setup(2), [Event::new(), Event::new()]);
+    let agents = gates
+        .clone()
+        .map(|gate| started(Agent::new_async(|_| async move { Ok(gate.wait_async().await?) })));
+    gates[1].set();
+    assert_eq!(wait_for_one(&agents).unwrap(), 1);
+    assert_eq!(
+        wait_for_all_async(&agents).timeout(MOMENT).block().unwrap_err().kind(),
+        ErrorKind::TimedOut
+    );
+    gates[0].set();
+    wait_for_all(&agents).unwrap();
+    assert_eq!(wait_for_one(&agents[..0]).unwrap_err().kind(), ErrorKind::InvalidState);
+}
+
+#[test]
+fn stop_interrupts_receives_sleeps_and_event_waits_but_not_sends() {
+    let _setup = setup(2);
+    for (wait, is_async) in (0..4).flat_map(|wait| [(wait, false), (wait, true)]) {
+        let (out, never) = (BoundedBuffer::new(1), [(); 2].map(|()| UnboundedBuffer::<()>::new()));
+        let results = out.clone();
+        let body = async move {
+            out.send_async(0).await?;
+            let outcome = match wait {
+                0 => never[0].receive_async().await,
+                1 => receive_any_async(never.each_ref()).await.map(drop),
+                2 => Context::sleep_async(Duration::MAX).await,
+                _ => Event::new().wait_async().await,
+            };
+            assert!(
+                Context::is_canceling() && never[0].send(()).is_ok() && never[0].receive().is_err()
+            );
+            out.send_async(1).await?;
+            out.send_async(2).await?;
+            Ok::<(), BoxError>(outcome?)
+        };
+        let agent = started(if is_async {
+            Agent::new_async(|_| body)
+        } else {
+            Agent::new(|_| scheduler::block_on(body))
+        });
+        results.receive().unwrap();
+        agent.stop();
+        assert_eq!([(); 2].map(|()| results.receive().unwrap()), [1, 2]);
+        assert_eq!(
+            (agent.wait().unwrap_err().kind(), agent.status()),
+            (ErrorKind::Canceled, Canceled)
+        );
+    }
+}
+
+#[test]
+fn a_canceled_block_fails_an_agent_that_was_not_asked_to_stop() {
+    let (_setup, inbox) = (setup(1), UnboundedBuffer::<()>::new());
+    inbox.cancel();
+    assert_eq!(
+        started(Agent::new(move |_| Ok(inbox.receive()?))).join().unwrap_err().kind(),
+        ErrorKind::Failed
+    );
+}
+
+#[test]
+fn a_tied_agents_error_is_the_other_sides_cause() {
+    let _setup = setup(2);
+    let cause = |error: scheduler::Error| error.downcast_ref::<io::Error>().map(io::Error::kind);
+    for (read_fails, kind) in
+        [(true, io::ErrorKind::InvalidData), (false, io::ErrorKind::StorageFull)]
+    {
+        let stage = Transformer::new(|n: u32| n);
+        let (sender, receiver) = ((&stage).into_sender(), stage.into_receiver());
+        let fail_at =
+            move |n, mine| if n == 5 && mine { Err(io::Error::from(kind)) } else { Ok(n) };
+        let reader = started(Agent::new(move |cx| {
+            cx.tie(&sender);
+            (0..).try_for_each(|n| Ok(sender.send(fail_at(n, read_fails)?)?))
+        }));
+        let writer = started(Agent::new(move |cx| {
+            cx.tie(&receiver);
+            receiver.into_iter().try_for_each(|n| Ok(fail_at(n?, !read_fails).map(drop)?))
+        }));
+        assert_eq!(
+            [reader, writer].map(|agent: Agent| cause(agent.join().unwrap_err())),
+            [Some(kind); 2]
+        );
+    }
+}
+
+#[test]
+fn a_tied_sender_lasts_as_long_as_the_agent_and_carries_its_panic() {
+    let (_setup, (sender, receiver), gate) = (setup(2), channel::<u8>(1), Event::new());
+    let release = gate.clone();
+    let _agent = started(Agent::<()>::new(move |cx| {
+        cx.tie(&sender);
+        let _dropped_in_the_panic = sender;
+        gate.wait()?;
+        panic!("its own words")
+    }));
+    assert_eq!(
+        receiver.receive_async().timeout(MOMENT).block().unwrap_err().kind(),
+        ErrorKind::TimedOut
+    );
+    release.set();
+    assert!(receiver.receive().unwrap_err().to_string().contains("its own words"));
+}
+
+#[test]
+fn the_stall_report_names_agents_that_flood_each_other() {
+    let _setup = setup(2);
+    let [(to_a, a_in), (to_b, b_in)] = ["a's mail", "b's mail"].map(|name| {
+        let mailbox = BlockBuilder::new().name(name).capacity(1).bounded_buffer();
+        (mailbox.clone(), mailbox.into_receiver())
+    });
+    let flood = |name, inbox: Receiver<u32>, out: BoundedBuffer<u32>| {
+        started(AgentBuilder::new().name(name).build(move |cx| {
+            cx.tie(&inbox);
+            Ok((0..).try_for_each(|n| out.send(n))?)
+        }))
+    };
+    let agents = [flood("a", a_in, to_b), flood("b", b_in, to_a.clone())];
+    let findings =
+        [r#"agent "a" waits to send to "b's mail""#, r#"agent "b" waits to send to "a's mail""#];
+    eventually(|| {
+        let reports = [
+            to_a.network().stall_report().to_string(),
+            agents[0].wait_async().timeout(MOMENT).block().unwrap_err().to_string(),
+        ];
+        reports.iter().all(|report| findings.iter().all(|finding| report.contains(finding)))
+    });
+    to_a.cancel();
+    assert!(wait_for_all(&agents).is_err());
+}
+
+#[test]
+fn many_waiting_agents_need_few_threads_or_give_them_back() {
+    let (_setup, inbox, scheduler) = (setup(2), UnboundedBuffer::new(), CurrentScheduler::get());
+    let waiting = |inbox: UnboundedBuffer<()>| {
+        started(Agent::new_async(|_| async move { Ok(inbox.receive_async().await?) }))
+    };
+    let mut agents: Vec<Agent> = std::iter::repeat_n(inbox.clone(), 100_000).map(waiting).collect();
+    eventually(|| scheduler.stats().running_threads == 0);
+    assert!(scheduler.stats().threads < 20);
+
+    agents.extend(
+        std::iter::repeat_n(inbox.clone(), 2000)
+            .map(|inbox| started(Agent::new(move |_| Ok(inbox.receive()?)))),
+    );
+    eventually(|| scheduler.stats().waiting_threads == 2000);
+    send_all(&inbox, vec![(); agents.len()]);
+    wait_for_all(&agents).unwrap();
+    eventually(|| scheduler.stats().threads == 2);
+}
+
+#[test]
+fn a_scheduler_its_blocks_links_and_agents_can_be_dropped_in_any_order_under_traffic() {
+    let _watchdog = watchdog();
+    for (order, on_worker) in (0..120).flat_map(|order| [(order, false), (order, true)]) {
+        let (scheduler, ended, tracker) = (scheduler(2), Event::new(), Tracker::default());
+        scheduler.register_shutdown_event(&ended);
+        let (head, tail) = (
+            BlockBuilder::new().on(&scheduler).transform(|value| value),
+            BlockBuilder::new().on(&scheduler).call(drop),
+        );
+        let (link, inlet, values) =
+            (head.link_target(&tail).unwrap(), head.inlet().clone(), tracker.clone());
+        let agent = started(
+            AgentBuilder::new()
+                .on(&scheduler)
+                .build(move |_| Ok((0..200).try_for_each(|_| inlet.send(values.track()))?)),
+        );
+        let mut parts: Vec<Box<dyn Send>> = vec![
+            Box::new(scheduler.clone()),
+            Box::new(head),
+            Box::new(tail),
+            Box::new(link),
+            Box::new(agent),
+        ];
+        let drop_all = move || {
+            _ = (1..=5)
+                .rev()
+                .fold(order, |order, left| (drop(parts.remove(order % left)), order / left).1)
+        };
+        let drop_all: Box<dyn FnOnce() + Send> = Box::new(drop_all);
+        if on_worker {
+            { scheduler }.schedule_task(drop_all)
+        } else {
+            (drop(scheduler), drop_all()).1
+        }
+        ended.wait().unwrap();
+        assert_eq!(tracker.alive(), 0);
+    }
+}
+
+proptest! {
+    #![proptest_config(properties(256))]
+
+    #[test]
+    fn under_racing_calls_the_status_follows_a_legal_path_and_the_body_runs_at_most_once(
+        calls in prop::collection::vec(0..4u8, 1..6), is_async: bool, defers: bool, workers in 1..4usize,
+    ) {
+        let (_setup, runs, tokens, seen) = (setup(workers), Arc::new(AtomicUsize::new(0)), UnboundedBuffer::new(), UnboundedBuffer::new());
+        let (count, handed) = (runs.clone(), tokens.clone());
+        let body = move |cx: concrt_agents::AgentContext| async move {
+            count.fetch_add(1, SeqCst);
+            Context::sleep_async(Duration::from_micros(50)).await?;
+            Ok(if defers { handed.send(cx.defer_done())? })
+        };
+        let agent = if is_async { Agent::new_async(body) } else { Agent::new(|cx| scheduler::block_on(body(cx))) };
+        agent.status_port().link_target(&seen).unwrap();
+        let (agent, tokens) = (&agent, &tokens);
+        let successes: Vec<(u8, bool)> = std::thread::scope(|scope| {
+            let call = |&call: &u8| scope.spawn(move || (call, match call {
+                0 => agent.start(),
+                1 => agent.cancel(),
+                2 => (agent.stop(), false).1,
+                _ => tokens.try_receive().map(concrt_agents::Done::done).is_ok(),
+            }));
+            calls.iter().map(call).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+        });
+        let won = |call| successes.iter().filter(|&&outcome| outcome == (call, true)).count();
+        let starts = won(0) + usize::from(agent.start());
+        while agent.wait_async().timeout(Duration::from_micros(200)).block().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            _ = tokens.try_receive().map(concrt_agents::Done::done);
+        }
+        let path: Vec<AgentStatus> = collect(&seen);
+        let legal: &[&[AgentStatus]] = match won(1) {
+            0 => &[&[Created, Runnable, Started, Done], &[Created, Runnable, Started, Canceled]],
+            _ => &[&[Created, Canceled], &[Created, Runnable, Canceled]],
+        };
+        prop_assert!(legal.contains(&&path[..]) && path.last() == Some(&agent.status()), "{path:?}");
+        prop_assert!(starts <= 1 && runs.load(SeqCst) + won(1) == 1);
+    }
+}

@@ -1,0 +1,383 @@
+//! Closing, failing and canceling.
+
+use std::io;
+use std::sync::mpsc;
+
+use concrt_blocks::scheduler::{BoxError, Context, CurrentScheduler, Error, ErrorKind, Event};
+use concrt_blocks::*;
+use concrt_testing::*;
+
+#[test]
+fn a_block_ends_with_its_last_input_not_its_first() {
+    let (_setup, [a, b]) = (setup(2), [(); 2].map(|()| Transformer::new(|n: u8| n)));
+    let c = Call::new(|_| {});
+    a.link_target(&c).and(b.link_target(&c)).unwrap();
+    send_all(&(&a).into_sender(), 0..10);
+    a.wait().unwrap();
+    assert_eq!(c.wait_async().timeout(MOMENT).block().unwrap_err().kind(), ErrorKind::TimedOut);
+    send_all(&b.into_sender(), 0..10);
+    c.wait().unwrap();
+    assert_eq!(c.stats().processed, 20);
+}
+
+#[test]
+fn unread_output_does_not_delay_a_wait() {
+    let (_setup, block) = (setup(1), Transformer::new(|n: u8| n + 1));
+    block.send(1).unwrap();
+    block.close();
+    block.wait().unwrap();
+    assert_eq!((block.send(2).unwrap_err().kind(), collect(&block)), (ErrorKind::Closed, vec![2]));
+}
+
+#[test]
+fn closing_refuses_waiting_senders_and_the_last_output_closes_upstream() {
+    let (_setup, head, tail) = (setup(2), BoundedBuffer::new(1), BoundedBuffer::new(1));
+    head.link_target(&tail).unwrap();
+    send_all(&head, 0..2);
+    let mut waiting = head.send_async(2);
+    assert!(poll_once(&mut waiting).is_pending());
+    drop((&tail).into_receiver());
+    let refused = waiting.block().unwrap_err();
+    assert_eq!((refused.kind(), refused.into_inner()), (ErrorKind::Closed, 2));
+    assert_eq!((collect(&tail), collect(&head)), (vec![0], vec![1]));
+}
+
+#[test]
+fn a_chain_runs_on_without_handles_and_what_nobody_can_read_is_dropped() {
+    let (_setup, tracker) = (setup(2), Tracker::default());
+    let (head, tail) = (UnboundedBuffer::new(), Transformer::new(|value: Tracked| value));
+    head.link_target(&tail).unwrap();
+    let (network, inlet) = (head.network(), head.inlet().clone());
+    drop((head, tail));
+    send_all(&inlet, (0..5000).map(|_| tracker.track()));
+    drop(inlet);
+    network.wait().unwrap();
+    assert_eq!((tracker.alive(), network.stats()[1].dropped_output), (0, 5000));
+}
+
+#[test]
+fn a_waiting_sender_gets_its_message_and_the_cause() {
+    let (_setup, buffer) = (setup(2), BoundedBuffer::new(1));
+    let call = BlockBuilder::new()
+        .name("disk")
+        .capacity(1)
+        .try_call(|_| Err(io::Error::from(io::ErrorKind::StorageFull).into()));
+    buffer.link_target(&call).unwrap();
+    let (number, refused) = (0..5).find_map(|n| Some((n, buffer.send(n).err()?))).unwrap();
+    assert_eq!((refused.kind(), refused.error().origin()), (ErrorKind::Failed, Some("disk")));
+    assert_eq!(
+        refused.error().downcast_ref::<io::Error>().unwrap().kind(),
+        io::ErrorKind::StorageFull
+    );
+    assert_eq!(refused.into_inner(), number);
+}
+
+#[test]
+fn a_panic_fails_the_block_or_is_skipped_or_routed() {
+    let _setup = setup(2);
+    let job = |n: u8| if n == 3 { panic!("third") } else { n };
+    for style in ["serial", "parallel", "async"] {
+        let run = |builder: BlockBuilder<u8>| {
+            let block = match style {
+                "serial" => builder.transform(job),
+                "parallel" => builder.parallel(3).transform(job),
+                _ => builder.transform_async(move |n| async move { Ok(job(n)) }),
+            };
+            (1..=5).for_each(|n| _ = block.send(n));
+            block.close();
+            let (results, end) = read_all(&block);
+            assert_eq!((block.wait().is_err(), block.stats().errors), (end.is_some(), 1));
+            (results, end.map(|error| error.kind()))
+        };
+        let errors = UnboundedBuffer::<Error>::new();
+        assert_eq!(run(BlockBuilder::new()), (vec![1, 2], Some(ErrorKind::Panicked)), "{style}");
+        assert_eq!(run(BlockBuilder::new().skip_errors()), (vec![1, 2, 4, 5], None));
+        assert_eq!(
+            run(BlockBuilder::new().name("job").errors_to(&errors)),
+            (vec![1, 2, 4, 5], None)
+        );
+        assert_eq!(errors.try_receive().unwrap().to_string(), r#""job" panicked: third"#);
+        assert_eq!(
+            errors.try_receive().unwrap_err().kind(),
+            ErrorKind::Empty,
+            "the route is isolated"
+        );
+    }
+}
+
+#[test]
+fn an_ordered_block_reports_the_earliest_failure_but_tells_upstream_of_the_first() {
+    let (_setup, release) = (setup(2), Event::new());
+    let gate = release.clone();
+    let block = BlockBuilder::new().parallel(3).try_transform(move |n: u8| match n {
+        0 | 1 => gate.wait().map_err(BoxError::from).and(if n == 0 {
+            Ok(n)
+        } else {
+            Err("earlier".into())
+        }),
+        _ => Err("later".into()),
+    });
+    send_all(&block, 0..3);
+    eventually(|| block.try_send(9).is_err_and(|refused| refused.to_string().contains("later")));
+    release.set();
+    let (results, end) = read_all(&block);
+    assert!(results == [0] && end.unwrap().to_string().contains("earlier"));
+}
+
+#[test]
+fn one_of_our_own_errors_from_user_code_is_a_failure() {
+    let (_setup, (_, ended)) = (setup(1), channel::<u8>(1));
+    let block = BlockBuilder::new().try_transform(move |()| Ok(ended.receive()?));
+    block.send(()).unwrap();
+    assert_eq!(block.receive().unwrap_err().kind(), ErrorKind::Failed);
+}
+
+#[test]
+fn a_failed_sender_comes_after_its_messages_and_a_failed_receiver_acts_at_once() {
+    let (_setup, (sender, receiver)) = (setup(1), channel(4));
+    send_all(&sender, [1, 2]);
+    sender.fail("broken");
+    let outcomes: Vec<_> =
+        receiver.into_iter().map(|outcome| outcome.map_err(|error| error.kind())).collect();
+    assert_eq!(outcomes, [Ok(1), Ok(2), Err(ErrorKind::Failed)]);
+
+    let (sender, receiver) = channel(4);
+    sender.send(1).unwrap();
+    receiver.clone().fail("broken");
+    assert!(
+        sender.send(2).unwrap_err().to_string().contains("broken") && receiver.receive().is_err()
+    );
+}
+
+#[test]
+fn an_endpoint_dropped_in_a_panic_fails_the_block() {
+    fn drop_in_panic(endpoint: impl Send + 'static) {
+        std::thread::spawn(move || {
+            let _held = endpoint;
+            panic!("planted")
+        })
+        .join()
+        .unwrap_err();
+    }
+    let (_setup, (sender, receiver), (other_sender, other_receiver)) =
+        (setup(1), channel::<u8>(1), channel(1));
+    drop_in_panic((sender.clone(), other_receiver));
+    assert_eq!(receiver.receive().unwrap_err().kind(), ErrorKind::Panicked);
+    assert_eq!(other_sender.send(1).unwrap_err().kind(), ErrorKind::Panicked);
+}
+
+#[test]
+fn an_isolated_link_carries_no_ending() {
+    let (_setup, [a, b, c]) = (setup(2), [(); 3].map(|()| UnboundedBuffer::new()));
+    a.link_with(&b, LinkOptions::new().isolated())
+        .and(b.link_with(&c, LinkOptions::new().isolated()))
+        .unwrap();
+    a.cancel();
+    c.cancel();
+    b.send(1).unwrap();
+    assert_eq!(b.receive().unwrap(), 1);
+}
+
+#[test]
+fn a_sink_finishes_only_after_a_normal_end_and_its_error_is_never_skipped() {
+    let _setup = setup(2);
+    for fails in [false, true] {
+        let (log, finished) = mpsc::channel();
+        let add = |sum: &mut u8, n| Ok(()).inspect(|()| *sum += n);
+        let sink = BlockBuilder::new()
+            .skip_errors()
+            .call_with(0, add, move |sum| log.send(sum).map(|()| Err("flush".into()))?);
+        let sender = (&sink).into_sender();
+        send_all(&sender, [1, 2]);
+        if fails {
+            sender.fail("read")
+        } else {
+            drop(sender)
+        }
+        let error = sink.wait().unwrap_err().to_string();
+        assert_eq!(
+            (finished.recv().ok(), error.contains("flush")),
+            ((!fails).then_some(3), !fails)
+        );
+    }
+}
+
+#[test]
+fn a_running_call_sees_the_cancel_and_a_future_is_dropped_by_it() {
+    let (_setup, began) = (setup(2), Event::new());
+    let (signal, other_signal) = (began.clone(), began.clone());
+    let computing = Call::new(move |()| {
+        signal.set();
+        while !Context::is_canceling() {}
+    });
+    let awaiting =
+        BlockBuilder::new().call_async(move |()| (other_signal.set(), std::future::pending()).1);
+    for call in [computing, awaiting] {
+        send_all(&call, [(); 10]);
+        began.wait().unwrap();
+        call.cancel();
+        assert_eq!(call.wait().unwrap_err().kind(), ErrorKind::Canceled);
+        assert!(call.stats().dropped_input >= 9);
+        began.reset();
+    }
+}
+
+#[derive(Debug)]
+struct Bomb {
+    on_clone: bool,
+    on_drop: bool,
+}
+
+impl Clone for Bomb {
+    fn clone(&self) -> Self {
+        assert!(!self.on_clone, "clone");
+        Self { ..*self }
+    }
+}
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        assert!(!self.on_drop, "drop");
+    }
+}
+
+#[test]
+fn a_panic_in_a_filter_a_weight_a_clone_or_a_drop_fails_the_right_block() {
+    let _setup = setup(1);
+    let named = |name| BlockBuilder::<Bomb>::new().name(name);
+    let blame = |source: &dyn Source<Out = Bomb>,
+                 inlet: &Inlet<Bomb>,
+                 target: BoundedBuffer<Bomb>,
+                 options,
+                 on_clone| {
+        source.link_with(&target, options).unwrap();
+        _ = inlet.send(Bomb { on_clone, on_drop: false });
+        let error = read_all(&target).1.unwrap();
+        assert_eq!(error.kind(), ErrorKind::Panicked);
+        error.origin().unwrap().to_owned()
+    };
+    let through_buffer = |target: BlockBuilder<Bomb>, options| {
+        let source = named("source").bounded_buffer();
+        blame(&source, source.inlet(), target.bounded_buffer(), options, false)
+    };
+    assert_eq!(through_buffer(named("target"), LinkOptions::new().filter(|_| panic!())), "source");
+    assert_eq!(through_buffer(named("target").filter(|_| panic!()), LinkOptions::new()), "target");
+    assert_eq!(
+        through_buffer(named("target").capacity_by(1, |_| panic!()), LinkOptions::new()),
+        "target"
+    );
+    let (news, latest) = (named("news").broadcast(), named("latest").overwrite_buffer());
+    assert_eq!(
+        blame(&news, news.inlet(), named("target").bounded_buffer(), LinkOptions::new(), true),
+        "news"
+    );
+    assert_eq!(
+        blame(&latest, latest.inlet(), named("target").bounded_buffer(), LinkOptions::new(), true),
+        "latest"
+    );
+
+    let timer = Timer::repeating(MOMENT, Bomb { on_clone: true, on_drop: false });
+    timer.start();
+    assert_eq!(timer.receive().unwrap_err().kind(), ErrorKind::Panicked);
+
+    let unread = named("unread").unbounded_buffer();
+    let (network, inlet) = (unread.network(), unread.inlet().clone());
+    send_all(&inlet, [(); 3].map(|()| Bomb { on_clone: false, on_drop: true }));
+    drop(unread);
+    assert_eq!(network.wait().unwrap_err().to_string(), r#""unread" panicked: drop"#);
+    assert_eq!(CurrentScheduler::get().spawn(|| 7).join().unwrap(), 7);
+}
+
+type Built = (Box<dyn Block>, Inlet<Tracked>);
+
+fn every_kind(tracker: &Tracker) -> Vec<Built> {
+    fn own<B: Block + Target<In = Tracked> + 'static>(block: B) -> Built {
+        let inlet = block.inlet().clone();
+        (Box::new(block), inlet)
+    }
+    fn over<B: Block + 'static>(build: impl FnOnce([&UnboundedBuffer<Tracked>; 2]) -> B) -> Built {
+        let [a, b] = [(); 2].map(|()| UnboundedBuffer::new());
+        (Box::new(build([&a, &b])), a.inlet().clone())
+    }
+    let function = || {
+        let state = tracker.track();
+        move |message: Tracked| (message, state.clone())
+    };
+    let (builder, later) = (BlockBuilder::new, function());
+    vec![
+        own(UnboundedBuffer::new()),
+        own(BoundedBuffer::new(9)),
+        own(OverwriteBuffer::new()),
+        own(SingleAssignment::new()),
+        own(Broadcast::new()),
+        own(builder().transform(function())),
+        own(builder().parallel(2).transform(function())),
+        own(builder().parallel(2).ordered_by(|_| 0).transform(function())),
+        own(builder().transform_async(move |message| std::future::ready(Ok(later(message))))),
+        own(builder().call(drop)),
+        own(builder().batch(2, Some(PATIENCE))),
+        own(builder().capacity(3).flat_map(|message| [message.clone(), message])),
+        over(|sources| Choice::new(sources)),
+        over(|sources| Join::new(sources, JoinType::Greedy)),
+        over(|sources| Join::new(sources, JoinType::NonGreedy)),
+        over(|_| Some(Timer::repeating(MOMENT, tracker.track())).inspect(Timer::start).unwrap()),
+    ]
+}
+
+#[test]
+fn every_order_of_close_cancel_and_fail_ends_every_kind_and_drops_each_value_once() {
+    let _watchdog = watchdog();
+    for order in ["lcf", "lfc", "clf", "cfl", "flc", "fcl"] {
+        let (tracker, scheduler, ended) = (Tracker::default(), scheduler(2), Event::new());
+        let attached = scheduler.attach();
+        scheduler.register_shutdown_event(&ended);
+        for (block, inlet) in every_kind(&tracker) {
+            let sender = inlet.into_sender();
+            (0..3).for_each(|_| _ = sender.try_send(tracker.track()));
+            for action in order.chars() {
+                match action {
+                    'l' => block.close(),
+                    'c' => block.cancel(),
+                    _ => sender.clone().fail("planted"),
+                }
+            }
+            let (outcome, stats) = (block.wait().map_err(|error| error.kind()), block.stats());
+            assert!(
+                matches!(outcome, Ok(()) | Err(ErrorKind::Canceled | ErrorKind::Failed)),
+                "{outcome:?}"
+            );
+            // Only a block that was through already, or a filled single assignment, escapes the cancel.
+            assert!(
+                stats.pending == 0 && (stats.held == 0 || outcome != Err(ErrorKind::Canceled)),
+                "{order}: {stats:?}"
+            );
+            assert!(
+                outcome.is_err()
+                    || stats.dropped_input + stats.dropped_output == 0
+                    || stats.name.starts_with("overwrite"),
+                "{order}: {stats:?}"
+            );
+        }
+        drop((attached, scheduler));
+        ended.wait().unwrap();
+        eventually(|| tracker.alive() == 0);
+    }
+}
+
+#[test]
+fn a_closed_block_that_holds_messages_can_still_be_canceled_and_a_finished_one_frees_its_scheduler()
+{
+    let (_watchdog, scheduler, ended, tracker) =
+        (watchdog(), scheduler(1), Event::new(), Tracker::default());
+    scheduler.register_shutdown_event(&ended);
+    let state = tracker.track();
+    let block = BlockBuilder::new().on(scheduler).transform(move |()| state.clone());
+    block.send(()).unwrap();
+    block.close();
+    block.wait().unwrap();
+    assert_eq!(tracker.alive(), 1, "the function is gone and the result is not");
+    assert!(ended.wait_async().timeout(MOMENT).block().is_err());
+    block.cancel();
+    assert_eq!((tracker.alive(), block.receive().unwrap_err().kind()), (0, ErrorKind::Canceled));
+    ended.wait().unwrap();
+}

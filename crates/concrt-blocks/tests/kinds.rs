@@ -1,0 +1,396 @@
+//! What each kind of block does with its messages.
+
+use std::collections::BinaryHeap;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use concrt_blocks::scheduler::{BoxError, Context, ErrorKind, Event};
+use concrt_blocks::*;
+use concrt_testing::{MOMENT, collect, compute_until, eventually, send_all, setup};
+
+fn three_in_three_out(block: impl Target<In = u8> + Source<Out = u8>) -> ([bool; 3], [u8; 3]) {
+    ([33, 44, 55].map(|n| block.send(n).is_ok()), [(); 3].map(|()| block.receive().unwrap()))
+}
+
+#[test]
+fn buffers_keep_all_the_latest_or_the_first() {
+    let _setup = setup(2);
+    assert_eq!(three_in_three_out(UnboundedBuffer::new()), ([true; 3], [33, 44, 55]));
+    assert_eq!(three_in_three_out(OverwriteBuffer::new()), ([true; 3], [55; 3]));
+    assert_eq!(three_in_three_out(SingleAssignment::new()), ([true, false, false], [33; 3]));
+}
+
+#[test]
+fn a_call_and_an_unlinked_transformer_handle_each_message_on_a_worker() {
+    let (_setup, (log, seen), sender) = (setup(2), mpsc::channel(), std::thread::current().id());
+    send_all(
+        &Call::new(move |n| log.send((n, std::thread::current().id() != sender)).unwrap()),
+        [33, 44, 55],
+    );
+    assert_eq!(seen.iter().collect::<Vec<_>>(), [(33, true), (44, true), (55, true)]);
+
+    let third = Transformer::new(|n: u8| format!("{:.2}", f64::from(n) * 0.33));
+    send_all(&third, [33, 44, 55]);
+    third.close();
+    assert_eq!(collect(&third), ["10.89", "14.52", "18.15"]);
+}
+
+#[test]
+fn the_originals_verbs_censor_and_format() {
+    let _setup = setup(2);
+    let censor = Transformer::new(|word: &str| if word == "darn" { "dear" } else { word });
+    let format = Transformer::new(str::to_uppercase);
+    censor.link_target(&format).unwrap();
+    aal::asend(&censor, "foo").unwrap();
+    assert_eq!(aal::receive(&format).unwrap(), "FOO");
+    aal::send(&censor, "darn").unwrap();
+    assert_eq!(format.stats().accepted, 2, "`send` returns after the result has been offered");
+}
+
+#[test]
+fn a_filter_hands_back_what_it_declines() {
+    let _setup = setup(2);
+    let evens = BlockBuilder::new().filter(|n| n % 2 == 0).unbounded_buffer();
+    let refused = (0..10)
+        .filter_map(|n| aal::asend(&evens, n).err())
+        .map(|error| (error.kind(), error.into_inner()));
+    assert_eq!(refused.collect::<Vec<_>>(), [1, 3, 5, 7, 9].map(|n| (ErrorKind::Declined, n)));
+    assert_eq!(
+        std::iter::from_fn(|| aal::try_receive(&evens).ok()).collect::<Vec<_>>(),
+        [0, 2, 4, 6, 8]
+    );
+}
+
+/// The first outputs of MT19937, which come before its state wraps around.
+fn mersenne_twister(seed: u32) -> impl Iterator<Item = u32> {
+    let state: Vec<u32> = (1..625)
+        .scan(seed, |x, i| {
+            Some(std::mem::replace(
+                x,
+                (*x ^ (*x >> 30)).wrapping_mul(1_812_433_253).wrapping_add(i),
+            ))
+        })
+        .collect();
+    (0..227).map(move |i| {
+        let mixed = (state[i] & 0x8000_0000) | (state[i + 1] & 0x7FFF_FFFF);
+        let y = state[i + 397] ^ (mixed >> 1) ^ ((mixed & 1) * 0x9908_B0DF);
+        let y = y ^ (y >> 11);
+        let y = y ^ ((y << 7) & 0x9D2C_5680);
+        let y = y ^ ((y << 15) & 0xEFC6_0000);
+        y ^ (y >> 18)
+    })
+}
+
+#[test]
+fn a_transformer_admits_only_primes() {
+    let _setup = setup(2);
+    let primes =
+        BlockBuilder::new().filter(|&n: &u32| n > 1 && (2..n).all(|d| n % d != 0)).transform(|n| n);
+    mersenne_twister(99714).take(20).for_each(|n| _ = primes.send(n % 10_000));
+    primes.close();
+    assert_eq!(collect(&primes), [9973, 9349, 9241, 8893, 1297, 7127, 8647, 3229]);
+}
+
+#[test]
+fn an_overwrite_buffer_gives_a_subscriber_each_value_once_and_a_late_or_full_one_the_latest() {
+    let _setup = setup(2);
+    let (latest, roomy, full, late) = (
+        OverwriteBuffer::new(),
+        UnboundedBuffer::new(),
+        BoundedBuffer::new(1),
+        UnboundedBuffer::new(),
+    );
+    latest.link_target(&roomy).and(latest.link_target(&full)).unwrap();
+    let subscriber = (&latest).into_receiver();
+    (1..=5).for_each(|n| latest.send_and_wait(n).unwrap());
+    latest.link_target(&late).unwrap();
+    assert_eq!(
+        (subscriber.receive().unwrap(), subscriber.try_receive().unwrap_err().kind()),
+        (5, ErrorKind::Empty)
+    );
+    drop(subscriber);
+    latest.close();
+    assert_eq!(
+        (collect(&full), collect(&roomy), collect(&late)),
+        (vec![1, 5], vec![1, 2, 3, 4, 5], vec![5])
+    );
+    assert_eq!(latest.receive().unwrap(), 5);
+}
+
+#[test]
+fn a_single_assignment_reaches_a_link_made_afterwards_and_ends_it() {
+    let (_setup, first, target) = (setup(1), SingleAssignment::new(), UnboundedBuffer::new());
+    first.send(7).unwrap();
+    first.wait().unwrap();
+    first.link_target(&target).unwrap();
+    assert_eq!((collect(&target), collect(&first.into_receiver())), (vec![7], vec![7]));
+}
+
+#[test]
+fn a_broadcast_loses_nothing_unless_a_link_drops() {
+    let (_setup, news) = (setup(2), Broadcast::new());
+    let fast = (&news).into_receiver();
+    let slow = BlockBuilder::new().capacity(5).call(|_| std::thread::yield_now());
+    let (lossy, odd) = (BoundedBuffer::new(10), UnboundedBuffer::new());
+    news.link_target(&slow).unwrap();
+    news.link_with(&lossy, LinkOptions::new().overflow(Overflow::DropNewest)).unwrap();
+    news.link_with(&odd, LinkOptions::new().filter(|n| n % 2 == 1)).unwrap();
+    send_all(&news, 0..1000);
+    news.close();
+    slow.wait().unwrap();
+    assert_eq!((collect(&fast), slow.stats().processed), ((0..1000).collect(), 1000));
+    assert_eq!((collect(&lossy), news.stats().dropped_output), ((0..10).collect(), 990));
+    assert_eq!(collect(&odd).len(), 500);
+}
+
+#[test]
+fn a_broadcast_outlives_its_subscribers_and_a_new_one_starts_with_the_next_message() {
+    let (_setup, news) = (setup(2), Broadcast::new());
+    drop((&news).into_receiver());
+    news.send(1).unwrap();
+    let first = (&news).into_receiver();
+    let second = (&news).into_receiver();
+    news.send(2).unwrap();
+    news.close();
+    assert_eq!((collect(&first), collect(&second)), (vec![1, 2], vec![2]));
+}
+
+#[test]
+fn a_parallel_block_runs_as_many_calls_as_its_width_and_no_more() {
+    let (_setup, running) = (setup(2), Arc::new(AtomicUsize::new(0)));
+    let (count, gate) = (running.clone(), Event::new());
+    let release = gate.clone();
+    let wide = BlockBuilder::new().parallel(5).transform(move |n: usize| {
+        if n >= 1000 {
+            count.fetch_add(1, SeqCst);
+            gate.wait().unwrap();
+        }
+        n
+    });
+    // The quick ones make the runs long, so the slow ones get into one run and must be taken back.
+    send_all(&wide, 0..1020);
+    eventually(|| running.load(SeqCst) == 5);
+    Context::sleep(MOMENT).unwrap();
+    assert_eq!(running.load(SeqCst), 5);
+    release.set();
+    wide.close();
+    assert_eq!(collect(&wide), (0..1020).collect::<Vec<_>>());
+}
+
+#[test]
+fn unordered_and_keyed_results_pass_a_slow_call_but_not_one_of_their_key() {
+    let _setup = setup(2);
+    let wide = || BlockBuilder::<u8>::new().parallel(usize::MAX);
+    for (builder, passing, held) in [
+        (wide().unordered(), vec![1, 2, 3], vec![0]),
+        (wide().ordered_by(|n| n % 2), vec![1, 3], vec![0, 2]),
+    ] {
+        let release = Event::new();
+        let gate = release.clone();
+        let block =
+            builder.transform(move |n| if n == 0 { gate.wait().map(|()| n).unwrap() } else { n });
+        send_all(&block, 0..4);
+        let mut first: Vec<u8> = passing.iter().map(|_| block.receive().unwrap()).collect();
+        first.sort();
+        release.set();
+        block.close();
+        assert_eq!((first, collect(&block)), (passing, held));
+    }
+}
+
+#[test]
+fn scratch_state_is_made_once_for_each_lane() {
+    let (_setup, made) = (setup(4), Arc::new(AtomicUsize::new(0)));
+    let count = made.clone();
+    let block = BlockBuilder::new()
+        .parallel(3)
+        .transform_with(move || count.fetch_add(1, SeqCst), |_, n: u32| Ok(n));
+    send_all(&block, 0..1000);
+    block.close();
+    assert_eq!(collect(&block).len(), 1000);
+    assert!((1..=3).contains(&made.load(SeqCst)));
+}
+
+#[test]
+fn async_calls_overlap_without_threads() {
+    let (_setup, all_there, arrived) = (setup(1), Event::new(), Arc::new(AtomicUsize::new(0)));
+    let block = BlockBuilder::new().parallel(500).call_async(move |()| {
+        let all_there = all_there.clone();
+        if arrived.fetch_add(1, SeqCst) == 499 {
+            all_there.set();
+        }
+        async move { Ok(all_there.wait_async().await?) }
+    });
+    send_all(&block, [(); 500]);
+    block.close();
+    block.wait().unwrap();
+    assert!(scheduler::CurrentScheduler::get().stats().threads < 10);
+}
+
+#[test]
+fn a_finished_result_never_waits_for_a_later_call() {
+    let _setup = setup(2);
+    for (is_parallel, waits) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (gate, release) = (Event::new(), UnboundedBuffer::new());
+        let open = gate.clone();
+        let stall = move |n: u32| {
+            match n {
+                5000 if waits => gate.wait().unwrap(),
+                5000 => compute_until(&gate),
+                _ => {}
+            }
+            n
+        };
+        let builder = BlockBuilder::new().capacity(10_000);
+        let block = if is_parallel {
+            builder.parallel(1).transform(stall)
+        } else {
+            builder.transform(stall)
+        };
+        block.link_target(&release).unwrap();
+        send_all(&block, 0..6000);
+        assert!((0..5000).all(|n| release.receive().unwrap() == n));
+        open.set();
+    }
+}
+
+#[test]
+fn a_batch_leaves_when_it_is_full_old_or_closed() {
+    let _setup = setup(2);
+    let by_size = BlockBuilder::new().capacity(2).batch(3, None);
+    send_all(&by_size, 0..4);
+    by_size.close();
+    assert_eq!(collect(&by_size), [vec![0, 1, 2], vec![3]]);
+
+    // A steady trickle must not put the deadline off, as it would if the age were the newest's.
+    let (age, start) = (Duration::from_millis(50), Instant::now());
+    let by_age = BlockBuilder::new().batch(usize::MAX, Some(age));
+    let batch = (0..).find_map(|n| {
+        by_age.send(n).unwrap();
+        by_age.receive_async().timeout(age / 5).block().ok()
+    });
+    assert!(batch.unwrap()[0] == 0 && start.elapsed() >= age);
+}
+
+#[test]
+fn a_flat_map_makes_results_only_as_there_is_room() {
+    let (_setup, made) = (setup(2), Arc::new(AtomicUsize::new(0)));
+    let count = made.clone();
+    let expand = BlockBuilder::new().capacity(8).flat_map(move |n: u64| {
+        let count = count.clone();
+        (0..n).inspect(move |_| _ = count.fetch_add(1, SeqCst))
+    });
+    send_all(&expand, [0, 1_000_000_000]);
+    expand.close();
+    assert!((0..100).all(|n| expand.receive().unwrap() == n));
+    expand.wait().unwrap();
+    assert!(made.load(SeqCst) <= 108);
+}
+
+/// Highest priority first, and in order of arrival within one.
+#[derive(Default)]
+struct Priorities(BinaryHeap<(u8, std::cmp::Reverse<u8>)>);
+
+impl Behavior for Priorities {
+    type In = (u8, u8);
+    type Out = (u8, u8);
+
+    fn on_message(
+        &mut self,
+        (priority, number): (u8, u8),
+        _: &mut Emitter<'_, (u8, u8)>,
+    ) -> Result<(), BoxError> {
+        self.0.push((priority, std::cmp::Reverse(number)));
+        Ok(())
+    }
+
+    fn on_demand(&mut self, out: &mut Emitter<'_, (u8, u8)>) -> Result<(), BoxError> {
+        self.0.pop().into_iter().for_each(|(priority, number)| out.emit((priority, number.0)));
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[test]
+fn a_custom_block_holds_its_messages_until_there_is_a_taker() {
+    let _setup = setup(2);
+    let expected: Vec<_> =
+        (0..3).rev().flat_map(|priority| (0..25).map(move |number| (priority, number))).collect();
+    for way in ["receive", "try_receive", "link"] {
+        let (buffer, target) =
+            (BlockBuilder::new().capacity(75).custom(Priorities::default()), BoundedBuffer::new(1));
+        send_all(&buffer, (0..75).map(|n| (n % 3, n / 3)));
+        assert_eq!(buffer.try_send((9, 9)).unwrap_err().kind(), ErrorKind::Full);
+        buffer.close();
+        let results = match way {
+            "receive" => collect(&buffer),
+            "try_receive" => buffer
+                .wait()
+                .map(|()| std::iter::from_fn(|| buffer.try_receive().ok()).collect())
+                .unwrap(),
+            _ => buffer.link_target(&target).map(|_| collect(&target)).unwrap(),
+        };
+        assert_eq!(results, expected, "{way}");
+    }
+}
+
+#[test]
+fn a_custom_block_can_set_a_timer_and_close_itself() {
+    struct Debounce(Option<u8>);
+    impl Behavior for Debounce {
+        type In = u8;
+        type Out = u8;
+
+        fn on_message(&mut self, message: u8, out: &mut Emitter<'_, u8>) -> Result<(), BoxError> {
+            self.0 = Some(message);
+            out.set_timer(Some(if message < 3 { Duration::MAX } else { Duration::ZERO }));
+            Ok(())
+        }
+
+        fn on_timer(&mut self, out: &mut Emitter<'_, u8>) -> Result<(), BoxError> {
+            out.emit(self.0.take().ok_or("it rang twice")?);
+            out.close();
+            Ok(())
+        }
+    }
+    let (_setup, block) = (setup(2), BlockBuilder::new().custom(Debounce(None)));
+    send_all(&block, 1..=3);
+    assert_eq!(collect(&block), [3]);
+}
+
+#[test]
+fn a_timer_is_built_stopped_and_can_be_paused() {
+    let (_setup, timer) = (setup(1), Timer::repeating(Duration::ZERO, 7));
+    let stays_quiet = || timer.receive_async().timeout(MOMENT).block().is_err();
+    assert!(stays_quiet());
+    timer.start();
+    Context::sleep(MOMENT).unwrap();
+    eventually(|| timer.stats().held == 1);
+    timer.pause();
+    assert_eq!(timer.stats().produced, 1, "missed ticks collapse into the untaken one");
+    eventually(stays_quiet);
+    timer.start();
+    assert_eq!(timer.receive().unwrap(), 7);
+    timer.stop();
+    timer.start();
+    assert!(collect(&timer).len() <= 1);
+}
+
+#[test]
+fn a_timer_ticks_while_every_worker_is_busy_and_ends_when_nobody_can_start_it() {
+    let (_setup, release, start) = (setup(1), Event::new(), Instant::now());
+    let gate = release.clone();
+    scheduler::CurrentScheduler::schedule_task(move || compute_until(&gate));
+    let once = Timer::once(MOMENT, 7);
+    once.start();
+    assert!(collect(&once.into_receiver()) == [7] && start.elapsed() >= MOMENT);
+    release.set();
+    assert_eq!(collect(&Timer::once(Duration::ZERO, 7).into_receiver()), []);
+    let never = Timer::repeating(Duration::MAX, 7);
+    never.start();
+    assert_eq!(never.try_receive().unwrap_err().kind(), ErrorKind::Empty);
+}

@@ -1,0 +1,84 @@
+//! What is allocated, and given back. The counts are the process's, so the tests run one at a time.
+
+use std::sync::Mutex;
+
+use concrt_blocks::scheduler::Event;
+use concrt_blocks::*;
+use concrt_testing::allocations::{Counting, bytes, calls};
+use concrt_testing::{is_alone, poll_once, send_all, setup};
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const MEGABYTE: usize = 1 << 20;
+
+#[test]
+fn a_pipeline_in_steady_state_allocates_nothing_per_message() {
+    if is_alone("a_pipeline_in_steady_state_allocates_nothing_per_message", &[]) {
+        let (_setup, head, middle, sink) = (
+            setup(2),
+            Transformer::new(|n: u64| n),
+            BlockBuilder::new().parallel(2).transform(|n| n),
+            Call::new(|_| {}),
+        );
+        head.link_target(&middle).and(middle.link_target(&sink)).unwrap();
+        let run = |count| (0..count).for_each(|n| head.send(n).unwrap());
+        run(200_000);
+        let before = calls();
+        run(1_000_000);
+        // What is left is per run, not per message: a block of the scheduler's queue now and then.
+        assert!(calls() - before < 10_000, "{} allocations", calls() - before);
+    }
+}
+
+#[test]
+fn a_wait_that_is_ready_at_once_allocates_nothing() {
+    if is_alone("a_wait_that_is_ready_at_once_allocates_nothing", &[]) {
+        let (_setup, buffer, event) = (setup(1), UnboundedBuffer::new(), Event::new());
+        send_all(&buffer, [1, 2]);
+        event.set();
+        // Other threads allocate while they start.
+        concrt_testing::eventually(|| {
+            let before = calls();
+            assert!(
+                poll_once(&mut buffer.receive_async()).is_ready()
+                    && poll_once(&mut buffer.send_async(3)).is_ready()
+            );
+            assert!(poll_once(&mut event.wait_async()).is_ready());
+            calls() == before
+        });
+    }
+}
+
+#[test]
+fn heavy_items_and_huge_expansions_run_in_flat_memory() {
+    if is_alone("heavy_items_and_huge_expansions_run_in_flat_memory", &[]) {
+        let (_setup, peak) = (setup(2), std::sync::Arc::new(Mutex::new(0)));
+        let highest = peak.clone();
+        let slow =
+            BlockBuilder::new().capacity_by(8 * MEGABYTE, Vec::len).call(move |_: Vec<u8>| {
+                std::thread::yield_now();
+                let mut highest = highest.lock().unwrap();
+                *highest = bytes().max(*highest);
+            });
+        send_all(&slow, std::iter::repeat_with(|| vec![0; MEGABYTE]).take(500));
+        slow.close();
+        slow.wait().unwrap();
+        assert!(*peak.lock().unwrap() < 11 * MEGABYTE, "{peak:?}");
+
+        let results = Pipeline::new([1_000_000_000u64]).flat_map(|n| 0..n).start();
+        assert!(results.into_iter().take(100_000).all(|_| bytes() < MEGABYTE));
+    }
+}
+
+#[test]
+fn the_memory_of_a_burst_is_given_back() {
+    if is_alone("the_memory_of_a_burst_is_given_back", &[]) {
+        let (_setup, buffer) = (setup(2), UnboundedBuffer::new());
+        (0..10_000_000u64).for_each(|n| buffer.send(n).unwrap());
+        assert!(bytes() > 70 * MEGABYTE);
+        (0..5_000_000).for_each(|_| _ = buffer.receive().unwrap());
+        buffer.link_target(&Call::new(|_| {})).unwrap();
+        concrt_testing::eventually(|| bytes() < 2 * MEGABYTE);
+    }
+}

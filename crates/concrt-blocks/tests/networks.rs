@@ -1,0 +1,224 @@
+//! Whole networks: their ends, their reports, and their size.
+
+use concrt_blocks::scheduler::{ErrorKind, Event};
+use concrt_blocks::*;
+use concrt_testing::{MOMENT, collect, eventually, poll_once, read_all, send_all, setup};
+
+fn named<T>(name: &str) -> BlockBuilder<T> {
+    BlockBuilder::new().name(name)
+}
+
+#[test]
+fn a_cycle_is_drained() {
+    let (_setup, split) = (
+        setup(2),
+        named("split")
+            .capacity(4)
+            .flat_map(|n: u8| n.checked_sub(1).into_iter().flat_map(|n| [n, n])),
+    );
+    split.link_with(&split, LinkOptions::new().overflow(Overflow::Grow)).unwrap();
+    split.send(12).unwrap();
+    split.network().drain().unwrap();
+    assert_eq!(
+        (split.stats().processed, split.send(1).unwrap_err().kind()),
+        (8191, ErrorKind::Closed)
+    );
+}
+
+#[test]
+fn draining_waits_for_messages_that_a_timer_throttles() {
+    let _setup = setup(2);
+    for join_type in [JoinType::Greedy, JoinType::NonGreedy] {
+        let (queue, ticks) = (UnboundedBuffer::new(), Timer::repeating(MOMENT / 5, ()));
+        let count_down = BlockBuilder::new().flat_map(|((), n): ((), u8)| n.checked_sub(1));
+        Join::new((&ticks, &queue), join_type).link_target(&count_down).unwrap();
+        count_down.link_target(&queue).unwrap();
+        queue.send(9).unwrap();
+        ticks.start();
+        queue.network().drain().unwrap();
+        assert_eq!(count_down.stats().processed, 10);
+    }
+}
+
+#[test]
+fn draining_passes_on_a_last_batch() {
+    let (_setup, head, batch, tail) = (
+        setup(2),
+        UnboundedBuffer::new(),
+        BlockBuilder::new().batch(9, None),
+        Transformer::new(|batch| batch),
+    );
+    head.link_target(&batch).and(batch.link_target(&tail)).unwrap();
+    send_all(&head, 0..3);
+    tail.network().drain().unwrap();
+    assert_eq!(collect(&tail), [[0, 1, 2]]);
+}
+
+#[test]
+fn the_network_of_a_finished_block_still_reaches_those_that_work() {
+    let (_setup, head, release) = (setup(2), named("head").unbounded_buffer(), Event::new());
+    let (gate, middle) = (release.clone(), Transformer::new(|()| ()));
+    let tail = named("tail").call(move |()| gate.wait().unwrap());
+    head.link_target(&middle).and(middle.link_target(&tail)).unwrap();
+    drop(middle);
+    send_all(&(&head).into_sender(), [()]);
+    eventually(|| head.network().stats().len() == 2);
+    assert_eq!(
+        head.network().wait_async().timeout(MOMENT).block().unwrap_err().origin(),
+        Some("tail")
+    );
+    release.set();
+    head.network().wait().unwrap();
+}
+
+#[test]
+fn a_network_follows_links_and_cancels_across_isolated_ones() {
+    let (_setup, [a, b, c]) =
+        (setup(2), ["a", "b", "c"].map(|name| named::<u8>(name).bounded_buffer()));
+    let network = b.network();
+    let names = || network.stats().into_iter().map(|stats| stats.name).collect::<String>();
+    let link = b.link_target(&c).unwrap();
+    a.link_with(&b, LinkOptions::new().isolated()).unwrap();
+    assert_eq!(names(), "abc");
+    link.unlink();
+    assert_eq!(names(), "ab");
+    network.cancel();
+    assert!(a.wait().is_err() && c.send(1).is_ok());
+}
+
+#[test]
+fn a_timeout_says_which_sender_is_open_which_output_is_unread_and_what_runs_long() {
+    let (_setup, release) = (setup(2), Event::new());
+    let (gate, slow, unread) =
+        (release.clone(), named("slow"), named("unread").capacity(1).bounded_buffer());
+    let slow =
+        slow.transform(move |n: u8| if n < 2 { n } else { gate.wait().map(|()| n).unwrap() });
+    slow.link_target(&unread).unwrap();
+    let (sender, line) = ((&slow).into_sender(), line!());
+    send_all(&sender, 0..3);
+    let findings = [
+        format!(r#""slow" is kept open by the Sender made at {}:{line}"#, file!()),
+        r#"nobody reads "unread", which holds 1"#.into(),
+        r#""unread" is full (1 of 1), which holds up "slow""#.into(),
+        r#"the function of "slow" has been running for"#.into(),
+    ];
+    // The clock that times a call runs while a worker is busy.
+    let busy = release.clone();
+    scheduler::CurrentScheduler::schedule_task(move || concrt_testing::compute_until(&busy));
+    eventually(|| {
+        let error = slow.wait_async().timeout(MOMENT).block().unwrap_err();
+        error.downcast_ref::<StallReport>().is_some()
+            && findings.iter().all(|finding| error.to_string().contains(finding))
+    });
+    release.set();
+}
+
+#[test]
+fn the_report_names_the_blocks_of_a_diamond_with_unequal_rates() {
+    let (_setup, fork) = (setup(2), named("fork").capacity(2).broadcast());
+    let (all, few) = (
+        named("all").capacity(2).bounded_buffer(),
+        named("few").flat_map(|n: u32| (n % 100 == 99).then_some(n)),
+    );
+    let _join = named("zip").join((&all, &few), JoinType::Greedy);
+    fork.link_target(&all).and(fork.link_target(&few)).unwrap();
+    let mut numbers = 0..100;
+    eventually(|| {
+        fork.try_send(numbers.start).map(|()| numbers.next()).is_err() && numbers.start == 5
+    });
+    let report = fork.send_async(5).timeout(MOMENT).block().unwrap_err().to_string();
+    assert!(
+        ["fork", "all", "few", "zip"].iter().all(|name| report.contains(&format!("{name:?}"))),
+        "{report}"
+    );
+}
+
+#[test]
+fn the_picture_marks_failed_and_stuck_blocks_and_names_stay_text() {
+    let (_setup, odd) = (setup(2), "a\"]; b -> {\\N <b>&lt;\n");
+    let (stuck, failed) =
+        (named(odd).capacity(1).bounded_buffer(), named("bad").try_call(|_| Err("no".into())));
+    stuck.link_with(&failed, LinkOptions::new().isolated()).unwrap();
+    stuck.send(0).unwrap();
+    failed.wait().unwrap_err();
+    send_all(&stuck, [1]);
+    let mut waiting = stuck.send_async(2);
+    assert!(poll_once(&mut waiting).is_pending());
+    let dot = stuck.network().to_dot();
+    assert!(
+        dot.contains(r#"b0 [label="a\"]; b -> {\\N <b>&amp;lt;\\n\npending 0, held 1\nSTUCK""#),
+        "{dot}"
+    );
+    assert!(dot.contains(r#"held 0\nFAILED"#) && dot.contains("b0 -> b1 [style=dashed]"), "{dot}");
+}
+
+/// Runs on a stack that no recursion over the network would fit in.
+fn on_a_small_stack(test: impl FnOnce() + Send + 'static) {
+    let run = || {
+        let _watchdog = concrt_testing::watchdog();
+        let _current = scheduler::CurrentScheduler::create(
+            concrt_testing::policy(2).with_stack_size(256 << 10),
+        )
+        .unwrap();
+        test();
+    };
+    std::thread::Builder::new()
+        .name("a large network".into())
+        .stack_size(256 << 10)
+        .spawn(run)
+        .unwrap()
+        .join()
+        .unwrap();
+}
+
+#[test]
+fn a_chain_of_a_hundred_thousand_is_run_failed_canceled_and_dropped() {
+    on_a_small_stack(|| {
+        for ending in ["close", "fail", "cancel", "drop"] {
+            let (head, tracker) = (UnboundedBuffer::new(), concrt_testing::Tracker::default());
+            let tail = (0..100_000).fold(head.outlet().clone(), |last, index| {
+                let state = (index % 1000 == 1).then(|| tracker.track());
+                let (buffer, add) = (BlockBuilder::new(), move |n: u32| (&state, n + 1).1);
+                let next: Box<dyn Source<Out = u32>> = match index % 2 {
+                    0 => Some(buffer.bounded_buffer())
+                        .inspect(|next| _ = last.link_target(next))
+                        .map(Box::new)
+                        .unwrap(),
+                    _ => Some(buffer.transform(add))
+                        .inspect(|next| _ = last.link_target(next))
+                        .map(Box::new)
+                        .unwrap(),
+                };
+                next.outlet().clone()
+            });
+            head.send(0).unwrap();
+            assert_eq!(tail.receive().unwrap(), 50_000);
+            match ending {
+                "close" => head.network().drain().unwrap(),
+                "fail" => (&tail).into_receiver().fail("planted"),
+                "cancel" => head.cancel(),
+                _ => {}
+            }
+            drop(head);
+            assert_eq!(read_all(&tail).1.is_some(), matches!(ending, "fail" | "cancel"));
+            eventually(|| tracker.alive() == 0);
+        }
+    });
+}
+
+#[test]
+fn ten_thousand_links_lead_into_and_out_of_one_block() {
+    on_a_small_stack(|| {
+        let hub = BoundedBuffer::new(8);
+        let [sources, targets] =
+            [(); 2].map(|()| (0..10_000).map(|_| BoundedBuffer::new(1)).collect::<Vec<_>>());
+        sources.iter().zip(&targets).for_each(|(source, target)| {
+            _ = source.link_target(&hub).and(hub.link_target(target)).unwrap()
+        });
+        sources.into_iter().zip(0..).for_each(|(source, n)| source.send(n).unwrap());
+        hub.network().wait().unwrap();
+        let mut all: Vec<u32> = targets.iter().flat_map(collect).collect();
+        all.sort();
+        assert_eq!(all, (0..10_000).collect::<Vec<_>>());
+    });
+}

@@ -1,0 +1,80 @@
+//! The feature `tracing`.
+#![cfg(feature = "tracing")]
+
+use std::fmt::{Debug, Write};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use concrt::BoxError;
+use concrt::agents::{ActorContext, Restart};
+use concrt::prelude::*;
+use concrt_testing::{policy, send_all, watchdog};
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Metadata, Subscriber};
+
+static LOG: Mutex<String> = Mutex::new(String::new());
+
+struct Logger;
+
+fn log(field: &Field, value: &dyn Debug) {
+    writeln!(LOG.lock().unwrap(), "{field}={value:?}").unwrap();
+}
+
+impl Subscriber for Logger {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
+    }
+
+    fn new_span(&self, span: &Attributes<'_>) -> Id {
+        span.record(&mut log);
+        Id::from_u64(1)
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        event.record(&mut log);
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+struct Fragile;
+
+impl Actor for Fragile {
+    type Message = bool;
+
+    async fn handle(&mut self, fails: bool, _: &ActorContext<bool>) -> Result<(), BoxError> {
+        if fails { Err("planted".into()) } else { Ok(()) }
+    }
+}
+
+#[test]
+fn agents_have_spans_and_only_rare_things_are_events() {
+    let _watchdog = watchdog();
+    tracing::subscriber::set_global_default(Logger).unwrap();
+    let _current = CurrentScheduler::create(policy(1).with_max_threads(1)).unwrap();
+    let actor = AgentBuilder::new().name("fragile").spawn_actor(
+        UnboundedBuffer::new(),
+        Restart::at_most(1, Duration::MAX),
+        || Fragile,
+    );
+    send_all(&actor, [false; 1000].into_iter().chain([true, true]));
+    actor.agent().wait().unwrap_err();
+    let blocked = BlockBuilder::new().try_call(|()| Ok(Event::new().wait()?));
+    blocked.send(()).unwrap();
+    blocked.wait().unwrap_err();
+
+    let log = LOG.lock().unwrap();
+    let expected = [
+        "name=\"fragile\"",
+        "allotment changed",
+        "actor restarted",
+        "agent failed",
+        "thread limit reached",
+        "block error",
+    ];
+    assert!(expected.iter().all(|text| log.contains(text)) && log.lines().count() < 50, "{log}");
+}

@@ -1,0 +1,72 @@
+//! Crawls a small site that it serves itself. Pages lead to more pages, so the network is a cycle:
+//!
+//! unseen → throttle → fetch → links → unseen
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use concrt::BoxError;
+use concrt::blocks::{LinkOptions, Overflow};
+use concrt::prelude::*;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+
+const PAGES: u32 = 40;
+
+fn main() -> Result<(), BoxError> {
+    // Our workers enter tokio's runtime, so that blocks can use its sockets.
+    let tokio = tokio::runtime::Runtime::new()?;
+    let handle = tokio.handle().clone();
+    let _current = CurrentScheduler::create(Policy::new().with_thread_wrapper(move |worker| {
+        let _entered = handle.enter();
+        worker.run();
+    }))?;
+    let listener = tokio.block_on(TcpListener::bind("127.0.0.1:0"))?;
+    let site = listener.local_addr()?;
+    tokio.spawn(serve(listener));
+
+    let mut seen = HashSet::new();
+    let unseen = BlockBuilder::new()
+        .name("unseen")
+        .flat_map(move |path: String| seen.insert(path.clone()).then_some(path));
+    let ticks = Timer::repeating(Duration::from_millis(5), ());
+    let throttle =
+        BlockBuilder::new().name("throttle").join((&ticks, &unseen), JoinType::NonGreedy);
+    let fetch = BlockBuilder::new()
+        .name("fetch")
+        .parallel(8)
+        .unordered()
+        .transform_async(move |((), path)| get(site, path));
+    let links = BlockBuilder::new()
+        .name("links")
+        .flat_map(|page: String| page.lines().map(String::from).collect::<Vec<_>>());
+    throttle.link_target(&fetch)?;
+    fetch.link_target(&links)?;
+    links.link_with(&unseen, LinkOptions::new().overflow(Overflow::Grow))?;
+
+    ticks.start();
+    unseen.send("/0".into())?;
+    unseen.network().drain()?;
+    println!("fetched {} pages, with {} links", fetch.stats().processed, links.stats().produced);
+    Ok(())
+}
+
+async fn get(site: SocketAddr, path: String) -> Result<String, BoxError> {
+    let (mut socket, mut response) = (TcpStream::connect(site).await?, String::new());
+    socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    socket.read_to_string(&mut response).await?;
+    Ok(response.split_once("\r\n\r\n").ok_or("the response has no body")?.1.to_owned())
+}
+
+/// Each page is a list of three others.
+async fn serve(listener: TcpListener) -> Result<(), BoxError> {
+    loop {
+        let (mut socket, mut request) = (BufReader::new(listener.accept().await?.0), String::new());
+        while !request.ends_with("\r\n\r\n") && socket.read_line(&mut request).await? > 0 {}
+        let page: u32 = request.split([' ', '/']).nth(2).unwrap_or_default().parse()?;
+        let links =
+            [2 * page + 1, 2 * page + 2, page / 3].map(|other| format!("/{}\n", other % PAGES));
+        socket.write_all(format!("HTTP/1.0 200 OK\r\n\r\n{}", links.concat()).as_bytes()).await?;
+    }
+}

@@ -1,0 +1,57 @@
+//! An urgent scheduler beside a bulk one: the bulk work uses the cores while the urgent is idle,
+//! and urgent work does not queue behind it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use concrt::Result;
+use concrt::prelude::*;
+use concrt::scheduler::ThreadPriority;
+
+const BURSTS: usize = 50;
+const PAUSE: Duration = Duration::from_millis(10);
+
+static BULK_WANTED: AtomicBool = AtomicBool::new(false);
+static BULK_DONE: AtomicU64 = AtomicU64::new(0);
+
+/// Computes for a moment, and queues another like it.
+fn bulk_task() {
+    (0..200_000).for_each(|n: u64| _ = std::hint::black_box(n));
+    BULK_DONE.fetch_add(1, Relaxed);
+    if BULK_WANTED.load(Relaxed) {
+        CurrentScheduler::schedule_task(bulk_task);
+    }
+}
+
+fn measure(title: &str, bulk: Option<&Scheduler>, urgent: Option<&Scheduler>) -> Result<()> {
+    BULK_WANTED.store(true, Relaxed);
+    bulk.iter().for_each(|bulk| (0..64).for_each(|_| bulk.schedule_task(bulk_task)));
+    let (start, done_before, mut delays) = (Instant::now(), BULK_DONE.load(Relaxed), Vec::new());
+    for _ in 0..BURSTS {
+        std::thread::sleep(PAUSE);
+        let sent = Instant::now();
+        delays
+            .extend(urgent.map(|urgent| urgent.spawn(move || sent.elapsed()).join()).transpose()?);
+    }
+    let rate = (BULK_DONE.load(Relaxed) - done_before) as f64 / start.elapsed().as_secs_f64();
+    BULK_WANTED.store(false, Relaxed);
+    while bulk.is_some_and(|bulk| bulk.stats().running_threads > 0) {
+        std::thread::sleep(PAUSE);
+    }
+
+    delays.sort();
+    let delay = delays.get(BURSTS / 2).map_or("-".into(), |median| format!("{median:.0?}"));
+    println!("{title:<24}{rate:>14.0}{delay:>24}");
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let bulk =
+        Scheduler::new(Policy::new().with_name("bulk").with_thread_priority(ThreadPriority::Low))?;
+    let urgent = Scheduler::new(Policy::new().with_name("urgent").with_priority(1))?;
+    println!("{:<24}{:>14}{:>24}", "", "bulk tasks/s", "median urgent delay");
+    measure("bulk alone", Some(&bulk), None)?;
+    measure("urgent alone", None, Some(&urgent))?;
+    measure("side by side", Some(&bulk), Some(&urgent))?;
+    measure("both on one scheduler", Some(&bulk), Some(&bulk))
+}

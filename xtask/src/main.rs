@@ -1,0 +1,74 @@
+//! The project's own commands. Run `cargo xtask` for the list.
+
+mod layers;
+mod package;
+mod rebuilt_std;
+mod test_all;
+
+use std::process::ExitCode;
+
+use xshell::{Shell, cmd};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The crates that are published, each after those that it depends on.
+const PUBLISHED: [&str; 6] = [
+    "concrt-resource",
+    "concrt-scheduler",
+    "concrt-blocks",
+    "concrt-agents",
+    "concrt-parallel",
+    "concrt",
+];
+
+const USAGE: &str = "usage: cargo xtask COMMAND
+  test-all                          every check that must pass
+  bench [WORKLOAD...] [--chart F]   concrt beside its peers; `scaling` runs the sweeps
+  loom [FILTER]                     the model checks alone
+  stress [--minutes N] [--seed S]   random networks and agents
+  sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check
+  cross                             type-check for Windows, macOS and Arm Linux
+  package                           package the crates, and build programs against the packages";
+
+fn main() -> ExitCode {
+    run()
+        .inspect_err(|error| eprintln!("xtask: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result {
+    let sh = Shell::new()?;
+    sh.change_dir(
+        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("xtask has no parent")?,
+    );
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
+        Some(("test-all", [])) => test_all::run(&sh),
+        Some(("bench", rest)) => {
+            Ok(cmd!(sh, "cargo run --release --package concrt-bench -- {rest...}").run()?)
+        }
+        Some(("loom", rest)) => loom(&sh, rest),
+        Some(("stress", rest)) => stress(&sh, rest),
+        Some(("sanitize", [])) => rebuilt_std::sanitize(&sh),
+        Some(("cross", [])) => rebuilt_std::cross(&sh),
+        Some(("package", [])) => package::run(&sh),
+        _ => Err(USAGE.into()),
+    }
+}
+
+fn stress(sh: &Shell, arguments: &[String]) -> Result {
+    Ok(cmd!(sh, "cargo run --profile stress --package concrt-testing -- {arguments...}").run()?)
+}
+
+/// Runs cargo on the crates that have models, with loom's primitives in place of the real ones.
+fn with_loom(sh: &Shell, command: &[&str], arguments: &[String]) -> Result {
+    let packages =
+        ["scheduler", "blocks", "agents"].map(|layer| format!("--package=concrt-{layer}"));
+    let cargo =
+        cmd!(sh, "cargo {command...} --target-dir target/loom {packages...} -- {arguments...}");
+    Ok(cargo.env("RUSTFLAGS", "--cfg concrt_loom").env("RUST_BACKTRACE", "0").run()?)
+}
+
+fn loom(sh: &Shell, filter: &[String]) -> Result {
+    with_loom(sh, &["test", "--profile=stress", "--lib"], filter)
+}

@@ -1,0 +1,58 @@
+//! The checks that build the standard library from its source.
+
+use std::path::Path;
+
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{PUBLISHED, Result};
+
+/// Cargo on the published crates, with the standard library built for `target`.
+fn cargo<'a>(sh: &'a Shell, command: &str, target: &str) -> Result<Cmd<'a>> {
+    if !Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join("lib/rustlib/src/rust").exists()
+    {
+        return Err("the source of the standard library is missing; `rustup component add rust-src` installs it".into());
+    }
+    Ok(cmd!(sh, "cargo {command} -Zbuild-std --target {target} --target-dir target/rebuilt-std")
+        .env("RUSTC_BOOTSTRAP", "1"))
+}
+
+fn published() -> [String; PUBLISHED.len()] {
+    PUBLISHED.map(|package| format!("--package={package}"))
+}
+
+pub fn cross(sh: &Shell) -> Result {
+    for target in ["x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-unknown-linux-gnu"] {
+        let check = cargo(sh, "check", target)?
+            .args(published())
+            .args(["--package=concrt-examples", "--all-targets"]);
+        // With DOCS_RS set, hwloc's bindings do not look for the target's library.
+        check
+            .arg("--features=concrt/futures,concrt/tracing,concrt/hwloc")
+            .env("DOCS_RS", "1")
+            .run()?;
+    }
+    Ok(())
+}
+
+pub fn sanitize(sh: &Shell) -> Result {
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    let suppressions = format!(
+        "halt_on_error=1 suppressions={}",
+        sh.current_dir().join("xtask/tsan.supp").display()
+    );
+    for sanitizer in ["thread", "leak"] {
+        let run = |command, arguments: &[String]| -> Result {
+            let cargo = cargo(sh, command, &host)?.arg("--profile=stress").args(arguments);
+            Ok(cargo
+                .env("RUSTFLAGS", format!("-Zsanitizer={sanitizer}"))
+                .env("TSAN_OPTIONS", &suppressions)
+                .run()?)
+        };
+        // That test limits the address space, of which a sanitizer needs terabytes.
+        let tests = ["--tests", "--no-fail-fast", "--", "--skip=a_thread_that_the_system_refuses"]
+            .map(String::from);
+        run("test", &[&published()[..], &tests].concat())?;
+        run("run", &["--package=concrt-testing", "--", "--minutes", "1"].map(String::from))?;
+    }
+    Ok(())
+}
