@@ -72,8 +72,8 @@ fn read(
     name: impl Fn(io::Error) -> io::Error,
 ) -> Result<(), BoxError> {
     let mut word = String::new();
-    for (index, next) in BufReader::new(input).chars().enumerate() {
-        match next.map_err(&name)? {
+    for (index, next) in BufReader::new(input).chars_raw().enumerate() {
+        match next.map_err(io::Error::other).map_err(&name)? {
             '\u{feff}' if index == 0 => continue,
             next => word.push(next),
         }

@@ -16,7 +16,7 @@ static BULK_DONE: AtomicU64 = AtomicU64::new(0);
 
 /// Computes for a moment, and queues another like it.
 fn bulk_task() {
-    (0..200_000).for_each(|n: u64| _ = std::hint::black_box(n));
+    (0..100).for_each(|_| _ = std::hint::black_box(vec![1u8; 100_000]));
     BULK_DONE.fetch_add(1, Relaxed);
     if BULK_WANTED.load(Relaxed) {
         CurrentScheduler::schedule_task(bulk_task);

@@ -129,8 +129,8 @@ fn output_begins_before_input_ends_and_a_closed_pipe_ends_it_quietly() {
 fn memory_is_flat_even_without_line_ends_or_spaces() {
     let _watchdog = watchdog();
     for (name, piece, megabytes) in [
-        ("email_pipeline", "word ", 4),
-        ("email_pipeline", "wordy", 40),
+        ("email_pipeline", "word ", 2),
+        ("email_pipeline", "wordy", 20),
         ("parallel_gzip", "\0\0\0\0\0", 60),
     ] {
         let mut child = piped(name);
@@ -145,7 +145,7 @@ fn memory_is_flat_even_without_line_ends_or_spaces() {
             .unwrap();
         drop(input);
         let limit = if name == "email_pipeline" {
-            30_000
+            20_000
         } else {
             20_000 + 8000 * concrt::resource::budget()
         };

@@ -88,7 +88,7 @@ impl AgentBuilder {
         restart: Restart,
         make: impl FnMut() -> A + Send + 'static,
     ) -> Address<A::Message> {
-        actor::spawn(self.life("actor", None), mailbox.inlet(), mailbox.outlet(), restart, make)
+        actor::spawn(self.life(&"actor", None), mailbox.inlet(), mailbox.outlet(), restart, make)
     }
 
     #[track_caller]
@@ -96,13 +96,13 @@ impl AgentBuilder {
         let value = Value::default();
         let slot = Some(value.clone());
         Agent {
-            handle: self.life("agent", Some(Box::new(|life| body(Run { life, value: slot })))),
+            handle: self.life(&"agent", Some(Box::new(|life| body(Run { life, value: slot })))),
             value,
         }
     }
 
     #[track_caller]
-    fn life(self, kind: &'static str, body: Option<Body>) -> AgentHandle {
+    fn life(self, kind: &'static &'static str, body: Option<Body>) -> AgentHandle {
         let place = self.group.as_ref().map_or_else(Place::current, Place::of);
         AgentHandle(Life::new(Name::new(self.name, kind), place, body))
     }

@@ -12,7 +12,7 @@ use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
 use crate::scheduler::internal::sync::{Guard, Lock};
 use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Span, Waiter, Waiters, Wakeups};
-use crate::scheduler::internal::{catch, enter, error, in_context, trace};
+use crate::scheduler::internal::{catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
 
 /// Runs the user's code, once the agent is started.
@@ -140,8 +140,7 @@ impl Life {
     /// Runs user code on the agent's behalf.
     #[inline]
     pub(crate) fn within<R>(self: &Arc<Self>, f: impl FnOnce() -> R) -> R {
-        let _entered = enter(self.clone());
-        self.span.in_scope(f)
+        on_behalf_of(self, || self.span.in_scope(f))
     }
 
     /// Makes the agent's own error of what its code came to.

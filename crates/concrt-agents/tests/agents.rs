@@ -309,7 +309,7 @@ proptest! {
         let body = move |cx: concrt_agents::AgentContext| async move {
             count.fetch_add(1, SeqCst);
             Context::sleep_async(Duration::from_micros(50)).await?;
-            Ok(if defers { handed.send(cx.defer_done())? })
+            Ok(defers.then(|| handed.send(cx.defer_done())).transpose()?)
         };
         let agent = if is_async { Agent::new_async(body) } else { Agent::new(|cx| scheduler::block_on(body(cx))) };
         agent.status_port().link_target(&seen).unwrap();

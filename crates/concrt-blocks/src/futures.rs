@@ -25,14 +25,14 @@ pub struct ReceiverStream<T>(Option<Open<T>>);
 struct Open<T> {
     receive: Receive<T, Outlet<T>>,
     interrupt: Interrupt,
-    _receiver: Receiver<T>,
+    receiver: Receiver<T>,
 }
 
 impl<T: Send + 'static> Receiver<T> {
     /// Makes a `Stream` of it. Needs the feature `futures`.
     pub fn into_stream(self) -> ReceiverStream<T> {
         let receive = Receive::new(self.outlet().clone());
-        ReceiverStream(Some(Open { receive, interrupt: Interrupt::default(), _receiver: self }))
+        ReceiverStream(Some(Open { receive, interrupt: Interrupt::default(), receiver: self }))
     }
 }
 
@@ -58,9 +58,7 @@ impl<T> futures_core::FusedStream for ReceiverStream<T> {
 
 impl<T> fmt::Debug for ReceiverStream<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ReceiverStream")
-            .field(&self.0.as_ref().map(|open| open.receive.outlet()))
-            .finish()
+        f.debug_tuple("ReceiverStream").field(&self.0.as_ref().map(|open| &open.receiver)).finish()
     }
 }
 

@@ -50,6 +50,6 @@ pub mod internal {
     pub use crate::engine::Name;
     pub use crate::kinds::latest::status_buffer;
     pub use crate::network::stall_report;
-    pub use crate::receiving::{Receive, set_reader};
+    pub use crate::receiving::{Taker, set_reader};
     pub use crate::target::WeakInlet;
 }

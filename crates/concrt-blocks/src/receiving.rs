@@ -13,41 +13,37 @@ use crate::Outlet;
 use crate::engine::{Attempt, Condition, Watch};
 use crate::network::explain;
 
-/// Receives from an outlet that it owns or borrows. It can be used for one message after another.
+/// A place among those who take from an outlet, which it owns or borrows. It can be used for one
+/// message after another.
 #[derive(Debug)]
-pub struct Receive<T, O: Borrow<Outlet<T>>> {
+pub struct Taker<T, O: Borrow<Outlet<T>>> {
     outlet: O,
     waiter: Waiter,
-    record: OnRecord,
     message: PhantomData<fn() -> T>,
 }
 
-impl<T, O: Borrow<Outlet<T>>> Receive<T, O> {
+impl<T, O: Borrow<Outlet<T>>> Taker<T, O> {
     /// It does nothing until polled.
     pub fn new(outlet: O) -> Self {
-        Self {
-            outlet,
-            waiter: Waiter::default(),
-            record: OnRecord::default(),
-            message: PhantomData,
-        }
+        Self { outlet, waiter: Waiter::default(), message: PhantomData }
     }
 
-    /// The outlet that it reads.
-    pub fn outlet(&self) -> &Outlet<T> {
-        self.outlet.borrow()
-    }
-
-    /// Takes the next message, without going on record as waiting.
+    /// Takes the next message, or has `waker` woken when there may be one.
     #[inline]
     pub fn poll_next(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let outlet = self.outlet.borrow();
+        // After a wake-up the message is nearly always there, and the waker need not be cloned.
+        if self.waiter.has_ticket()
+            && let Some(message) = outlet.port.take_as_woken(&mut self.waiter)
+        {
+            return Poll::Ready(Ok(message));
+        }
         self.waiter.arm(waker);
         outlet.port.poll_take(outlet.cursor.as_ref(), &mut self.waiter)
     }
 }
 
-impl<T, O: Borrow<Outlet<T>>> Drop for Receive<T, O> {
+impl<T, O: Borrow<Outlet<T>>> Drop for Taker<T, O> {
     fn drop(&mut self) {
         if self.waiter.has_ticket() {
             self.outlet.borrow().port.stop_taking(&mut self.waiter);
@@ -55,14 +51,23 @@ impl<T, O: Borrow<Outlet<T>>> Drop for Receive<T, O> {
     }
 }
 
+/// A taker that the stall report knows of.
+pub(crate) struct Receive<T, O: Borrow<Outlet<T>>>(Taker<T, O>, OnRecord);
+
+impl<T, O: Borrow<Outlet<T>>> Receive<T, O> {
+    pub(crate) fn new(outlet: O) -> Self {
+        Self(Taker::new(outlet), OnRecord::default())
+    }
+}
+
 impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
     type Output = T;
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
-        let poll = self.poll_next(waker);
+        let poll = self.0.poll_next(waker);
         if poll.is_pending() {
-            let port = &self.outlet.borrow().port;
-            self.record.note(|| Awaited {
+            let port = &self.0.outlet.borrow().port;
+            self.1.note(|| Awaited {
                 verb: &"to receive from",
                 object: Arc::downgrade(&port.node()) as _,
             });
@@ -75,7 +80,7 @@ impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
     }
 
     fn explain(&self, error: Error) -> Error {
-        explain(error, self.outlet().port.node())
+        explain(error, self.0.outlet.borrow().port.node())
     }
 }
 

@@ -20,7 +20,7 @@ use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
 use concrt_scheduler::internal::sync::{Lock, MODEL};
 use concrt_scheduler::internal::{
-    Activity, Hold, Place, catch, current_activity, enter, local, long_running,
+    Activity, Hold, Place, catch, current_activity, local, long_running, on_behalf_of,
 };
 use crossbeam_utils::Backoff;
 
@@ -172,9 +172,7 @@ impl Group {
     /// Runs user code as part of the group. A panic cancels the group.
     fn attempt<R>(self: &Arc<Self>, code: impl FnOnce() -> R) -> Option<R> {
         let outer = CURRENT.try_with(|current| current.replace(Some(self.clone()))).ok().flatten();
-        let entered = enter(self.clone());
-        let outcome = catch_unwind(AssertUnwindSafe(code));
-        drop(entered);
+        let outcome = on_behalf_of(self, || catch_unwind(AssertUnwindSafe(code)));
         _ = CURRENT.try_with(|current| current.replace(outer));
         outcome.map_err(|panic| self.keep_first(panic)).ok()
     }

@@ -35,7 +35,7 @@ pub use wait::{Wait, block_on};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::activity::{
-        Activity, Awaited, Entered, OnRecord, check_stop, current_activity, enter, with_activity,
+        Activity, Awaited, OnRecord, check_stop, current_activity, on_behalf_of, with_activity,
     };
     pub use crate::error::{catch, catch_async, error, failure, in_context, of};
     pub use crate::event::outwait;

@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
 
 use async_task::{Runnable, ScheduleInfo, WithInfo};
+use pin_project_lite::pin_project;
 
 use crate::error::{catch, error};
 use crate::runtime::{Dispatch, Hold, Place};
@@ -35,7 +36,7 @@ impl<T: Send + 'static> Task<T> {
         place: &Place,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Self {
-        let body = Body { future: Contained(Some(Box::pin(task))), _hold: place.hold() };
+        let body = Body { future: Some(task), hold: place.hold() };
         let home = place.clone();
         let schedule = move |runnable: Runnable, info: ScheduleInfo| {
             home.poll(
@@ -104,18 +105,27 @@ impl<T> Drop for Contained<T> {
     }
 }
 
-/// An async task. It keeps its scheduler alive until it ends or can never be woken.
-struct Body<F> {
-    future: Contained<Pin<Box<F>>>,
-    _hold: Hold,
+pin_project! {
+    /// An async task. It keeps its scheduler alive until it ends or can never be woken.
+    struct Body<F> {
+        #[pin]
+        future: Option<F>,
+        hold: Hold,
+    }
+
+    impl<F> PinnedDrop for Body<F> {
+        fn drop(this: Pin<&mut Self>) {
+            _ = catch(|| this.project().future.set(None));
+        }
+    }
 }
 
 impl<F: Future> Future for Body<F> {
     type Output = Contained<Result<F::Output>>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let future = self.future.0.as_mut().expect("only the destructor takes it");
-        let outcome = match forbid_blocking(|| catch(|| future.as_mut().poll(cx))) {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let future = self.project().future.as_pin_mut().expect("only the destructor takes it");
+        let outcome = match forbid_blocking(|| catch(|| future.poll(cx))) {
             Ok(poll) => Ok(ready!(poll)),
             Err(panic) => Err(panic),
         };

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::{Receive, WeakInlet};
+use concrt_blocks::internal::{Taker, WeakInlet};
 use concrt_blocks::{BlockBuilder, Inlet, Outlet, Sending, Target};
 
 use super::reply::Slot;
@@ -52,7 +52,7 @@ impl<M: Send + 'static> Address<M> {
             return Vec::new();
         }
         // The mailbox is closed, so this waits only for a block that is still processing them.
-        let mut mail = Receive::new(&self.outlet);
+        let mut mail = Taker::new(&self.outlet);
         std::iter::from_fn(|| block_on(poll_fn(|cx| mail.poll_next(cx.waker()))).ok()).collect()
     }
 

@@ -1,92 +1,128 @@
-//! An actor's task. Its size is most of what an idle actor costs, so little lives across an await.
+//! An actor's task.
+//!
+//! What lives across the wait for mail is most of what an idle actor costs. So everything else is
+//! boxed for the time that it runs.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Instant;
 
-use concrt_blocks::internal::{Receive, WeakInlet, set_reader};
+use concrt_blocks::internal::{Taker, WeakInlet, set_reader};
 use concrt_blocks::{Inlet, Outlet};
 
 use super::reply::{collecting, refuse_dropped};
+use super::restart::Allowance;
+use crate::life::Life;
 use crate::scheduler::internal::{Activity, catch, catch_async, take_turns, trace};
 use crate::scheduler::{Error, ErrorKind, Result};
 use crate::{Actor, ActorContext, Address, AgentHandle, Restart};
+
+enum Cue<M> {
+    Begin,
+    Message(M),
+    /// It was stopped or its mail has ended, normally or with this error.
+    End(Option<Box<Error>>),
+}
+
+struct Supervised<A, F> {
+    /// `None` before it is made, and once it has crashed.
+    actor: Option<A>,
+    make: F,
+    allowance: Option<Box<Allowance>>,
+}
 
 pub(crate) fn spawn<A: Actor>(
     agent: AgentHandle,
     inlet: &Inlet<A::Message>,
     outlet: &Outlet<A::Message>,
     restart: Restart,
-    mut make: impl FnMut() -> A + Send + 'static,
+    make: impl FnMut() -> A + Send + 'static,
 ) -> Address<A::Message> {
     set_reader(outlet, Arc::downgrade(&agent.0) as _);
     let context =
         ActorContext { agent: agent.clone(), inlet: WeakInlet::of(inlet), outlet: outlet.clone() };
-    let mut allowance = restart.allowance();
+    let mut supervised = Supervised { actor: None, make, allowance: restart.allowance() };
     agent.0.place.detach(async move {
-        let life = &context.agent.0;
-        let outcome = {
-            let mut lives = pin!(async {
-                life.wake_on_stop(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
-                loop {
-                    let mut actor = Some(life.judge(catch(|| Ok(make())))?);
-                    let served = serve(actor.as_mut().expect("just made"), &context).await;
-                    let dropped = life.judge(catch(|| actor = None).map(Ok));
-                    match served {
-                        Ok(ending) => break ending.and(dropped),
-                        Err(crash) => {
-                            refuse_dropped(Some(&crash));
-                            let may_restart =
-                                allowance.as_mut().is_some_and(|left| left.take(Instant::now()));
-                            if !may_restart || life.is_canceling() {
-                                break Err(crash);
-                            }
-                            trace!(warn, "actor restarted", agent = life.name(), error = crash);
-                        }
-                    }
-                }
-            });
-            poll_fn(|cx| life.within(|| collecting(|| lives.as_mut().poll(cx)))).await
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        context.agent.0.wake_on_stop(waker);
+        let mut step = Box::pin(supervised.step(Cue::Begin, &context));
+        let outcome = loop {
+            if let Break(outcome) = within(&context.agent.0, step).await {
+                break outcome;
+            }
+            let cue = next_cue(&context).await;
+            step = Box::pin(supervised.step(cue, &context));
         };
         match &outcome {
             Ok(()) => context.inlet.close(),
             Err(cause) => context.inlet.fail(cause.clone()),
         }
-        _ = catch(|| drop(make));
-        life.returned(outcome);
+        let dropped = context.agent.0.judge(catch(|| drop(supervised)).map(Ok));
+        context.agent.0.returned(outcome.and(dropped));
     });
     Address { inlet: inlet.clone(), outlet: outlet.clone(), agent }
 }
 
-/// Handles mail until the actor ends with the inner outcome, or crashes with the outer error.
-async fn serve<A: Actor>(actor: &mut A, context: &ActorContext<A::Message>) -> Result<Result<()>> {
-    let life = &context.agent.0;
-    let end: Option<Error> = loop {
-        let next = {
-            let mut mail = Receive::new(&context.outlet);
-            let next = poll_fn(|cx| {
-                ready!(take_turns(cx.waker()));
-                if life.is_canceling() {
-                    Poll::Ready(Err(None))
-                } else {
-                    mail.poll_next(cx.waker()).map_err(Some)
-                }
-            });
-            next.await
-        };
-        let message = match next {
-            Ok(message) => message,
-            Err(end) => break end.filter(|end| end.kind() != ErrorKind::Closed),
-        };
-        match life.judge(catch_async(pin!(async { actor.handle(message, context).await })).await) {
-            Ok(()) => refuse_dropped(None),
-            Err(error) if error.kind() == ErrorKind::Canceled => break Some(error),
-            Err(crash) => return Err(crash),
+fn within<F: Future>(life: &Arc<Life>, mut step: Pin<Box<F>>) -> impl Future<Output = F::Output> {
+    poll_fn(move |cx| life.within(|| collecting(|| step.as_mut().poll(cx))))
+}
+
+fn next_cue<M>(context: &ActorContext<M>) -> impl Future<Output = Cue<M>> {
+    let mut mail = Taker::new(&context.outlet);
+    poll_fn(move |cx| {
+        ready!(take_turns(cx.waker()));
+        if context.agent.0.is_canceling() {
+            return Poll::Ready(Cue::End(None));
         }
-    };
-    let stopped = life
-        .judge(Box::pin(async { catch_async(pin!(async { actor.stopped().await })).await }).await);
-    Ok(end.map_or(stopped, Err))
+        let end = |end: Error| Cue::End((end.kind() != ErrorKind::Closed).then(|| Box::new(end)));
+        mail.poll_next(cx.waker()).map(|mail| mail.map_or_else(end, Cue::Message))
+    })
+}
+
+impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
+    /// Breaks with the actor's outcome when it has ended.
+    async fn step(
+        &mut self,
+        cue: Cue<A::Message>,
+        context: &ActorContext<A::Message>,
+    ) -> ControlFlow<Result<()>> {
+        let life = &context.agent.0;
+        let (actor, end) = match (&mut self.actor, cue) {
+            (Some(actor), Cue::Message(message)) => {
+                let handled =
+                    catch_async(pin!(async { actor.handle(message, context).await })).await;
+                match life.judge(handled) {
+                    Ok(()) => return Continue(()),
+                    Err(error) if error.kind() == ErrorKind::Canceled => (actor, Some(error)),
+                    Err(crash) => return self.recover(crash, life),
+                }
+            }
+            (Some(actor), Cue::End(end)) => (actor, end.map(|end| *end)),
+            _ => return self.begin(life),
+        };
+        let stopped = life.judge(catch_async(pin!(async { actor.stopped().await })).await);
+        Break(end.map_or(stopped, Err))
+    }
+
+    fn begin(&mut self, life: &Life) -> ControlFlow<Result<()>> {
+        match life.judge(catch(|| self.actor = Some((self.make)())).map(Ok)) {
+            Ok(()) => Continue(()),
+            failed => Break(failed),
+        }
+    }
+
+    #[cold]
+    fn recover(&mut self, crash: Error, life: &Life) -> ControlFlow<Result<()>> {
+        _ = catch(|| drop(self.actor.take()));
+        refuse_dropped(Some(&crash));
+        let may_restart = self.allowance.as_mut().is_some_and(|left| left.take(Instant::now()));
+        if !may_restart || life.is_canceling() {
+            return Break(Err(crash));
+        }
+        trace!(warn, "actor restarted", agent = life.name(), error = crash);
+        self.begin(life)
+    }
 }

@@ -155,7 +155,7 @@ impl<I, M> BlockBuilder<I, M> {
 
     /// Takes the options that every kind has. The builder keeps the scheduler alive meanwhile.
     #[track_caller]
-    fn setup(&mut self, kind: &'static str) -> Setup<I> {
+    fn setup(&mut self, kind: &'static &'static str) -> Setup<I> {
         let Options { name, group, capacity, screen, .. } = &mut self.options;
         Setup {
             name: Name::new(name.take(), kind),
@@ -177,7 +177,7 @@ impl BlockBuilder<Infallible> {
         period: Option<Duration>,
         value: T,
     ) -> Timer<T> {
-        let Setup { name, place, .. } = self.setup("timer");
+        let Setup { name, place, .. } = self.setup(&"timer");
         timer::build(
             Setup { name, place, capacity: 1, screen: None, needs_reader: true },
             after,
@@ -189,13 +189,13 @@ impl BlockBuilder<Infallible> {
     /// A [`Choice`] among `sources`.
     #[track_caller]
     pub fn choice<S: Sources>(mut self, sources: S) -> Choice<S::Any> {
-        choice::build(self.setup("choice"), sources)
+        choice::build(self.setup(&"choice"), sources)
     }
 
     /// A [`Join`] of `sources`. The capacity is how many results a greedy one makes ahead.
     #[track_caller]
     pub fn join<S: Sources>(mut self, sources: S, join_type: JoinType) -> Join<S::All> {
-        join::build(self.setup("join"), sources, join_type)
+        join::build(self.setup(&"join"), sources, join_type)
     }
 }
 

@@ -44,7 +44,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         function: impl Fn(I) -> Result<O, BoxError> + Send + Sync + 'static,
     ) -> Transformer<I, O> {
         let plain = move |_: &mut Scratch, message| function(message).map(Some);
-        self.in_lanes("transformer", Callee::Plain(Box::new(plain)), None)
+        self.in_lanes(&"transformer", Callee::Plain(Box::new(plain)), None)
     }
 
     /// A transformer with state that is used again, such as a buffer or a connection. `init` makes
@@ -59,7 +59,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
             let state = scratch.get_or_insert_with(|| Box::new(init())).downcast_mut();
             function(state.expect("only `init` makes scratch"), message).map(Some)
         };
-        self.in_lanes("transformer", Callee::Plain(Box::new(plain)), None)
+        self.in_lanes(&"transformer", Callee::Plain(Box::new(plain)), None)
     }
 
     /// A transformer that has up to `width` of `function`'s futures in flight.
@@ -72,7 +72,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         U: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
         self.in_lanes(
-            "transformer",
+            &"transformer",
             Callee::futures(move |_, message| function(message), Some),
             None,
         )
@@ -94,7 +94,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         function: impl Fn(I) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Call<I> {
         let plain = move |_: &mut Scratch, message| function(message).map(|()| None);
-        self.in_lanes("call", Callee::Plain(Box::new(plain)), None).into_call()
+        self.in_lanes(&"call", Callee::Plain(Box::new(plain)), None).into_call()
     }
 
     /// A call that has up to `width` of `function`'s futures in flight.
@@ -104,13 +104,13 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         U: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let callee = Callee::futures(move |_, message| function(message), |()| None);
-        self.in_lanes("call", callee, None).into_call()
+        self.in_lanes(&"call", callee, None).into_call()
     }
 
     #[track_caller]
     pub(crate) fn in_lanes<O: Send + 'static>(
         mut self,
-        kind: &'static str,
+        kind: &'static &'static str,
         callee: Callee<I, O>,
         scratch: Scratch,
     ) -> Transformer<I, O> {

@@ -32,7 +32,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         mut function: impl FnMut(I) -> Result<O, BoxError> + Send + 'static,
     ) -> Transformer<I, O> {
         self.drive(
-            "transformer",
+            &"transformer",
             Box::new(function::function(move |message| function(message).map(Some))),
         )
     }
@@ -46,7 +46,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
-        self.one_lane("transformer", function, Some)
+        self.one_lane(&"transformer", function, Some)
     }
 
     /// A call of `function` on each message.
@@ -65,7 +65,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         mut function: impl FnMut(I) -> Result<(), BoxError> + Send + 'static,
     ) -> Call<I> {
         self.drive(
-            "call",
+            &"call",
             Box::new(function::function(move |message| function(message).map(|()| None))),
         )
         .into_call()
@@ -77,7 +77,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.one_lane("call", function, |()| None).into_call()
+        self.one_lane(&"call", function, |()| None).into_call()
     }
 
     /// A call with state and a last step, such as writing and then flushing. `finish` runs only
@@ -89,7 +89,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         each: impl FnMut(&mut S, I) -> Result<(), BoxError> + Send + 'static,
         finish: impl FnOnce(S) -> Result<(), BoxError> + Send + 'static,
     ) -> Call<I> {
-        self.drive("call", Box::new(function::sink(state, each, finish))).into_call()
+        self.drive(&"call", Box::new(function::sink(state, each, finish))).into_call()
     }
 
     /// A transformer that gives the items of what `function` returns, each only when there is room.
@@ -103,7 +103,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         R: IntoIterator<Item: Send + 'static, IntoIter: Send + 'static>,
     {
         self.drive(
-            "flat_map",
+            &"flat_map",
             Box::new(flat_map(move |message| function(message).into_iter().map(Ok))),
         )
     }
@@ -117,19 +117,19 @@ impl<I: Send + 'static> BlockBuilder<I> {
     #[doc(alias = "BatchBlock")]
     pub fn batch(self, size: usize, max_age: Option<Duration>) -> Transformer<I, Vec<I>> {
         let weighed = self.options.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
-        self.drive("batch", Box::new(Batch::new(positive("size", size), max_age, weighed)))
+        self.drive(&"batch", Box::new(Batch::new(positive("size", size), max_age, weighed)))
     }
 
     /// A block that does what `behavior` says.
     #[track_caller]
     pub fn custom<B: Behavior<In = I>>(self, behavior: B) -> Transformer<I, B::Out> {
-        self.drive("custom", Box::new(behavior))
+        self.drive(&"custom", Box::new(behavior))
     }
 
     /// A [`BoundedBuffer`].
     #[track_caller]
     pub fn bounded_buffer(mut self) -> BoundedBuffer<I> {
-        let (inlet, outlet) = buffer::build(self.setup("buffer"));
+        let (inlet, outlet) = buffer::build(self.setup(&"buffer"));
         BoundedBuffer { inlet, outlet }
     }
 
@@ -137,7 +137,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     #[track_caller]
     pub fn unbounded_buffer(mut self) -> UnboundedBuffer<I> {
         self.options.capacity.get_or_insert(usize::MAX);
-        let (inlet, outlet) = buffer::build(self.setup("buffer"));
+        let (inlet, outlet) = buffer::build(self.setup(&"buffer"));
         UnboundedBuffer { inlet, outlet }
     }
 
@@ -147,7 +147,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         I: Clone + Sync,
     {
-        let (inlet, outlet) = latest::build(self.setup("overwrite_buffer"), Keep::Latest);
+        let (inlet, outlet) = latest::build(self.setup(&"overwrite_buffer"), Keep::Latest);
         OverwriteBuffer { inlet, outlet }
     }
 
@@ -157,7 +157,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         I: Clone + Sync,
     {
-        let (inlet, outlet) = latest::build(self.setup("single_assignment"), Keep::First);
+        let (inlet, outlet) = latest::build(self.setup(&"single_assignment"), Keep::First);
         SingleAssignment { inlet, outlet }
     }
 
@@ -167,14 +167,14 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         I: Clone,
     {
-        let (inlet, outlet) = broadcast::build(self.setup("broadcast"));
+        let (inlet, outlet) = broadcast::build(self.setup(&"broadcast"));
         Broadcast { inlet, outlet }
     }
 
     #[track_caller]
     pub(crate) fn drive<O: Send + 'static>(
         mut self,
-        kind: &'static str,
+        kind: &'static &'static str,
         driver: Box<dyn Driver<I, O>>,
     ) -> Transformer<I, O> {
         let (inlet, outlet) = serial::build(self.setup(kind), driver, self.options.on_error);
@@ -185,7 +185,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     #[track_caller]
     fn one_lane<R, O, F, U>(
         self,
-        kind: &'static str,
+        kind: &'static &'static str,
         function: F,
         result: fn(R) -> Option<O>,
     ) -> Transformer<I, O>

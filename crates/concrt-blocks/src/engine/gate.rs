@@ -11,9 +11,13 @@ use concrt_scheduler::internal::{Activity, Waiter, Waiters, Wakeups};
 pub(crate) struct Gate {
     pub(crate) capacity: usize,
     /// The weight of everything in the block, and of the grants. It is wide enough for any sum.
-    load: u128,
+    load: Load,
     waiting: Waiters<Wish>,
 }
+
+/// With the alignment of a `u128`, every block would be padded by two words.
+#[repr(Rust, packed(8))]
+struct Load(u128);
 
 struct Wish {
     weight: usize,
@@ -48,27 +52,28 @@ impl Pass {
 
 impl Gate {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, load: 0, waiting: Waiters::default() }
+        Self { capacity, load: Load(0), waiting: Waiters::default() }
     }
 
+    #[inline]
     pub(crate) fn load(&self) -> u128 {
-        self.load
+        self.load.0
     }
 
     #[inline]
     pub(crate) fn add(&mut self, weight: u128) {
-        self.load += weight;
+        self.load.0 += weight;
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, weight: u128) {
-        self.load -= weight;
+        self.load.0 -= weight;
     }
 
     /// A message that is heavier than the whole capacity passes alone.
     #[inline]
     fn fits(&self, weight: usize) -> bool {
-        self.load + weight as u128 <= self.capacity as u128 || self.load == 0
+        self.load() + weight as u128 <= self.capacity as u128 || self.load() == 0
     }
 
     /// Whether a newcomer may pass.
@@ -106,7 +111,7 @@ impl Gate {
 
     /// How many units there is room for.
     pub(crate) fn room(&self) -> usize {
-        (self.capacity as u128).saturating_sub(self.load) as usize
+        (self.capacity as u128).saturating_sub(self.load()) as usize
     }
 
     pub(crate) fn leave(&mut self, pass: &mut Pass) {

@@ -196,18 +196,20 @@ pub(crate) struct Setup<I> {
 
 /// A block's name. The default one is put together only if somebody asks.
 #[derive(Debug)]
+#[expect(clippy::redundant_allocation)]
 pub struct Name {
-    text: OnceLock<Arc<str>>,
-    kind: &'static str,
+    /// Both are thin pointers, since every actor has two names.
+    text: OnceLock<Box<Arc<str>>>,
+    kind: &'static &'static str,
     site: &'static Location<'static>,
 }
 
 impl Name {
     /// The `given` name, or else `kind` and the call site.
     #[track_caller]
-    pub fn new(given: Option<Arc<str>>, kind: &'static str) -> Self {
+    pub fn new(given: Option<Arc<str>>, kind: &'static &'static str) -> Self {
         Self {
-            text: given.map_or_else(OnceLock::new, OnceLock::from),
+            text: given.map(Box::new).map_or_else(OnceLock::new, OnceLock::from),
             kind,
             site: Location::caller(),
         }
@@ -215,9 +217,8 @@ impl Name {
 
     /// The text.
     pub fn get(&self) -> &Arc<str> {
-        self.text.get_or_init(|| {
-            format!("{}@{}:{}", self.kind, self.site.file(), self.site.line()).into()
-        })
+        let (kind, file, line) = (self.kind, self.site.file(), self.site.line());
+        self.text.get_or_init(|| Box::new(format!("{kind}@{file}:{line}").into()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker};
 
-use concrt_scheduler::internal::sync::atomic::{AtomicU64, AtomicUsize};
+use concrt_scheduler::internal::sync::atomic::{AtomicU32, AtomicU64};
 use concrt_scheduler::internal::{Activity, Waiter};
 use concrt_scheduler::{Error, Result};
 
@@ -16,8 +16,8 @@ use crate::{Outlet, Overflow};
 /// How many `Inlet`s and `Outlet`s a block has, its own handles included.
 #[derive(Default)]
 pub(crate) struct Handles {
-    pub(crate) inlets: AtomicUsize,
-    pub(crate) outlets: AtomicUsize,
+    pub(crate) inlets: AtomicU32,
+    pub(crate) outlets: AtomicU32,
 }
 
 /// Any block.
@@ -104,6 +104,9 @@ pub(crate) trait OutPort<T>: Node {
 
     /// Takes a message, or has the armed `waiter` woken when one may be there.
     fn poll_take(&self, cursor: Option<&Cursor>, waiter: &mut Waiter) -> Poll<Result<T>>;
+
+    /// Ends a wait in [`OutPort::poll_take`] if a message is there to be taken.
+    fn take_as_woken(&self, waiter: &mut Waiter) -> Option<T>;
 
     /// Ends a wait in [`OutPort::poll_take`], and passes on its wake-up.
     fn stop_taking(&self, waiter: &mut Waiter);

@@ -228,6 +228,15 @@ impl<K: Kind> OutPort<K::Out> for Core<K> {
         poll
     }
 
+    fn take_as_woken(&self, waiter: &mut Waiter) -> Option<K::Out> {
+        let mut state = K::STORES.then(|| self.lock())?;
+        let store = &mut state.store;
+        let Attempt::Got(message) = self.take_stored(store) else { return None };
+        store.woken_takers -= u32::from(store.takers.leave(waiter));
+        self.commit(state);
+        Some(message)
+    }
+
     fn stop_taking(&self, waiter: &mut Waiter) {
         if !K::STORES {
             return self.leave(Condition::Arrival, waiter);

@@ -46,7 +46,7 @@ impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
     /// A subscriber is a buffer of its own, of one message if the broadcast may be weighing them.
     fn subscribe(core: &Core<Self>, outlet: &Outlet<T>) -> Option<Outlet<T>> {
         let capacity = if core.is_screened() { 1 } else { core.lock().store.gate.capacity };
-        let name = Name::new(Some(format!("{} subscriber", core.name.get()).into()), "buffer");
+        let name = Name::new(Some(format!("{} subscriber", core.name.get()).into()), &"buffer");
         let setup =
             Setup { name, place: core.place.clone(), capacity, screen: None, needs_reader: true };
         let (inlet, subscription) = buffer::build(setup);

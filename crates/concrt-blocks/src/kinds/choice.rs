@@ -45,9 +45,20 @@ pub(crate) fn build<S: Sources>(setup: Setup<Infallible>, sources: S) -> Choice<
 
 impl<Any: Send + 'static, All: 'static> Puller<Any> for Chooser<Any, All> {
     fn pull(&mut self) -> Attempt<Reservation<Any>> {
-        let first = Some(self.first.swap(NONE, Relaxed)).filter(|&first| first != NONE);
-        self.sources.renew(&self.wakers);
-        self.sources.reserve_any(first)
+        loop {
+            let first = self.first.swap(NONE, Relaxed);
+            self.sources.renew(&self.wakers);
+            if first != NONE
+                && let got @ Attempt::Got(_) = self.sources.reserve_one(first)
+            {
+                return got;
+            }
+            // If a source has stirred meanwhile, the lowest may not have been the first.
+            let lowest = self.sources.reserve_any();
+            if !matches!(lowest, Attempt::Got(_)) || self.first.load(Relaxed) == NONE {
+                return lowest;
+            }
+        }
     }
 
     fn width(&self) -> usize {

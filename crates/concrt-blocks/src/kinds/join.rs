@@ -48,7 +48,7 @@ impl Adapter<'_> {
             Self::Same => source.clone(),
             Self::Subscription => source.subscribe(),
             Self::Slot { join, place } => {
-                let name = Name::new(Some(format!("{join} input {index}").into()), "buffer");
+                let name = Name::new(Some(format!("{join} input {index}").into()), &"buffer");
                 let setup = Setup {
                     name,
                     place: place.clone(),

@@ -41,7 +41,7 @@ pub fn status_buffer<T: Clone + Send + Sync + 'static>(
     name: &str,
     place: Place,
 ) -> OverwriteBuffer<T> {
-    let name = Name::new(Some(format!("{name} status").into()), "overwrite_buffer");
+    let name = Name::new(Some(format!("{name} status").into()), &"overwrite_buffer");
     let (inlet, outlet) =
         build(Setup { name, place, capacity: 1, screen: None, needs_reader: false }, Keep::Latest);
     OverwriteBuffer { inlet, outlet }

@@ -83,7 +83,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             items.take().expect("it gets one message").map(|item| item.map_err(Into::into))
         });
         let stage = Stage::own("source", kick, |builder, scope| {
-            builder.drive("source", scope.serial(Box::new(logic)))
+            builder.drive(&"source", scope.serial(Box::new(logic)))
         });
         Self { stages: vec![stage], output: PhantomData }
     }
@@ -108,7 +108,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self,
         mut f: impl FnMut(T) -> Result<U, BoxError> + Send + 'env,
     ) -> Pipeline<'env, U> {
-        self.serial("map", function(move |message| f(message).map(Some)))
+        self.serial(&"map", function(move |message| f(message).map(Some)))
     }
 
     /// Adds a stage that calls `f` on up to `width` messages at a time, and keeps their order.
@@ -138,7 +138,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             (positive("width", width), move |_: &mut Scratch, message| f(message).map(Some));
         self.then(Stage::own("par_map", link, move |builder, scope| {
             builder.parallel(width).in_lanes(
-                "par_map",
+                &"par_map",
                 Callee::Plain(scope.parallel(Box::new(plain))),
                 None,
             )
@@ -148,7 +148,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that passes on only the messages that `keep` wants.
     #[track_caller]
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'env) -> Self {
-        self.serial("filter", function(move |message| Ok(Some(message).filter(&mut keep))))
+        self.serial(&"filter", function(move |message| Ok(Some(message).filter(&mut keep))))
     }
 
     /// Adds a stage that passes on the items of what `f` returns, each only when there is room.
@@ -157,7 +157,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         R: IntoIterator<Item: Send + 'static, IntoIter: Send + 'env>,
     {
-        self.serial("flat_map", flat_map(move |message| f(message).into_iter().map(Ok)))
+        self.serial(&"flat_map", flat_map(move |message| f(message).into_iter().map(Ok)))
     }
 
     /// Adds a block of your own as a stage: an async, keyed, batching or custom one.
@@ -226,7 +226,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     fn serial<U: Send + 'static>(
         self,
-        kind: &'static str,
+        kind: &'static &'static str,
         logic: impl Logic<In = T, Out = U> + 'env,
     ) -> Pipeline<'env, U> {
         self.then(Stage::own(kind, link, move |builder, scope| {

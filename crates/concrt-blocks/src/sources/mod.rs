@@ -89,10 +89,7 @@ pub fn receive_any<S: Sources>(sources: S) -> Result<S::Any> {
 
 /// The future form of [`receive_any`]. Dropping it loses no message.
 pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
-    wait_for(Several {
-        sources: Watched::new(sources.set()),
-        attempt: |sources| sources.reserve_any(None),
-    })
+    wait_for(Several { sources: Watched::new(sources.set()), attempt: Watched::reserve_any })
 }
 
 /// Waits until each of `sources` has a message, and takes them all together.

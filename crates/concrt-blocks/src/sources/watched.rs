@@ -51,11 +51,15 @@ impl<Any, All> Watched<Any, All> {
         self.watches.iter_mut().zip(wakers).for_each(|(watch, waker)| watch.renew(waker));
     }
 
-    /// Reserves `favorite`, or else the lowest source that has a message.
-    pub(crate) fn reserve_any(&self, favorite: Option<usize>) -> Attempt<Reservation<Any>> {
+    pub(crate) fn reserve_one(&self, index: usize) -> Attempt<Reservation<Any>> {
+        self.set.reserve_one(index)
+    }
+
+    /// Reserves the lowest source that has a message.
+    pub(crate) fn reserve_any(&self) -> Attempt<Reservation<Any>> {
         let mut closed = None;
         let mut all_closed = true;
-        for index in favorite.into_iter().chain(0..self.watches.len()) {
+        for index in 0..self.watches.len() {
             match self.set.reserve_one(index) {
                 Attempt::Ended(end) if end.kind() == ErrorKind::Closed => closed = Some(end),
                 Attempt::Empty | Attempt::Busy => all_closed = false,

@@ -10,6 +10,7 @@ use super::queues::{Group, Ring};
 use super::rescue::Seat;
 use super::{Core, Dispatch};
 use crate::Protocol;
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Deque, Steal};
 
 /// Every so many jobs, one comes from the source whose turn it is, so that none starves.
@@ -64,6 +65,12 @@ impl Processor {
     pub(super) fn adopt(&mut self, layout: Layout, epoch: usize) {
         (self.layout, self.epoch) = (layout, Some(epoch));
         self.victims.clear();
+    }
+
+    /// Whether it knows the layout, and may be held under it.
+    #[inline]
+    pub(super) fn is_current(&self, core: &Core) -> bool {
+        self.epoch == Some(core.epoch.load(Relaxed)) && self.index < self.layout.limit()
     }
 
     pub(super) fn node(&self) -> Option<usize> {

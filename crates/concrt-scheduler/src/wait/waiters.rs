@@ -7,8 +7,6 @@ use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use crate::error::catch;
 
 /// One party's side of a wait. It belongs to one queue.
@@ -48,12 +46,21 @@ impl Waiter {
 #[derive(Debug)]
 pub struct Waiters<N = ()>(Option<Box<Queue<N>>>);
 
+type Entry<N> = (NonZeroU64, Option<(Waker, N)>);
+
+/// Entries are sorted by ticket. A waiter that leaves the middle leaves a gap, which is never first.
 #[derive(Debug)]
 struct Queue<N> {
-    /// Sorted by ticket. A waiter that leaves the middle leaves a gap; the front is never one.
-    entries: VecDeque<(NonZeroU64, Option<(Waker, N)>)>,
-    gaps: usize,
+    /// Apart from the rest, because most queues never have more.
+    first: Entry<N>,
+    rest: Option<Box<Rest<N>>>,
     next: NonZeroU64,
+}
+
+#[derive(Debug)]
+struct Rest<N> {
+    entries: VecDeque<Entry<N>>,
+    gaps: usize,
 }
 
 impl<N> Default for Waiters<N> {
@@ -66,61 +73,79 @@ impl<N> Waiters<N> {
     /// Whether nobody waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.as_ref().is_none_or(|queue| queue.entries.is_empty())
+        self.first().is_none()
     }
 
     /// Puts an armed waiter at the back, or gives it its new waker where it stands.
+    #[inline]
     pub fn enqueue(&mut self, waiter: &mut Waiter, note: N) {
         let waker = waiter.waker.take().expect("the waiter is armed");
-        let queue = self.0.get_or_insert_with(|| {
-            Box::new(Queue { entries: VecDeque::with_capacity(1), gaps: 0, next: NonZeroU64::MIN })
-        });
-        if let Some(at) = queue.position(waiter) {
-            waiter.waker = queue.entries[at].1.replace((waker, note)).map(|(old, _)| old);
+        let empty = || {
+            Box::new(Queue { first: (NonZeroU64::MIN, None), rest: None, next: NonZeroU64::MIN })
+        };
+        let queue = self.0.get_or_insert_with(empty);
+        if let Some(place) = queue.place_of(waiter) {
+            waiter.waker = place.replace((waker, note)).map(|(old, _)| old);
+            return;
+        }
+        let entry = (queue.next, Some((waker, note)));
+        waiter.ticket = Some(queue.next);
+        queue.next = queue.next.saturating_add(1);
+        if queue.first.1.is_none() {
+            queue.first = entry;
         } else {
-            waiter.ticket = Some(queue.next);
-            queue.entries.push_back((queue.next, Some((waker, note))));
-            queue.next = queue.next.saturating_add(1);
+            let empty = || Box::new(Rest { entries: VecDeque::new(), gaps: 0 });
+            queue.rest.get_or_insert_with(empty).entries.push_back(entry);
         }
     }
 
     /// Whether `waiter` stood in this queue and has been woken since.
     #[inline]
     pub fn has_woken(&self, waiter: &Waiter) -> bool {
-        waiter.has_ticket() && self.0.as_ref().is_some_and(|queue| queue.position(waiter).is_none())
+        // Waiters are woken in order.
+        let is_past =
+            |(ticket, queue): (_, &Queue<N>)| queue.first.1.is_none() || ticket < queue.first.0;
+        waiter.ticket.zip(self.0.as_deref()).is_some_and(is_past)
     }
 
     /// Takes `waiter` out, and tells whether it had been woken.
     #[inline]
     pub fn leave(&mut self, waiter: &mut Waiter) -> bool {
-        let Some(queue) = self.0.as_mut().filter(|_| waiter.has_ticket()) else { return false };
-        let position = queue.position(waiter);
+        let woken = self.has_woken(waiter);
+        if !woken
+            && let Some(queue) = &mut self.0
+            && let Some(place) = queue.place_of(waiter)
+        {
+            waiter.stale = place.take().map(|(waker, _)| waker);
+            queue.close_gap();
+        }
         waiter.ticket = None;
-        let Some(at) = position else { return true };
-        waiter.stale = queue.entries[at].1.take().map(|(waker, _)| waker);
-        queue.gaps += 1;
-        queue.tidy();
-        false
+        woken
     }
 
     /// The note of the first waiter.
+    #[inline]
     pub fn first(&self) -> Option<&N> {
-        self.0.as_ref()?.entries.front()?.1.as_ref().map(|(_, note)| note)
+        self.0.as_ref()?.first.1.as_ref().map(|(_, note)| note)
     }
 
     /// The notes of those who wait, the first first.
     pub fn notes(&self) -> impl Iterator<Item = &N> {
-        let entries = self.0.iter().flat_map(|queue| &queue.entries);
-        entries.filter_map(|(_, entry)| entry.as_ref().map(|(_, note)| note))
+        let rest = self.0.iter().flat_map(|queue| &queue.rest).flat_map(|rest| &rest.entries);
+        self.first()
+            .into_iter()
+            .chain(rest.filter_map(|(_, entry)| entry.as_ref().map(|(_, note)| note)))
     }
 
     /// Wakes the first waiter, and returns its note.
     #[inline]
     pub fn wake_first(&mut self, wakeups: &mut Wakeups) -> Option<N> {
         let queue = self.0.as_mut()?;
-        let (waker, note) = queue.entries.pop_front()?.1?;
-        queue.tidy();
-        wakeups.0.push(waker);
+        let (waker, note) = queue.first.1.take()?;
+        if queue.rest.is_some() {
+            queue.close_gap();
+        }
+        wakeups.push(waker);
         Some(note)
     }
 
@@ -134,44 +159,68 @@ impl<N> Waiters<N> {
 }
 
 impl<N> Queue<N> {
-    fn position(&self, waiter: &Waiter) -> Option<usize> {
-        self.entries.binary_search_by_key(&waiter.ticket?, |(ticket, _)| *ticket).ok()
+    #[inline]
+    fn place_of(&mut self, waiter: &Waiter) -> Option<&mut Option<(Waker, N)>> {
+        let ticket = waiter.ticket?;
+        if self.first.0 == ticket && self.first.1.is_some() {
+            return Some(&mut self.first.1);
+        }
+        let entries = &mut self.rest.as_mut()?.entries;
+        let at = entries.binary_search_by_key(&ticket, |(ticket, _)| *ticket).ok()?;
+        Some(&mut entries[at].1)
     }
 
-    fn tidy(&mut self) {
-        while self.entries.pop_front_if(|(_, entry)| entry.is_none()).is_some() {
-            self.gaps -= 1;
+    /// Call it after emptying one entry.
+    fn close_gap(&mut self) {
+        let Some(rest) = &mut self.rest else { return };
+        rest.gaps += usize::from(self.first.1.is_some());
+        while self.first.1.is_none()
+            && let Some(entry) = rest.entries.pop_front()
+        {
+            rest.gaps -= usize::from(entry.1.is_none());
+            self.first = entry;
         }
-        if self.gaps > self.entries.len() / 2 {
-            self.entries.retain(|(_, entry)| entry.is_some());
-            self.gaps = 0;
+        if rest.gaps > rest.entries.len() / 2 {
+            rest.entries.retain(|(_, entry)| entry.is_some());
+            rest.gaps = 0;
         }
-        if self.entries.is_empty() && self.entries.capacity() > 64 {
-            self.entries.shrink_to(64);
+        if rest.entries.is_empty() {
+            rest.entries.shrink_to(64);
         }
     }
 }
 
 /// Wakers collected under a lock. Dropping it wakes them, so declare it before the guard.
 #[derive(Debug, Default)]
-pub struct Wakeups(SmallVec<[Waker; 2]>);
+pub struct Wakeups {
+    first: Option<Waker>,
+    rest: Vec<Waker>,
+}
 
 impl Wakeups {
     /// Adds one to wake.
+    #[inline]
     pub fn push(&mut self, waker: Waker) {
-        self.0.push(waker);
+        match self.first {
+            None => self.first = Some(waker),
+            Some(_) => self.rest.push(waker),
+        }
     }
 
     fn wake(&mut self) {
         // One executor's panicking waker must not cost the others their wake-up.
-        self.0.drain(..).for_each(|waker| _ = catch(|| waker.wake()));
+        self.first
+            .take()
+            .into_iter()
+            .chain(self.rest.drain(..))
+            .for_each(|waker| _ = catch(|| waker.wake()));
     }
 }
 
 impl Drop for Wakeups {
     #[inline]
     fn drop(&mut self) {
-        if !self.0.is_empty() {
+        if self.first.is_some() {
             self.wake();
         }
     }

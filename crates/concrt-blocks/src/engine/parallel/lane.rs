@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use concrt_scheduler::internal::{Dispatch, busy_clock, catch, enter, failure, watch};
+use concrt_scheduler::internal::{Dispatch, busy_clock, catch, failure, on_behalf_of, watch};
 use concrt_scheduler::{BoxError, Error, Result};
 
 use super::{Batch, Function, Order, Parallel, Run};
@@ -95,20 +95,21 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
         };
         let began = kind.pace.start(available);
         self.commit_as(state, Dispatch::Share);
-        let entered = enter(self.clone());
         if count > 1 {
             watch(Some(self.clone()));
         }
-        while lane.failure.is_none()
-            && let Err(error) = failure(catch(|| plain.run(&mut lane.scratch, &lane.batch)))
-        {
-            lane.failure = function.on_error.absorb(self.blame(error)).err();
-            lane.count_error();
-        }
+        on_behalf_of(self, || {
+            while lane.failure.is_none()
+                && let Err(error) = failure(catch(|| plain.run(&mut lane.scratch, &lane.batch)))
+            {
+                lane.failure = function.on_error.absorb(self.blame(error)).err();
+                lane.count_error();
+            }
+        });
         if count > 1 {
             watch(None);
         }
-        drop((entered, function));
+        drop(function);
         let took = began.map(|began| (count, began.elapsed()));
         self.hand_in(lane, took)
     }
@@ -119,8 +120,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
             let Callee::Async(start) = &function.callee else {
                 unreachable!("checked by the caller")
             };
-            let _entered = enter(self.clone());
-            let poll = catch(|| {
+            let step = || {
                 if call.is_none() {
                     call = batch.first().map(|message| start(&mut lane.scratch, message));
                 }
@@ -128,8 +128,8 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
                     Some(call) if !batch.is_abandoned(Some(cx.waker())) => call.as_mut().poll(cx),
                     _ => Poll::Ready(Ok(None)),
                 }
-            });
-            poll.map_or_else(
+            };
+            on_behalf_of(&self, || catch(step)).map_or_else(
                 |panic| Poll::Ready(Err(panic)),
                 |poll| poll.map(|outcome| failure(Ok(outcome))),
             )

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::{Alarm, busy_clock, catch, enter, failure, watch};
+use concrt_scheduler::internal::{Alarm, busy_clock, catch, failure, on_behalf_of, watch};
 
 use super::logic::{Requests, Spill};
 use super::{Emitter, Hook, Runner, Running, Serial, Step, Style, Timer, tray};
@@ -16,6 +16,7 @@ use crate::engine::{Core, Locked, Phase, Signal, State, Tag, poker};
 /// What a step is told before it leaves the lock.
 struct Plan {
     step: Step,
+    style: Style,
     /// How many inputs it has.
     count: usize,
     room: usize,
@@ -64,6 +65,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Serial<I, O>> {
         }
         let plan = Plan {
             step,
+            style: kind.style,
             count: runner.run.len(),
             room: match kind.style {
                 Style::Eager if step == Step::Run => kind.room(store),
@@ -82,17 +84,20 @@ impl<I: Send + 'static, O: Send + 'static> Core<Serial<I, O>> {
         kind.running = Some(Running { since: busy_clock(), counted: 0, results: 0 });
         let (produced, began) = (store.ledger.produced, kind.pace.start(available));
         let watched = plan.count > 1 || kind.style != Style::Function;
-        self.commit(state);
+        // Taking a run changes nothing for anyone else.
+        if store.is_routing_due() {
+            self.commit(state)
+        } else {
+            drop(state)
+        }
 
-        let entered = enter(self.clone());
         if watched {
             watch(Some(self.clone()));
         }
-        let report = self.perform(&mut runner, &plan);
+        let report = on_behalf_of(self, || self.perform(&mut runner, &plan));
         if watched {
             watch(None);
         }
-        drop(entered);
         let took = began.map(|began| began.elapsed());
 
         let mut state = self.lock();
@@ -137,15 +142,20 @@ impl<I: Send + 'static, O: Send + 'static> Core<Serial<I, O>> {
         });
 
         let mut held = None;
-        let aftermath = catch(|| {
-            held = (driver.style() == Style::Lazy).then(|| driver.holds());
+        let aftermath = || {
+            held = (plan.style == Style::Lazy).then(|| driver.holds());
             if let Some(deadline) = requests.timer {
                 *alarm = Alarm::new(deadline);
                 timer = Some(self.consult(alarm)?);
             }
             Ok(())
-        });
-        let outcome = outcome.and_then(|()| aftermath.flatten().map_err(|error| self.blame(error)));
+        };
+        let outcome = match outcome {
+            Ok(()) if plan.style == Style::Lazy => {
+                catch(aftermath).flatten().map_err(|error| self.blame(error))
+            }
+            outcome => outcome,
+        };
         Report { outcome, erred, requests, held, timer, room_used }
     }
 

@@ -73,19 +73,12 @@ pub(in crate::runtime) fn group_in(core: &Arc<Core>) -> Option<Arc<Group>> {
     with(|here| here.group.clone().filter(|_| Arc::ptr_eq(&here.core, core)))
 }
 
-/// Tells whether the job has a group, which must be left afterwards.
-#[inline]
-pub(super) fn begin_job(group: Option<Arc<Group>>) -> bool {
-    let grouped = group.is_some();
+pub(super) fn begin(Job { work, group }: Job) -> Work {
     with(|here| {
         here.group = group;
         here.processor.as_ref().map(|processor| processor.seat.advance())
     });
-    grouped
-}
-
-pub(super) fn leave_group() {
-    with(|here| here.group.take());
+    work
 }
 
 impl Here {
@@ -122,6 +115,18 @@ pub(super) fn unseat(core: &Core) -> Box<Processor> {
     processor.demote_next(core);
     processor.seat.set_thread(None);
     processor
+}
+
+/// Begins the next job if there is one at hand and nothing else to see to.
+#[inline]
+pub(super) fn begin_next(core: &Core, wake: &mut bool) -> Option<Work> {
+    with(|here| {
+        let processor = here.processor.as_mut().filter(|processor| processor.is_current(core))?;
+        let Job { work, group } = processor.pop(core, wake)?;
+        processor.seat.advance();
+        here.group = group;
+        Some(work)
+    })
 }
 
 /// Follows a change of layout, and tells whether the processor may still be held.
@@ -214,10 +219,8 @@ pub(in crate::runtime) fn hand_over(core: &Arc<Core>) -> Result<bool> {
 /// The job that would run next here, unless the processor is to retire.
 fn next_job(core: &Core) -> Option<Job> {
     with_processor(|processor| {
-        let current = processor.epoch == Some(core.epoch.load(Relaxed));
         // The hand-over looks for jobs again, which stands in for the wake-up.
-        (current && processor.index < processor.layout.limit())
-            .then(|| processor.pop(core, &mut false))?
+        processor.is_current(core).then(|| processor.pop(core, &mut false))?
     })
 }
 

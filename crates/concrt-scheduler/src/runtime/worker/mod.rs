@@ -80,7 +80,7 @@ impl Shift {
                 }
                 Gift::Run(processor, job) => {
                     here::seat(processor);
-                    if !self.execute(job) {
+                    if !self.execute_all(job) {
                         continue;
                     }
                     false
@@ -132,7 +132,7 @@ impl Shift {
                 core.sleep.end_search();
                 core.look_again();
             }
-            if !self.execute(job?) {
+            if !self.execute_all(job?) {
                 return None;
             }
         }
@@ -162,24 +162,26 @@ impl Shift {
         })
     }
 
-    /// Runs a job, and tells whether the thread still has a processor.
-    #[inline]
-    fn execute(&self, Job { work, group }: Job) -> bool {
-        if let Work::Resume(waiter) = work {
-            self.core.make_way(&self.parker, here::unseat(&self.core), waiter);
-            return false;
+    /// Runs a job and those at hand after it, and tells whether the thread still has a processor.
+    fn execute_all(&self, first: Job) -> bool {
+        let mut next = Some(here::begin(first));
+        while let Some(work) = next {
+            _ = match work {
+                Work::Call(task) => catch(task),
+                Work::Poll(task) => catch(|| _ = task.run()),
+                Work::Turn(turn) => catch(|| turn.turn()),
+                Work::Resume(waiter) => {
+                    self.core.make_way(&self.parker, here::unseat(&self.core), waiter);
+                    return false;
+                }
+            };
+            Context::end();
+            let mut wake = false;
+            next = here::begin_next(&self.core, &mut wake);
+            if wake {
+                self.core.notify();
+            }
         }
-        let grouped = here::begin_job(group);
-        _ = catch(|| match work {
-            Work::Call(task) => task(),
-            Work::Poll(task) => _ = task.run(),
-            Work::Turn(turn) => turn.turn(),
-            Work::Resume(_) => unreachable!("handled above"),
-        });
-        if grouped {
-            here::leave_group();
-        }
-        Context::end();
         true
     }
 }
