@@ -5,6 +5,8 @@ mod agent;
 mod builder;
 mod context;
 mod life;
+#[cfg(all(test, concrt_loom))]
+mod models;
 mod status;
 mod wait;
 

@@ -6,6 +6,7 @@ use std::task::{Poll, Waker};
 
 use concrt_blocks::internal::{Name, Tied, status_buffer};
 use concrt_blocks::{Block, OverwriteBuffer, Target};
+use once_cell::race::OnceBox;
 
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
 use crate::scheduler::internal::sync::atomic::AtomicBool;
@@ -25,7 +26,7 @@ pub(crate) struct Life {
     stopping: AtomicBool,
     state: Lock<State>,
     /// Made on first use, which an actor that only handles mail never comes to.
-    lazy: OnceLock<Box<Lazy>>,
+    lazy: OnceBox<Lazy>,
 }
 
 #[derive(Default)]
@@ -88,7 +89,7 @@ impl Life {
             span,
             stopping: AtomicBool::new(false),
             state: Lock::new(state),
-            lazy: OnceLock::new(),
+            lazy: OnceBox::new(),
         })
     }
 

@@ -12,6 +12,8 @@ mod futures;
 mod handles;
 mod kinds;
 mod link;
+#[cfg(all(test, concrt_loom))]
+mod models;
 mod network;
 mod pipeline;
 mod receiving;

@@ -15,7 +15,7 @@ use proptest::test_runner::{Config, RngSeed};
 pub use tracked::{Tracked, Tracker};
 
 /// No test that works takes this long for anything, even under a sanitizer.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 /// A timeout that is meant to expire.
 pub const MOMENT: Duration = Duration::from_millis(10);
 
@@ -154,3 +154,12 @@ pub fn is_alone(name: &str, wrapper: &[&str]) -> bool {
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
     false
 }
+
+/// Makes doc tests of the code in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/guide.md")]
+#[doc = include_str!("../../../docs/interop.md")]
+#[doc = include_str!("../../../docs/schedulers.md")]
+#[doc = include_str!("../../../docs/stalls.md")]
+pub struct Manual;

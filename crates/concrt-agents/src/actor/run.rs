@@ -46,15 +46,15 @@ pub(crate) fn spawn<A: Actor>(
         ActorContext { agent: agent.clone(), inlet: WeakInlet::of(inlet), outlet: outlet.clone() };
     let mut supervised = Supervised { actor: None, make, allowance: restart.allowance() };
     agent.0.place.detach(async move {
-        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        context.agent.0.wake_on_stop(waker);
-        let mut step = Box::pin(supervised.step(Cue::Begin, &context));
         let outcome = loop {
-            if let Break(outcome) = within(&context.agent.0, step).await {
+            let step = {
+                let cue =
+                    if supervised.actor.is_some() { next_cue(&context).await } else { Cue::Begin };
+                within(&context.agent.0, Box::pin(supervised.step(cue, &context)))
+            };
+            if let Break(outcome) = step.await {
                 break outcome;
             }
-            let cue = next_cue(&context).await;
-            step = Box::pin(supervised.step(cue, &context));
         };
         match &outcome {
             Ok(()) => context.inlet.close(),
@@ -101,7 +101,10 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
                 }
             }
             (Some(actor), Cue::End(end)) => (actor, end.map(|end| *end)),
-            _ => return self.begin(life),
+            _ => {
+                life.wake_on_stop(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+                return self.begin(life);
+            }
         };
         let stopped = life.judge(catch_async(pin!(async { actor.stopped().await })).await);
         Break(end.map_or(stopped, Err))

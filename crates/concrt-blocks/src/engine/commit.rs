@@ -19,6 +19,7 @@ impl<K: Kind> Core<K> {
         if state.is_steady() {
             let mut wakeups = Wakeups::default();
             let turn = state.attend(&mut wakeups);
+            let dispatch = state.dispatch(dispatch);
             drop(state);
             if turn {
                 self.place.turn(self.arc(), dispatch);
@@ -44,6 +45,7 @@ impl<K: Kind> Core<K> {
             let turn = state.attend(&mut wakeups);
             let trash = std::mem::take(&mut state.store.trash);
             state.store.disposing += u32::from(!trash.is_empty());
+            let dispatch = state.dispatch(dispatch);
             drop(state);
             if turn {
                 self.place.turn(self.arc(), dispatch);
@@ -135,6 +137,11 @@ impl<K: Kind> State<K> {
             && store.trash.is_empty()
             && (store.has_inlets || store.is_fed())
             && store.is_plainly_wired()
+    }
+
+    #[inline]
+    fn dispatch(&self, asked: Dispatch) -> Dispatch {
+        if self.kind.is_brief() && asked != Dispatch::Share { Dispatch::Keep } else { asked }
     }
 
     /// Collects the wake-ups that are due, and tells whether to queue a turn.

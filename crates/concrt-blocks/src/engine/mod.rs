@@ -29,12 +29,13 @@ mod trash;
 mod wiring;
 
 use std::panic::Location;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Dispatch, Place, Turn};
 use concrt_scheduler::{Error, Result};
+use once_cell::race::OnceBox;
 
 pub(crate) use admit::{Entry, Refusal, Screen};
 pub(crate) use claim::Claim;
@@ -95,6 +96,11 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// Whether [`Kind::work`] has something to do now.
     fn has_work(&self, _: &Store<Self::Out>) -> bool {
+        false
+    }
+
+    /// Whether its turns are known to be brief.
+    fn is_brief(&self) -> bool {
         false
     }
 
@@ -196,10 +202,9 @@ pub(crate) struct Setup<I> {
 
 /// A block's name. The default one is put together only if somebody asks.
 #[derive(Debug)]
-#[expect(clippy::redundant_allocation)]
 pub struct Name {
     /// Both are thin pointers, since every actor has two names.
-    text: OnceLock<Box<Arc<str>>>,
+    text: OnceBox<Arc<str>>,
     kind: &'static &'static str,
     site: &'static Location<'static>,
 }
@@ -209,7 +214,7 @@ impl Name {
     #[track_caller]
     pub fn new(given: Option<Arc<str>>, kind: &'static &'static str) -> Self {
         Self {
-            text: given.map(Box::new).map_or_else(OnceLock::new, OnceLock::from),
+            text: given.map(Box::new).map_or_else(OnceBox::new, OnceBox::with_value),
             kind,
             site: Location::caller(),
         }

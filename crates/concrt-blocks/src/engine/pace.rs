@@ -10,12 +10,15 @@ use concrt_scheduler::internal::sync::MODEL;
 use super::DEFAULT_CAPACITY;
 
 const TARGET: Duration = Duration::from_micros(100);
+/// Less than it costs to wake a worker, and to move the messages into its cache.
+const BRIEF: Duration = Duration::from_micros(8);
 /// The most bytes of messages in one run, so that a run stays in the cache.
 const MOST_BYTES: usize = 128 << 10;
 
 pub(crate) struct Pace {
     limit: usize,
     most: usize,
+    is_brief: bool,
 }
 
 impl Pace {
@@ -23,7 +26,7 @@ impl Pace {
     pub(crate) fn new<I, O>(capacity: usize) -> Self {
         let size = size_of::<I>().max(size_of::<O>()).max(1);
         let most = capacity.div_ceil(2).min(MOST_BYTES / size).clamp(1, DEFAULT_CAPACITY);
-        Self { limit: if MODEL { most } else { 1 }, most }
+        Self { limit: if MODEL { most } else { 1 }, most, is_brief: false }
     }
 
     pub(crate) fn limit(&self) -> usize {
@@ -39,11 +42,18 @@ impl Pace {
     /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.
     pub(crate) fn learn(&mut self, count: usize, took: Duration) {
         let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
+        self.is_brief = fitting * BRIEF.as_nanos() >= self.most as u128 * TARGET.as_nanos();
         self.limit = fitting.clamp(1, (self.limit * 4).min(self.most) as u128) as usize;
     }
 
     /// A call in a run has turned out slow.
     pub(crate) fn reset(&mut self) {
-        self.limit = 1;
+        (self.limit, self.is_brief) = (1, false);
+    }
+
+    /// Whether even the longest run is likely to be over in a moment.
+    #[inline]
+    pub(crate) fn is_brief(&self) -> bool {
+        self.is_brief
     }
 }

@@ -25,16 +25,8 @@ impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
     /// It owns `results`, so an iterator that fails or panics is never asked again.
     #[inline]
     fn emit(&mut self, mut results: R, out: &mut Emitter<'_, O>) -> Result<(), BoxError> {
-        if out.unread {
-            return Ok(());
-        }
-        while out.has_room() {
-            let Some(result) = results.next() else { return Ok(()) };
-            out.emit(result?);
-            out.room -= 1;
-        }
         // Keeping an empty one would hold up the next message, or the end, until there is room.
-        if results.size_hint().1 != Some(0) {
+        if !out.unread && !out.emit_from(&mut results)? && results.size_hint().1 != Some(0) {
             out.suspend();
             self.rest = Some(results);
         }

@@ -1,5 +1,6 @@
 //! A serial function of one message: transformers, calls and a pipeline's filter.
 
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 use concrt_scheduler::BoxError;
@@ -27,6 +28,15 @@ impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError> + Send> Logic for Function
             out.emit(result);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<(), BoxError> {
+        match run.pop_front_if(|_| out.weight != 1) {
+            // A message with a weight is a run of its own.
+            Some(message) => self.on_message(message, out),
+            None => out.map_run(run, &mut self.0),
+        }
     }
 }
 

@@ -19,6 +19,9 @@ pub trait Turn: Send + Sync {
 pub enum Dispatch {
     /// It was woken by the running task: run it next on this worker, and wake nobody.
     Next,
+    /// It is so brief that moving it to another core would cost more than running it: run it soon
+    /// on this worker, and wake nobody.
+    Keep,
     /// Put it at the back, and wake a worker for it.
     Share,
     /// The running task is about to end and wants to go on after the others: put it at the back.

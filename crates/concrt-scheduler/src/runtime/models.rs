@@ -1,1 +1,97 @@
-//! loom models.
+//! loom models of the scheduler's protocols. They run the shipped code, threads and all.
+
+use std::sync::Arc;
+
+use loom::sync::mpsc;
+
+use super::rescue::Patrol;
+use super::{Dispatch, Place, Turn};
+use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::sync::{Lock, model};
+use crate::{CurrentScheduler, Event};
+
+/// Runs a task and waits for it through loom's channel, which orders nothing before the task.
+fn round_trip(place: &Place) {
+    let (sender, ran) = mpsc::channel();
+    place.call(move || sender.send(()).unwrap());
+    ran.recv().unwrap();
+}
+
+#[test]
+fn a_worker_that_goes_to_sleep_misses_no_job() {
+    model(3, 1, || (0..2).for_each(|_| round_trip(&Place::current())));
+}
+
+#[test]
+fn a_worker_that_goes_to_sleep_misses_no_group() {
+    model(2, 1, || {
+        let group = CurrentScheduler::create_schedule_group();
+        (0..2).for_each(|_| round_trip(&Place::of(&group)));
+    });
+}
+
+#[test]
+fn a_job_does_not_wait_behind_a_busy_worker_while_another_is_free() {
+    model(2, 2, || {
+        let (sender, second_ran) = mpsc::channel();
+        CurrentScheduler::schedule_task(move || second_ran.recv().unwrap());
+        CurrentScheduler::schedule_task(move || sender.send(()).unwrap());
+    });
+}
+
+#[test]
+fn a_run_next_job_is_rescued_and_runs_once() {
+    struct Signal(Lock<mpsc::Sender<()>>, AtomicBool);
+    impl Turn for Signal {
+        fn turn(self: Arc<Self>) {
+            assert!(!self.1.swap(true, Relaxed));
+            self.0.lock().send(()).unwrap();
+        }
+    }
+    model(2, 2, || {
+        let ((signal, woken_ran), (sender, queued)) = (mpsc::channel(), mpsc::channel());
+        CurrentScheduler::schedule_task(move || {
+            Place::current()
+                .turn(Arc::new(Signal(Lock::new(signal), AtomicBool::new(false))), Dispatch::Next);
+            sender.send(()).unwrap();
+            woken_ran.recv().unwrap();
+        });
+        queued.recv().unwrap();
+        let mut monitor = Patrol::new(Place::current().core().clone());
+        (0..2).for_each(|_| _ = monitor.tick());
+    });
+}
+
+#[test]
+fn a_waiting_task_hands_its_processor_over_and_gets_one_back() {
+    model(2, 1, || {
+        let (event, computing, (sender, ended)) =
+            (Event::new(), Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let compute =
+            move || assert!(!computing.swap(true, Relaxed) && computing.swap(false, Relaxed));
+        let (awaited, other) = (event.clone(), compute.clone());
+        CurrentScheduler::schedule_task(move || {
+            awaited.wait().unwrap();
+            compute();
+            sender.send(()).unwrap();
+        });
+        CurrentScheduler::schedule_task(other);
+        event.set();
+        ended.recv().unwrap();
+    });
+}
+
+#[test]
+fn a_scheduler_ends_once_and_only_after_its_revival() {
+    model(2, 1, || {
+        let (ended, (sender, handles)) = (Event::new(), mpsc::channel());
+        let scheduler = crate::Scheduler::new(CurrentScheduler::policy()).unwrap();
+        scheduler.register_shutdown_event(&ended);
+        scheduler.schedule_task(move || sender.send(CurrentScheduler::get()).unwrap());
+        drop(scheduler);
+        let revived = handles.recv().unwrap();
+        assert!(!ended.is_set());
+        drop(revived);
+        ended.wait().unwrap();
+    });
+}

@@ -14,7 +14,7 @@ use super::{Core, patience};
 use crate::Result;
 use crate::sync::atomic::AtomicU8;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::sync::{Lock, MODEL, thread};
+use crate::sync::{Bell, Lock, MODEL, thread};
 
 const AWAKE: u8 = 0;
 const WOKEN: u8 = 1;
@@ -34,7 +34,7 @@ pub(super) enum Gift {
 pub(crate) struct Parker {
     state: AtomicU8,
     gift: Lock<Option<Gift>>,
-    thread: thread::Thread,
+    bell: Bell,
     /// The scheduler that the thread works for.
     core: Option<Arc<Core>>,
 }
@@ -46,7 +46,12 @@ impl Parker {
     }
 
     pub(super) fn for_thread(thread: thread::Thread, core: Option<Arc<Core>>) -> Arc<Self> {
-        Arc::new(Self { state: AtomicU8::new(AWAKE), gift: Lock::new(None), thread, core })
+        Arc::new(Self {
+            state: AtomicU8::new(AWAKE),
+            gift: Lock::new(None),
+            bell: Bell::for_thread(thread),
+            core,
+        })
     }
 
     /// Sleeps until woken. A worker hands its processor over meanwhile, or fails if it cannot.
@@ -79,7 +84,7 @@ impl Parker {
     fn park(&self) {
         _ = self.state.compare_exchange(AWAKE, PARKED, AcqRel, Acquire);
         while self.state.load(Acquire) != WOKEN {
-            thread::park();
+            self.bell.wait(None);
         }
     }
 
@@ -98,18 +103,17 @@ impl Parker {
             if let Some(gift) = self.gift.lock().take() {
                 return Some(gift);
             }
-            match deadline {
-                Some(deadline) => {
-                    std::thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
-                }
-                None => thread::park(),
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                return None;
             }
+            self.bell.wait(left);
         }
     }
 
     pub(super) fn give(&self, gift: Gift) {
         *self.gift.lock() = Some(gift);
-        self.thread.unpark();
+        self.bell.ring();
     }
 }
 
@@ -120,7 +124,7 @@ impl Wake for Parker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         match (self.state.swap(WOKEN, AcqRel), &self.core) {
-            (PARKED, _) => self.thread.unpark(),
+            (PARKED, _) => self.bell.ring(),
             (HANDED_OVER, Some(core)) => core.end_wait(self.clone()),
             _ => {}
         }

@@ -15,6 +15,8 @@ use crate::sync::{Deque, Steal};
 
 /// Every so many jobs, one comes from the source whose turn it is, so that none starves.
 const FAIR_EVERY: usize = 16;
+/// So many brief jobs together are worth another core.
+const MOST_KEPT: usize = 8;
 /// How many jobs in a row one group gets under [`Protocol::Locality`].
 const GROUP_STREAK: usize = 64;
 /// The order in which the sources get those turns.
@@ -38,7 +40,7 @@ pub(super) struct Processor {
     pub(super) layout: Layout,
     pub(super) epoch: Option<usize>,
     deque: Deque<Job>,
-    /// Whether the run-next slot may be full. The monitor only ever empties it.
+    /// Whether the seat may have jobs to run next. The monitor only ever takes them away.
     has_next: bool,
     /// The other processors, nearest first.
     victims: Vec<usize>,
@@ -89,11 +91,19 @@ impl Processor {
             .group
             .as_ref()
             .is_none_or(|group| group.node.is_none() || group.node == self.node());
-        if dispatch == Dispatch::Next && belongs && !self.seat.is_slow() {
+        if matches!(dispatch, Dispatch::Next | Dispatch::Keep) && belongs && !self.seat.is_slow() {
             self.has_next = true;
-            let Some(displaced) = self.seat.next.lock().replace(job) else { return false };
-            self.push_back(core, displaced);
-            return true;
+            let mut next = self.seat.next.lock();
+            let displaced = match dispatch {
+                Dispatch::Next => next.woken.replace(job),
+                _ if next.kept.len() == MOST_KEPT => Some(job),
+                _ => {
+                    next.kept.push_back(job);
+                    None
+                }
+            };
+            drop(next);
+            return displaced.map(|job| self.push_back(core, job)).is_some();
         }
         if dispatch == Dispatch::Later && !core.queues.injector.is_empty() {
             core.queues.push(job);
@@ -108,14 +118,22 @@ impl Processor {
         if job.group.is_none() { self.deque.push(job) } else { core.queues.push(job) }
     }
 
-    /// Makes the run-next job an ordinary one, and tells whether there was one.
+    /// Makes the jobs that were to run next ordinary ones, and tells whether there were any.
     pub(super) fn demote_next(&mut self, core: &Core) -> bool {
-        self.take_next().map(|job| self.push_back(core, job)).is_some()
+        let mut any = false;
+        while let Some(job) = self.take_next() {
+            self.push_back(core, job);
+            any = true;
+        }
+        any
     }
 
     #[inline]
     fn take_next(&mut self) -> Option<Job> {
-        if std::mem::take(&mut self.has_next) { self.seat.next.lock().take() } else { None }
+        let mut next = self.has_next.then(|| self.seat.next.lock())?;
+        let job = next.pop();
+        self.has_next = !next.kept.is_empty();
+        job
     }
 
     /// The next job that needs no stealing. If it sets `wake`, the caller must wake a worker.
@@ -126,7 +144,8 @@ impl Processor {
             && let Some(job) =
                 self.take_from(SOURCES[self.picks / FAIR_EVERY % SOURCES.len()], core, wake)
         {
-            *wake |= self.demote_next(core);
+            let woken = self.seat.next.lock().woken.take();
+            *wake |= woken.map(|job| self.push_back(core, job)).is_some();
             return Some(job);
         }
         self.take_next().or_else(|| self.pop_queued(core, wake))

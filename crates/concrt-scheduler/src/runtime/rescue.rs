@@ -4,6 +4,7 @@
 //! the running call returns. A processor that is in the same job at two ticks is *slow*, and the
 //! monitor then hands on whatever it keeps.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::job::Job;
@@ -23,8 +24,8 @@ const VACANT: u32 = u32::MAX;
 #[repr(align(128))]
 pub(super) struct Seat {
     pub(super) stealer: Stealer<Job>,
-    /// The job that runs next. Only the monitor takes it away.
-    pub(super) next: Lock<Option<Job>>,
+    /// The jobs that run next here. No thief sees them, and only the monitor takes them away.
+    pub(super) next: Lock<Next>,
     /// The block that is in a run here, and may have finished results.
     pub(super) watched: Lock<Option<Arc<dyn Activity>>>,
     /// Counts the jobs begun and resumed. Only the holder writes it.
@@ -34,11 +35,25 @@ pub(super) struct Seat {
     thread: AtomicU32,
 }
 
+#[derive(Default)]
+pub(super) struct Next {
+    /// The run-next slot.
+    pub(super) woken: Option<Job>,
+    pub(super) kept: VecDeque<Job>,
+}
+
+impl Next {
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Job> {
+        self.woken.take().or_else(|| self.kept.pop_front())
+    }
+}
+
 impl Seat {
     pub(super) fn new(stealer: Stealer<Job>) -> Self {
         Self {
             stealer,
-            next: Lock::new(None),
+            next: Lock::default(),
             watched: Lock::new(None),
             progress: AtomicU64::new(0),
             slow_at: AtomicU64::new(u64::MAX),
@@ -156,7 +171,7 @@ fn rescue(core: &Arc<Core>, seat: &Seat) -> bool {
     let flushed = watched.is_some_and(|activity| catch(move || activity.flush()).unwrap_or(false));
     let mut next = seat.next.lock();
     // Moved under the slot's lock, so its owner cannot find both the slot and the queues empty.
-    let moved = next.take().map(|job| core.queues.push(job)).is_some();
+    let moved = std::iter::from_fn(|| next.pop()).map(|job| core.queues.push(job)).count() > 0;
     drop(next);
     if moved {
         core.notify();

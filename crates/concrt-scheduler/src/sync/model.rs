@@ -68,3 +68,39 @@ impl<T> SegQueue<T> {
         result
     }
 }
+
+/// loom's own `unpark` also wakes a thread that waits for a lock. Time never passes in a model.
+pub struct Bell(Lock<bool>, base::Condvar);
+
+impl Bell {
+    pub fn for_thread(_: thread::Thread) -> Self {
+        Self(Lock::new(false), base::Condvar::new())
+    }
+
+    pub fn ring(&self) {
+        *self.0.lock() = true;
+        self.1.notify_one();
+    }
+
+    pub fn wait(&self, _: Option<std::time::Duration>) {
+        let mut rung = self.0.lock();
+        while !std::mem::take(&mut *rung) {
+            rung = self.1.wait(rung).unwrap();
+        }
+    }
+}
+
+/// Checks `body` under every interleaving with up to `preemptions`, on a current scheduler of
+/// `workers` virtual processors. A thread that is left asleep at the end fails the model.
+pub fn model(preemptions: usize, workers: usize, body: fn()) {
+    use crate::resource::{ResourceManager, Topology};
+    let mut builder = loom::model::Builder::new();
+    builder.max_branches = 10_000;
+    builder.preemption_bound.get_or_insert(preemptions);
+    builder.check(move || {
+        let manager = ResourceManager::new(Topology::flat(0..workers).unwrap());
+        let policy = crate::Policy::new().with_resource_manager(manager).with_stack_size(64 << 10);
+        let _current = crate::CurrentScheduler::create(policy.with_replace_blocked(false)).unwrap();
+        body();
+    });
+}

@@ -34,3 +34,21 @@ impl<T> UnsafeCell<T> {
         f(self.0.get())
     }
 }
+
+/// Wakes one thread. A ring that comes first is kept, and a wait may end without one.
+pub struct Bell(thread::Thread);
+
+impl Bell {
+    pub fn for_thread(thread: thread::Thread) -> Self {
+        Self(thread)
+    }
+
+    pub fn ring(&self) {
+        self.0.unpark();
+    }
+
+    /// Only the bell's own thread may call it.
+    pub fn wait(&self, timeout: Option<std::time::Duration>) {
+        timeout.map_or_else(thread::park, thread::park_timeout);
+    }
+}

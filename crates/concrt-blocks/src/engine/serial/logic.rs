@@ -32,6 +32,26 @@ pub(crate) trait Logic: Send {
         out: &mut Emitter<'_, Self::Out>,
     ) -> Result<(), BoxError>;
 
+    /// Takes messages from `run` until it is empty, the logic fails, or the run is to end early.
+    #[inline]
+    fn on_run(
+        &mut self,
+        run: &mut VecDeque<Self::In>,
+        out: &mut Emitter<'_, Self::Out>,
+    ) -> Result<(), BoxError> {
+        let mut finished = 0;
+        while let Some(message) = run.pop_front() {
+            self.on_message(message, out)?;
+            finished += 1;
+            let pen = out.tray.pen();
+            pen.set_finished(finished);
+            if pen.is_cut() || out.requests.suspend {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn on_hook(&mut self, _: Hook, _: &mut Emitter<'_, Self::Out>) -> Result<(), BoxError> {
         Ok(())
     }
@@ -52,7 +72,6 @@ pub(crate) enum Hook {
 pub(crate) trait Driver<I, O>: Send {
     fn style(&self) -> Style;
 
-    /// Takes messages from `run` until it is empty, the logic fails, or the run is to end early.
     fn run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<(), BoxError>;
 
     fn hook(&mut self, hook: Hook, out: &mut Emitter<'_, O>) -> Result<(), BoxError>;
@@ -70,16 +89,7 @@ impl<L: Logic> Driver<L::In, L::Out> for L {
         run: &mut VecDeque<L::In>,
         out: &mut Emitter<'_, L::Out>,
     ) -> Result<(), BoxError> {
-        let mut finished = 0;
-        while let Some(message) = run.pop_front() {
-            self.on_message(message, out)?;
-            finished += 1;
-            out.tray.set_finished(finished);
-            if out.tray.is_cut() || (L::STYLE == Style::Eager && out.requests.suspend) {
-                break;
-            }
-        }
-        Ok(())
+        self.on_run(run, out)
     }
 
     fn hook(&mut self, hook: Hook, out: &mut Emitter<'_, L::Out>) -> Result<(), BoxError> {
@@ -113,7 +123,7 @@ pub struct Emitter<'a, T> {
     /// The weight of the latest input.
     pub(crate) weight: usize,
     /// How many more results an eager logic may give.
-    pub(crate) room: usize,
+    pub(super) room: usize,
     /// Nobody can read the results.
     pub(crate) unread: bool,
     /// The input has ended in a failure.
@@ -141,16 +151,66 @@ impl<T> Emitter<'_, T> {
 
     #[inline]
     pub(crate) fn emit_weighing(&mut self, result: T, weight: usize) {
-        let refused = if weight == 1 { self.tray.push(result) } else { Err(result) };
+        let refused = if weight == 1 { self.tray.pen().push(result) } else { Err(result) };
         if let Err(result) = refused {
             self.block.spill(self.tray, result, weight);
         }
     }
 
-    /// Whether an eager logic may give another result.
+    /// Gives the items of `results` while there is room, and tells whether that was all of them.
     #[inline]
-    pub(crate) fn has_room(&self) -> bool {
-        self.room > 0 && !self.tray.is_cut()
+    pub(crate) fn emit_from(
+        &mut self,
+        results: &mut impl Iterator<Item = Result<T, BoxError>>,
+    ) -> Result<bool, BoxError> {
+        while self.room > 0 && !self.tray.pen().is_cut() {
+            let Some(result) = results.next() else { return Ok(true) };
+            self.emit(result?);
+            // The usual case, in a loop that touches no more memory than it must.
+            let (mut pen, mut room) = (self.tray.pen(), self.room - 1);
+            while room > 0 && self.weight == 1 && pen.has_slot() && !pen.is_cut() {
+                let Some(result) = results.next() else {
+                    self.room = room;
+                    return Ok(true);
+                };
+                _ = pen.push(result?);
+                room -= 1;
+            }
+            self.room = room;
+        }
+        Ok(false)
+    }
+
+    /// [`Logic::on_run`] for a function, in a loop that touches no more memory than it must.
+    /// The results must weigh 1.
+    #[inline]
+    pub(crate) fn map_run<I>(
+        &mut self,
+        run: &mut VecDeque<I>,
+        mut function: impl FnMut(I) -> Result<Option<T>, BoxError>,
+    ) -> Result<(), BoxError> {
+        struct Local<'a, I>(VecDeque<I>, &'a mut VecDeque<I>);
+        impl<I> Drop for Local<'_, I> {
+            #[inline]
+            fn drop(&mut self) {
+                std::mem::swap(&mut self.0, self.1);
+            }
+        }
+        let (mut run, mut pen, mut finished) =
+            (Local(std::mem::take(run), run), self.tray.pen(), 0);
+        while pen.has_slot()
+            && let Some(message) = run.0.pop_front()
+        {
+            if let Some(result) = function(message)? {
+                _ = pen.push(result);
+            }
+            finished += 1;
+            pen.set_finished(finished);
+            if pen.is_cut() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Holds back further messages until `on_demand` has returned without calling this.

@@ -201,6 +201,11 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         self.next_step(store).is_some()
     }
 
+    #[inline]
+    fn is_brief(&self) -> bool {
+        self.pace.is_brief()
+    }
+
     fn work<'a>(core: &'a Arc<Core<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
         match state.kind.next_step(&state.store) {
             Some(step) => core.step(state, step),

@@ -52,12 +52,45 @@ impl<T> Writer<T> {
         self.tray.slots.len()
     }
 
+    #[inline]
+    pub(super) fn pen(&mut self) -> Pen<'_, T> {
+        Pen {
+            tray: &self.tray,
+            slots: &self.tray.slots,
+            written: self.written,
+            home: &mut self.written,
+        }
+    }
+}
+
+/// A writer's state as local values, which a loop can keep in registers.
+pub(super) struct Pen<'a, T> {
+    tray: &'a Tray<T>,
+    slots: &'a [UnsafeCell<MaybeUninit<T>>],
+    written: usize,
+    home: &'a mut usize,
+}
+
+impl<T> Drop for Pen<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        *self.home = self.written;
+    }
+}
+
+impl<T> Pen<'_, T> {
+    #[inline]
+    pub(super) fn has_slot(&self) -> bool {
+        self.written < self.slots.len()
+    }
+
     /// Publishes `value`, or hands it back if the tray is full.
     #[inline]
     pub(super) fn push(&mut self, value: T) -> Result<(), T> {
-        let Some(slot) = self.tray.slots.get(self.written) else { return Err(value) };
-        // SAFETY: the slot is not published, so the reader does not touch it, and this is the only
-        // writer. The reader's last use of it came before `rewind`, which borrowed this writer.
+        let Some(slot) = self.slots.get(self.written) else { return Err(value) };
+        // SAFETY: the slot is not published, so the reader does not touch it, and the pen borrows the
+        // only writer. The reader's last use of it came before `rewind`, which borrowed that writer.
+        // No pen is ever leaked, since the type does not leave the engine.
         slot.with_mut(|slot| unsafe { slot.write(MaybeUninit::new(value)) });
         self.written += 1;
         self.tray.published.store(self.written, Release);

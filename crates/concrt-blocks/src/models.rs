@@ -1,0 +1,110 @@
+//! loom models of the engine's protocols, through the public API.
+
+use std::pin::Pin;
+use std::task::{Context, Waker};
+
+use concrt_scheduler::ErrorKind;
+use concrt_scheduler::internal::sync::{model, thread};
+
+use crate::block::Sealed;
+use crate::*;
+
+fn rest<S: Source>(source: &S) -> Vec<S::Out> {
+    std::iter::from_fn(|| source.receive().ok()).collect()
+}
+
+#[test]
+fn a_block_that_goes_idle_misses_no_message() {
+    model(3, 1, || {
+        let block = Transformer::new(|n: u8| n);
+        (1..=2).for_each(|n| block.send(n).unwrap());
+        assert_eq!([(); 2].map(|()| block.receive().unwrap()), [1, 2]);
+    });
+}
+
+#[test]
+fn results_are_published_once_however_they_are_rescued() {
+    model(3, 1, || {
+        let block = BlockBuilder::new().flat_map(|n: u8| [n, n + 1].map(Box::new));
+        block.send(1).unwrap();
+        block.hidden().0.flush();
+        block.close();
+        assert_eq!(rest(&block), [1, 2].map(Box::new));
+    });
+}
+
+#[test]
+fn a_send_that_races_with_a_close_is_either_refused_or_delivered() {
+    model(3, 1, || {
+        let buffer = BoundedBuffer::new(1);
+        let (inlet, mut expected) = (buffer.inlet().clone(), Vec::new());
+        let sender = thread::spawn(move || {
+            [1, 2].map(|n| inlet.send(n).map_err(|refused| refused.kind()).map(|()| n))
+        });
+        buffer.close();
+        let received = rest(&buffer);
+        for outcome in sender.join().unwrap() {
+            assert!(
+                outcome
+                    .map(|n| expected.push(n))
+                    .err()
+                    .is_none_or(|kind| kind == ErrorKind::Closed)
+            );
+        }
+        assert_eq!(received, expected);
+    });
+}
+
+#[test]
+fn a_full_block_wakes_each_waiter_though_one_leaves_with_its_grant() {
+    model(3, 1, || {
+        let buffer = BoundedBuffer::new(1);
+        buffer.send(0).unwrap();
+        let mut leaving = buffer.send_async(9);
+        assert!(Pin::new(&mut leaving).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        let inlet = buffer.inlet().clone();
+        thread::spawn(move || inlet.send(1).unwrap());
+        assert_eq!(buffer.receive().unwrap(), 0);
+        drop(leaving);
+        assert_eq!(buffer.receive().unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_full_target_wakes_its_link() {
+    model(3, 1, || {
+        let (source, target) = (UnboundedBuffer::new(), BoundedBuffer::new(1));
+        (1..=2).for_each(|n| source.send(n).unwrap());
+        source.link_target(&target).unwrap();
+        assert_eq!([(); 2].map(|()| target.receive().unwrap()), [1, 2]);
+    });
+}
+
+#[test]
+fn a_dropped_receive_passes_its_wake_up_on() {
+    model(3, 1, || {
+        let buffer = UnboundedBuffer::new();
+        let mut dropped = buffer.receive_async();
+        assert!(Pin::new(&mut dropped).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        let outlet = buffer.outlet().clone();
+        let other = thread::spawn(move || outlet.receive().unwrap());
+        buffer.send(7).unwrap();
+        drop(dropped);
+        assert_eq!(other.join().unwrap(), 7);
+    });
+}
+
+#[test]
+fn rivals_for_several_sources_each_get_all() {
+    model(3, 1, || {
+        let [a, b] = [(); 2].map(|()| UnboundedBuffer::new());
+        [&a, &b, &a, &b]
+            .into_iter()
+            .zip([1, 1, 2, 2])
+            .for_each(|(source, n)| source.send(n).unwrap());
+        let reversed = [b.clone(), a.clone()];
+        let rival = thread::spawn(move || receive_all(reversed.each_ref()).unwrap());
+        let pairs = [receive_all([&a, &b]).unwrap(), rival.join().unwrap()];
+        assert!(pairs == [[1, 1], [2, 2]] || pairs == [[2, 2], [1, 1]]);
+    });
+}
