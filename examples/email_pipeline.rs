@@ -123,7 +123,8 @@ fn bare(word: &str) -> &str {
 }
 
 fn parse(dictionary: &str) -> io::Result<HashMap<String, String>> {
-    let lines = dictionary.trim_start_matches('\u{feff}').lines().zip(1..);
+    let dictionary = dictionary.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = dictionary.split(['\n', '\r']).zip(1..);
     let entry = |(line, number): (&str, u64)| match line.split_once('=') {
         Some((word, replacement)) if bare(word).split_whitespace().count() == 1 => {
             Ok((bare(word).to_uppercase(), replacement.trim().to_owned()))

@@ -70,7 +70,7 @@ fn the_built_in_message_is_censored() {
 #[test]
 fn case_and_punctuation_are_ignored_and_everything_else_comes_out_as_it_went_in() {
     let (_watchdog, folder) = (watchdog(), Folder::new());
-    let dictionary = "\u{feff}\r\nDarn = dear me\r\n\r\nschei\u{df}e=mist\r\nчёрт=ой\r\ngone=\r\n";
+    let dictionary = "\u{feff}\r\nDarn = dear me\r\n\r\nschei\u{df}e=mist\rчёрт=ой\r\ngone=\r\n";
     let text = "\u{feff}\"dARN!\"\t darned\r\n\r\n«Чёрт»,\u{3000}SCHEISSE  (gone) 你好 darn";
     let expected = "\"DEAR ME!\"\t DARNED\r\n\r\n«ОЙ»,\u{3000}MIST  () 你好 DEAR ME";
     assert_eq!(String::from_utf8(output(&mut folder.email(text, dictionary))).unwrap(), expected);

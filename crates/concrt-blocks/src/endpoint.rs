@@ -221,7 +221,6 @@ impl<T: Send + 'static> Source for Receiver<T> {
 }
 
 /// Waits for each message in turn. It ends when the block does, and yields a failure once.
-#[derive(Debug)]
 #[must_use = "iterators are lazy"]
 pub struct IntoIter<T>(Option<Receiver<T>>);
 
@@ -248,3 +247,9 @@ impl<T: Send + 'static> Iterator for IntoIter<T> {
 }
 
 impl<T: Send + 'static> FusedIterator for IntoIter<T> {}
+
+impl<T> fmt::Debug for IntoIter<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("IntoIter").field(&self.0).finish()
+    }
+}

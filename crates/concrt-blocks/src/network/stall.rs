@@ -180,7 +180,7 @@ impl Walk {
         let targets = list(links(&state.outputs).map(|edge| format!("{:?}", edge.target.name())));
         match (targets, reader, list(handles("Receiver", &state.outputs))) {
             (Some(targets), ..) => {
-                self.say(Rank::Blocked, format!("{name:?} holds {held} that {targets} cannot take"))
+                self.say(Rank::Blocked, format!("{name:?} holds {held} for {targets}"))
             }
             (_, Some(reader), _) => self
                 .say(Rank::Blocked, format!("{name:?} holds {held} that {reader} is not reading")),
