@@ -70,5 +70,5 @@ fn with_loom(sh: &Shell, command: &[&str], arguments: &[String]) -> Result {
 }
 
 fn loom(sh: &Shell, filter: &[String]) -> Result {
-    with_loom(sh, &["test", "--profile=stress", "--lib"], filter)
+    with_loom(sh, &["test", "--profile=loom", "--lib"], filter)
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result, layers, loom, stress, with_loom};
+use crate::{PUBLISHED, Result, layers, loom, with_loom};
 
 /// A system tool that a step needs.
 struct Tool {
@@ -23,15 +23,14 @@ const DENY: Tool =
 
 type Step = (&'static str, Option<Tool>, fn(&Shell) -> Result);
 
-const STEPS: [Step; 11] = [
+const STEPS: [Step; 10] = [
     ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
     ("layers", None, layers::check),
     ("clippy", None, |sh| clippy(sh, &["--workspace", "--all-targets", PORTABLE_FEATURES])),
     ("each crate and feature alone", None, alone),
-    ("tests, doc tests and examples", None, tests),
+    ("tests, examples and stress", None, tests),
     ("docs", None, docs),
     ("loom", None, models),
-    ("stress", None, |sh| stress(sh, &["--minutes", "0.1", "--seed", "1"].map(String::from))),
     ("hwloc", Some(HWLOC), hwloc),
     ("nats", Some(NATS), nats),
     ("cargo-deny", Some(DENY), deny),

@@ -1,5 +1,6 @@
 //! Names every public item, so that a change which would break a user's program breaks this.
-#![allow(dead_code, path_statements, unused_must_use, clippy::no_effect, clippy::type_complexity)]
+#![allow(dead_code, path_statements, unused_must_use)]
+#![allow(clippy::no_effect, clippy::type_complexity, clippy::unnecessary_operation)]
 
 use std::convert::Infallible;
 use std::fmt::{Debug, Display};
