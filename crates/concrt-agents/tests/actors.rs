@@ -20,6 +20,7 @@ enum Message {
     Wait(Event),
     AskSelf(Reply<ErrorKind>),
     Stop,
+    StopAndSleep(Reply<u32>),
 }
 
 struct Logger {
@@ -48,6 +49,10 @@ impl Actor for Logger {
                 reply.send(cx.address().ask_async(Message::Count).await.unwrap_err().kind())
             }
             Message::Stop => cx.stop(),
+            Message::StopAndSleep(_reply) => {
+                cx.stop();
+                scheduler::Context::sleep_async(Duration::MAX).await?
+            }
         }
         Ok(())
     }
@@ -159,6 +164,12 @@ fn stop_needs_no_room_and_leaves_the_mail() {
 }
 
 #[test]
+fn an_ask_whose_handler_is_stopped_gets_that_as_the_cause() {
+    let (_setup, (actor, _log)) = (setup(2), logger(1, Restart::never()));
+    assert_eq!(actor.ask(Message::StopAndSleep).unwrap_err().kind(), ErrorKind::Canceled);
+}
+
+#[test]
 fn a_dropped_reply_and_asking_oneself_are_errors_and_a_clients_panic_is_harmless() {
     let (_setup, (actor, _log)) = (setup(2), logger(1, Restart::never()));
     let client = actor.clone();
@@ -213,6 +224,26 @@ fn any_block_can_be_the_mailbox() {
     assert_eq!(collect(&outlet), [4, 3, STOPPED]);
     actor.agent().wait().unwrap();
     assert!(matches!(actor.take_unhandled()[..], [Message::Log(2), Message::Log(1)]));
+}
+
+#[test]
+fn a_mailbox_that_keeps_its_value_gives_it_once() {
+    struct Echo(UnboundedBuffer<u32>);
+    impl Actor for Echo {
+        type Message = u32;
+
+        async fn handle(&mut self, n: u32, _: &ActorContext<u32>) -> Result<(), BoxError> {
+            Ok(self.0.send(n)?)
+        }
+    }
+    let (_setup, log) = (setup(2), UnboundedBuffer::new());
+    let outlet = log.outlet().clone();
+    let actor =
+        AgentBuilder::new()
+            .spawn_actor(OverwriteBuffer::new(), Restart::never(), move || Echo(log.clone()));
+    actor.send(7).unwrap();
+    actor.close();
+    assert_eq!(collect(&outlet), [7]);
 }
 
 #[test]

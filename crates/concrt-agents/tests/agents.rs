@@ -193,6 +193,29 @@ fn a_tied_agents_error_is_the_other_sides_cause() {
 }
 
 #[test]
+fn a_join_delivers_what_a_tied_agent_sent_before_it_was_stopped() {
+    let _setup = setup(2);
+    for join_type in [JoinType::Greedy, JoinType::NonGreedy] {
+        let (a, b, pairs) =
+            (UnboundedBuffer::new(), UnboundedBuffer::new(), UnboundedBuffer::new());
+        Join::new((&a, &b), join_type).link_target(&pairs).unwrap();
+        send_all(&b, 0..9);
+        let sender = a.into_sender();
+        let agent = started(Agent::new(move |cx| {
+            cx.tie(&sender);
+            send_all(&sender, 0..3);
+            cx.agent().stop();
+            Ok(Context::sleep(Duration::MAX)?)
+        }));
+        assert_eq!(
+            [agent.wait(), pairs.wait()].map(|end| end.unwrap_err().kind()),
+            [ErrorKind::Canceled; 2]
+        );
+        assert_eq!(read_all(&pairs).0, [(0, 0), (1, 1), (2, 2)]);
+    }
+}
+
+#[test]
 fn a_tied_sender_lasts_as_long_as_the_agent_and_carries_its_panic() {
     let (_setup, (sender, receiver), gate) = (setup(2), channel::<u8>(1), Event::new());
     let release = gate.clone();

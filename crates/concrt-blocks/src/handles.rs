@@ -203,7 +203,8 @@ impl<T: Send + 'static> Call<T> {
 handle! {
     /// Gives a copy of a value after a delay, once or repeatedly. It is built stopped.
     ///
-    /// It does not drift. Ticks that fall due while one is untaken collapse into that one.
+    /// It does not drift. Ticks that fall due while one is untaken collapse into that one. The value
+    /// is cloned on the thread that fires all timers, so put a large one in an `Arc`.
     ///
     /// ```
     /// # use concrt_blocks::*;

@@ -52,6 +52,6 @@ pub mod internal {
     pub use crate::engine::Name;
     pub use crate::kinds::latest::status_buffer;
     pub use crate::network::stall_report;
-    pub use crate::receiving::{Taker, set_reader};
+    pub use crate::receiving::{Taker, set_reader, subscribe};
     pub use crate::target::WeakInlet;
 }

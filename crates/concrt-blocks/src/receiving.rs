@@ -131,3 +131,9 @@ pub(crate) fn try_receive<T>(outlet: &Outlet<T>) -> Result<T> {
 pub fn set_reader<T>(outlet: &Outlet<T>, reader: Weak<dyn Activity>) {
     outlet.port.set_reader(reader);
 }
+
+/// An outlet that gives `reader` each message once, even if it is that of a copying block.
+pub fn subscribe<T>(outlet: &Outlet<T>, reader: Weak<dyn Activity>) -> Outlet<T> {
+    set_reader(outlet, reader);
+    outlet.subscribe()
+}

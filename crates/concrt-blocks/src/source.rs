@@ -139,6 +139,10 @@ impl<T> Outlet<T> {
         self.port.try_take(self.cursor.as_ref(), now)
     }
 
+    pub(crate) fn peek(&self) -> Attempt<()> {
+        self.port.peek(self.cursor.as_ref())
+    }
+
     pub(crate) fn reserve(&self) -> Attempt<Reservation<T>> {
         self.port.reserve(self.cursor.as_ref())
     }

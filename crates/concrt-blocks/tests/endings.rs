@@ -1,9 +1,8 @@
 //! Closing, failing and canceling.
 
-use std::io;
 use std::sync::mpsc;
 
-use concrt_blocks::scheduler::{BoxError, Context, CurrentScheduler, Error, ErrorKind, Event};
+use concrt_blocks::scheduler::{Context, CurrentScheduler, ErrorKind, Event};
 use concrt_blocks::*;
 use concrt_testing::*;
 
@@ -53,83 +52,6 @@ fn a_chain_runs_on_without_handles_and_what_nobody_can_read_is_dropped() {
     drop(inlet);
     network.wait().unwrap();
     assert_eq!((tracker.alive(), network.stats()[1].dropped_output), (0, 5000));
-}
-
-#[test]
-fn a_waiting_sender_gets_its_message_and_the_cause() {
-    let (_setup, buffer) = (setup(2), BoundedBuffer::new(1));
-    let call = BlockBuilder::new()
-        .name("disk")
-        .capacity(1)
-        .try_call(|_| Err(io::Error::from(io::ErrorKind::StorageFull).into()));
-    buffer.link_target(&call).unwrap();
-    let (number, refused) = (0..5).find_map(|n| Some((n, buffer.send(n).err()?))).unwrap();
-    assert_eq!((refused.kind(), refused.error().origin()), (ErrorKind::Failed, Some("disk")));
-    assert_eq!(
-        refused.error().downcast_ref::<io::Error>().unwrap().kind(),
-        io::ErrorKind::StorageFull
-    );
-    assert_eq!(refused.into_inner(), number);
-}
-
-#[test]
-fn a_panic_fails_the_block_or_is_skipped_or_routed() {
-    let _setup = setup(2);
-    let job = |n: u8| if n == 3 { panic!("third") } else { n };
-    for style in ["serial", "parallel", "async"] {
-        let run = |builder: BlockBuilder<u8>| {
-            let block = match style {
-                "serial" => builder.transform(job),
-                "parallel" => builder.parallel(3).transform(job),
-                _ => builder.transform_async(move |n| async move { Ok(job(n)) }),
-            };
-            (1..=5).for_each(|n| _ = block.send(n));
-            block.close();
-            let (results, end) = read_all(&block);
-            assert_eq!((block.wait().is_err(), block.stats().errors), (end.is_some(), 1));
-            (results, end.map(|error| error.kind()))
-        };
-        let errors = UnboundedBuffer::<Error>::new();
-        assert_eq!(run(BlockBuilder::new()), (vec![1, 2], Some(ErrorKind::Panicked)), "{style}");
-        assert_eq!(run(BlockBuilder::new().skip_errors()), (vec![1, 2, 4, 5], None));
-        assert_eq!(
-            run(BlockBuilder::new().name("job").errors_to(&errors)),
-            (vec![1, 2, 4, 5], None)
-        );
-        assert_eq!(errors.try_receive().unwrap().to_string(), r#""job" panicked: third"#);
-        assert_eq!(
-            errors.try_receive().unwrap_err().kind(),
-            ErrorKind::Empty,
-            "the route is isolated"
-        );
-    }
-}
-
-#[test]
-fn an_ordered_block_reports_the_earliest_failure_but_tells_upstream_of_the_first() {
-    let (_setup, release) = (setup(2), Event::new());
-    let gate = release.clone();
-    let block = BlockBuilder::new().parallel(3).try_transform(move |n: u8| match n {
-        0 | 1 => gate.wait().map_err(BoxError::from).and(if n == 0 {
-            Ok(n)
-        } else {
-            Err("earlier".into())
-        }),
-        _ => Err("later".into()),
-    });
-    send_all(&block, 0..3);
-    eventually(|| block.try_send(9).is_err_and(|refused| refused.to_string().contains("later")));
-    release.set();
-    let (results, end) = read_all(&block);
-    assert!(results == [0] && end.unwrap().to_string().contains("earlier"));
-}
-
-#[test]
-fn one_of_our_own_errors_from_user_code_is_a_failure() {
-    let (_setup, (_, ended)) = (setup(1), channel::<u8>(1));
-    let block = BlockBuilder::new().try_transform(move |()| Ok(ended.receive()?));
-    block.send(()).unwrap();
-    assert_eq!(block.receive().unwrap_err().kind(), ErrorKind::Failed);
 }
 
 #[test]

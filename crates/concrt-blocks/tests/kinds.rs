@@ -1,11 +1,10 @@
 //! What each kind of block does with its messages.
 
-use std::collections::BinaryHeap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use concrt_blocks::scheduler::{BoxError, Context, ErrorKind, Event};
+use concrt_blocks::scheduler::{Context, ErrorKind, Event};
 use concrt_blocks::*;
 use concrt_testing::{MOMENT, collect, compute_until, eventually, send_all, setup};
 
@@ -256,6 +255,35 @@ fn a_finished_result_never_waits_for_a_later_call() {
 }
 
 #[test]
+fn two_tasks_that_wake_each_other_do_not_starve_a_brief_block() {
+    let (_setup, scheduler, done) = (setup(1), scheduler::CurrentScheduler::get(), Event::new());
+    let finish = done.clone();
+    let brief = BlockBuilder::new().capacity(4).call(move |is_last| {
+        if is_last {
+            finish.set()
+        }
+    });
+    (0..1000).for_each(|_| brief.send_unbounded(false).unwrap());
+    brief.send_and_wait(false).unwrap();
+    let (ping, pong) = (UnboundedBuffer::new(), UnboundedBuffer::new());
+    let players = [(ping.clone(), pong.clone()), (pong, ping.clone())].map(|(mine, theirs)| {
+        let (brief, done) = (brief.clone(), done.clone());
+        scheduler.spawn_async(async move {
+            while !done.is_set() {
+                let stroke: u32 = mine.receive_async().await.unwrap();
+                if stroke == 100 {
+                    brief.send_unbounded(true).unwrap();
+                }
+                theirs.send(stroke.saturating_add(1)).unwrap();
+            }
+            theirs.send(u32::MAX).unwrap();
+        })
+    });
+    ping.send(0).unwrap();
+    players.into_iter().for_each(|player| player.join().unwrap());
+}
+
+#[test]
 fn a_batch_leaves_when_it_is_full_old_or_closed() {
     let _setup = setup(2);
     let by_size = BlockBuilder::new().capacity(2).batch(3, None);
@@ -286,111 +314,4 @@ fn a_flat_map_makes_results_only_as_there_is_room() {
     assert!((0..100).all(|n| expand.receive().unwrap() == n));
     expand.wait().unwrap();
     assert!(made.load(SeqCst) <= 108);
-}
-
-/// Highest priority first, and in order of arrival within one.
-#[derive(Default)]
-struct Priorities(BinaryHeap<(u8, std::cmp::Reverse<u8>)>);
-
-impl Behavior for Priorities {
-    type In = (u8, u8);
-    type Out = (u8, u8);
-
-    fn on_message(
-        &mut self,
-        (priority, number): (u8, u8),
-        _: &mut Emitter<'_, (u8, u8)>,
-    ) -> Result<(), BoxError> {
-        self.0.push((priority, std::cmp::Reverse(number)));
-        Ok(())
-    }
-
-    fn on_demand(&mut self, out: &mut Emitter<'_, (u8, u8)>) -> Result<(), BoxError> {
-        self.0.pop().into_iter().for_each(|(priority, number)| out.emit((priority, number.0)));
-        Ok(())
-    }
-
-    fn held(&self) -> usize {
-        self.0.len()
-    }
-}
-
-#[test]
-fn a_custom_block_holds_its_messages_until_there_is_a_taker() {
-    let _setup = setup(2);
-    let expected: Vec<_> =
-        (0..3).rev().flat_map(|priority| (0..25).map(move |number| (priority, number))).collect();
-    for way in ["receive", "try_receive", "link"] {
-        let (buffer, target) =
-            (BlockBuilder::new().capacity(75).custom(Priorities::default()), BoundedBuffer::new(1));
-        send_all(&buffer, (0..75).map(|n| (n % 3, n / 3)));
-        assert_eq!(buffer.try_send((9, 9)).unwrap_err().kind(), ErrorKind::Full);
-        buffer.close();
-        let results = match way {
-            "receive" => collect(&buffer),
-            "try_receive" => buffer
-                .wait()
-                .map(|()| std::iter::from_fn(|| buffer.try_receive().ok()).collect())
-                .unwrap(),
-            _ => buffer.link_target(&target).map(|_| collect(&target)).unwrap(),
-        };
-        assert_eq!(results, expected, "{way}");
-    }
-}
-
-#[test]
-fn a_custom_block_can_set_a_timer_and_close_itself() {
-    struct Debounce(Option<u8>);
-    impl Behavior for Debounce {
-        type In = u8;
-        type Out = u8;
-
-        fn on_message(&mut self, message: u8, out: &mut Emitter<'_, u8>) -> Result<(), BoxError> {
-            self.0 = Some(message);
-            out.set_timer(Some(if message < 3 { Duration::MAX } else { Duration::ZERO }));
-            Ok(())
-        }
-
-        fn on_timer(&mut self, out: &mut Emitter<'_, u8>) -> Result<(), BoxError> {
-            out.emit(self.0.take().ok_or("it rang twice")?);
-            out.close();
-            Ok(())
-        }
-    }
-    let (_setup, block) = (setup(2), BlockBuilder::new().custom(Debounce(None)));
-    send_all(&block, 1..=3);
-    assert_eq!(collect(&block), [3]);
-}
-
-#[test]
-fn a_timer_is_built_stopped_and_can_be_paused() {
-    let (_setup, timer) = (setup(1), Timer::repeating(Duration::ZERO, 7));
-    let stays_quiet = || timer.receive_async().timeout(MOMENT).block().is_err();
-    assert!(stays_quiet());
-    timer.start();
-    Context::sleep(MOMENT).unwrap();
-    eventually(|| timer.stats().held == 1);
-    timer.pause();
-    assert_eq!(timer.stats().produced, 1, "missed ticks collapse into the untaken one");
-    eventually(stays_quiet);
-    timer.start();
-    assert_eq!(timer.receive().unwrap(), 7);
-    timer.stop();
-    timer.start();
-    assert!(collect(&timer).len() <= 1);
-}
-
-#[test]
-fn a_timer_ticks_while_every_worker_is_busy_and_ends_when_nobody_can_start_it() {
-    let (_setup, release, start) = (setup(1), Event::new(), Instant::now());
-    let gate = release.clone();
-    scheduler::CurrentScheduler::schedule_task(move || compute_until(&gate));
-    let once = Timer::once(MOMENT, 7);
-    once.start();
-    assert!(collect(&once.into_receiver()) == [7] && start.elapsed() >= MOMENT);
-    release.set();
-    assert_eq!(collect(&Timer::once(Duration::ZERO, 7).into_receiver()), []);
-    let never = Timer::repeating(Duration::MAX, 7);
-    never.start();
-    assert_eq!(never.try_receive().unwrap_err().kind(), ErrorKind::Empty);
 }

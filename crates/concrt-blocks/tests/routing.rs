@@ -52,6 +52,20 @@ fn unmatched_messages_fail_a_buffer_that_they_fill_unless_it_has_a_receiver() {
 }
 
 #[test]
+fn one_unmatched_message_does_not_fail_a_buffer_whose_senders_wait_for_a_slow_target() {
+    let (_setup, buffer) = (setup(2), BoundedBuffer::new(2));
+    let call = BlockBuilder::new().capacity(1).call(|_| std::thread::yield_now());
+    buffer.link_with(&call, evens()).unwrap();
+    buffer.send(1).unwrap();
+    std::thread::scope(|scope| {
+        (0..3).for_each(|_| _ = scope.spawn(|| send_all(&buffer, [2; 300])));
+    });
+    buffer.close();
+    call.wait().unwrap();
+    assert_eq!((call.stats().processed, collect(&buffer)), (900, vec![1]));
+}
+
+#[test]
 fn an_unmatched_result_fails_any_other_block_after_the_results_before_it() {
     let (_setup, block, even) = (setup(2), Transformer::new(|n| n), UnboundedBuffer::new());
     block.link_with(&even, evens()).unwrap();

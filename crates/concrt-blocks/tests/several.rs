@@ -74,6 +74,24 @@ fn a_multitype_join_gathers_single_assignments() {
 }
 
 #[test]
+fn a_single_assignment_counts_as_ready_only_while_it_has_a_value_to_give() {
+    let (_setup, [empty]) = (setup(2), buffers());
+    let (unset, set) = (SingleAssignment::<u8>::new(), SingleAssignment::new());
+    for _ in 0..200 {
+        let ([a], b) = (buffers(), SingleAssignment::new());
+        let choice = Choice::new((&unset, &a, &b));
+        b.send(7).and(a.send(8)).unwrap();
+        assert_eq!(collect(&choice), [OneOf::C(7)]);
+    }
+    set.send(1).unwrap();
+    let read = set.into_receiver();
+    read.receive().unwrap();
+    unset.close();
+    assert_eq!(receive_all((&empty, &unset)).unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(receive_all((&empty, &read)).unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[test]
 fn a_greedy_join_holds_one_unmatched_message_and_a_non_greedy_one_none() {
     let _setup = setup(2);
     for (join_type, left) in BOTH.into_iter().zip([2, 1]) {

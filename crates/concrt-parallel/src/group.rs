@@ -20,7 +20,8 @@ use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
 use concrt_scheduler::internal::sync::{Lock, MODEL};
 use concrt_scheduler::internal::{
-    Activity, Hold, Place, catch, current_activity, local, long_running, on_behalf_of,
+    Activity, Hold, Place, abort_on_panic, catch, current_activity, local, long_running,
+    on_behalf_of,
 };
 use crossbeam_utils::Backoff;
 
@@ -89,7 +90,7 @@ impl Group {
             }
         }
         let result = group.attempt(|| body(&group));
-        group.wait();
+        abort_on_panic(|| group.wait());
         if let Some(parent) = &parent {
             let children = &mut parent.state.lock().children;
             children

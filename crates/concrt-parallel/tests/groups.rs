@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use concrt_parallel::scheduler::{Context, CurrentScheduler, ErrorKind, Event, Scheduler};
 use concrt_parallel::*;
-use concrt_testing::{compute_until, policy, properties, setup, watchdog};
+use concrt_testing::{compute_until, policy, properties, scheduler, setup, watchdog};
 use proptest::prelude::*;
 
 fn is_prime(n: u64) -> bool {
@@ -27,8 +27,7 @@ fn primes_are_summed_with_a_combinable_and_by_reduce() {
 
 #[test]
 fn work_runs_side_by_side_on_the_current_scheduler_up_to_its_concurrency() {
-    let (_watchdog, scheduler) =
-        (watchdog(), Scheduler::new(policy(3).with_replace_blocked(false)).unwrap());
+    let (_watchdog, scheduler) = (watchdog(), scheduler(3));
     let (_current, running, three) = (scheduler.attach(), AtomicUsize::new(0), Event::new());
     let meet = |_| {
         assert_eq!(CurrentScheduler::get().id(), scheduler.id());
@@ -126,9 +125,7 @@ fn deep_recursion_does_not_pile_up_threads() {
         .unwrap();
     }
     let (_watchdog, peak) = (watchdog(), AtomicUsize::new(0));
-    let _current =
-        CurrentScheduler::create(policy(2).with_stack_size(64 << 20).with_replace_blocked(false))
-            .unwrap();
+    let _current = CurrentScheduler::create(policy(2).with_stack_size(64 << 20)).unwrap();
     descend(2000, 1, &peak);
     descend(14, 2, &peak);
     assert!(peak.load(SeqCst) < 64, "{peak:?} threads");

@@ -4,6 +4,7 @@
 //! share, so it can start at once, while the busy ones divide the whole machine: they *borrow*.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::{Claim, Cpu, Topology, allot, budget};
@@ -72,7 +73,7 @@ impl ResourceManager {
     /// Adds a party, for as long as the lease lives.
     ///
     /// `on_change` is called whenever [`Lease::cpus`] may have changed after this call. It runs on
-    /// the thread that caused the change, under no lock.
+    /// the thread that caused the change, under no lock, and its panic goes no further.
     pub fn register(&self, claim: Claim, on_change: impl Fn() + Send + Sync + 'static) -> Lease {
         let id = self.change(|parties| {
             let (id, listener) = (parties.next_id, Arc::new(on_change));
@@ -97,7 +98,10 @@ impl ResourceManager {
         });
         let listeners: Vec<Listener> = changed.collect();
         drop(parties);
-        listeners.iter().for_each(|listener| listener());
+        // The thread is another party's, and the later listeners must still hear.
+        for listener in listeners {
+            _ = catch_unwind(AssertUnwindSafe(move || listener()));
+        }
         result
     }
 

@@ -53,6 +53,17 @@ fn cores_are_lent_taken_back_and_returned() {
 }
 
 #[test]
+fn a_listeners_panic_reaches_neither_the_caller_nor_the_other_listeners() {
+    let (manager, changes) =
+        (ResourceManager::new(Topology::flat(0..6).unwrap()), Arc::new(AtomicUsize::new(0)));
+    let count = changes.clone();
+    let _panics = manager.register(Claim::new(), || panic!("planted"));
+    let _counts = manager.register(Claim::new(), move || _ = count.fetch_add(1, SeqCst));
+    let third = manager.register(Claim::new(), || {});
+    assert_eq!((third.cpus().len(), changes.load(SeqCst)), (2, 1));
+}
+
+#[test]
 fn pinning_that_cannot_work_is_reported() {
     let topology = Topology::flat([1023, 1024, 70_000]).unwrap();
     for cpu in topology.cpus() {

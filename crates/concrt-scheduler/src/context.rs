@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use crate::activity::{current_activity, with_innermost};
+use crate::activity::{flush_activity, with_innermost};
 use crate::event::Listener;
 use crate::internal::local;
 use crate::wait::{Alarm, Operation, wait_for};
@@ -67,7 +67,7 @@ impl Context {
     /// Lets other work of the scheduler run first, if there is any and a thread to run it.
     #[doc(alias = "Yield")]
     pub fn yield_now() {
-        flush();
+        flush_activity();
         runtime::yield_processor();
     }
 
@@ -93,7 +93,7 @@ impl Context {
     /// Runs a call that blocks in a way the scheduler cannot see, such as a read or a foreign lock,
     /// while another thread uses the virtual processor. At the thread limit it just runs the call.
     pub fn oversubscribe<R>(call: impl FnOnce() -> R) -> R {
-        flush();
+        flush_activity();
         let _lent = runtime::lend_processor();
         call()
     }
@@ -108,12 +108,6 @@ impl Context {
     #[inline]
     pub(crate) fn end() {
         CURRENT.with(|current| drop(current.take()));
-    }
-}
-
-fn flush() {
-    if let Some(activity) = current_activity() {
-        activity.flush();
     }
 }
 

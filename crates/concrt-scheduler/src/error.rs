@@ -171,6 +171,11 @@ pub fn catch<R>(f: impl FnOnce() -> R) -> Result<R> {
     catch_unwind(AssertUnwindSafe(f)).map_err(panicked)
 }
 
+/// Runs a wait that soundness rests on. If it could not end, what is borrowed would be freed in use.
+pub fn abort_on_panic<R>(wait: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_payload| std::process::abort())
+}
+
 /// Awaits user code, and turns its panic into an error.
 pub fn catch_async<F: Future + ?Sized>(
     mut future: Pin<&mut F>,

@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 
+use crate::error::abort_on_panic;
 use crate::error::error;
 use crate::sync::Lock;
 use crate::wait::{Operation, Waiter, Waiters, Wakeups, wait_for};
@@ -99,7 +100,7 @@ impl fmt::Debug for Event {
 /// Waits for `event` whatever happens, as a scope must before what it borrows goes away.
 pub fn outwait(event: &Event) {
     let mut listener = Listener::new(event);
-    block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker())));
+    abort_on_panic(|| block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker()))));
 }
 
 /// Waits for one event.

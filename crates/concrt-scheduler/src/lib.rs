@@ -35,13 +35,12 @@ pub use wait::{Wait, block_on};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::activity::{
-        Activity, Awaited, OnRecord, check_stop, current_activity, on_behalf_of, with_activity,
+        Activity, Awaited, OnRecord, check_stop, current_activity, flush_activity, on_behalf_of,
+        with_activity,
     };
-    pub use crate::error::{catch, catch_async, error, failure, in_context, of};
+    pub use crate::error::{abort_on_panic, catch, catch_async, error, failure, in_context, of};
     pub use crate::event::outwait;
-    pub use crate::runtime::{
-        Dispatch, Hold, Place, Turn, busy_clock, has_local_work, long_running, watch,
-    };
+    pub use crate::runtime::{Dispatch, Hold, Place, Turn, busy_clock, long_running, watch};
     pub use crate::trace::Span;
     pub use crate::wait::{
         Alarm, Interrupt, Operation, Waiter, Waiters, Wakeups, may_block, take_turns, wait_for,

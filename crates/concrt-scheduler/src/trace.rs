@@ -6,7 +6,10 @@
 #[macro_export]
 macro_rules! __trace {
     ($level:ident, $message:literal $(, $field:ident = $value:expr)*) => {
-        $crate::internal::tracing::$level!($($field = %$value,)* $message)
+        // A subscriber is user code, and this may be the monitor or a worker between two tasks.
+        _ = $crate::internal::catch(|| {
+            $crate::internal::tracing::$level!($($field = %$value,)* $message)
+        })
     };
 }
 

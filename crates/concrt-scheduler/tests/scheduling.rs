@@ -4,15 +4,14 @@ use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 
-use concrt_scheduler::{Context, CurrentScheduler, ErrorKind, Event, Protocol, Scheduler};
+use concrt_scheduler::{Context, CurrentScheduler, ErrorKind, Event, Policy, Protocol, Scheduler};
 use concrt_testing::{MOMENT, compute_until, eventually, policy, scheduler, watchdog};
 
 /// The order in which tasks log their letters, on one virtual processor that is held up until
 /// `queue` has returned.
 fn order(protocol: Protocol, queue: impl FnOnce(&Scheduler, mpsc::Sender<char>)) -> String {
     let _watchdog = watchdog();
-    let scheduler =
-        Scheduler::new(policy(1).with_protocol(protocol).with_replace_blocked(false)).unwrap();
+    let scheduler = Scheduler::new(policy(1).with_protocol(protocol)).unwrap();
     let (began, release, (log, letters)) = (Event::new(), Event::new(), mpsc::channel());
     let (signal, gate) = (began.clone(), release.clone());
     scheduler.schedule_task(move || (signal.set(), compute_until(&gate)).1);
@@ -167,7 +166,8 @@ fn sixty_four_workers_run_every_task_once() {
 #[test]
 #[cfg(target_os = "linux")]
 fn workers_asleep_in_the_kernel_are_replaced() {
-    let (_watchdog, scheduler) = (watchdog(), scheduler(1));
+    let (_watchdog, scheduler) =
+        (watchdog(), Scheduler::new(Policy::new().with_max_concurrency(1)).unwrap());
     let (mut reader, mut writer) = std::io::pipe().unwrap();
     let read = scheduler.spawn(move || reader.read(&mut [0]).unwrap());
 
@@ -186,8 +186,7 @@ fn workers_asleep_in_the_kernel_are_replaced() {
 
 #[test]
 fn without_replacement_only_oversubscription_lets_others_past_a_foreign_wait() {
-    let (_watchdog, scheduler) =
-        (watchdog(), Scheduler::new(policy(1).with_replace_blocked(false)).unwrap());
+    let (_watchdog, scheduler) = (watchdog(), scheduler(1));
     let (sender, receiver) = mpsc::channel();
     let blocked = scheduler.spawn(move || {
         (receiver.recv().unwrap(), Context::oversubscribe(|| receiver.recv().unwrap()))

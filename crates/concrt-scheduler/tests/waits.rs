@@ -117,8 +117,7 @@ fn an_unblock_may_come_first_and_never_reaches_another_task() {
 
 #[test]
 fn waiting_tasks_hold_no_processor_and_their_threads_retire() {
-    let (_watchdog, scheduler, go) =
-        (watchdog(), Scheduler::new(policy(1).with_replace_blocked(false)).unwrap(), Event::new());
+    let (_watchdog, scheduler, go) = (watchdog(), scheduler(1), Event::new());
     let wait = |(go, computing): (Event, Arc<AtomicUsize>)| {
         scheduler.spawn(move || {
             go.wait().unwrap();
@@ -150,6 +149,32 @@ fn at_the_thread_limit_a_wait_fails_and_names_the_async_form() {
         errors.iter().all(|error| error.kind() == ErrorKind::TooManyThreads
             && error.to_string().contains("_async"))
     );
+}
+
+#[test]
+fn at_the_thread_limit_tasks_that_yield_or_wait_for_a_foreign_future_still_take_turns() {
+    let (_watchdog, scheduler) =
+        (watchdog(), Scheduler::new(policy(1).with_max_threads(2)).unwrap());
+    let turn = Arc::new(AtomicUsize::new(0));
+    let players = [0, 1].map(|parity| {
+        let turn = turn.clone();
+        scheduler.spawn(move || {
+            for mine in (parity..20).step_by(2) {
+                while turn.load(SeqCst) != mine {
+                    Context::yield_now();
+                }
+                turn.fetch_add(1, SeqCst);
+            }
+        })
+    });
+    players.into_iter().for_each(|player| player.join().unwrap());
+
+    let (go, (reply, answer)) = (Event::new(), futures::channel::oneshot::channel());
+    let gate = go.clone();
+    scheduler.schedule_task(move || _ = reply.send(gate.wait()));
+    eventually(|| scheduler.stats().waiting_threads == 1);
+    let last = scheduler.spawn(move || (go.set(), block_on(answer)).1);
+    last.join().unwrap().unwrap().unwrap();
 }
 
 #[test]

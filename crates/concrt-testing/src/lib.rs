@@ -43,9 +43,13 @@ pub fn setup(workers: usize) -> (Watchdog, concrt::scheduler::AttachGuard) {
     (watchdog(), scheduler(workers).attach())
 }
 
-/// A policy of exactly `workers` virtual processors.
+/// A policy of exactly `workers` virtual processors. It replaces no worker that sleeps in the
+/// kernel, as any may: a panic, for one, reads the disk for its backtrace.
 pub fn policy(workers: usize) -> Policy {
-    Policy::new().with_min_concurrency(workers).with_max_concurrency(workers)
+    Policy::new()
+        .with_min_concurrency(workers)
+        .with_max_concurrency(workers)
+        .with_replace_blocked(false)
 }
 
 /// A scheduler of exactly `workers` virtual processors.

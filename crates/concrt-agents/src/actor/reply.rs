@@ -43,7 +43,7 @@ impl<R> Slot<R> {
 
     pub(super) fn poll(&self, waker: &Waker) -> Poll<Answer<R>> {
         let asker = Some(waker.clone());
-        let (answer, _) = std::mem::replace(&mut *self.0.lock(), (None, asker));
+        let (answer, _dropped_unlocked) = std::mem::replace(&mut *self.0.lock(), (None, asker));
         answer.map_or(Poll::Pending, Poll::Ready)
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Instant;
 
-use concrt_blocks::internal::{Taker, WeakInlet, set_reader};
+use concrt_blocks::internal::{Taker, WeakInlet, subscribe};
 use concrt_blocks::{Inlet, Outlet};
 
 use super::reply::{collecting, refuse_dropped};
@@ -41,7 +41,7 @@ pub(crate) fn spawn<A: Actor>(
     restart: Restart,
     make: impl FnMut() -> A + Send + 'static,
 ) -> Address<A::Message> {
-    set_reader(outlet, Arc::downgrade(&agent.0) as _);
+    let outlet = subscribe(outlet, Arc::downgrade(&agent.0) as _);
     let context =
         ActorContext { agent: agent.clone(), inlet: WeakInlet::of(inlet), outlet: outlet.clone() };
     let mut supervised = Supervised { actor: None, make, allowance: restart.allowance() };
@@ -60,10 +60,14 @@ pub(crate) fn spawn<A: Actor>(
             Ok(()) => context.inlet.close(),
             Err(cause) => context.inlet.fail(cause.clone()),
         }
-        let dropped = context.agent.0.judge(catch(|| drop(supervised)).map(Ok));
-        context.agent.0.returned(outcome.and(dropped));
+        let outcome = collecting(|| {
+            let outcome = outcome.and(context.agent.0.judge(catch(|| drop(supervised)).map(Ok)));
+            refuse_dropped(outcome.as_ref().err());
+            outcome
+        });
+        context.agent.0.returned(outcome);
     });
-    Address { inlet: inlet.clone(), outlet: outlet.clone(), agent }
+    Address { inlet: inlet.clone(), outlet, agent }
 }
 
 fn within<F: Future>(life: &Arc<Life>, mut step: Pin<Box<F>>) -> impl Future<Output = F::Output> {
@@ -96,7 +100,10 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
                     catch_async(pin!(async { actor.handle(message, context).await })).await;
                 match life.judge(handled) {
                     Ok(()) => return Continue(()),
-                    Err(error) if error.kind() == ErrorKind::Canceled => (actor, Some(error)),
+                    Err(error) if error.kind() == ErrorKind::Canceled => {
+                        refuse_dropped(Some(&error));
+                        (actor, Some(error))
+                    }
                     Err(crash) => return self.recover(crash, life),
                 }
             }

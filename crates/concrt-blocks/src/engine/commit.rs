@@ -15,19 +15,25 @@ impl<K: Kind> Core<K> {
     }
 
     /// As [`Core::commit`], with a choice of how a turn is queued.
-    pub(crate) fn commit_as(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
+    pub(crate) fn commit_as(&self, state: Locked<'_, K>, dispatch: Dispatch) {
         if state.is_steady() {
-            let mut wakeups = Wakeups::default();
-            let turn = state.attend(&mut wakeups);
-            let dispatch = state.dispatch(dispatch);
-            drop(state);
-            if turn {
-                self.place.turn(self.arc(), dispatch);
-            }
+            self.wake_and_schedule(state, dispatch);
         } else {
             let mut agenda = Agenda::new();
             self.commit_into(state, dispatch, &mut agenda);
             work_off(agenda);
+        }
+    }
+
+    /// All of a commit while nothing ends and nothing is dropped.
+    #[inline]
+    pub(super) fn wake_and_schedule(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
+        let mut wakeups = Wakeups::default();
+        let turn = state.attend(&mut wakeups);
+        let dispatch = state.dispatch(dispatch);
+        drop(state);
+        if turn {
+            self.place.turn(self.arc(), dispatch);
         }
     }
 
@@ -196,9 +202,10 @@ impl<T: Send + 'static> super::Store<T> {
         self.wiring.as_ref().is_some_and(|wiring| {
             let aside = wiring.aside.weight();
             let full = aside >= self.gate.capacity as u128
-                || (aside == self.gate.load() && self.gate.has_waiters());
+                || (aside == self.gate.load() && self.gate.holds_back_a_waiter());
             !wiring.aside.is_empty()
                 && full
+                && !wiring.has_new_link
                 && wiring.links > 0
                 && wiring.links == wiring.outputs.len()
         })

@@ -125,6 +125,11 @@ impl Gate {
         !self.waiting.is_empty()
     }
 
+    /// Whether somebody waits for whom there is no room.
+    pub(crate) fn holds_back_a_waiter(&self) -> bool {
+        self.waiting.first().is_some_and(|wish| !self.fits(wish.weight))
+    }
+
     /// Wakes those for whom there is room; or everyone, to find the block closed.
     pub(crate) fn grant(&mut self, everyone: bool, wakeups: &mut Wakeups) {
         while let Some(weight) = self.waiting.first().map(|wish| wish.weight)

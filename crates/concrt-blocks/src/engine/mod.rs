@@ -16,6 +16,7 @@ mod claim;
 mod commit;
 mod gate;
 mod node;
+mod on_error;
 mod pace;
 pub(crate) mod parallel;
 pub(crate) mod past;
@@ -32,15 +33,16 @@ use std::panic::Location;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Dispatch, Place, Turn};
-use concrt_scheduler::{Error, Result};
 use once_cell::race::OnceBox;
 
 pub(crate) use admit::{Entry, Refusal, Screen};
 pub(crate) use claim::Claim;
 pub(crate) use gate::Pass;
 pub(crate) use node::{Condition, Inspection, Watch};
+pub(crate) use on_error::OnError;
 pub(crate) use port::{
     Attempt, Cursor, Handles, InPort, Node, OutPort, Reservation, Reserved, poker,
 };
@@ -49,7 +51,7 @@ pub(crate) use route::{Filter, Offer, Route};
 pub(crate) use store::{Ledger, Phase, Store};
 pub(crate) use wiring::{Edge, End, Ending, Signal, next_id, signal};
 
-use crate::{Inlet, Outlet, Target};
+use crate::{Inlet, Outlet};
 
 /// The capacity of a block that was given none.
 pub(crate) const DEFAULT_CAPACITY: usize = 1024;
@@ -137,6 +139,11 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// Whether it will produce something later without further input.
     fn has_more_coming(&self) -> bool {
+        self.has_timer()
+    }
+
+    /// Whether its user's code has asked to be called later.
+    fn has_timer(&self) -> bool {
         false
     }
 
@@ -168,6 +175,12 @@ pub(crate) trait Kind: Send + Sized + 'static {
     /// Offers the claimed messages to the links. It may panic, as filters do.
     fn route(_: &Core<Self>, claim: &mut Claim<Self::Out>) -> Result<()> {
         claim.route_to_first_taker(Self::SETS_ASIDE)
+    }
+
+    /// Whether [`Kind::reserve`] may find a message outside the outbox. If not, the watchers are
+    /// woken when that changes.
+    fn may_give(&self, _: &Store<Self::Out>, _: Option<&Cursor>) -> bool {
+        false
     }
 
     /// Claims what can be received.
@@ -224,32 +237,6 @@ impl Name {
     pub fn get(&self) -> &Arc<str> {
         let (kind, file, line) = (self.kind, self.site.file(), self.site.line());
         self.text.get_or_init(|| Box::new(format!("{kind}@{file}:{line}").into()))
-    }
-}
-
-/// What a block does when its function fails.
-#[derive(Default)]
-pub(crate) enum OnError {
-    #[default]
-    Fail,
-    Skip,
-    Route(Inlet<Error>),
-}
-
-impl OnError {
-    /// Deals with `error`, or hands it back if it is fatal.
-    pub(crate) fn absorb(&self, error: Error) -> Result<()> {
-        match self {
-            Self::Fail => return Err(error),
-            Self::Skip => {}
-            // The route is isolated: a target that has closed is no concern of this block's.
-            Self::Route(target) => {
-                _ = target
-                    .send(error)
-                    .map_err(|refused| target.send_unbounded(refused.into_inner()))
-            }
-        }
-        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use concrt_scheduler::{Error, ErrorKind, Result};
 use super::route::Change;
 use super::store::Ledger;
 use super::wiring::Agenda;
-use super::{Attempt, Core, End, Ending, Handles, Kind, Node, Phase, Signal, State, Store};
+use super::{Core, End, Ending, Handles, Kind, Node, Phase, Signal, State, Store};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Condition {
@@ -24,6 +24,8 @@ pub(crate) enum Condition {
     PassedOn(u64),
     /// It has produced more than this many results, or is closed.
     Beyond(u64),
+    /// It drops everything, because of a cancellation or a failure downstream.
+    Aborted,
     /// It never holds. The waiter is woken when there may be something to receive, or at the end.
     Arrival,
 }
@@ -79,6 +81,8 @@ pub(crate) struct Inspection {
     pub(crate) keeps: bool,
     /// It is a timer that has not ended.
     pub(crate) ticks: bool,
+    /// Its behavior has asked to be called later.
+    pub(crate) has_timer: bool,
     pub(crate) needs_reader: bool,
 }
 
@@ -102,10 +106,8 @@ impl<K: Kind> State<K> {
     fn waiters(&mut self, condition: Condition) -> &mut Waiters {
         match condition {
             Condition::Done => &mut self.store.finishers,
-            Condition::Quiet | Condition::PassedOn(_) | Condition::Beyond(_) => {
-                &mut self.store.observers
-            }
             Condition::Arrival => &mut self.store.watchers,
+            _ => &mut self.store.observers,
         }
     }
 }
@@ -180,6 +182,7 @@ impl<K: Kind> Node for Core<K> {
             Condition::Beyond(count) => {
                 state.store.ledger.produced > count || !state.store.is_open()
             }
+            Condition::Aborted => state.store.phase >= Phase::Aborted,
             Condition::Arrival => false,
         };
         if holds {
@@ -202,14 +205,6 @@ impl<K: Kind> Node for Core<K> {
         K::STORES && !K::COPIES
     }
 
-    fn peek(&self) -> Attempt<()> {
-        if !K::STORES {
-            return Attempt::Got(());
-        }
-        let store = &mut self.lock_for_taking().store;
-        if store.takeable() > 0 { Attempt::Got(()) } else { self.nothing(store) }
-    }
-
     fn inspect(&self) -> Inspection {
         let state = self.lock();
         let State { kind, store } = &*state;
@@ -228,6 +223,7 @@ impl<K: Kind> Node for Core<K> {
             senders: store.gate.parties(),
             has_receivers_waiting: store.has_receivers_waiting(),
             reader: store.reader.clone(),
+            has_timer: kind.has_timer(),
             needs_reader: store.needs_reader,
             keeps: kind.kept() > 0,
             ticks: K::TICKS && store.is_open(),
@@ -259,9 +255,10 @@ impl<K: Kind> Activity for Core<K> {
     fn flush(&self) -> bool {
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
-        let found = kind.flush(store);
+        let found = store.phase < Phase::Aborted && kind.flush(store);
         if found {
-            self.commit_as(state, Dispatch::Share);
+            // The caller may be the monitor, so what is to be dropped waits for the running call.
+            self.wake_and_schedule(state, Dispatch::Share);
         }
         found
     }

@@ -49,9 +49,6 @@ pub(crate) trait Node: Activity {
     /// Whether receiving from it moves messages out of a queue, rather than copying or making them.
     fn is_queue(&self) -> bool;
 
-    /// Whether [`OutPort::reserve`] is worth a try.
-    fn peek(&self) -> Attempt<()>;
-
     fn inspect(&self) -> Inspection;
 }
 
@@ -110,6 +107,9 @@ pub(crate) trait OutPort<T>: Node {
 
     /// Ends a wait in [`OutPort::poll_take`], and passes on its wake-up.
     fn stop_taking(&self, waiter: &mut Waiter);
+
+    /// Whether [`OutPort::reserve`] is worth a try.
+    fn peek(&self, cursor: Option<&Cursor>) -> Attempt<()>;
 
     /// Claims what can be received, so that it can be taken or left.
     fn reserve(&self, cursor: Option<&Cursor>) -> Attempt<Reservation<T>>;

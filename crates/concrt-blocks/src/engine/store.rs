@@ -151,15 +151,21 @@ impl<T: Send + 'static> Store<T> {
     pub(crate) fn fail(&mut self, phase: Phase, cause: Error) {
         if self.hold.is_some() && (phase > self.phase || self.cause.is_none()) {
             self.phase = self.phase.max(phase);
-            self.cause.get_or_insert_with(|| Box::new(cause));
             // It has more to drop before a wait may return.
             self.done &= phase < Phase::Halted;
+            if self.cause.is_none() {
+                return self.correct_cause(cause);
+            }
         }
+        // An error holds a user's value, which may be a message.
+        self.trash.add(cause);
     }
 
     /// Replaces the cause by that of an earlier message, which failed later.
     pub(crate) fn correct_cause(&mut self, cause: Error) {
-        self.cause = Some(Box::new(cause));
+        if let Some(later) = self.cause.replace(Box::new(cause)) {
+            self.trash.add(later);
+        }
     }
 
     #[inline]

@@ -6,14 +6,14 @@
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use concrt_scheduler::internal::{Waiter, error, with_activity};
+use concrt_scheduler::internal::{Waiter, error, flush_activity, with_activity};
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::claim::this_thread;
 use super::route::Change;
 use super::{
     Attempt, Condition, Core, Cursor, End, Kind, Locked, Node, OutPort, Queue, Reservation,
-    Reserved, Route, Store,
+    Reserved, Route, State, Store,
 };
 use crate::Outlet;
 
@@ -197,6 +197,8 @@ impl<K: Kind> OutPort<K::Out> for Core<K> {
             && !state.store.has_links()
         {
             drop(state);
+            // A worker watches one block at a time, and this one takes the caller's place.
+            flush_activity();
             let this = self.arc();
             self.commit(K::answer(&this, this.lock()));
             state = self.lock();
@@ -246,6 +248,12 @@ impl<K: Kind> OutPort<K::Out> for Core<K> {
             state.store.woken_takers -= 1;
             self.commit(state);
         }
+    }
+
+    fn peek(&self, cursor: Option<&Cursor>) -> Attempt<()> {
+        let State { kind, store } = &mut *self.lock_for_taking();
+        let has_message = store.takeable() > 0 || kind.may_give(store, cursor);
+        if has_message { Attempt::Got(()) } else { self.nothing(store) }
     }
 
     fn reserve(&self, cursor: Option<&Cursor>) -> Attempt<Reservation<K::Out>> {

@@ -211,14 +211,14 @@ impl<T: Send + 'static> Store<T> {
 
     pub(super) fn input_ended(&mut self, id: u64, ending: Ending) {
         let inputs = &mut self.wiring().inputs;
-        let Some(end) = inputs.remove(id) else { return };
+        let Some(end) = inputs.remove(id) else { return self.trash.add(ending) };
         let was_last = inputs.counted == 0;
         self.react(end, ending, was_last, Phase::Draining);
     }
 
     pub(super) fn output_ended(&mut self, id: u64, ending: Ending, closes: bool) {
         let wiring = self.wiring();
-        let Some(end) = wiring.outputs.remove(id) else { return };
+        let Some(end) = wiring.outputs.remove(id) else { return self.trash.add(ending) };
         let was_last = wiring.outputs.counted == 0;
         if end.is_routed() {
             wiring.links -= 1;
@@ -229,7 +229,7 @@ impl<T: Send + 'static> Store<T> {
 
     fn react(&mut self, end: End, ending: Ending, was_last: bool, on_failure: Phase) {
         match ending {
-            _ if !end.counts() => {}
+            _ if !end.counts() => self.trash.add(ending),
             Ending::Normal if was_last => self.close(),
             Ending::Normal | Ending::Unlinked => {}
             Ending::Failed(cause) => self.fail(on_failure, cause),

@@ -33,9 +33,7 @@ pub(crate) fn build<S: Sources>(setup: Setup<Infallible>, sources: S) -> Choice<
         };
         let wakers: Vec<Waker> = (0..sources.nodes().count()).map(waker).collect();
         sources.renew(&wakers);
-        if let Some(ready) =
-            sources.nodes().position(|node| matches!(node.peek(), Attempt::Got(())))
-        {
+        if let Some(ready) = sources.peek_each().position(|look| matches!(look, Attempt::Got(()))) {
             first.store(ready, Relaxed);
         }
         Ok(Box::new(Chooser { sources, wakers, first }))
@@ -59,6 +57,10 @@ impl<Any: Send + 'static, All: 'static> Puller<Any> for Chooser<Any, All> {
                 return lowest;
             }
         }
+    }
+
+    fn is_canceled(&self) -> bool {
+        self.sources.is_canceled()
     }
 
     fn width(&self) -> usize {

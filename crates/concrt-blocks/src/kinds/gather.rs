@@ -19,6 +19,9 @@ pub(super) trait Puller<T>: Send {
     /// Watches the sources again, and then reserves what they can give.
     fn pull(&mut self) -> Attempt<Reservation<T>>;
 
+    /// Whether a source has been canceled.
+    fn is_canceled(&self) -> bool;
+
     /// How many messages go into one result.
     fn width(&self) -> usize;
 }
@@ -86,10 +89,10 @@ impl<T: Send + 'static, const WHEN: u8> Gather<T, WHEN> {
 }
 
 /// Ends the block as its source ended.
-fn follow(end: Error) -> Signal {
+fn follow<T>(end: Error, puller: &dyn Puller<T>) -> Signal {
     match end.kind() {
         ErrorKind::Closed => Signal::Close,
-        ErrorKind::Canceled => Signal::Fail(Phase::Canceled, end),
+        _ if puller.is_canceled() => Signal::Fail(Phase::Canceled, end),
         _ => Signal::Fail(Phase::Draining, end),
     }
 }
@@ -142,7 +145,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
         let pull = || puller.pull().map(take);
         let attempt = catch(pull).unwrap_or_else(|panic| Attempt::Ended(core.blame(panic)));
         if let Attempt::Ended(end) = &attempt {
-            signal(&**core, follow(end.clone()));
+            signal(&**core, follow(end.clone(), &*puller));
         }
 
         let mut state = core.lock();
@@ -177,6 +180,10 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
         WHEN == FOR_A_TAKER && self.ready
     }
 
+    fn may_give(&self, store: &Store<T>, _: Option<&Cursor>) -> bool {
+        WHEN == FOR_A_TAKER && store.is_open() && (self.ready || self.poked || store.is_claimed())
+    }
+
     /// A non-greedy join gives a taker the messages straight from its sources, so it never holds
     /// any for one that has gone.
     fn reserve(core: Arc<Core<Self>>, _: Option<&Cursor>) -> Attempt<Reservation<T>> {
@@ -193,9 +200,10 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
         store.claim();
         drop(state);
         let mut direct = Direct { reserved: None, puller: Some(puller), taken: 0, core };
-        match direct.puller.as_mut().map_or(Attempt::Empty, |puller| puller.pull()) {
+        let puller = direct.puller.as_deref_mut().expect("only the destructor takes it");
+        match puller.pull() {
             Attempt::Ended(end) => {
-                signal(&*direct.core, follow(end.clone()));
+                signal(&*direct.core, follow(end.clone(), puller));
                 Attempt::Ended(end)
             }
             attempt => attempt.map(|reserved| {

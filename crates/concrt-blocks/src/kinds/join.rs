@@ -117,6 +117,10 @@ impl<Any: 'static, All: Send + 'static> Puller<All> for Joiner<Any, All> {
         })
     }
 
+    fn is_canceled(&self) -> bool {
+        self.inputs.is_canceled()
+    }
+
     fn width(&self) -> usize {
         self.inputs.nodes().count()
     }

@@ -124,14 +124,19 @@ impl<T: Clone + Send + Sync + 'static> Kind for Latest<T> {
         Ok(())
     }
 
+    fn may_give(&self, store: &Store<T>, cursor: Option<&Cursor>) -> bool {
+        // The clones of a subscriber share its cursor, so they take turns by the claim.
+        let is_behind =
+            |cursor: &Cursor| !store.is_claimed() && cursor.load(Relaxed) < store.ledger.accepted;
+        !self.values.is_empty() && cursor.is_none_or(is_behind)
+    }
+
     fn reserve(core: Arc<Core<Self>>, cursor: Option<&Cursor>) -> Attempt<Reservation<T>> {
         let mut state = core.lock();
         let State { kind, store } = &mut *state;
         let count = store.ledger.accepted;
-        // The clones of a subscriber share its cursor, so they take turns by the claim.
-        let is_new =
-            cursor.is_none_or(|cursor| !store.is_claimed() && cursor.load(Relaxed) < count);
-        let Some(value) = kind.values.back().filter(|_| is_new).cloned() else {
+        let Some(value) = kind.values.back().filter(|_| kind.may_give(store, cursor)).cloned()
+        else {
             return core.nothing(store);
         };
         if cursor.is_some() {

@@ -115,8 +115,11 @@ impl<T: Clone + Send + 'static> Clockwork<T> {
 impl<T: Clone + Send + 'static> Wake for Clockwork<T> {
     fn wake(self: Arc<Self>) {
         let waker = Waker::from(self.clone());
+        // A tick that falls due while the value is cloned collapses, or a slow clone would keep
+        // this thread for ever.
+        let mut tick = std::iter::once_with(|| self.tick());
         while let Poll::Ready(due) = self.poll_tick(&waker) {
-            if let Err(error) = due.and_then(|()| self.tick()) {
+            if let Err(error) = due.and_then(|()| tick.next().unwrap_or(Ok(()))) {
                 let port = &*self.inlet.port;
                 signal(port, Signal::Fail(Phase::Halted, in_context(error, port.name())));
             }

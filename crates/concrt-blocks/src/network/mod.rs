@@ -81,7 +81,7 @@ impl Network {
     /// waits for them. This is how a cycle ends. Stop sending to the network first.
     ///
     /// What a block gives only when it closes, such as a last batch, is passed on, but does not go
-    /// round a cycle again.
+    /// round a cycle again. A batch or custom block counts as busy while it has a timer set.
     ///
     /// # Errors
     /// As [`wait`](Self::wait).

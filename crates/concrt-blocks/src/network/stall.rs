@@ -12,7 +12,7 @@ use concrt_scheduler::internal::{Activity, error};
 use concrt_scheduler::{Error, ErrorKind};
 
 use super::survey::{address, links};
-use crate::engine::{End, Inspection, Node, Phase};
+use crate::engine::{Edge, End, Inspection, Node, Phase};
 
 /// A call that has run this long is worth a mention.
 const LONG: Duration = Duration::from_millis(100);
@@ -79,7 +79,9 @@ fn runs_long(state: &Inspection) -> Option<Duration> {
 }
 
 fn is_backed_up(state: &Inspection) -> bool {
-    state.ledger.held() > 0 && !state.keeps && links(&state.outputs).any(|edge| !edge.pulled)
+    // The news that a target has ended its link may still be on its way.
+    let is_live = |edge: &Arc<Edge>| !edge.pulled && edge.target.ending_of_input(edge.id).is_none();
+    state.ledger.held() > 0 && !state.keeps && links(&state.outputs).any(is_live)
 }
 
 impl StallReport {
@@ -161,6 +163,9 @@ impl Walk {
                 Rank::Cause,
                 format!("the function of {name:?} has been running for {time:.1?}"),
             ),
+            (None, 0) if state.has_timer => {
+                self.say(Rank::Blocked, format!("{name:?} waits for the timer that it has set"))
+            }
             (None, 0) => {}
             (None, pending) if state.running_for.is_some() => {
                 self.say(Rank::Blocked, format!("{name:?} is working, with {pending} pending"))

@@ -23,6 +23,8 @@ impl<Any, All> fmt::Debug for Hidden<Any, All> {
 pub(super) trait Set<Any, All>: Send {
     fn nodes(&self) -> Vec<Arc<dyn Node>>;
 
+    fn peek(&self, index: usize) -> Attempt<()>;
+
     fn reserve_one(&self, index: usize) -> Attempt<Reservation<Any>>;
 
     /// Reserves the sources in the given order, or none.
@@ -98,6 +100,13 @@ macro_rules! tuple {
                 vec![$(self.$index.outlet.port.node()),+]
             }
 
+            fn peek(&self, index: usize) -> Attempt<()> {
+                match index {
+                    $($index => self.$index.outlet.peek(),)+
+                    _ => unreachable!("the index is a source's"),
+                }
+            }
+
             fn reserve_one(&self, index: usize) -> Attempt<Reservation<OneOf<$($T),+>>> {
                 match index {
                     $($index => self.$index.reserve_as(OneOf::$T),)+
@@ -151,6 +160,10 @@ struct Held<T, All>(Vec<Option<Reservation<T>>>, Collect<T, All>);
 impl<T: Send + 'static, All: 'static> Set<(usize, T), All> for List<T, All> {
     fn nodes(&self) -> Vec<Arc<dyn Node>> {
         self.0.iter().map(|member| member.outlet.port.node()).collect()
+    }
+
+    fn peek(&self, index: usize) -> Attempt<()> {
+        self.0[index].outlet.peek()
     }
 
     fn reserve_one(&self, index: usize) -> Attempt<Reservation<(usize, T)>> {

@@ -10,7 +10,7 @@ use concrt_scheduler::internal::error;
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::set::{Hidden, Set};
-use crate::engine::{Attempt, Condition, Node, Reservation, Watch};
+use crate::engine::{Attempt, Condition, Node, Phase, Reservation, Watch};
 use crate::kinds::join::Adapter;
 
 pub(crate) struct Watched<Any, All> {
@@ -51,6 +51,16 @@ impl<Any, All> Watched<Any, All> {
         self.watches.iter_mut().zip(wakers).for_each(|(watch, waker)| watch.renew(waker));
     }
 
+    pub(crate) fn peek_each(&self) -> impl Iterator<Item = Attempt<()>> {
+        (0..self.watches.len()).map(|index| self.set.peek(index))
+    }
+
+    /// Whether a source has been canceled. The kind of its error does not tell: a stopped agent
+    /// ends its messages with `Canceled`, and those are still delivered.
+    pub(crate) fn is_canceled(&self) -> bool {
+        self.nodes().any(|node| node.inspect().phase == Phase::Canceled)
+    }
+
     pub(crate) fn reserve_one(&self, index: usize) -> Attempt<Reservation<Any>> {
         self.set.reserve_one(index)
     }
@@ -74,8 +84,8 @@ impl<Any, All> Watched<Any, All> {
         // A look at each first. It finds an ended source behind an empty one, and spares rivals a
         // claim that could come to nothing.
         let mut outlook = Attempt::Got(());
-        for node in self.nodes() {
-            match (node.peek(), &outlook) {
+        for look in self.peek_each() {
+            match (look, &outlook) {
                 (Attempt::Ended(end), _) if end.kind() != ErrorKind::Closed => {
                     return Attempt::Ended(end);
                 }

@@ -115,6 +115,13 @@ pub fn current_activity() -> Option<Arc<dyn Activity>> {
     with_activity(Arc::clone)
 }
 
+/// Has the current activity hand on its finished results, before its code does something long.
+pub fn flush_activity() {
+    if let Some(activity) = current_activity() {
+        activity.flush();
+    }
+}
+
 /// Fails if the current activity has been asked to stop waiting.
 #[inline]
 pub fn check_stop() -> Result<()> {

@@ -33,7 +33,7 @@ pub(crate) use parker::Parker;
 pub use place::{Hold, Place};
 pub use worker::Worker;
 pub(crate) use worker::here::{call_here, current_core, lend_processor, yield_processor};
-pub use worker::here::{has_local_work, long_running, watch};
+pub use worker::here::{long_running, watch};
 
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sync::{CachePadded, Mutex};

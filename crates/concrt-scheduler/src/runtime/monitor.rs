@@ -15,7 +15,7 @@ use super::rescue::{Finding, Patrol};
 use super::{Core, os};
 use crate::error::error;
 use crate::sync::MODEL;
-use crate::wait::Wakeups;
+use crate::wait::{Wakeups, forbid_blocking_for_good};
 use crate::{ErrorKind, Result, ThreadPriority};
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
@@ -118,6 +118,7 @@ pub(crate) fn cancel_timer(deadline: Instant, timer: TimerId) {
 }
 
 fn run() {
+    forbid_blocking_for_good();
     os::unpin();
     _ = os::set_priority(ThreadPriority::Normal);
     let mut ticker = Ticker { patrols: BTreeMap::new(), last: None, period: SHORTEST_TICK };

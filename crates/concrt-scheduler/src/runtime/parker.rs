@@ -8,6 +8,7 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use super::job::Job;
+use super::pool::IfLast;
 use super::processor::Processor;
 use super::worker::here;
 use super::{Core, patience};
@@ -56,11 +57,20 @@ impl Parker {
 
     /// Sleeps until woken. A worker hands its processor over meanwhile, or fails if it cannot.
     pub(crate) fn wait(self: &Arc<Self>) -> Result<()> {
+        self.sleep(IfLast::Fail)
+    }
+
+    /// Sleeps until woken, even if that leaves the scheduler no thread to run tasks.
+    pub(crate) fn wait_regardless(self: &Arc<Self>) {
+        _ = self.sleep(IfLast::Wait);
+    }
+
+    fn sleep(self: &Arc<Self>, if_last: IfLast) -> Result<()> {
         let woken = || self.state.load(Relaxed) == WOKEN;
         let spin = patience::spin(|| woken() || here::is_needed());
         match &self.core {
             _ if woken() => {}
-            Some(core) if here::hand_over(core)? => {
+            Some(core) if here::hand_over(core, if_last)? => {
                 if self.state.compare_exchange(AWAKE, HANDED_OVER, AcqRel, Acquire).is_err() {
                     core.end_wait(self.clone());
                 }
@@ -71,14 +81,6 @@ impl Parker {
         spin.learn();
         self.state.swap(AWAKE, AcqRel);
         Ok(())
-    }
-
-    /// Sleeps until woken, and keeps the processor if it cannot be handed over.
-    pub(crate) fn wait_regardless(self: &Arc<Self>) {
-        if self.wait().is_err() {
-            self.park();
-            self.state.swap(AWAKE, AcqRel);
-        }
     }
 
     fn park(&self) {

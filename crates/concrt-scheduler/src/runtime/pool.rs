@@ -1,8 +1,8 @@
 //! The processors that nobody holds and the threads that hold none, and every move between them.
 //!
 //! A thread is *running* (it holds a processor), *waiting* (it is inside a task and has handed its
-//! processor over) or *spare*. One thread is always kept from waiting, so queued work always has
-//! a thread to run it.
+//! processor over) or *spare*. A wait that can fail does so rather than take the last thread, so
+//! queued work has a thread to run it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,6 +33,13 @@ pub(super) struct Pool {
     waiting: usize,
     pub(super) threads: Threads,
     pub(super) shutdown_events: Vec<Event>,
+}
+
+/// What a thread does that is the last to run tasks, if no other can be started.
+#[derive(Clone, Copy)]
+pub(super) enum IfLast {
+    Fail,
+    Wait,
 }
 
 /// A locked pool, and what is to be done once it is unlocked.
@@ -97,12 +104,16 @@ impl Locked<'_> {
     fn put_processor(&mut self, processor: Box<Processor>) {
         self.pool.running -= 1;
         self.pool.free.insert(processor.index, processor);
-        if self.has_free_processor()
-            && let Some(parker) = self.core.queues.resumed.pop()
-        {
-            let processor = self.take_processor().expect("one is free");
-            self.resume(parker, processor);
-        }
+        self.resume_next();
+    }
+
+    /// Gives a free processor to a thread that needs one to go on, and tells whether there were both.
+    fn resume_next(&mut self) -> bool {
+        let waiter = self.has_free_processor().then(|| self.core.queues.resumed.pop());
+        let Some(waiter) = waiter.flatten() else { return false };
+        let processor = self.take_processor().expect("one is free");
+        self.resume(waiter, processor);
+        true
     }
 
     fn resume(&mut self, parker: Arc<Parker>, processor: Box<Processor>) {
@@ -215,19 +226,24 @@ impl Core {
         self.look_again();
     }
 
-    /// Makes sure that the running thread is not the last that can run tasks, and hands its
-    /// processor over. `take` gives up the job that was to run next, and the processor.
+    /// Hands the running thread's processor over. `take` gives up the job that was to run next, and
+    /// the processor.
     pub(super) fn begin_wait(
         self: &Arc<Self>,
+        if_last: IfLast,
         take: impl FnOnce() -> (Option<Job>, Box<Processor>),
     ) -> Result<()> {
         let mut locked = self.lock_pool();
         if locked.pool.running + locked.pool.spares.len() == 1 {
-            if !locked.has_thread() {
-                drop(locked);
-                return Err(self.too_many_threads());
+            match (locked.has_thread(), if_last) {
+                (true, IfLast::Fail) => locked.add_spare()?,
+                (true, IfLast::Wait) => _ = locked.add_spare(),
+                (false, IfLast::Fail) => {
+                    drop(locked);
+                    return Err(self.too_many_threads());
+                }
+                (false, IfLast::Wait) => {}
             }
-            locked.add_spare()?;
         }
         let (job, processor) = take();
         match job {
@@ -301,6 +317,11 @@ impl Core {
         edit(layout, lease.as_deref());
         let layout = layout.clone();
         self.epoch.fetch_add(1, Relaxed);
+        // They bring their own threads, so they can go on even at the thread limit.
+        while locked.resume_next() {
+            locked.unlock();
+            locked = self.lock_pool();
+        }
         locked.unlock();
         self.look_again();
         layout

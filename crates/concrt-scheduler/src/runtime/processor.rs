@@ -131,8 +131,10 @@ impl Processor {
     #[inline]
     fn take_next(&mut self) -> Option<Job> {
         let mut next = self.has_next.then(|| self.seat.next.lock())?;
-        let job = next.pop();
-        self.has_next = !next.kept.is_empty();
+        // Two tasks that wake each other would otherwise never let a kept job run.
+        let kept_first = self.picks % FAIR_EVERY == FAIR_EVERY / 2;
+        let job = next.kept.pop_front_if(|_| kept_first).or_else(|| next.pop());
+        self.has_next = next.woken.is_some() || !next.kept.is_empty();
         job
     }
 

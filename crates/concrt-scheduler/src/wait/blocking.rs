@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use crate::activity::current_activity;
+use crate::activity::flush_activity;
 use crate::error::error;
 use crate::internal::local;
 use crate::runtime::{self, Parker};
@@ -16,7 +16,8 @@ local! {
     static PARKER: Cell<Option<(Arc<Parker>, Waker)>> = Cell::new(None);
     /// Why the thread may not block, while `block_on` lets the future find out.
     static REFUSAL: RefCell<Option<Error>> = RefCell::new(None);
-    static IN_ASYNC_TASK: Cell<bool> = Cell::new(false);
+    /// What to tell code that would block where that is never allowed.
+    static FORBIDDEN: Cell<Option<&'static &'static str>> = Cell::new(None);
     /// How many more waits the running async task may end without yielding.
     static BUDGET: Cell<Option<u8>> = Cell::new(None);
 }
@@ -47,9 +48,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
         if let Poll::Ready(output) = poll() {
             break output;
         }
-        if let Some(activity) = current_activity() {
-            activity.flush();
-        }
+        flush_activity();
         if let Err(reason) = may_block().and_then(|()| parker.wait()) {
             if let Poll::Ready(output) = refusing(reason, &mut poll) {
                 break output;
@@ -68,16 +67,19 @@ pub(crate) fn forget_parker() {
     PARKER.with(|cached| cached.set(None));
 }
 
-/// Checks that this is not one of our async tasks.
+/// Checks that this is neither one of our async tasks nor the monitor.
 ///
 /// # Errors
 /// `InvalidState` if it is.
 pub fn may_block() -> Result<()> {
-    if IN_ASYNC_TASK.try_with(Cell::get).unwrap_or(false) {
-        let advice = "it would block inside an async task; await its `_async` form instead";
-        return Err(error(ErrorKind::InvalidState, None, advice));
-    }
-    Ok(())
+    let advice = FORBIDDEN.try_with(Cell::get).ok().flatten();
+    advice.map_or(Ok(()), |&advice| Err(error(ErrorKind::InvalidState, None, advice)))
+}
+
+/// Call it on the monitor's thread, where a wait would stop every timer, its own included.
+pub(crate) fn forbid_blocking_for_good() {
+    let advice = &"it would block the thread that fires timers; leave the wait to a task";
+    FORBIDDEN.with(|forbidden| forbidden.set(Some(advice)));
 }
 
 fn refusing<R>(reason: Error, poll: impl FnOnce() -> R) -> R {
@@ -100,8 +102,9 @@ pub(super) fn refusal() -> Option<Error> {
 
 /// Polls an async task. `poll` must not unwind.
 pub(crate) fn forbid_blocking<R>(poll: impl FnOnce() -> R) -> R {
+    let advice = &"it would block inside an async task; await its `_async` form instead";
     let set = |inside: bool| {
-        IN_ASYNC_TASK.with(|flag| flag.set(inside));
+        FORBIDDEN.with(|forbidden| forbidden.set(inside.then_some(advice)));
         BUDGET.with(|left| left.set(inside.then_some(128)));
     };
     set(true);

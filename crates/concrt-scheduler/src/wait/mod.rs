@@ -17,7 +17,7 @@ use smallbox::{SmallBox, smallbox, space::S8};
 
 pub use alarm::Alarm;
 pub use blocking::{block_on, may_block, take_turns};
-pub(crate) use blocking::{forbid_blocking, forget_parker};
+pub(crate) use blocking::{forbid_blocking, forbid_blocking_for_good, forget_parker};
 pub use interrupt::Interrupt;
 pub use waiters::{Waiter, Waiters, Wakeups};
 

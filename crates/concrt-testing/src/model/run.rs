@@ -12,7 +12,7 @@ use proptest::sample::Index;
 use super::build::{Built, Ends, Poison};
 use super::shape::shapes;
 use super::{Identity, Message, Order, Shape};
-use crate::{PATIENCE, Tracker, eventually, scheduler};
+use crate::{PATIENCE, Tracker, eventually, policy};
 
 /// What is done to a network while it runs.
 #[derive(Clone, Debug)]
@@ -79,8 +79,11 @@ impl Scenario {
     /// Runs it, and panics if a promise is broken.
     pub fn check(&self) {
         let tracker = Tracker::default();
-        let schedulers: Vec<Scheduler> =
-            self.workers.iter().map(|&workers| scheduler(workers)).collect();
+        let schedulers: Vec<Scheduler> = self
+            .workers
+            .iter()
+            .map(|&workers| Scheduler::new(policy(workers).with_replace_blocked(true)).unwrap())
+            .collect();
         let ended: Vec<Event> = schedulers.iter().map(|_| Event::new()).collect();
         schedulers
             .iter()

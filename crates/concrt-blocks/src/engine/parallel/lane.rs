@@ -11,8 +11,7 @@ use concrt_scheduler::internal::{Dispatch, busy_clock, catch, failure, on_behalf
 use concrt_scheduler::{BoxError, Error, Result};
 
 use super::{Batch, Function, Order, Parallel, Run};
-use crate::Target;
-use crate::engine::{Core, Kind, Locked, OnError, Phase, State};
+use crate::engine::{Core, Kind, Locked, Phase, State};
 
 /// What a lane keeps from one call to the next.
 pub(crate) type Scratch = Option<Box<dyn Any + Send>>;
@@ -102,7 +101,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
             while lane.failure.is_none()
                 && let Err(error) = failure(catch(|| plain.run(&mut lane.scratch, &lane.batch)))
             {
-                lane.failure = function.on_error.absorb(self.blame(error)).err();
+                lane.failure = function.on_error.absorb(self.blame(error), &**self).err();
                 lane.count_error();
             }
         });
@@ -138,10 +137,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
         match catch(|| drop(call)).and(outcome).map_err(|error| self.blame(error)) {
             Ok(result) => batch.lock().finish(result),
             Err(error) => {
-                match &function.on_error {
-                    OnError::Route(target) => _ = target.send_async(error).await,
-                    policy => lane.failure = policy.absorb(error).err(),
-                }
+                lane.failure = function.on_error.absorb_async(error, &*self).await.err();
                 lane.count_error();
             }
         }
@@ -166,6 +162,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
         kind.take_back(lane.first);
         let Some(run) = kind.runs.get_mut(&lane.first) else {
             lane.batch.abandon(&mut store.trash);
+            store.trash.add(lane.failure);
             return state;
         };
         run.since = None;

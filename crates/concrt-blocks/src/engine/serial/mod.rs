@@ -48,6 +48,7 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
         filled: false,
         serve_after: None,
         timer: Timer::Off,
+        timer_went_last: false,
         told_of_close: false,
     };
     Core::build(setup, |_| serial)
@@ -74,6 +75,7 @@ struct Serial<I, O> {
     /// A taker is served once this many messages are processed: those that came before it.
     serve_after: Option<u64>,
     timer: Timer,
+    timer_went_last: bool,
     told_of_close: bool,
 }
 
@@ -111,10 +113,19 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     #[inline]
     fn next_step(&self, store: &Store<O>) -> Option<Step> {
         self.runner.as_ref()?;
+        let timer = (self.timer == Timer::Poked).then_some(Step::Hook(Hook::Timer));
+        match () {
+            () if store.phase >= Phase::Halted => Some(Step::Retire),
+            // Never twice in a row while other work waits, or a short period would starve that.
+            () if timer.is_some() && !self.timer_went_last => timer,
+            () => self.next_untimed_step(store).or(timer),
+        }
+    }
+
+    #[inline]
+    fn next_untimed_step(&self, store: &Store<O>) -> Option<Step> {
         let has_demand = || self.hungry && store.has_taker();
         Some(match () {
-            () if store.phase >= Phase::Halted => Step::Retire,
-            () if self.timer == Timer::Poked => Step::Hook(Hook::Timer),
             () if self.suspended => self.may_resume(store).then_some(Step::Hook(Hook::Demand))?,
             () if self.serve_after.is_some_and(|mark| mark <= store.ledger.processed)
                 && has_demand() =>
@@ -246,7 +257,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         self.running.as_ref().map(|running| running.since)
     }
 
-    fn has_more_coming(&self) -> bool {
+    fn has_timer(&self) -> bool {
         self.timer != Timer::Off && self.runner.is_some()
     }
 

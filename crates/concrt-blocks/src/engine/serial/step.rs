@@ -138,7 +138,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Serial<I, O>> {
         let outcome = outcome.map_err(|error| self.blame(error)).or_else(|error| match step {
             // There is no message to skip, and a failed finish must not pass for success.
             Step::Hook(Hook::Close) => Err(error),
-            _ => on_error.absorb(error),
+            _ => on_error.absorb(error, self),
         });
 
         let mut held = None;
@@ -214,6 +214,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if let Some(timer) = report.timer.filter(|_| kind.timer != Timer::Poked) {
             kind.timer = timer;
         }
+        kind.timer_went_last = plan.step == Step::Hook(Hook::Timer);
         kind.told_of_close |= plan.step == Step::Hook(Hook::Close);
         store.ledger.errors += u64::from(report.erred);
         if report.requests.close {

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::activity::Activity;
 use crate::internal::local;
 use crate::runtime::job::{Job, Work};
+use crate::runtime::pool::IfLast;
 use crate::runtime::processor::Processor;
 use crate::runtime::queues::Group;
 use crate::runtime::{Core, Dispatch, Parker, os};
@@ -179,12 +180,6 @@ pub(crate) fn call_here(task: Box<dyn FnOnce() + Send>) -> Result<(), Box<dyn Fn
     task.map_or(Ok(()), Err)
 }
 
-/// Whether this worker has jobs of its own waiting.
-#[inline]
-pub fn has_local_work() -> bool {
-    with_processor(|processor| Some(processor.has_own_work())).unwrap_or(false)
-}
-
 /// Whether other work is waiting for this thread's processor.
 pub(in crate::runtime) fn is_needed() -> bool {
     let needed = with(|here| {
@@ -208,12 +203,12 @@ pub fn watch(activity: Option<Arc<dyn Activity>>) {
 }
 
 /// Hands the processor over for a wait, and tells whether the thread had one.
-pub(in crate::runtime) fn hand_over(core: &Arc<Core>) -> Result<bool> {
+pub(in crate::runtime) fn hand_over(core: &Arc<Core>, if_last: IfLast) -> Result<bool> {
     if with_processor(|_| Some(())).is_none() {
         return Ok(false);
     }
     watch(None);
-    core.begin_wait(|| (next_job(core), unseat(core))).map(|()| true)
+    core.begin_wait(if_last, || (next_job(core), unseat(core))).map(|()| true)
 }
 
 /// The job that would run next here, unless the processor is to retire.
@@ -231,13 +226,18 @@ pub(crate) fn yield_processor() {
     };
     let parker = Parker::new(None);
     watch(None);
+    let mut job = next_job(&core);
+    // Changing places with a thread that waits needs no new one.
+    let is_swap = matches!(job, Some(Job { work: Work::Resume(_), .. }));
     let step_aside = || {
-        let job = next_job(&core);
         core.queues.push(parker.clone().into());
-        (job, unseat(&core))
+        (job.take(), unseat(&core))
     };
-    if core.begin_wait(step_aside).is_ok() {
+    if core.begin_wait(if is_swap { IfLast::Wait } else { IfLast::Fail }, step_aside).is_ok() {
         parker.await_processor();
+    } else if let Some(job) = job {
+        core.queues.push(job);
+        core.notify();
     }
 }
 
@@ -245,7 +245,7 @@ pub(crate) fn yield_processor() {
 pub(crate) struct Lent(Arc<Core>);
 
 pub(crate) fn lend_processor() -> Option<Lent> {
-    current_core().filter(|core| hand_over(core).unwrap_or(false)).map(Lent)
+    current_core().filter(|core| hand_over(core, IfLast::Fail).unwrap_or(false)).map(Lent)
 }
 
 impl Drop for Lent {

@@ -119,9 +119,13 @@ impl Scenario {
         let mut ended = Vec::new();
         let groups = self.workers.iter().map(|&(workers, forward)| {
             let protocol = if forward { Protocol::ForwardProgress } else { Protocol::Locality };
-            let scheduler =
-                Scheduler::new(policy(workers).with_min_concurrency(1).with_protocol(protocol))
-                    .unwrap();
+            let scheduler = Scheduler::new(
+                policy(workers)
+                    .with_min_concurrency(1)
+                    .with_replace_blocked(true)
+                    .with_protocol(protocol),
+            )
+            .unwrap();
             scheduler.register_shutdown_event(ended.push_mut(Event::new()));
             [scheduler.create_schedule_group(), scheduler.as_ref().clone()]
         });

@@ -1,0 +1,77 @@
+//! Timers, and what they may do on the thread that fires them.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use concrt_blocks::scheduler::{Context, ErrorKind, Event};
+use concrt_blocks::*;
+use concrt_testing::{MOMENT, collect, compute_until, eventually, setup};
+
+#[test]
+fn a_timer_is_built_stopped_and_can_be_paused() {
+    let (_setup, timer) = (setup(1), Timer::repeating(Duration::ZERO, 7));
+    let stays_quiet = || timer.receive_async().timeout(MOMENT).block().is_err();
+    assert!(stays_quiet());
+    timer.start();
+    Context::sleep(MOMENT).unwrap();
+    eventually(|| timer.stats().held == 1);
+    timer.pause();
+    assert_eq!(timer.stats().produced, 1, "missed ticks collapse into the untaken one");
+    eventually(stays_quiet);
+    timer.start();
+    assert_eq!(timer.receive().unwrap(), 7);
+    timer.stop();
+    timer.start();
+    assert!(collect(&timer).len() <= 1);
+}
+
+#[test]
+fn a_timer_ticks_while_every_worker_is_busy_and_ends_when_nobody_can_start_it() {
+    let (_setup, release, start) = (setup(1), Event::new(), Instant::now());
+    let gate = release.clone();
+    scheduler::CurrentScheduler::schedule_task(move || compute_until(&gate));
+    let once = Timer::once(MOMENT, 7);
+    once.start();
+    assert!(collect(&once.into_receiver()) == [7] && start.elapsed() >= MOMENT);
+    release.set();
+    assert_eq!(collect(&Timer::once(Duration::ZERO, 7).into_receiver()), []);
+    let never = Timer::repeating(Duration::MAX, 7);
+    never.start();
+    assert_eq!(never.try_receive().unwrap_err().kind(), ErrorKind::Empty);
+}
+
+#[test]
+fn a_value_that_takes_longer_to_clone_than_the_period_stops_no_other_timer() {
+    struct Slow;
+    impl Clone for Slow {
+        fn clone(&self) -> Self {
+            std::thread::sleep(Duration::from_millis(1));
+            Self
+        }
+    }
+    let (_setup, timer, sink) = (setup(2), Timer::repeating(Duration::ZERO, Slow), Call::new(drop));
+    timer.link_target(&sink).unwrap();
+    timer.start();
+    eventually(|| sink.stats().processed > 3);
+    Context::sleep(MOMENT).unwrap();
+    timer.stop();
+    sink.wait().unwrap();
+}
+
+#[test]
+fn a_clone_that_would_block_the_timer_thread_gets_an_error() {
+    struct Waits(mpsc::Sender<ErrorKind>);
+    impl Clone for Waits {
+        fn clone(&self) -> Self {
+            _ = self.0.send(Event::new().wait().unwrap_err().kind());
+            Self(self.0.clone())
+        }
+    }
+    let (_setup, (log, errors)) = (setup(1), mpsc::channel());
+    let timer = Timer::repeating(MOMENT * 10, Waits(log));
+    // Inside an async task the wait is refused too, should the first tick be due at once.
+    let starter = timer.clone();
+    scheduler::CurrentScheduler::get().spawn_async(async move { starter.start() });
+    assert_eq!(errors.recv().unwrap(), ErrorKind::InvalidState);
+    timer.stop();
+}
