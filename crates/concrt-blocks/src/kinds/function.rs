@@ -32,8 +32,9 @@ impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError> + Send> Logic for Function
 
     #[inline]
     fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<(), BoxError> {
-        match run.pop_front_if(|_| out.weight != 1) {
-            // A message with a weight is a run of its own.
+        // A message with a weight is always a run of its own.
+        let is_lone = run.len() == 1;
+        match run.pop_front_if(|_| is_lone) {
             Some(message) => self.on_message(message, out),
             None => out.map_run(run, &mut self.0),
         }

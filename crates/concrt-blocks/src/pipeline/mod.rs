@@ -261,9 +261,7 @@ fn consume<T: Send + 'static>(
             reserved.take_into(count, &mut run);
         }
         each(result)?;
-        while let Some((result, _)) = run.pop() {
-            each(result)?;
-        }
+        run.try_drain(&mut each)?;
     }
     Ok(())
 }

@@ -79,7 +79,6 @@ impl Place {
     }
 
     /// Queues one turn.
-    #[inline]
     pub fn turn(&self, turn: Arc<dyn Turn>, dispatch: Dispatch) {
         self.submit(Work::Turn(turn), dispatch);
     }
@@ -93,7 +92,7 @@ impl Place {
         self.submit(Work::Poll(task), dispatch);
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(&self, work: Work, dispatch: Dispatch) {
         here::submit(&self.core, Job { work, group: self.group.clone() }, dispatch);
     }

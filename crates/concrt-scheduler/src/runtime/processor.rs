@@ -84,27 +84,31 @@ impl Processor {
     }
 
     /// Queues a job, and tells whether a worker should be woken for it.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(super) fn push(&mut self, core: &Core, job: Job, dispatch: Dispatch) -> bool {
         let belongs = job
             .group
             .as_ref()
             .is_none_or(|group| group.node.is_none() || group.node == self.node());
-        if matches!(dispatch, Dispatch::Next | Dispatch::Keep) && belongs && !self.seat.is_slow() {
-            self.has_next = true;
-            let mut next = self.seat.next.lock();
-            let displaced = match dispatch {
-                Dispatch::Next => next.woken.replace(job),
-                _ if next.kept.len() == MOST_KEPT => Some(job),
-                _ => {
-                    next.kept.push_back(job);
-                    None
-                }
-            };
-            drop(next);
-            return displaced.map(|job| self.push_back(core, job)).is_some();
+        if !matches!(dispatch, Dispatch::Next | Dispatch::Keep) || !belongs || self.seat.is_slow() {
+            return self.share(core, job, dispatch);
         }
+        self.has_next = true;
+        let mut next = self.seat.next.lock();
+        let displaced = match dispatch {
+            Dispatch::Next => next.woken.replace(job),
+            _ if next.kept.len() == MOST_KEPT => Some(job),
+            _ => {
+                next.kept.push_back(job);
+                None
+            }
+        };
+        drop(next);
+        displaced.map(|job| self.push_back(core, job)).is_some()
+    }
+
+    fn share(&self, core: &Core, job: Job, dispatch: Dispatch) -> bool {
         if dispatch == Dispatch::Later && !core.queues.injector.is_empty() {
             core.queues.push(job);
             return true;
@@ -128,9 +132,13 @@ impl Processor {
         any
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_next(&mut self) -> Option<Job> {
         let mut next = self.has_next.then(|| self.seat.next.lock())?;
+        if next.kept.is_empty() {
+            self.has_next = false;
+            return next.woken.take();
+        }
         // Two tasks that wake each other would otherwise never let a kept job run.
         let kept_first = self.picks % FAIR_EVERY == FAIR_EVERY / 2;
         let job = next.kept.pop_front_if(|_| kept_first).or_else(|| next.pop());
@@ -139,18 +147,22 @@ impl Processor {
     }
 
     /// The next job that needs no stealing. If it sets `wake`, the caller must wake a worker.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
         self.picks = self.picks.wrapping_add(1);
         if self.picks.is_multiple_of(FAIR_EVERY)
-            && let Some(job) =
-                self.take_from(SOURCES[self.picks / FAIR_EVERY % SOURCES.len()], core, wake)
+            && let Some(job) = self.pop_fairly(core, wake)
         {
-            let woken = self.seat.next.lock().woken.take();
-            *wake |= woken.map(|job| self.push_back(core, job)).is_some();
             return Some(job);
         }
         self.take_next().or_else(|| self.pop_queued(core, wake))
+    }
+
+    fn pop_fairly(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
+        let job = self.take_from(SOURCES[self.picks / FAIR_EVERY % SOURCES.len()], core, wake)?;
+        let woken = self.seat.next.lock().woken.take();
+        *wake |= woken.map(|job| self.push_back(core, job)).is_some();
+        Some(job)
     }
 
     fn pop_queued(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {

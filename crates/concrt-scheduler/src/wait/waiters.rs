@@ -209,11 +209,13 @@ impl Wakeups {
 
     fn wake(&mut self) {
         // One executor's panicking waker must not cost the others their wake-up.
-        self.first
-            .take()
-            .into_iter()
-            .chain(self.rest.drain(..))
-            .for_each(|waker| _ = catch(|| waker.wake()));
+        let wake = |waker: Waker| _ = catch(|| waker.wake());
+        if let Some(first) = self.first.take() {
+            wake(first);
+        }
+        if !self.rest.is_empty() {
+            self.rest.drain(..).for_each(wake);
+        }
     }
 }
 

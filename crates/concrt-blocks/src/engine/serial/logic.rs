@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use concrt_scheduler::BoxError;
 
 use super::tray::Writer;
+use crate::engine::queue::consume;
 
 /// What the engine needs to know about a [`Logic`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -189,28 +190,23 @@ impl<T> Emitter<'_, T> {
         run: &mut VecDeque<I>,
         mut function: impl FnMut(I) -> Result<Option<T>, BoxError>,
     ) -> Result<(), BoxError> {
-        struct Local<'a, I>(VecDeque<I>, &'a mut VecDeque<I>);
-        impl<I> Drop for Local<'_, I> {
-            #[inline]
-            fn drop(&mut self) {
-                std::mem::swap(&mut self.0, self.1);
+        let (mut pen, mut fruitless) = (self.tray.pen(), 0);
+        consume(run, move |messages| {
+            while pen.has_slot()
+                && let Some(message) = messages.next()
+            {
+                if let Some(result) = function(message)? {
+                    _ = pen.push(result);
+                } else {
+                    fruitless += 1;
+                    pen.set_finished(fruitless);
+                }
+                if pen.is_cut() {
+                    break;
+                }
             }
-        }
-        let (mut run, mut pen, mut finished) =
-            (Local(std::mem::take(run), run), self.tray.pen(), 0);
-        while pen.has_slot()
-            && let Some(message) = run.0.pop_front()
-        {
-            if let Some(result) = function(message)? {
-                _ = pen.push(result);
-            }
-            finished += 1;
-            pen.set_finished(finished);
-            if pen.is_cut() {
-                break;
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Holds back further messages until `on_demand` has returned without calling this.

@@ -171,12 +171,12 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     #[inline]
     fn harvest(&mut self, store: &mut Store<O>, spilled: usize) -> bool {
         let Some(running) = &mut self.running else { return false };
-        let mut finished = self.reader.finished().max(running.counted);
+        let mut finished = self.reader.finished();
         let results = self.reader.take();
         running.results += results.len() + spilled;
         if self.style == Style::Function {
-            // Its result is its last act, so a message is never counted both as input and as result.
-            finished = finished.max(running.results);
+            // A result is its last act, and so stands for a finished input.
+            finished += running.results;
         }
         let inputs = finished - std::mem::replace(&mut running.counted, finished);
         let found = inputs + results.len() > 0;

@@ -17,7 +17,7 @@ use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
 struct Tray<T> {
     slots: Box<[UnsafeCell<MaybeUninit<T>>]>,
     published: AtomicUsize,
-    /// How many inputs of the run have been processed.
+    /// How many inputs of the run have been processed. A function counts only those without a result.
     finished: AtomicUsize,
     /// The run is to end after the current call.
     cut: AtomicBool,

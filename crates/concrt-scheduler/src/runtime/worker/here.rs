@@ -150,7 +150,8 @@ pub(super) fn move_to(core: &Arc<Core>, node: usize) {
     seat(processor);
 }
 
-#[inline]
+/// Inlined all the way, since a job that is passed through memory stalls on its own stores.
+#[inline(always)]
 pub(in crate::runtime) fn submit(core: &Arc<Core>, job: Job, dispatch: Dispatch) {
     let mut job = Some(job);
     let local = with(|here| {
