@@ -138,10 +138,9 @@ fn tokio<C: Chain>() -> Checksum {
             tokio::spawn(async move {
                 let mut run = Vec::new();
                 while input.recv_many(&mut run, CAPACITY).await > 0 {
-                    let permits = sender.reserve_many(run.len()).await.expect("it is open");
-                    permits
-                        .zip(run.drain(..))
-                        .for_each(|(permit, message)| permit.send(C::stage(stage, message)));
+                    for message in run.drain(..) {
+                        assert!(sender.send(C::stage(stage, message)).await.is_ok());
+                    }
                 }
             });
             output
