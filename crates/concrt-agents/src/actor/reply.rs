@@ -3,7 +3,7 @@
 //! A handler that fails drops its `Reply` before anyone knows why. So while an actor is polled,
 //! dropped replies are collected, and their askers are told when the outcome is known.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -13,7 +13,9 @@ use crate::scheduler::internal::local;
 use crate::scheduler::internal::sync::Lock;
 
 local! {
-    static UNANSWERED: RefCell<Option<Vec<Arc<dyn Unanswered>>>> = RefCell::new(None);
+    /// While an actor is polled: whether it has dropped a reply.
+    static HAS_DROPPED: Cell<Option<bool>> = Cell::new(None);
+    static UNANSWERED: RefCell<Vec<Arc<dyn Unanswered>>> = RefCell::new(Vec::new());
 }
 
 /// The way back to whoever asked. It needs no room in any mailbox. Dropped unused, it gives the
@@ -67,10 +69,12 @@ impl<R> Reply<R> {
 
 impl<R> Drop for Reply<R> {
     fn drop(&mut self) {
-        let mut slot = self.0.take().map(self.1);
-        _ = UNANSWERED
-            .try_with(|list| list.borrow_mut().as_mut().map(|list| list.extend(slot.take())));
-        slot.inspect(|slot| slot.refuse(None));
+        let Some(slot) = self.0.take().map(self.1) else { return };
+        if HAS_DROPPED.with(Cell::get).is_none() {
+            return slot.refuse(None);
+        }
+        HAS_DROPPED.with(|has| has.set(Some(true)));
+        UNANSWERED.with(|list| list.borrow_mut().push(slot));
     }
 }
 
@@ -83,17 +87,17 @@ impl<R> fmt::Debug for Reply<R> {
 /// Polls an actor. `poll` must not unwind.
 #[inline]
 pub(super) fn collecting<R>(poll: impl FnOnce() -> R) -> R {
-    UNANSWERED.with(|list| *list.borrow_mut() = Some(Vec::new()));
+    HAS_DROPPED.with(|has| has.set(Some(false)));
     let output = poll();
-    refuse_dropped(None);
-    UNANSWERED.with(RefCell::take);
+    if HAS_DROPPED.with(Cell::take) == Some(true) {
+        refuse_dropped(None);
+    }
     output
 }
 
 /// Tells the askers whose replies have been dropped so far.
-#[inline]
 pub(super) fn refuse_dropped(cause: Option<&Error>) {
-    while let Some(slot) = UNANSWERED.with(|list| list.borrow_mut().as_mut()?.pop()) {
+    while let Some(slot) = UNANSWERED.with(|list| list.borrow_mut().pop()) {
         slot.refuse(cause.cloned());
     }
 }

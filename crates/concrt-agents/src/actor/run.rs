@@ -50,7 +50,9 @@ pub(crate) fn spawn<A: Actor>(
             let step = {
                 let cue =
                     if supervised.actor.is_some() { next_cue(&context).await } else { Cue::Begin };
-                within(&context.agent.0, Box::pin(supervised.step(cue, &context)))
+                // Allocated first, so that the future is made in place.
+                let place = Box::new_uninit();
+                within(&context.agent.0, Box::write(place, supervised.step(cue, &context)).into())
             };
             if let Break(outcome) = step.await {
                 break outcome;
