@@ -6,7 +6,7 @@ use crate::harness::Outcome;
 
 const ROW: usize = 24;
 /// Where a ratio of 1 is, and how far a doubling goes.
-const PAR: f64 = 400.0;
+const PAR: f64 = 300.0;
 const DOUBLING: f64 = 70.0;
 
 pub struct Chart<'a>(pub &'a [Outcome]);

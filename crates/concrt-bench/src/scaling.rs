@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use concrt::blocks::Outlet;
 use concrt::prelude::*;
 
 use crate::harness::{Checksum, Settings, median, time};
@@ -26,6 +27,12 @@ pub fn run(settings: &Settings) {
             overlap,
         ),
         ("timers: ns to build, start, fire and end one", &[10, 1000, 100_000], timers),
+        (
+            "blocks: ns to build, pass, end and drop one of a chain",
+            &[1000, 10_000, 100_000],
+            blocks,
+        ),
+        ("links: ns for one into and one out of a single block", &[100, 1000, 10_000], links),
         ("workers: ns per message through 4 stages", &[1, 2, 4, 16, 64], |workers| {
             let _current = CurrentScheduler::create(Policy::new().with_max_concurrency(workers))
                 .expect("it is valid");
@@ -119,6 +126,45 @@ fn timers(count: usize) -> f64 {
         timers.iter().for_each(|timer| _ = timer.link_target(&sink).expect("it is open"));
         timers.iter().for_each(Timer::start);
         Checksum(sum.receive().expect("nothing fails"))
+    })
+}
+
+/// One chain for each way to end.
+fn blocks(count: usize) -> f64 {
+    type Ending = fn(&Transformer<u64, u64>, &Outlet<u64>);
+    let endings: [Ending; _] = [
+        |head, _| head.close(),
+        |head, _| head.cancel(),
+        |_, tail| tail.into_receiver().fail("it has seen enough"),
+    ];
+    let run = |end: Ending| {
+        let head = Transformer::new(|n| n);
+        let tail = (0..count).fold(head.outlet().clone(), |last, _| {
+            let next = Transformer::new(|n| n + 1);
+            last.link_target(&next).expect("it is open");
+            next.outlet().clone()
+        });
+        head.send(0).expect("it is open");
+        let hops = tail.receive().expect("nothing has failed");
+        end(&head, &tail);
+        tail.receive().expect_err("it has ended");
+        hops
+    };
+    time(3 * count as u64, Checksum::of([count as u64; 3]), || Checksum::of(endings.map(run)))
+}
+
+fn links(count: usize) -> f64 {
+    time(count as u64, Checksum(count as u64), || {
+        let hub = BoundedBuffer::new(8);
+        let spoke = |_| {
+            let (source, target) = (BoundedBuffer::new(1), BoundedBuffer::new(1));
+            source.link_target(&hub).and(hub.link_target(&target)).expect("they are open");
+            (source, target)
+        };
+        let (sources, targets): (Vec<_>, Vec<_>) = (0..count).map(spoke).unzip();
+        sources.into_iter().for_each(|source| source.send(1).expect("it is open"));
+        hub.wait().expect("nothing fails");
+        Checksum(targets.iter().map(|target| target.receive().expect("each gets one")).sum())
     })
 }
 
