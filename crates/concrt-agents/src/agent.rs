@@ -60,8 +60,15 @@ impl<T: Send + 'static> Agent<T> {
     /// Waits for the agent to end, and gives what its body returned. It does not start the agent.
     ///
     /// # Errors
-    /// As [`AgentHandle::wait`], and `InvalidState` if the value has been taken.
+    /// As [`AgentHandle::wait`], and `InvalidState` if the value has been taken, or if the agent
+    /// has not been started and no other handle is left to start it.
     pub fn join(mut self) -> Result<T> {
+        if let Some(life) = Arc::get_mut(&mut self.handle.0)
+            && life.status() == AgentStatus::Created
+        {
+            let cause = "it would wait for ever; call `start` before `join`";
+            return Err(error(ErrorKind::InvalidState, Some(life.name()), cause));
+        }
         self.join_async().block()
     }
 

@@ -32,7 +32,8 @@ impl AgentContext {
     }
 
     /// Binds a [`Sender`] or [`Receiver`] to the agent's outcome. It ends no sooner than the agent,
-    /// and fails with the agent's error if that fails or ends as canceled.
+    /// and fails with the agent's error if that fails or ends as canceled. Call it before anything
+    /// that can fail.
     pub fn tie(&self, endpoint: &impl Endpoint) {
         self.0.0.tie(endpoint.tied_to(&self.0));
     }

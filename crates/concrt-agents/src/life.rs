@@ -326,6 +326,7 @@ impl Activity for Life {
                 Some("is an actor that has not been stopped or closed, and still has an address")
             }
             Started => Some("is running"),
+            Failed => Some("has failed"),
             _ => None,
         }
     }

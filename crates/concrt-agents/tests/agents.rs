@@ -234,6 +234,36 @@ fn a_tied_sender_lasts_as_long_as_the_agent_and_carries_its_panic() {
 }
 
 #[test]
+fn joining_an_agent_that_nobody_can_start_is_an_error() {
+    let _setup = setup(1);
+    assert_eq!(Agent::new(|_| Ok(())).join().unwrap_err().kind(), ErrorKind::InvalidState);
+    let agent = Agent::new(|_| Ok(7));
+    let starter = agent.handle().clone();
+    std::thread::spawn(move || starter.start());
+    assert_eq!(agent.join().unwrap(), 7);
+}
+
+#[test]
+fn the_stall_report_tells_of_a_stop_that_waits_and_of_a_failure_behind_it() {
+    let (_setup, full) = (setup(2), BoundedBuffer::new(1));
+    let inlet = full.inlet().clone();
+    let sender = started(
+        AgentBuilder::new()
+            .name("sender")
+            .build(move |_| Ok((0..2).try_for_each(|n| inlet.send(n))?)),
+    );
+    let failed = started(AgentBuilder::new().name("failed").build(|_| Err("planted".into())));
+    sender.stop();
+    eventually(|| {
+        let wait = wait_for_all_async([&sender, &failed]).timeout(Duration::ZERO);
+        let report = wait.block().unwrap_err().to_string();
+        report.contains(r#""sender" has been asked to stop"#)
+            && report.contains(r#""failed" has failed"#)
+    });
+    full.cancel();
+}
+
+#[test]
 fn the_stall_report_names_agents_that_flood_each_other() {
     let _setup = setup(2);
     let [(to_a, a_in), (to_b, b_in)] = ["a's mail", "b's mail"].map(|name| {

@@ -77,6 +77,8 @@ pub trait Behavior: Send + 'static {
     }
 
     /// How much of the block's capacity is used by what `on_demand` can release.
+    ///
+    /// A closed block ends once this is 0, so a behavior that keeps messages must count them here.
     fn held(&self) -> usize {
         0
     }

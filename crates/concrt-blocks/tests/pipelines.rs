@@ -138,3 +138,11 @@ fn it_gives_up_cleanly_where_it_may_not_wait() {
         ErrorKind::InvalidState
     );
 }
+
+#[test]
+fn in_an_async_task_it_is_refused_with_advice_that_fits() {
+    let _watchdog = concrt_testing::watchdog();
+    let run = async { Pipeline::new([1]).for_each(|_| unreachable!("nothing has run")) };
+    let error = concrt_testing::scheduler(1).spawn_async(run).join().unwrap().unwrap_err();
+    assert!(error.to_string().contains("`start` the pipeline"), "{error}");
+}

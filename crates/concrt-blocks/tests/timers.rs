@@ -12,6 +12,7 @@ fn a_timer_is_built_stopped_and_can_be_paused() {
     let (_setup, timer) = (setup(1), Timer::repeating(Duration::ZERO, 7));
     let stays_quiet = || timer.receive_async().timeout(MOMENT).block().is_err();
     assert!(stays_quiet());
+    assert!(timer.network().stall_report().to_string().contains("needs `start`"));
     timer.start();
     Context::sleep(MOMENT).unwrap();
     eventually(|| timer.stats().held == 1);

@@ -119,6 +119,9 @@ impl fmt::Display for Error {
             (Some(cause), _) => write!(f, ": {cause}"),
             (None, ErrorKind::Full) => f.write_str(": `send` waits for room"),
             (None, ErrorKind::Empty) => f.write_str(": `receive` waits for a message"),
+            (None, ErrorKind::Closed) => {
+                f.write_str(": it was told to close, or its last input or output has ended")
+            }
             (None, _) => Ok(()),
         }
     }

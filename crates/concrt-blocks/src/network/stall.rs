@@ -143,6 +143,11 @@ impl Walk {
             }
             None => {}
         }
+        if party.is_interrupted() && party.awaited().is_some() {
+            let finding =
+                format!("{who} {name:?} has been asked to stop, which does not end that wait");
+            self.say(Rank::Blocked, finding);
+        }
         if let Some(node) = node {
             let state = node.inspect();
             links(&state.outputs).for_each(|edge| self.meet(edge.target.clone()));
@@ -220,6 +225,10 @@ impl Walk {
                 (_, Some(sources)) => {
                     self.say(Rank::Idle, format!("{name:?} waits for input from {sources}"))
                 }
+                _ if state.ticks => self.say(
+                    Rank::Open,
+                    format!("{name:?} is a timer, which needs `start` to tick and, if it repeats, `stop` to end"),
+                ),
                 _ => self.say(
                     Rank::Open,
                     format!("{name:?} has no link or Sender to end it, and has not been closed"),

@@ -6,7 +6,7 @@ mod stage;
 use std::fmt;
 use std::marker::PhantomData;
 
-use concrt_scheduler::internal::error;
+use concrt_scheduler::internal::{error, may_block};
 use concrt_scheduler::{BoxError, ErrorKind, Result};
 
 use self::scope::{Scope, scope};
@@ -188,8 +188,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// that are running, and for an iterator that blocks.
     ///
     /// # Errors
-    /// The first failure of a stage, after the results before it, and the other errors of
-    /// [`Source::receive`].
+    /// The first failure of a stage, after the results before it; `InvalidState` in an async task;
+    /// and the other errors of [`Source::receive`].
     #[track_caller]
     pub fn for_each(self, mut f: impl FnMut(T)) -> Result<()> {
         self.try_for_each(|result| {
@@ -205,6 +205,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn try_for_each(mut self, mut f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
         let (name, in_runs) = (default_name("for_each").into(), self.last().is_own);
+        may_block().map_err(|_| {
+            let advice =
+                "it would block inside an async task; `start` the pipeline, and await its receiver";
+            error(ErrorKind::InvalidState, Some(&name), advice)
+        })?;
         scope(|scope| {
             let results = assemble(self.stages, scope)?;
             let outcome = consume(&results, in_runs, |result| {

@@ -90,7 +90,7 @@ fn a_scheduler_ends_once_and_only_after_its_revival() {
         scheduler.schedule_task(move || sender.send(CurrentScheduler::get()).unwrap());
         drop(scheduler);
         let revived = handles.recv().unwrap();
-        assert!(!ended.is_set());
+        assert!(!ended.is_set() && revived.core().pool.lock().lease.is_some());
         drop(revived);
         ended.wait().unwrap();
     });

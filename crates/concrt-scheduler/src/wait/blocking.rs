@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use crate::activity::flush_activity;
+use crate::activity::{flush_activity, with_activity};
 use crate::error::error;
 use crate::internal::local;
 use crate::runtime::{self, Parker};
@@ -73,7 +73,9 @@ pub(crate) fn forget_parker() {
 /// `InvalidState` if it is.
 pub fn may_block() -> Result<()> {
     let advice = FORBIDDEN.try_with(Cell::get).ok().flatten();
-    advice.map_or(Ok(()), |&advice| Err(error(ErrorKind::InvalidState, None, advice)))
+    let Some(&advice) = advice else { return Ok(()) };
+    let caller = with_activity(|activity| format!(" (in {:?})", activity.name()));
+    Err(error(ErrorKind::InvalidState, None, advice.to_owned() + &caller.unwrap_or_default()))
 }
 
 /// Call it on the monitor's thread, where a wait would stop every timer, its own included.
