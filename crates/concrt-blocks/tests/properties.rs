@@ -1,5 +1,8 @@
 //! The ordering guarantees, over random networks. `concrt_testing::model` says what is checked.
 
+use std::time::Duration;
+
+use concrt_blocks::scheduler::Context;
 use concrt_blocks::*;
 use concrt_testing::model::{Disturbance, Scenario, Shape, ordered_stages, scenarios};
 use concrt_testing::{collect, properties, send_all, setup, watchdog};
@@ -61,5 +64,23 @@ proptest! {
         let left = keep_open.each_ref().map(|source| collect(source).len() as u64);
         prop_assert_eq!([0, 1, 2].map(|index| pairs[index] + pairs[(index + 2) % 3] + left[index]), counts);
         prop_assert!(left.iter().filter(|&&left| left > 0).count() <= 1, "a pair was left: {left:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(properties(32))]
+
+    /// Random networks come to these two paths only now and then.
+    #[test]
+    fn small_messages_keep_their_order_through_split_runs_and_slow_calls(
+        stages in prop::collection::vec((1..100usize, 1..4usize, 40..400u32), 1..4), workers in 1..4usize,
+    ) {
+        let _setup = setup(workers);
+        let pipeline = stages.into_iter().fold(Pipeline::new(0..1000), |pipeline, (capacity, width, slow)| {
+            // A call that waits gives up the rest of its run.
+            let call = move |n: u32| (n.is_multiple_of(slow).then(|| Context::sleep(Duration::from_micros(200))), n).1;
+            pipeline.map(call).capacity(capacity).par_map(width, call).capacity(100 - capacity)
+        });
+        prop_assert!(collect(&pipeline.start()).into_iter().eq(0..1000));
     }
 }
