@@ -98,10 +98,11 @@ fn a_dropped_receive_passes_its_wake_up_on() {
 fn rivals_for_several_sources_each_get_all() {
     model(3, 1, || {
         let [a, b] = [(); 2].map(|()| UnboundedBuffer::new());
-        [&a, &b, &a, &b]
-            .into_iter()
-            .zip([1, 1, 2, 2])
-            .for_each(|(source, n)| source.send(n).unwrap());
+        for source in [&a, &b] {
+            (0..=2).for_each(|n| source.send(n).unwrap());
+            // It uses up the news of those arrivals, so that only a released claim can wake a rival.
+            source.receive().unwrap();
+        }
         let reversed = [b.clone(), a.clone()];
         let rival = thread::spawn(move || receive_all(reversed.each_ref()).unwrap());
         let pairs = [receive_all([&a, &b]).unwrap(), rival.join().unwrap()];
