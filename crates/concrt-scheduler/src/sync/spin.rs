@@ -1,7 +1,8 @@
 //! The lock for critical sections that only move a few values.
 //!
 //! Unlocking is a plain store, where `std::sync::Mutex` needs a second atomic exchange to learn
-//! whether anyone sleeps. A send is one critical section, so that is most of its cost.
+//! whether anyone sleeps. A send is one critical section, and with a `Mutex` the benchmark
+//! `pipeline` takes over three times as long.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;

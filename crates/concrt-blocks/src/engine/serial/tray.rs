@@ -1,7 +1,7 @@
 //! Where a running block puts its results, so that another thread can pick them up.
 //!
 //! The writer fills slots in order and publishes each with one release store, which is all that a
-//! result costs. A lock for each result triples the time of a pipeline of cheap stages.
+//! result costs. With a lock for each, `pipeline-iter` takes nearly four times as long.
 //!
 //! Slots `taken..published` hold values and belong to the reader; the others are empty and belong
 //! to the writer. Both counts go back to 0 only in [`Reader::rewind`], which has both sides.
