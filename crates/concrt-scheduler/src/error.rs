@@ -194,8 +194,11 @@ fn panicked(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or(payload.downcast_ref::<&str>().copied());
     let error = error(ErrorKind::Panicked, None, text.unwrap_or("the payload is not text"));
-    // The payload's destructor is user code too, and its own payload could go on for ever.
-    if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+    // The payload's destructor is user code too, and its own payload could go on for ever unless
+    // that is text.
+    if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload)))
+        && !(again.is::<&str>() || again.is::<String>())
+    {
         std::mem::forget(again);
     }
     error
