@@ -7,8 +7,7 @@ use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 
-use crate::error::abort_on_panic;
-use crate::error::error;
+use crate::error::{abort_on_panic, error};
 use crate::sync::Lock;
 use crate::wait::{Operation, Waiter, Waiters, Wakeups, wait_for};
 use crate::{ErrorKind, Result, Wait, block_on};

@@ -136,17 +136,16 @@ impl Walk {
         let awaited = party.awaited();
         match awaited.and_then(|wait| Some((wait.verb, self.name(Some(&wait.object))?))) {
             Some((verb, object)) => {
-                self.say(Rank::Blocked, format!("{who} {name:?} waits {verb} {object}"))
+                self.say(Rank::Blocked, format!("{who} {name:?} waits {verb} {object}"));
+                if party.is_interrupted() {
+                    let stop = "has been asked to stop, which does not end that wait";
+                    self.say(Rank::Blocked, format!("{who} {name:?} {stop}"));
+                }
             }
             None if let Some(state) = party.state() => {
                 self.say(Rank::Open, format!("{who} {name:?} {state}"))
             }
             None => {}
-        }
-        if party.is_interrupted() && party.awaited().is_some() {
-            let finding =
-                format!("{who} {name:?} has been asked to stop, which does not end that wait");
-            self.say(Rank::Blocked, finding);
         }
         if let Some(node) = node {
             let state = node.inspect();
