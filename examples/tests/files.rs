@@ -61,6 +61,7 @@ fn piped(name: &str) -> Child {
 
 #[test]
 fn the_built_in_message_is_censored() {
+    let _watchdog = watchdog();
     assert_eq!(
         output(&mut example("email_pipeline")),
         b"DEAR TEAM,\n\nTHE DEAR PRINTER IS ON FIRE AGAIN. WHAT THE DICKENS?\n"

@@ -60,10 +60,6 @@ fn every_job_is_done_though_a_worker_is_killed() {
     let _others = [worker(), worker()];
     drop(doomed);
     while !left.is_empty() {
-        left.remove(
-            &results
-                .recv_timeout(concrt_testing::PATIENCE)
-                .unwrap_or_else(|_| panic!("never done: {left:?}")),
-        );
+        left.remove(&results.recv().unwrap());
     }
 }

@@ -109,3 +109,13 @@ fn rivals_for_several_sources_each_get_all() {
         assert!(pairs == [[1, 1], [2, 2]] || pairs == [[2, 2], [1, 1]]);
     });
 }
+
+#[test]
+fn a_receiver_of_a_non_greedy_join_is_woken_though_the_join_is_looking_too() {
+    model(3, 1, || {
+        let source = UnboundedBuffer::new();
+        source.send(7).unwrap();
+        let join = Join::new([&source], JoinType::NonGreedy);
+        assert_eq!(join.receive_async().block().unwrap(), [7]);
+    });
+}

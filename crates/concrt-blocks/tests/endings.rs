@@ -237,7 +237,7 @@ fn every_kind(tracker: &Tracker) -> Vec<Built> {
         own(builder().parallel(2).ordered_by(|_| 0).transform(function())),
         own(builder().transform_async(move |message| std::future::ready(Ok(later(message))))),
         own(builder().call(drop)),
-        own(builder().batch(2, Some(PATIENCE))),
+        own(builder().batch(2, Some(std::time::Duration::MAX))),
         own(builder().capacity(3).flat_map(|message| [message.clone(), message])),
         over(|sources| Choice::new(sources)),
         over(|sources| Join::new(sources, JoinType::Greedy)),

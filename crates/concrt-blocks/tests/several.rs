@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind};
 use concrt_blocks::*;
-use concrt_testing::{MOMENT, collect, eventually, poll_once, read_all, send_all, setup};
+use concrt_testing::{
+    MOMENT, Patiently, collect, eventually, poll_once, read_all, send_all, setup,
+};
 
 const BOTH: [JoinType; 2] = [JoinType::Greedy, JoinType::NonGreedy];
 
@@ -221,4 +223,34 @@ fn racing_senders_and_dropped_futures_lose_and_repeat_nothing() {
     }
     seen.sort();
     assert_eq!(seen, (0..10_000).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_join_of_stages_of_capacity_one_wakes_whoever_takes_its_results() {
+    const COUNT: u32 = 3000;
+    let _setup = setup(2);
+    for (join_type, linked) in BOTH.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+        let stages = [(); 2].map(|()| BlockBuilder::new().capacity(1).transform(|n: u32| n));
+        let join = BlockBuilder::new().capacity(1).join(stages.each_ref(), join_type);
+        let behind = BoundedBuffer::new(1);
+        if linked {
+            join.link_target(&behind).unwrap();
+        }
+        let pairs = if linked { behind.outlet() } else { join.outlet() };
+        std::thread::scope(|scope| {
+            stages.iter().for_each(|stage| _ = scope.spawn(move || send_all(stage, 0..COUNT)));
+            (0..COUNT).for_each(|n| assert_eq!(pairs.receive_async().patiently().unwrap(), [n; 2]));
+        });
+    }
+}
+
+#[test]
+fn a_receiver_of_a_non_greedy_join_gets_what_a_full_link_leaves() {
+    let (_setup, [a, b], full) = (setup(2), buffers(), BoundedBuffer::new(1));
+    let join = Join::new([&a, &b], JoinType::NonGreedy);
+    join.link_target(&full).unwrap();
+    std::thread::scope(|scope| {
+        [&a, &b].map(|source| scope.spawn(move || send_all(source, 0..1000)));
+        (1..1000).for_each(|_| _ = join.receive_async().patiently().unwrap());
+    });
 }

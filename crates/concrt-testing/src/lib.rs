@@ -1,42 +1,23 @@
 //! What concrt's tests share: a watchdog, values that count their drops, and random networks.
 
 pub mod allocations;
+mod crowd;
 pub mod model;
+mod patience;
 mod tracked;
 
-use std::io::Write;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use concrt::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+pub use crowd::crowded;
+pub use patience::{Patiently, Watchdog, eventually, watchdog};
 pub use tracked::{Tracked, Tracker};
 
-/// No test that works takes this long for anything, even under a sanitizer.
-pub const PATIENCE: Duration = Duration::from_secs(90);
 /// A timeout that is meant to expire.
 pub const MOMENT: Duration = Duration::from_millis(10);
-
-/// Aborts the process, naming the test, unless it is dropped in time.
-#[derive(Debug)]
-#[must_use]
-pub struct Watchdog(#[expect(dead_code, reason = "it acts by being dropped")] mpsc::Sender<()>);
-
-/// Starts a watchdog for the calling test.
-pub fn watchdog() -> Watchdog {
-    let (alive, finished) = mpsc::channel();
-    let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    std::thread::spawn(move || {
-        if finished.recv_timeout(PATIENCE * 2) == Err(RecvTimeoutError::Timeout) {
-            // `eprintln!` would be captured, and lost with the process.
-            _ = writeln!(std::io::stderr(), "{test} hangs");
-            std::process::abort();
-        }
-    });
-    Watchdog(alive)
-}
 
 /// A watchdog, and a current scheduler of exactly `workers` virtual processors.
 pub fn setup(workers: usize) -> (Watchdog, concrt::scheduler::AttachGuard) {
@@ -57,16 +38,6 @@ pub fn scheduler(workers: usize) -> Scheduler {
     Scheduler::new(policy(workers)).expect("the policy is valid")
 }
 
-/// Waits for a state that no event announces, such as a count in the statistics.
-#[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "the condition never came to hold");
-        std::thread::sleep(Duration::from_micros(200));
-    }
-}
-
 /// Keeps a worker computing, where the scheduler cannot see that it waits, until `event` is set.
 pub fn compute_until(event: &Event) {
     while !event.is_set() {
@@ -83,7 +54,7 @@ pub fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
 pub fn read_all<S: Source>(source: &S) -> (Vec<S::Out>, Option<concrt::Error>) {
     let mut messages = Vec::new();
     loop {
-        match source.receive_async().timeout(PATIENCE).block() {
+        match source.receive_async().patiently() {
             Ok(message) => messages.push(message),
             Err(end) => {
                 return (messages, Some(end).filter(|end| end.kind() != concrt::ErrorKind::Closed));
@@ -104,7 +75,7 @@ pub fn collect<S: Source>(source: &S) -> Vec<S::Out> {
 #[track_caller]
 pub fn send_all<T: Target>(target: &T, messages: impl IntoIterator<Item = T::In>) {
     for message in messages {
-        target.send_async(message).timeout(PATIENCE).block().expect("the target takes it");
+        target.send_async(message).patiently().expect("the target takes it");
     }
 }
 

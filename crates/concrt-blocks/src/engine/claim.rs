@@ -23,6 +23,11 @@ impl<T: Send + 'static> Store<T> {
         self.claimant = Some(this_thread());
     }
 
+    /// Has the watchers woken when a claim is next released.
+    pub(crate) fn announce_release(&mut self) {
+        self.contended = true;
+    }
+
     pub(crate) fn release(&mut self) {
         self.claimant = None;
         self.arrived |= std::mem::take(&mut self.contended);

@@ -185,7 +185,7 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// Claims what can be received.
     fn reserve(core: Arc<Core<Self>>, _: Option<&Cursor>) -> Attempt<Reservation<Self::Out>> {
-        core.reserve_stored()
+        core.reserve_stored(core.lock_for_taking())
     }
 
     /// The outlet for a new subscriber, if that is not the block's own.

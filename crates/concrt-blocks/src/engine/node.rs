@@ -191,7 +191,6 @@ impl<K: Kind> Node for Core<K> {
         }
         state.waiters(condition).enqueue(waiter, ());
         if matches!(condition, Condition::Arrival) && state.kind.seeks_taker() {
-            state.store.arrived = false;
             self.commit(state);
         }
         Poll::Pending

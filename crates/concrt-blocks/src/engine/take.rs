@@ -85,7 +85,7 @@ impl<K: Kind> Core<K> {
                 Attempt::Ended(error(ErrorKind::InvalidState, Some(self.name.get()), cause))
             }
             Some(_) => {
-                store.contended = true;
+                store.announce_release();
                 Attempt::Busy
             }
             None if store.has_ended() => Attempt::Ended(self.end(store)),
@@ -95,7 +95,7 @@ impl<K: Kind> Core<K> {
 
     /// Locks the block once the links have had their offer.
     #[inline]
-    pub(super) fn lock_for_taking(&self) -> Locked<'_, K> {
+    pub(crate) fn lock_for_taking(&self) -> Locked<'_, K> {
         let mut state = self.lock();
         if state.store.is_routing_due() {
             // Committed, because the offer may have failed the block.
@@ -116,8 +116,10 @@ impl<K: Kind> Core<K> {
         Attempt::Got(message)
     }
 
-    pub(crate) fn reserve_stored(self: Arc<Self>) -> Attempt<Reservation<K::Out>> {
-        let mut state = self.lock_for_taking();
+    pub(crate) fn reserve_stored(
+        self: &Arc<Self>,
+        mut state: Locked<'_, K>,
+    ) -> Attempt<Reservation<K::Out>> {
         let store = &mut state.store;
         if store.takeable() == 0 {
             return self.nothing(store);
@@ -129,7 +131,7 @@ impl<K: Kind> Core<K> {
         store.claim();
         drop(state);
         let (count, weight) = (run.len(), run.weight());
-        Attempt::Got(Box::new(Stored { core: self, run, aside, available, count, weight }))
+        Attempt::Got(Box::new(Stored { core: self.clone(), run, aside, available, count, weight }))
     }
 }
 

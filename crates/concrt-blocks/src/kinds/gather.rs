@@ -187,15 +187,17 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
     /// A non-greedy join gives a taker the messages straight from its sources, so it never holds
     /// any for one that has gone.
     fn reserve(core: Arc<Core<Self>>, _: Option<&Cursor>) -> Attempt<Reservation<T>> {
-        let mut state = core.lock();
+        let mut state = core.lock_for_taking();
         let State { kind, store } = &mut *state;
-        let direct = WHEN == FOR_A_TAKER
-            && store.is_open()
-            && store.outbox.is_empty()
-            && !store.is_claimed();
-        let Some(puller) = kind.puller.take_if(|_| direct) else {
-            drop(state);
-            return core.reserve_stored();
+        let from_sources = WHEN == FOR_A_TAKER && store.is_open();
+        let is_free = store.outbox.is_empty() && !store.is_claimed();
+        let Some(puller) = kind.puller.take_if(|_| from_sources && is_free) else {
+            // The sources have not been asked, and tell nobody of what they already hold. So the
+            // taker must hear when whatever is in its way has gone, and this lock must be kept.
+            if from_sources {
+                store.announce_release();
+            }
+            return core.reserve_stored(state);
         };
         store.claim();
         drop(state);

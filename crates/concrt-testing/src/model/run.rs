@@ -12,7 +12,7 @@ use proptest::sample::Index;
 use super::build::{Built, Ends, Poison};
 use super::shape::shapes;
 use super::{Identity, Message, Order, Shape};
-use crate::{PATIENCE, Tracker, eventually, policy};
+use crate::{Patiently, Tracker, eventually, policy};
 
 /// What is done to a network while it runs.
 #[derive(Clone, Debug)]
@@ -69,12 +69,6 @@ pub fn scenarios(workers: usize, messages: u32) -> impl Strategy<Value = Scenari
     )
 }
 
-/// A timeout means a hang, and its error tells where.
-#[track_caller]
-fn unless_hung<T>(outcome: Result<T, Error>) -> Result<T, Error> {
-    outcome.inspect_err(|error| assert!(error.kind() != ErrorKind::TimedOut, "{error}"))
-}
-
 impl Scenario {
     /// Runs it, and panics if a promise is broken.
     pub fn check(&self) {
@@ -93,7 +87,7 @@ impl Scenario {
         self.run(Built { schedulers, ..Built::default() }, &tracker);
 
         // Nothing is left to keep a scheduler or a value alive.
-        Event::all(&ended).timeout(PATIENCE).block().expect("the schedulers end");
+        Event::all(&ended).patiently().expect("the schedulers end");
         eventually(|| tracker.alive() == 0);
     }
 
@@ -120,7 +114,7 @@ impl Scenario {
                 feeders.into_iter().for_each(|feeder| feeder.join().unwrap());
                 relinked.wait().unwrap();
                 if has_cycle {
-                    _ = unless_hung(network.drain_async().timeout(PATIENCE).block());
+                    _ = network.drain_async().patiently();
                 }
             });
             self.consume(output, &mut built, keep_open, &relinked)
@@ -179,7 +173,7 @@ impl Scenario {
             let (block, most) = &built.blocks[count % built.blocks.len()];
             let stats = block.stats();
             assert!(stats.pending + stats.held <= *most, "over its capacity of {most}: {stats:?}");
-            match unless_hung(output.next_async().timeout(PATIENCE).block()) {
+            match output.next_async().patiently() {
                 Ok(Some(result)) => results.push(result),
                 end => return (results, end.err()),
             }
@@ -250,7 +244,7 @@ impl Scenario {
         if !is_whole {
             network.cancel();
         }
-        _ = unless_hung(network.wait_async().timeout(PATIENCE).block());
+        _ = network.wait_async().patiently();
         // Whatever was accepted is in the end processed or dropped, and likewise every result.
         eventually(|| network.stats().iter().all(|stats| stats.pending == 0 && stats.held == 0));
         for stats in network.stats().into_iter().filter(|_| is_whole) {
@@ -276,12 +270,11 @@ fn feed(input: &Sender<Message>, sender: usize, count: u32, tracker: &Tracker) {
         let first_try = match message.identity.value % 8 {
             0 => input.try_send(message),
             1 => input.send_async(message).timeout(std::time::Duration::from_micros(20)).block(),
-            2 => input.send_and_wait_async(message).timeout(PATIENCE).block(),
-            _ => input.send_async(message).timeout(PATIENCE).block(),
+            2 => input.send_and_wait_async(message).patiently(),
+            _ => input.send_async(message).patiently(),
         };
-        let sent = first_try
-            .or_else(|refused| input.send_async(refused.into_inner()).timeout(PATIENCE).block());
-        if unless_hung(sent.map_err(Error::from)).is_err() {
+        let sent = first_try.or_else(|refused| input.send_async(refused.into_inner()).patiently());
+        if sent.is_err() {
             return;
         }
     }

@@ -13,7 +13,7 @@ use concrt::parallel::{CriticalSection, parallel_invoke, parallel_reduce};
 use concrt::prelude::*;
 use concrt::scheduler::{Context, Protocol, block_on};
 use concrt::{BoxError, ErrorKind};
-use concrt_testing::{PATIENCE, Tracked, Tracker, eventually, policy};
+use concrt_testing::{Patiently, Tracked, Tracker, eventually, policy};
 use proptest::prelude::*;
 
 const BUFFERS: usize = 4;
@@ -91,7 +91,7 @@ impl Table {
                 match self
                     .keeper
                     .ask_async(|reply| (token, code == 255, reply))
-                    .timeout(PATIENCE)
+                    .patiently_async()
                     .await
                 {
                     Ok(token) => self.buffers[code / 16 % BUFFERS].send(token)?,
@@ -99,7 +99,7 @@ impl Table {
                 }
             }
             if code % 5 == 0 {
-                let mut count = self.lock.lock_async().timeout(PATIENCE).await?;
+                let mut count = self.lock.lock_async().patiently_async().await?;
                 self.locked.fetch_add(1, SeqCst);
                 let sum = || parallel_reduce(&[1; 50], || 0, |&one| one, |a, b| a + b);
                 assert_eq!(parallel_invoke(sum, sum), (50, 50));
@@ -145,10 +145,7 @@ impl Scenario {
         (0..self.tokens)
             .for_each(|index| table.buffers[index % BUFFERS].send(tracker.track()).unwrap());
         let agents = self.start_agents(&table, groups);
-        _ = wait_for_all_async(&agents)
-            .timeout(PATIENCE)
-            .block()
-            .inspect_err(|error| assert_ne!(error.kind(), ErrorKind::TimedOut, "{error}"));
+        _ = wait_for_all_async(&agents).patiently();
 
         for (agent, (_, fate, _)) in agents.into_iter().zip(&self.agents) {
             match (fate, agent.join()) {
@@ -163,7 +160,7 @@ impl Scenario {
         assert_eq!(held as usize + lost.load(SeqCst), self.tokens);
         assert_eq!(*table.lock.lock().unwrap() as usize, table.locked.load(SeqCst));
         drop(table);
-        Event::all(&ended).timeout(PATIENCE).block().expect("the schedulers end");
+        Event::all(&ended).patiently().expect("the schedulers end");
         eventually(|| tracker.alive() == 0);
     }
 

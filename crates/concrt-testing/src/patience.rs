@@ -1,0 +1,134 @@
+//! How long a test waits, and what it makes of a wait that lasts that long.
+//!
+//! A wait tries once more at its timeout, so one that has lost its wake-up still succeeds. The
+//! limit is therefore private, and tests reach it only through [`Patiently`].
+
+use std::io::Write;
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use concrt::blocks::Sending;
+use concrt::scheduler::{Wait, block_on};
+
+use crate::status_of;
+
+/// No test that works takes this long for anything, even under a sanitizer.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A wait that must end because it is woken.
+pub trait Patiently<T, E: std::fmt::Display>: Future<Output = Result<T, E>> + Sized {
+    /// The wait's own `timeout`, whose error has the stall report.
+    fn limited_to(self, limit: Duration) -> Self;
+
+    /// Waits on this thread, and panics if that ends only at the timeout, whatever it then gives.
+    #[expect(clippy::missing_errors_doc, reason = "they are the wait's")]
+    fn patiently(self) -> Result<T, E> {
+        block_on(self.patiently_async())
+    }
+
+    /// The future form of [`patiently`](Self::patiently).
+    fn patiently_async(self) -> impl Future<Output = Result<T, E>> {
+        woken_within(PATIENCE, self)
+    }
+}
+
+async fn woken_within<T, E: std::fmt::Display>(
+    limit: Duration,
+    wait: impl Patiently<T, E>,
+) -> Result<T, E> {
+    let start = Instant::now();
+    match wait.limited_to(limit).await {
+        outcome if start.elapsed() < limit => outcome,
+        Ok(_) => panic!("a wake-up was lost: the wait succeeded only at its timeout"),
+        Err(error) => panic!("the wait ended only at its timeout: {error}"),
+    }
+}
+
+impl<T> Patiently<T, concrt::Error> for Wait<'_, T> {
+    fn limited_to(self, limit: Duration) -> Self {
+        self.timeout(limit)
+    }
+}
+
+impl<T> Patiently<(), concrt::blocks::SendError<T>> for Sending<'_, T> {
+    fn limited_to(self, limit: Duration) -> Self {
+        self.timeout(limit)
+    }
+}
+
+/// Waits for a state that no event announces, such as a count in the statistics.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "the condition never came to hold");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// Unless it is dropped in time, it names the test, kills the programs that tests have started, and
+/// aborts the process.
+#[derive(Debug)]
+#[must_use]
+pub struct Watchdog(#[expect(dead_code, reason = "it acts by being dropped")] mpsc::Sender<()>);
+
+/// Starts a watchdog for the calling test.
+pub fn watchdog() -> Watchdog {
+    let (alive, finished) = mpsc::channel();
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    std::thread::spawn(move || {
+        if finished.recv_timeout(PATIENCE * 2) == Err(RecvTimeoutError::Timeout) {
+            // `eprintln!` would be captured, and lost with the process.
+            _ = writeln!(std::io::stderr(), "{test} hangs");
+            kill_children();
+            std::process::abort();
+        }
+    });
+    Watchdog(alive)
+}
+
+/// A program that hangs would outlive the tests, and keep whoever reads their output waiting.
+fn kill_children() {
+    let parent = std::process::id().to_string();
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    for child in
+        processes.filter(|process| status_of(process.path(), "PPid") == Some(parent.clone()))
+    {
+        let name = status_of(child.path(), "Name").unwrap_or_default();
+        _ = writeln!(std::io::stderr(), "killing {name}");
+        _ = Command::new("sh").args(["-c", "kill -KILL $0"]).arg(child.file_name()).status();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use super::*;
+
+    /// What it waits for has happened, but only its timeout wakes it.
+    struct Forgotten(Wait<'static, ()>);
+
+    impl Future for Forgotten {
+        type Output = concrt::Result<()>;
+
+        fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+            Pin::new(&mut self.0).poll(cx).map(|_| Ok(()))
+        }
+    }
+
+    impl Patiently<(), concrt::Error> for Forgotten {
+        fn limited_to(self, limit: Duration) -> Self {
+            Self(self.0.timeout(limit))
+        }
+    }
+
+    #[test]
+    #[should_panic(expected = "a wake-up was lost")]
+    fn a_wait_that_succeeds_only_at_its_timeout_fails_the_test() {
+        let endless = concrt::scheduler::Context::sleep_async(Duration::MAX);
+        _ = block_on(woken_within(crate::MOMENT, Forgotten(endless)));
+    }
+}
