@@ -82,6 +82,16 @@ impl Workload {
         Self { name, units: &["ns"], contenders: entries.iter().map(contender).collect() }
     }
 
+    /// The same under another name, with every round beside two spinning threads for each core.
+    pub fn crowded(self, name: &'static str) -> Self {
+        let crowd = |Contender { name, role, round }| Contender {
+            name,
+            role,
+            round: Box::new(move || concrt_testing::crowded(&round)),
+        };
+        Self { name, contenders: self.contenders.into_iter().map(crowd).collect(), ..self }
+    }
+
     pub fn run(&self, settings: &Settings) -> Outcome {
         let is_chosen = |contender: &&Contender| {
             settings.only.as_ref().is_none_or(|only| only == contender.name)

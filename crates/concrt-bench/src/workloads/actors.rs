@@ -1,4 +1,4 @@
-//! Many actors.
+//! Actors: one that is called, and many.
 
 use std::error::Error;
 use std::process::Command;
@@ -8,11 +8,11 @@ use concrt::BoxError;
 use concrt::agents::{ActorContext, Reply};
 use concrt::prelude::*;
 use kameo::actor::{ActorRef, Spawn};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{CAPACITY, TOKIO};
 use crate::harness::Role::{Ours, Peer, Shown};
-use crate::harness::{Checksum, Contender, Workload, time};
+use crate::harness::{Checksum, Contender, Entry, Workload, time};
 
 const MEMBERS: u64 = 10_000;
 const LAPS: u64 = 100;
@@ -123,6 +123,49 @@ pub fn ring() -> Workload {
     Workload { name: "ring", units: &["ns"], contenders }
 }
 
+const CALLS: u64 = 20_000;
+
+struct Counter(u64);
+
+impl Actor for Counter {
+    type Message = Reply<u64>;
+
+    async fn handle(
+        &mut self,
+        reply: Reply<u64>,
+        _: &ActorContext<Reply<u64>>,
+    ) -> Result<(), BoxError> {
+        self.0 += 1;
+        reply.send(self.0);
+        Ok(())
+    }
+}
+
+/// A plain thread asks, and waits for each answer.
+pub fn call() -> Workload {
+    let ours = || {
+        let counter = Address::spawn(Counter(0));
+        Checksum::of((0..CALLS).map(|_| counter.ask(|reply| reply).expect("it is alive")))
+    };
+    let tokio = || {
+        let (counter, mut mail) = mpsc::channel::<oneshot::Sender<u64>>(CAPACITY);
+        TOKIO.spawn(async move {
+            let mut count = 0;
+            while let Some(reply) = mail.recv().await {
+                count += 1;
+                _ = reply.send(count);
+            }
+        });
+        Checksum::of((0..CALLS).map(|_| {
+            let (reply, answer) = oneshot::channel();
+            counter.blocking_send(reply).expect("it is open");
+            answer.blocking_recv().expect("it is alive")
+        }))
+    };
+    let entries: [Entry; _] = [("concrt", Ours, ours), ("tokio", Peer, tokio)];
+    Workload::timed("call", CALLS, || Checksum::of(1..=CALLS), &entries)
+}
+
 /// The argument that makes the program measure one contender's memory, in a process of its own.
 pub const RESIDENT: &str = "--resident-bytes-of";
 const IDLE: usize = 1_000_000;
@@ -181,7 +224,7 @@ pub fn print_resident_bytes(contender: &str) -> Result<(), Box<dyn Error>> {
         std::mem::forget(addresses);
     } else {
         let idler = |n| {
-            let (sender, mut mail) = mpsc::channel::<tokio::sync::oneshot::Sender<u64>>(CAPACITY);
+            let (sender, mut mail) = mpsc::channel::<oneshot::Sender<u64>>(CAPACITY);
             TOKIO.spawn(async move {
                 while let Some(reply) = mail.recv().await {
                     _ = reply.send(n);
@@ -190,7 +233,7 @@ pub fn print_resident_bytes(contender: &str) -> Result<(), Box<dyn Error>> {
             sender
         };
         let (senders, (reply, answer)) =
-            ((0..IDLE as u64).map(idler).collect::<Vec<_>>(), tokio::sync::oneshot::channel());
+            ((0..IDLE as u64).map(idler).collect::<Vec<_>>(), oneshot::channel());
         senders[IDLE - 1].blocking_send(reply)?;
         assert_eq!(answer.blocking_recv()?, IDLE as u64 - 1);
         std::mem::forget(senders);

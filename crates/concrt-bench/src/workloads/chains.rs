@@ -10,27 +10,29 @@ use futures::StreamExt;
 use rayon::prelude::*;
 use tokio::sync::mpsc;
 
-use super::{CAPACITY, churn, on_tokio, summing};
+use super::{CAPACITY, churn, folding_with, on_tokio};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
-
-const COUNT: u64 = 2_000_000;
 
 /// The work of a chain: what goes in, what each stage does, and what the sink sums.
 trait Chain: 'static {
     type Message: Send + 'static;
     const STAGES: usize;
+    const COUNT: u64 = 2_000_000;
+    const CAPACITY: usize = CAPACITY;
 
     fn make(index: u64) -> Self::Message;
     fn stage(stage: usize, message: Self::Message) -> Self::Message;
     fn value(message: Self::Message) -> u64;
 }
 
-struct Numbers;
+struct Numbers<const COUNT: u64 = 2_000_000, const CAPACITY: usize = { super::CAPACITY }>;
 
-impl Chain for Numbers {
+impl<const COUNT: u64, const CAPACITY: usize> Chain for Numbers<COUNT, CAPACITY> {
     type Message = u64;
     const STAGES: usize = 4;
+    const COUNT: u64 = COUNT;
+    const CAPACITY: usize = CAPACITY;
 
     fn make(index: u64) -> u64 {
         black_box(index)
@@ -71,26 +73,28 @@ impl Chain for Words {
 }
 
 fn plain<C: Chain>() -> Checksum {
-    Checksum::of((0..COUNT).map(|index| {
+    Checksum::of((0..C::COUNT).map(|index| {
         C::value((0..C::STAGES).fold(C::make(index), |message, stage| C::stage(stage, message)))
     }))
 }
 
 fn blocks<C: Chain>() -> Checksum {
-    let (sink, sum) = summing(C::value);
+    let builder = || BlockBuilder::new().capacity(C::CAPACITY);
+    let (sink, sum) =
+        folding_with(builder(), Checksum::default(), |sum, message| sum.add(C::value(message)));
     let first = (0..C::STAGES).rev().fold(sink.inlet().clone(), |next, stage| {
-        let block = Transformer::new(move |message| C::stage(stage, message));
+        let block = builder().transform(move |message| C::stage(stage, message));
         block.link_target(&next).expect("it is open");
         block.inlet().clone()
     });
     let sender = first.into_sender();
-    (0..COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"));
+    (0..C::COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"));
     drop(sender);
     sum.receive().expect("nothing fails")
 }
 
 fn iterator<C: Chain>() -> Checksum {
-    let source = Pipeline::new((0..COUNT).map(C::make));
+    let source = Pipeline::new((0..C::COUNT).map(C::make));
     let pipeline = (0..C::STAGES)
         .fold(source, |pipeline, stage| pipeline.map(move |message| C::stage(stage, message)));
     let mut sum = Checksum::default();
@@ -103,12 +107,12 @@ macro_rules! threads {
     ($name:ident, $bounded:path) => {
         fn $name<C: Chain>() -> Checksum {
             thread::scope(|scope| {
-                let (sender, first) = $bounded(CAPACITY);
+                let (sender, first) = $bounded(C::CAPACITY);
                 scope.spawn(move || {
-                    (0..COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"))
+                    (0..C::COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"))
                 });
                 let last = (0..C::STAGES).fold(first, |input, stage| {
-                    let (sender, output) = $bounded(CAPACITY);
+                    let (sender, output) = $bounded(C::CAPACITY);
                     scope.spawn(move || {
                         input.into_iter().for_each(|message| {
                             sender.send(C::stage(stage, message)).expect("it is open")
@@ -125,19 +129,44 @@ macro_rules! threads {
 threads!(crossbeam, crossbeam_channel::bounded);
 threads!(kanal, kanal::bounded);
 
+/// A thread for each stage, joined by crossbeam's channels of vectors.
+fn chunked<C: Chain>() -> Checksum {
+    const CHUNK: usize = 256;
+    thread::scope(|scope| {
+        let (sender, first) = crossbeam_channel::bounded::<Vec<_>>(C::CAPACITY / CHUNK);
+        scope.spawn(move || {
+            for start in (0..C::COUNT).step_by(CHUNK) {
+                let chunk = (start..C::COUNT.min(start + CHUNK as u64)).map(C::make);
+                sender.send(chunk.collect()).expect("it is open");
+            }
+        });
+        let last = (0..C::STAGES).fold(first, |input, stage| {
+            let (sender, output) = crossbeam_channel::bounded(C::CAPACITY / CHUNK);
+            scope.spawn(move || {
+                for chunk in input {
+                    let results = chunk.into_iter().map(|message| C::stage(stage, message));
+                    sender.send(results.collect()).expect("it is open");
+                }
+            });
+            output
+        });
+        Checksum::of(last.into_iter().flatten().map(C::value))
+    })
+}
+
 fn tokio<C: Chain>() -> Checksum {
     on_tokio(async {
-        let (sender, first) = mpsc::channel(CAPACITY);
+        let (sender, first) = mpsc::channel(C::CAPACITY);
         tokio::spawn(async move {
-            for index in 0..COUNT {
+            for index in 0..C::COUNT {
                 assert!(sender.send(C::make(index)).await.is_ok());
             }
         });
         let mut last = (0..C::STAGES).fold(first, |mut input, stage| {
-            let (sender, output) = mpsc::channel(CAPACITY);
+            let (sender, output) = mpsc::channel(C::CAPACITY);
             tokio::spawn(async move {
                 let mut run = Vec::new();
-                while input.recv_many(&mut run, CAPACITY).await > 0 {
+                while input.recv_many(&mut run, C::CAPACITY).await > 0 {
                     for message in run.drain(..) {
                         assert!(sender.send(C::stage(stage, message)).await.is_ok());
                     }
@@ -146,14 +175,14 @@ fn tokio<C: Chain>() -> Checksum {
             output
         });
         let (mut sum, mut run) = (Checksum::default(), Vec::new());
-        while last.recv_many(&mut run, CAPACITY).await > 0 {
+        while last.recv_many(&mut run, C::CAPACITY).await > 0 {
             run.drain(..).for_each(|message| sum.add(C::value(message)));
         }
         sum
     })
 }
 
-fn chain<C: Chain>(name: &'static str, ours: fn() -> Checksum) -> Workload {
+fn beside_channels<C: Chain>(name: &'static str, ours: fn() -> Checksum) -> Workload {
     let entries: [Entry; _] = [
         ("concrt", Ours, ours),
         ("crossbeam-channel", Peer, crossbeam::<C>),
@@ -161,19 +190,37 @@ fn chain<C: Chain>(name: &'static str, ours: fn() -> Checksum) -> Workload {
         ("tokio", Peer, tokio::<C>),
         ("plain loop", Shown, plain::<C>),
     ];
-    Workload::timed(name, COUNT, plain::<C>, &entries)
+    Workload::timed(name, C::COUNT, plain::<C>, &entries)
 }
 
 pub fn pipeline() -> Workload {
-    chain::<Numbers>("pipeline", blocks::<Numbers>)
+    beside_channels::<Numbers>("pipeline", blocks::<Numbers>)
+}
+
+/// Ours beside one peer.
+fn duel<C: Chain>(name: &'static str, peer: Entry) -> Workload {
+    Workload::timed(name, C::COUNT, plain::<C>, &[("concrt", Ours, blocks::<C>), peer])
+}
+
+pub fn chain() -> Workload {
+    duel::<Numbers>("chain", ("crossbeam chunks", Peer, chunked::<Numbers>))
+}
+
+pub fn chain_beside_tokio() -> Workload {
+    duel::<Numbers>("chain", ("tokio", Peer, tokio::<Numbers>))
+}
+
+pub fn tight() -> Workload {
+    type Tight = Numbers<20_000, 1>;
+    duel::<Tight>("tight", ("tokio", Peer, tokio::<Tight>))
 }
 
 pub fn pipeline_iter() -> Workload {
-    chain::<Numbers>("pipeline-iter", iterator::<Numbers>)
+    beside_channels::<Numbers>("pipeline-iter", iterator::<Numbers>)
 }
 
 pub fn words() -> Workload {
-    chain::<Words>("words", blocks::<Words>)
+    beside_channels::<Words>("words", blocks::<Words>)
 }
 
 pub fn ordered_map() -> Workload {

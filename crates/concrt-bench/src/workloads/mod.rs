@@ -22,10 +22,13 @@ static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("tokio 
 pub fn all() -> Vec<Workload> {
     vec![
         chains::pipeline(),
+        chains::chain(),
+        chains::tight(),
         chains::pipeline_iter(),
         chains::words(),
         chains::ordered_map(),
         latency::ping_pong(),
+        actors::call(),
         merges::fan_in(),
         merges::join(),
         tasks::spawn_outside(),
@@ -36,6 +39,9 @@ pub fn all() -> Vec<Workload> {
         actors::ring(),
         actors::idle_actors(),
         latency::trickle(),
+        actors::call().crowded("crowded-call"),
+        chains::tight().crowded("crowded-tight"),
+        chains::chain_beside_tokio().crowded("crowded-chain"),
         tasks::allot(),
     ]
 }
@@ -48,6 +54,14 @@ fn on_tokio<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -
 /// A call that folds its messages into a state, and the place where that state ends up.
 pub fn folding<T: Send + 'static, S: Clone + Send + Sync + 'static>(
     state: S,
+    each: impl FnMut(&mut S, T) + Send + 'static,
+) -> (Call<T>, SingleAssignment<S>) {
+    folding_with(BlockBuilder::new(), state, each)
+}
+
+fn folding_with<T: Send + 'static, S: Clone + Send + Sync + 'static>(
+    builder: BlockBuilder<T>,
+    state: S,
     mut each: impl FnMut(&mut S, T) + Send + 'static,
 ) -> (Call<T>, SingleAssignment<S>) {
     let result = SingleAssignment::new();
@@ -56,7 +70,7 @@ pub fn folding<T: Send + 'static, S: Clone + Send + Sync + 'static>(
         each(state, message);
         Ok(())
     };
-    (BlockBuilder::new().call_with(state, each, move |state| Ok(last.send(state)?)), result)
+    (builder.call_with(state, each, move |state| Ok(last.send(state)?)), result)
 }
 
 /// A call that checksums its messages.
