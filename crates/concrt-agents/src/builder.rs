@@ -8,12 +8,15 @@ use concrt_blocks::internal::Name;
 use concrt_blocks::{Source, Target};
 
 use crate::agent::Value;
-use crate::life::{Body, Life};
-use crate::scheduler::internal::{Activity, Place, catch, catch_async, error, long_running};
+use crate::life::{Body, Life, catch_async};
+use crate::scheduler::internal::{Activity, Place, catch, error, long_running};
 use crate::scheduler::{BoxError, ErrorKind, Result, ScheduleGroup};
 use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Restart, actor};
 
 /// Builds an agent or an actor.
+///
+/// With the feature `tracing` it has a span, a child of the one that is current when it is built. In a
+/// line of agents that each build the next, every sixteenth starts a new tree, which follows from the old.
 ///
 /// ```
 /// use concrt_agents::AgentBuilder;

@@ -49,8 +49,8 @@ pub trait Sealed {
 impl<T> Endpoint for Sender<T> {}
 
 impl<T> Sealed for Sender<T> {
-    fn tied_to(&self, _: &AgentHandle) -> Tied {
-        Tied::sender(self)
+    fn tied_to(&self, agent: &AgentHandle) -> Tied {
+        Tied::sender(self, &*agent.0)
     }
 }
 
@@ -59,7 +59,7 @@ impl<T: Send + 'static> Endpoint for Receiver<T> {}
 impl<T: Send + 'static> Sealed for Receiver<T> {
     fn tied_to(&self, agent: &AgentHandle) -> Tied {
         set_reader(self.outlet(), Arc::downgrade(&agent.0) as _);
-        Tied::receiver(self)
+        Tied::receiver(self, &*agent.0)
     }
 }
 

@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 mod actor;
 mod agent;
@@ -7,6 +8,8 @@ mod context;
 mod life;
 #[cfg(all(test, concrt_loom))]
 mod models;
+#[cfg_attr(not(feature = "tracing"), path = "span_off.rs")]
+mod span;
 mod status;
 mod wait;
 

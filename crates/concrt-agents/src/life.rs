@@ -1,6 +1,8 @@
 //! An agent's life cycle. Every transition is made under one lock, and announced after it.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -12,9 +14,10 @@ use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Starte
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
 use crate::scheduler::internal::sync::{Guard, Lock};
-use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Span, Waiter, Waiters, Wakeups};
+use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
 use crate::scheduler::internal::{catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
+use crate::span::Span;
 
 /// Runs the user's code, once the agent is started.
 pub(crate) type Body = Box<dyn FnOnce(Arc<Life>) + Send>;
@@ -284,6 +287,16 @@ impl Life {
     }
 }
 
+/// Awaits user code, and turns its panic into an error.
+pub(crate) fn catch_async<F: Future + ?Sized>(
+    mut future: Pin<&mut F>,
+) -> impl Future<Output = Result<F::Output>> {
+    poll_fn(move |cx| match catch(|| future.as_mut().poll(cx)) {
+        Ok(poll) => poll.map(Ok),
+        Err(panic) => Poll::Ready(Err(panic)),
+    })
+}
+
 fn release(tied: Tied, cause: Option<&Error>) {
     if let Some(cause) = cause {
         tied.fail(cause.clone());
@@ -329,13 +342,5 @@ impl Activity for Life {
             Failed => Some("has failed"),
             _ => None,
         }
-    }
-
-    fn is_tied_to(&self, id: u64) -> bool {
-        self.state
-            .lock()
-            .rest
-            .as_ref()
-            .is_some_and(|rest| rest.ties.iter().any(|tied| tied.id() == id))
     }
 }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use concrt_blocks::internal::stall_report;
+use concrt_blocks::internal::{OnRecord, stall_report};
 
 use crate::AgentHandle;
 use crate::life::Life;
 use crate::scheduler::internal::{
-    Activity, Awaited, OnRecord, Operation, Waiter, error, wait_for, with_activity,
+    Activity, Awaited, Operation, Waiter, error, wait_for, with_activity,
 };
 use crate::scheduler::{Error, ErrorKind, Result, Wait};
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Awaited, OnRecord, Operation, of, wait_for};
+use concrt_scheduler::internal::{Awaited, Operation, of, wait_for};
 use concrt_scheduler::{Error, ErrorKind, Result, Wait};
 
 use crate::Network;
 use crate::engine::{Condition, Inspection, Node, Phase, Signal, Watch, signal};
+use crate::network::OnRecord;
 use crate::network::explain;
 
 /// A block that is out of users' reach.
@@ -44,7 +45,7 @@ pub trait Block: Sealed {
     /// Its accounts at one moment.
     fn stats(&self) -> BlockStats {
         let node = self.hidden().0;
-        BlockStats::new(node, &node.inspect())
+        BlockStats::new(node, &node.inspect(0))
     }
 
     /// Everything that is linked to it. A block without a handle is freed when it finishes, so take

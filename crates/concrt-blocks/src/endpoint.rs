@@ -1,11 +1,13 @@
 //! The counted ends of a block: while they live it has an input, or an output.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::panic::Location;
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{error, wait_for, with_activity};
+use concrt_scheduler::internal::sync::Lock;
+use concrt_scheduler::internal::{Activity, error, wait_for, with_activity};
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, Wait};
 
 use crate::engine::{End, Ending, Node, Phase, Signal, next_id, signal};
@@ -42,9 +44,15 @@ struct Tie {
     node: Arc<dyn Node>,
     id: u64,
     side: Side,
+    /// The agents that are tied to it, by address, and how often each is.
+    keepers: Lock<BTreeMap<usize, usize>>,
 }
 
 impl Tie {
+    fn new(node: Arc<dyn Node>, id: u64, side: Side) -> Arc<Self> {
+        Arc::new(Self { node, id, side, keepers: Lock::default() })
+    }
+
     /// What was sent before a sender fails is still delivered. A receiver's failure acts at once.
     fn fail_with(&self, cause: Error) {
         let phase = match self.side {
@@ -62,9 +70,10 @@ impl Tie {
 
     /// An agent that is tied to the endpoint will fail it with the panic's own message.
     fn fail_if_panicking(&self) {
-        if std::thread::panicking()
-            && !with_activity(|activity| activity.is_tied_to(self.id)).unwrap_or(false)
-        {
+        let is_keeper = |activity: &Arc<dyn Activity>| {
+            self.keepers.lock().contains_key(&Arc::as_ptr(activity).addr())
+        };
+        if std::thread::panicking() && !with_activity(is_keeper).unwrap_or(false) {
             let cause =
                 format!("a {:?} of {:?} was dropped in a panic", self.side, self.node.name());
             self.fail(ErrorKind::Panicked, cause.into());
@@ -105,7 +114,7 @@ impl<T> Sender<T> {
         let (node, id) = (inlet.port.node(), next_id());
         // A closed block takes no input, and says so at the first send.
         _ = node.add_input(id, End::Handle(Location::caller()));
-        Self { tie: Arc::new(Tie { node, id, side: Side::Sender }), inlet }
+        Self { tie: Tie::new(node, id, Side::Sender), inlet }
     }
 
     /// Fails the block, as a failure upstream would: what was sent before is still processed and
@@ -127,7 +136,7 @@ impl<T> Receiver<T> {
     pub(crate) fn new(outlet: Outlet<T>) -> Self {
         let (node, id) = (outlet.port.node(), next_id());
         node.add_output(id, End::Handle(Location::caller()));
-        Self { tie: Arc::new(Tie { node, id, side: Side::Receiver }), outlet }
+        Self { tie: Tie::new(node, id, Side::Receiver), outlet }
     }
 
     /// Fails the block and everything linked to it, at once.
@@ -144,6 +153,13 @@ impl<T> Receiver<T> {
 /// Writes what the two endpoints have in common.
 macro_rules! endpoint {
     ($name:ident, $port:ident) => {
+        impl<T> $name<T> {
+            /// Fails the block with `cause` as it is.
+            pub(crate) fn fail_with(&self, cause: Error) {
+                self.tie.fail_with(cause);
+            }
+        }
+
         impl<T> Clone for $name<T> {
             fn clone(&self) -> Self {
                 Self { tie: self.tie.clone(), $port: self.$port.clone() }
@@ -168,33 +184,46 @@ endpoint!(Sender, inlet);
 endpoint!(Receiver, outlet);
 
 /// An endpoint that an agent holds until it ends.
-pub struct Tied(Arc<Tie>);
+pub struct Tied {
+    tie: Arc<Tie>,
+    keeper: usize,
+}
 
 impl Tied {
     /// Keeps `sender`'s input from ending.
-    pub fn sender<T>(sender: &Sender<T>) -> Self {
-        Self(sender.tie.clone())
+    pub fn sender<T>(sender: &Sender<T>, agent: &dyn Activity) -> Self {
+        Self::new(&sender.tie, agent)
     }
 
     /// Keeps `receiver`'s output from ending.
-    pub fn receiver<T>(receiver: &Receiver<T>) -> Self {
-        Self(receiver.tie.clone())
+    pub fn receiver<T>(receiver: &Receiver<T>, agent: &dyn Activity) -> Self {
+        Self::new(&receiver.tie, agent)
     }
 
-    /// The id that the endpoint's clones share.
-    pub fn id(&self) -> u64 {
-        self.0.id
+    fn new(tie: &Arc<Tie>, agent: &dyn Activity) -> Self {
+        let keeper = std::ptr::from_ref(agent).addr();
+        *tie.keepers.lock().entry(keeper).or_default() += 1;
+        Self { tie: tie.clone(), keeper }
     }
 
     /// Fails the block with `cause` as it is.
     pub fn fail(self, cause: Error) {
-        self.0.fail_with(cause);
+        self.tie.fail_with(cause);
+    }
+}
+
+impl Drop for Tied {
+    fn drop(&mut self) {
+        let mut keepers = self.tie.keepers.lock();
+        if let Some(times @ 2..) = keepers.remove(&self.keeper) {
+            keepers.insert(self.keeper, times - 1);
+        }
     }
 }
 
 impl fmt::Debug for Tied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Tied").field(self.0.node.name()).finish()
+        f.debug_tuple("Tied").field(self.tie.node.name()).finish()
     }
 }
 

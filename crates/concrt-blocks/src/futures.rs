@@ -41,8 +41,8 @@ impl<T> futures_core::Stream for ReceiverStream<T> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
         let Some(Open { receive, interrupt, .. }) = &mut self.0 else { return Poll::Ready(None) };
-        ready!(take_turns(cx.waker()));
-        let received = ready!(interrupt.guard(cx.waker(), || receive.poll(cx.waker())));
+        let waker = cx.waker();
+        let received = ready!(take_turns(waker, || interrupt.guard(waker, || receive.poll(waker))));
         if received.is_err() {
             self.0 = None;
         }

@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 pub mod aal;
 mod behavior;
@@ -51,7 +52,7 @@ pub mod internal {
     pub use crate::endpoint::Tied;
     pub use crate::engine::Name;
     pub use crate::kinds::latest::status_buffer;
-    pub use crate::network::stall_report;
+    pub use crate::network::{OnRecord, stall_report};
     pub use crate::receiving::{Taker, set_reader, subscribe};
     pub use crate::target::WeakInlet;
 }

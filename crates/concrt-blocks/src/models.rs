@@ -27,7 +27,7 @@ fn results_are_published_once_however_they_are_rescued() {
     model(3, 1, || {
         let block = BlockBuilder::new().flat_map(|n: u8| [n, n + 1].map(Box::new));
         block.send(1).unwrap();
-        block.hidden().0.flush();
+        block.hidden().0.flush(&mut Default::default());
         block.close();
         assert_eq!(rest(&block), [1, 2].map(Box::new));
     });

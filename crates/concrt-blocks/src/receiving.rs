@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Activity, Awaited, OnRecord, Operation, Waiter, of};
+use concrt_scheduler::internal::{Activity, Awaited, Operation, Waiter, of};
 use concrt_scheduler::{Error, ErrorKind, Result, block_on};
 
 use crate::Outlet;
 use crate::engine::{Attempt, Condition, Watch};
-use crate::network::explain;
+use crate::network::{OnRecord, explain};
 
 /// A place among those who take from an outlet, which it owns or borrows. It can be used for one
 /// message after another.

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::{
-    Alarm, Awaited, OnRecord, error, may_block, of, take_turns, with_activity,
-};
+use concrt_scheduler::internal::{Alarm, Awaited, error, may_block, of, take_turns, with_activity};
 use concrt_scheduler::{Error, ErrorKind, block_on};
 
 use crate::engine::{Condition, Entry, InPort, Pass, Refusal, Tag, Watch};
-use crate::network::explain;
+use crate::network::{OnRecord, explain};
 use crate::{Inlet, SendError};
 
 fn screen<T>(port: &dyn InPort<T>, message: &T) -> Result<Tag, Error> {
@@ -128,7 +126,7 @@ impl<'a, T> Sending<'a, T> {
 
     /// Gives up with `TimedOut` if the message is not admitted within `limit` from now.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.alarm.shorten(Instant::now().checked_add(limit));
+        self.alarm.shorten(concrt_scheduler::Context::now().checked_add(limit));
         self
     }
 
@@ -167,6 +165,31 @@ impl<'a, T> Sending<'a, T> {
         self.alarm = Alarm::default();
     }
 
+    #[inline]
+    fn step(&mut self, waker: &Waker) -> Poll<Result<(), SendError<T>>> {
+        if matches!(self.receipt, Receipt::None)
+            && self.parcel.tag.is_none()
+            && let Some(message) = self.parcel.message.take()
+        {
+            let Err(message) = self.port.admit_at_once(message) else { return Poll::Ready(Ok(())) };
+            self.parcel.message = Some(message);
+        }
+        loop {
+            if let Receipt::Awaited(watch) = &mut self.receipt {
+                return watch.poll(waker).map(|_| Ok(()));
+            }
+            let number = ready!(self.poll_admit(waker)).map_err(|reason| self.refuse(reason))?;
+            self.end();
+            if matches!(self.receipt, Receipt::None) {
+                return Poll::Ready(Ok(()));
+            }
+            self.receipt = Receipt::Awaited(Box::new(Watch::new(
+                self.port.node(),
+                Condition::PassedOn(number),
+            )));
+        }
+    }
+
     fn poll_admit(&mut self, waker: &Waker) -> Poll<Result<u64, Error>> {
         let is_own = |activity: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(activity), self.port);
         if matches!(self.receipt, Receipt::Wanted) && with_activity(is_own).unwrap_or(false) {
@@ -189,30 +212,7 @@ impl<T> Future for Sending<'_, T> {
     type Output = Result<(), SendError<T>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        ready!(take_turns(cx.waker()));
-        let this = &mut *self;
-        if matches!(this.receipt, Receipt::None)
-            && this.parcel.tag.is_none()
-            && let Some(message) = this.parcel.message.take()
-        {
-            let Err(message) = this.port.admit_at_once(message) else { return Poll::Ready(Ok(())) };
-            this.parcel.message = Some(message);
-        }
-        loop {
-            if let Receipt::Awaited(watch) = &mut this.receipt {
-                return watch.poll(cx.waker()).map(|_| Ok(()));
-            }
-            let number =
-                ready!(this.poll_admit(cx.waker())).map_err(|reason| this.refuse(reason))?;
-            this.end();
-            if matches!(this.receipt, Receipt::None) {
-                return Poll::Ready(Ok(()));
-            }
-            this.receipt = Receipt::Awaited(Box::new(Watch::new(
-                this.port.node(),
-                Condition::PassedOn(number),
-            )));
-        }
+        take_turns(cx.waker(), || self.step(cx.waker()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Relaxed};
-use concrt_scheduler::internal::{check_stop, wait_for};
+use concrt_scheduler::internal::{Interrupt, wait_for};
 use concrt_scheduler::{Result, Wait};
 
 use crate::endpoint::KeepOpen;
@@ -41,7 +41,7 @@ pub trait Source {
     /// that was asked to stop, and those of [`Wait::block`].
     #[inline]
     fn receive(&self) -> Result<Self::Out> {
-        check_stop()?;
+        Interrupt::check()?;
         match self.outlet().try_take(false) {
             Attempt::Got(message) => Ok(message),
             _ => self.receive_async().block(),

@@ -18,15 +18,17 @@ use std::task::{Poll, Waker};
 use concrt_scheduler::block_on;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
-use concrt_scheduler::internal::sync::{Lock, MODEL};
+use concrt_scheduler::internal::sync::{Lock, MODEL, local};
 use concrt_scheduler::internal::{
-    Activity, Hold, Place, abort_on_panic, catch, current_activity, local, long_running,
-    on_behalf_of,
+    Activity, Hold, Place, catch, long_running, on_behalf_of, with_activity,
 };
 use crossbeam_utils::Backoff;
 
 pub(crate) type Job = Box<dyn FnOnce(&Arc<Group>) + Send>;
 pub(crate) type Panic = Box<dyn Any + Send>;
+
+/// How often a waiter looks for a job of a group below, for which nobody would wake it.
+const LOOKS: u32 = 10;
 
 local! {
     static CURRENT: RefCell<Option<Arc<Group>>> = RefCell::new(None);
@@ -90,7 +92,9 @@ impl Group {
             }
         }
         let result = group.attempt(|| body(&group));
-        abort_on_panic(|| group.wait());
+        // To unwind before the end would free what the jobs borrow while they run.
+        catch_unwind(AssertUnwindSafe(|| group.wait()))
+            .unwrap_or_else(|_payload| std::process::abort());
         if let Some(parent) = &parent {
             let children = &mut parent.state.lock().children;
             children
@@ -106,7 +110,7 @@ impl Group {
         let inherited = parent.map(|parent| &parent.team).filter(|team| team.place.is_current());
         Arc::new_cyclic(|root| Self {
             team: inherited.cloned().unwrap_or_else(|| {
-                let (place, outer) = (Place::current(), current_activity());
+                let (place, outer) = (Place::current(), with_activity(Arc::clone));
                 let name = "task_group".into();
                 let (root, _hold) = (root.clone(), place.hold());
                 Arc::new(Team {
@@ -228,13 +232,15 @@ impl Group {
 
     /// Only a worker takes part, since any other thread would add to the scheduler's concurrency.
     fn wait(self: &Arc<Self>) {
-        let (takes_part, backoff) = (self.team.place.is_here(), Backoff::new());
+        let (takes_part, backoff, mut looks) = (self.team.place.is_here(), Backoff::new(), 0);
         while self.state.lock().unfinished > 0 {
             if takes_part && let Some((group, job)) = self.find(VecDeque::pop_back) {
                 group.execute(job);
                 backoff.reset();
-            } else if takes_part && !MODEL && !backoff.is_completed() {
-                backoff.snooze();
+                looks = 0;
+            } else if takes_part && !MODEL && looks < LOOKS {
+                backoff.spin();
+                looks += 1;
             } else {
                 block_on(poll_fn(|cx| {
                     let mut waiter = Some(cx.waker().clone());

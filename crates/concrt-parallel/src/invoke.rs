@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use concrt_scheduler::internal::local;
+use concrt_scheduler::internal::sync::local;
 
 use crate::group::OnCancel;
 use crate::scope::scope;

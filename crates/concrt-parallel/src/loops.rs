@@ -13,7 +13,12 @@ use crate::group::OnCancel;
 use crate::split::{Piece, fold};
 
 fn each<P: Piece>(items: P, f: impl Fn(P::Item) + Sync) {
-    fold(items, OnCancel::Finish, |_, stride, _| stride.into_iter().for_each(&f));
+    fold(
+        items,
+        OnCancel::Finish,
+        #[inline(always)]
+        |_, stride, _| stride.into_iter().for_each(&f),
+    );
 }
 
 fn try_each<P: Piece>(items: P, f: impl Fn(P::Item) -> Result<(), BoxError> + Sync) -> Result<()> {
@@ -113,11 +118,16 @@ pub fn try_parallel_for_each_mut<T: Send>(
 /// ```
 #[doc(alias = "parallel_transform")]
 pub fn parallel_map<'a, T: Sync, U: Send>(items: &'a [T], f: impl Fn(&'a T) -> U + Sync) -> Vec<U> {
-    let (pieces, _) = fold(items, OnCancel::Finish, |piece: Option<Vec<U>>, stride, _| {
-        let mut piece = piece.unwrap_or_default();
-        piece.extend(stride.iter().map(&f));
-        piece
-    });
+    let (pieces, _) = fold(
+        items,
+        OnCancel::Finish,
+        #[inline(always)]
+        |piece: Option<Vec<U>>, stride, _| {
+            let mut piece = piece.unwrap_or_default();
+            piece.extend(stride.iter().map(&f));
+            piece
+        },
+    );
     let mut results = Vec::with_capacity(items.len());
     pieces.into_iter().for_each(|piece| results.extend(piece));
     results
@@ -136,9 +146,13 @@ pub fn parallel_reduce<'a, T: Sync, R: Send>(
     map: impl Fn(&'a T) -> R + Sync,
     combine: impl Fn(R, R) -> R + Sync,
 ) -> R {
-    let step = |so_far: Option<R>, stride: &'a [T]| {
-        stride.iter().map(&map).fold(so_far.unwrap_or_else(&identity), &combine)
-    };
-    let (pieces, _) = fold(items, OnCancel::Finish, |so_far, stride, _| step(so_far, stride));
+    let (pieces, _) = fold(
+        items,
+        OnCancel::Finish,
+        #[inline(always)]
+        |so_far: Option<R>, stride, _| {
+            stride.iter().map(&map).fold(so_far.unwrap_or_else(&identity), &combine)
+        },
+    );
     pieces.into_iter().reduce(&combine).unwrap_or_else(identity)
 }

@@ -2,9 +2,14 @@
 //!
 //! The loop is first halved into a few pieces for each worker. After that, whoever works on a piece
 //! gives half of what is left away whenever nothing else is queued, so uneven work balances itself.
+//!
+//! Costly items tend to lie together, and halving would reach those just ahead only after many of
+//! them had run. So a piece that has been slow is given away in parts that grow from there.
 
 use std::ops::Range;
+use std::time::Duration;
 
+use concrt_scheduler::Context;
 use concrt_scheduler::internal::sync::Lock;
 
 use crate::TaskGroup;
@@ -13,7 +18,11 @@ use crate::scope::scope;
 
 const PIECES_PER_WORKER: usize = 4;
 /// The most items between two looks at the queue. The loop over them can be vectorised.
-const LONGEST_STRIDE: usize = 256;
+const STRIDE: usize = 4;
+/// A piece with no more than this left looks at the queue after every item.
+const SHORT: usize = 8 * STRIDE;
+/// A piece that has run this long since it last gave anything away is slow.
+const SLOW: Duration = Duration::from_millis(1);
 
 /// Consecutive items.
 pub(crate) trait Piece: IntoIterator + Sized + Send {
@@ -23,30 +32,36 @@ pub(crate) trait Piece: IntoIterator + Sized + Send {
 }
 
 impl Piece for Range<usize> {
+    #[inline]
     fn length(&self) -> usize {
         self.len()
     }
 
+    #[inline]
     fn split(self, at: usize) -> (Self, Self) {
         (self.start..self.start + at, self.start + at..self.end)
     }
 }
 
 impl<T: Sync> Piece for &[T] {
+    #[inline]
     fn length(&self) -> usize {
         self.len()
     }
 
+    #[inline]
     fn split(self, at: usize) -> (Self, Self) {
         self.split_at(at)
     }
 }
 
 impl<T: Send> Piece for &mut [T] {
+    #[inline]
     fn length(&self) -> usize {
         self.len()
     }
 
+    #[inline]
     fn split(self, at: usize) -> (Self, Self) {
         self.split_at_mut(at)
     }
@@ -88,22 +103,49 @@ impl<F: Sync, R: Send> Loop<F, R> {
     ) where
         F: Fn(Option<R>, P, &TaskGroup<'_>) -> R,
     {
-        let (mut result, mut done, mut stride) = (None, 0, 1);
-        while rest.length() > 0 && !tasks.is_canceled() {
-            let length = rest.length();
-            if length > longest || (length > 1 && !tasks.group.has_queued_jobs()) {
-                let (kept, given) = rest.split(length / 2);
-                let given_start = start + done + length / 2;
-                tasks.spawn(move |tasks| self.run(given, given_start, longest, tasks));
-                rest = kept;
-                if length > longest {
-                    continue;
-                }
+        let give_away = |items: P, position: usize| {
+            tasks.spawn(move |tasks| self.run(items, position, longest, tasks));
+        };
+        let halve = |items: P, position: usize| {
+            let half = items.length() / 2;
+            let (kept, given) = items.split(half);
+            give_away(given, position + half);
+            kept
+        };
+        // Helpers take the oldest job, which is then the nearest.
+        let scatter = |items: P, position: usize| {
+            let ((kept, mut rest), mut offset) = (items.split(1), 1);
+            while let count @ 1.. = offset.min(rest.length()) {
+                let (given, later) = rest.split(count);
+                give_away(given, position + offset);
+                (rest, offset) = (later, offset + count);
             }
-            let count = stride.min(rest.length().div_ceil(8));
-            let (now, later) = rest.split(count);
-            result = Some((self.step)(result, now, tasks));
-            (rest, done, stride) = (later, done + count, LONGEST_STRIDE.min(stride * 2));
+            kept
+        };
+
+        while rest.length() > longest {
+            rest = halve(rest, start);
+        }
+        let group = &*tasks.group;
+        let (mut result, mut position, mut last_gave) = (None, start, Context::now());
+        while rest.length() > 0 && !group.is_halted() {
+            if rest.length() > 1 && !group.has_queued_jobs() {
+                let before = std::mem::replace(&mut last_gave, Context::now());
+                rest = if last_gave - before < SLOW {
+                    halve(rest, position)
+                } else {
+                    scatter(rest, position)
+                };
+            }
+            let length = rest.length();
+            let (first, later) = rest.split(1);
+            let mut so_far = (self.step)(result, first, tasks);
+            rest = later;
+            while rest.length() > SHORT && group.has_queued_jobs() && !group.is_halted() {
+                let (stride, later) = rest.split(STRIDE);
+                (so_far, rest) = ((self.step)(Some(so_far), stride, tasks), later);
+            }
+            (result, position) = (Some(so_far), position + length - rest.length());
         }
         self.results.lock().extend(result.map(|result| (start, result)));
     }

@@ -88,6 +88,13 @@ impl ResourceManager {
 
     /// Applies `edit`, then tells the existing parties whose CPUs it changed.
     fn change<R>(&self, edit: impl FnOnce(&mut Parties) -> R) -> R {
+        let (result, listeners) = self.change_quietly(edit);
+        tell(listeners);
+        result
+    }
+
+    /// Applies `edit`, and returns the listeners that must hear of it.
+    fn change_quietly<R>(&self, edit: impl FnOnce(&mut Parties) -> R) -> (R, Vec<Listener>) {
         let mut parties = self.0.parties.lock().unwrap_or_else(PoisonError::into_inner);
         let before: Vec<_> =
             parties.list.iter().map(|party| (party.id, party.granted.clone())).collect();
@@ -96,13 +103,7 @@ impl ResourceManager {
             let party = &parties.list[parties.position(id)?];
             (party.granted != granted).then(|| party.listener.clone())
         });
-        let listeners: Vec<Listener> = changed.collect();
-        drop(parties);
-        // The thread is another party's, and the later listeners must still hear.
-        for listener in listeners {
-            _ = catch_unwind(AssertUnwindSafe(move || listener()));
-        }
-        result
+        (result, changed.collect())
     }
 
     fn divide_ownership(&self, parties: &mut Parties) {
@@ -125,6 +126,13 @@ impl ResourceManager {
         let previous: Vec<_> = shares.iter().map(|share| share.to_vec()).collect();
         let next = allot(&self.0.topology, self.0.budget, &claims, &previous);
         shares.into_iter().zip(next).for_each(|(share, next)| *share = next);
+    }
+}
+
+fn tell(listeners: Vec<Listener>) {
+    // The thread is another party's, and the later listeners must still hear.
+    for listener in listeners {
+        _ = catch_unwind(AssertUnwindSafe(move || listener()));
     }
 }
 
@@ -157,11 +165,20 @@ impl Lease {
 
     /// Says how many cores the party could keep busy. At 0 it lends all that it owns.
     pub fn set_demand(&self, demand: usize) {
-        self.manager.change(|parties| {
+        self.set_demand_quietly(demand).into_iter().for_each(|tell| tell());
+    }
+
+    /// For concrt's monitor, which runs no user code: it returns the call of the listeners, if any
+    /// must hear. It can change in any release.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn set_demand_quietly(&self, demand: usize) -> Option<impl FnOnce() + Send + use<>> {
+        let ((), listeners) = self.manager.change_quietly(|parties| {
             let at = self.position(parties);
             parties.list[at].claim = parties.list[at].claim.with_demand(demand);
             self.manager.divide_use(parties);
         });
+        (!listeners.is_empty()).then_some(|| tell(listeners))
     }
 
     fn position(&self, parties: &Parties) -> usize {

@@ -19,7 +19,7 @@ impl Topology {
         if !self.real {
             return Err("the topology describes another machine".into());
         }
-        // Both are read on first use, which must not be from a pinned thread.
+        // Both are read on first use, which must come before the main thread is pinned.
         let (allowed, _) = (Topology::current(), budget());
         for cpu in cpus {
             let id = cpu.id();
@@ -33,6 +33,8 @@ impl Topology {
         }
         match cpus.iter().map(Cpu::id).collect::<Vec<_>>()[..] {
             [] => Err("no CPU was given".into()),
+            // A sandbox may kill the process for the call, needed or not.
+            ref ids if discover::mask::is_own(ids) => Ok(()),
             [id] if core_affinity::set_for_current(core_affinity::CoreId { id }) => Ok(()),
             [id] => Err(format!("the system refused CPU {id}")),
             ref ids => discover::bind(ids),

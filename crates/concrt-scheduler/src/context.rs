@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use crate::activity::{flush_activity, with_innermost};
 use crate::event::Listener;
-use crate::internal::local;
-use crate::wait::{Alarm, Operation, wait_for};
+use crate::sync::local;
+use crate::time::{self, Alarm};
+use crate::wait::{Operation, Timeout, wait_for};
 use crate::{Event, Result, Wait, runtime};
 
 local! {
-    static CURRENT: RefCell<Option<Context>> = RefCell::new(None);
+    /// With the number of the job that it belongs to, so that a late `unblock` cannot reach the next.
+    static CURRENT: RefCell<Option<(Option<u64>, Context)>> = RefCell::new(None);
 }
 
 /// The context in which code runs: a task on a worker, or any other thread. It is the means to
@@ -38,9 +40,13 @@ impl Context {
     pub fn current() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let new = || Self { id: NEXT_ID.fetch_add(1, Relaxed), unblocked: Event::new() };
-        CURRENT
-            .try_with(|current| current.borrow_mut().get_or_insert_with(new).clone())
-            .unwrap_or_else(|_| new())
+        let job = runtime::job_number();
+        let current = CURRENT.try_with(|current| {
+            let mut current = current.borrow_mut();
+            current.take_if(|(owner, _)| *owner != job);
+            current.get_or_insert_with(|| (job, new())).1.clone()
+        });
+        current.unwrap_or_else(|_| new())
     }
 
     /// A number that no other context of this process has.
@@ -87,7 +93,47 @@ impl Context {
 
     /// The future form of [`sleep`](Self::sleep). The time counts from this call.
     pub fn sleep_async(duration: Duration) -> Wait<'static, ()> {
-        wait_for(Sleep(Alarm::new(Instant::now().checked_add(duration))))
+        wait_for(Sleep(Alarm::new(time::now().checked_add(duration))))
+    }
+
+    /// The time on the clock that concrt's timers, sleeps and deadlines go by.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use concrt_scheduler::{Context, Event};
+    ///
+    /// let deadline = Context::now() + Duration::from_millis(1);
+    /// assert!(Event::new().wait_async().deadline(deadline).block().is_err());
+    /// assert!(Context::now() >= deadline);
+    /// ```
+    #[inline]
+    pub fn now() -> Instant {
+        time::now()
+    }
+
+    /// Gives any future a time limit, which counts from this call. It works on any executor.
+    ///
+    /// A future that is ready wins even if the time is up, and one that runs out of time is dropped
+    /// at once. For a single concrt wait prefer [`Wait::timeout`], whose error says what is stuck.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use concrt_scheduler::{Context, ErrorKind, block_on};
+    ///
+    /// let limit = Duration::from_millis(1);
+    /// assert_eq!(block_on(Context::timeout(limit, async { 7 }))?, 7);
+    /// let never = Context::timeout(limit, std::future::pending::<()>());
+    /// assert_eq!(block_on(never).unwrap_err().kind(), ErrorKind::TimedOut);
+    /// # Ok::<(), concrt_scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `TimedOut`, and under [`block_on`](crate::block_on) those of [`Wait::block`].
+    pub fn timeout<F: Future>(
+        limit: Duration,
+        future: F,
+    ) -> impl Future<Output = Result<F::Output>> {
+        Timeout::new(limit, future)
     }
 
     /// Runs a call that blocks in a way the scheduler cannot see, such as a read or a foreign lock,
@@ -102,12 +148,6 @@ impl Context {
     #[doc(alias = "is_current_task_group_canceling")]
     pub fn is_canceling() -> bool {
         with_innermost(|activity| activity.is_canceling()).unwrap_or(false)
-    }
-
-    /// Ends the context of a finished task, so that a late `unblock` cannot reach the next one.
-    #[inline]
-    pub(crate) fn end() {
-        CURRENT.with(|current| drop(current.take()));
     }
 }
 

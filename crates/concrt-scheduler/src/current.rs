@@ -3,11 +3,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::error;
-use crate::internal::local;
 use crate::runtime::{self, Core, Place};
+use crate::sync::fork::PerProcess;
+use crate::sync::local;
 use crate::{ErrorKind, Event, Policy, Result, ScheduleGroup, Scheduler};
 
 local! {
@@ -15,12 +16,13 @@ local! {
     static NEXT_ENTRY: Cell<u64> = Cell::new(0);
 }
 
-static DEFAULT: OnceLock<Scheduler> = OnceLock::new();
-static DEFAULT_POLICY: Mutex<DefaultPolicy> = Mutex::new(DefaultPolicy::Pending(None));
+static DEFAULT: PerProcess<Scheduler> = PerProcess::new();
+static DEFAULT_POLICY: Mutex<DefaultPolicy> =
+    Mutex::new(DefaultPolicy { policy: None, used: false });
 
-enum DefaultPolicy {
-    Pending(Option<Policy>),
-    Used,
+struct DefaultPolicy {
+    policy: Option<Policy>,
+    used: bool,
 }
 
 /// The calling thread's scheduler.
@@ -133,29 +135,42 @@ pub(crate) fn core() -> Arc<Core> {
     chosen().unwrap_or_else(|| default().core().clone())
 }
 
+fn default_policy() -> MutexGuard<'static, DefaultPolicy> {
+    DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn default() -> &'static Scheduler {
     DEFAULT.get_or_init(|| {
-        let mut setting = DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner);
-        let policy = match &*setting {
-            DefaultPolicy::Pending(Some(policy)) => policy.clone(),
-            _ => Policy::new(),
-        };
-        let pending = std::mem::replace(&mut *setting, DefaultPolicy::Used);
+        let mut setting = default_policy();
+        setting.used = true;
+        let policy = setting.policy.clone().unwrap_or_default();
         drop(setting);
         Scheduler::new(policy).unwrap_or_else(|error| {
-            *DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner) = pending;
+            default_policy().used = false;
             panic!("cannot start the default scheduler: {error}")
         })
     })
 }
 
 pub(crate) fn set_default_policy(mut policy: Option<Policy>) -> Result<()> {
-    match &mut *DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner) {
-        DefaultPolicy::Pending(pending) => std::mem::swap(pending, &mut policy),
-        DefaultPolicy::Used => {
-            let cause = "the default scheduler exists already; set its policy before its first use";
-            return Err(error(ErrorKind::InvalidState, None, cause));
-        }
+    let mut setting = default_policy();
+    if setting.used {
+        let cause = "the default scheduler exists already; set its policy before its first use";
+        return Err(error(ErrorKind::InvalidState, None, cause));
     }
+    std::mem::swap(&mut setting.policy, &mut policy);
     Ok(())
+}
+
+impl Place {
+    /// The current scheduler, and in it the running task's group.
+    pub fn current() -> Self {
+        Self::current_in(core())
+    }
+
+    /// Whether it is on the calling thread's current scheduler.
+    pub fn is_current(&self) -> bool {
+        attached(|scheduler| Arc::ptr_eq(scheduler.core(), self.core()))
+            .unwrap_or_else(|| self.is_here())
+    }
 }

@@ -1,16 +1,12 @@
-//! A flag that can be waited for.
+//! A flag that can be waited for. The waits themselves are in `wait/event.rs`.
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use smallvec::SmallVec;
-
-use crate::error::{abort_on_panic, error};
 use crate::sync::Lock;
-use crate::wait::{Operation, Waiter, Waiters, Wakeups, wait_for};
-use crate::{ErrorKind, Result, Wait, block_on};
+use crate::waiters::{Waiter, Waiters, Wakeups};
 
 /// A flag that stays set until it is reset, and that any number of tasks can wait for.
 /// Clones share one flag.
@@ -64,29 +60,9 @@ impl Event {
         self.0.lock().is_set()
     }
 
-    /// Waits until it is set.
-    ///
-    /// # Errors
-    /// `Canceled` in an agent that was asked to stop, and those of [`Wait::block`].
-    pub fn wait(&self) -> Result<()> {
-        self.wait_async().block()
-    }
-
-    /// The future form of [`wait`](Self::wait).
-    pub fn wait_async(&self) -> Wait<'_, ()> {
-        wait_for(Listener::new(self))
-    }
-
-    /// Waits until one of `events` is set, and gives its index; on a tie, the lowest.
-    /// With no event at all it fails with `InvalidState`.
-    #[doc(alias = "wait_for_multiple")]
-    pub fn any<'a>(events: impl IntoIterator<Item = &'a Event>) -> Wait<'a, usize> {
-        wait_for(Any(events.into_iter().map(Listener::new).collect()))
-    }
-
-    /// Waits until it finds all of `events` set at the same moment.
-    pub fn all<'a>(events: impl IntoIterator<Item = &'a Event>) -> Wait<'a, ()> {
-        wait_for(All { events: events.into_iter().collect(), missing: None })
+    /// Counts its changes, so it is odd while the event is set.
+    pub(crate) fn changes(&self) -> u64 {
+        self.0.lock().changes
     }
 }
 
@@ -94,12 +70,6 @@ impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event").field("is_set", &self.is_set()).finish()
     }
-}
-
-/// Waits for `event` whatever happens, as a scope must before what it borrows goes away.
-pub fn outwait(event: &Event) {
-    let mut listener = Listener::new(event);
-    abort_on_panic(|| block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker()))));
 }
 
 /// Waits for one event.
@@ -134,67 +104,5 @@ impl<E: Borrow<Event>> Drop for Listener<E> {
         if self.waiter.has_ticket() {
             self.event.borrow().0.lock().waiters.leave(&mut self.waiter);
         }
-    }
-}
-
-impl Operation for Listener<&Event> {
-    type Output = ();
-
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        self.poll_set(waker).map(Ok)
-    }
-
-    fn is_interruptible(&self) -> bool {
-        true
-    }
-}
-
-struct Any<'a>(Vec<Listener<&'a Event>>);
-
-impl Operation for Any<'_> {
-    type Output = usize;
-
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<usize>> {
-        if self.0.is_empty() {
-            return Poll::Ready(Err(error(
-                ErrorKind::InvalidState,
-                None,
-                "there is no event to wait for",
-            )));
-        }
-        let first = self.0.iter_mut().position(|listener| listener.poll_set(waker).is_ready());
-        first.map_or(Poll::Pending, |index| Poll::Ready(Ok(index)))
-    }
-
-    fn is_interruptible(&self) -> bool {
-        true
-    }
-}
-
-struct All<'a> {
-    events: SmallVec<[&'a Event; 4]>,
-    missing: Option<Listener<&'a Event>>,
-}
-
-impl Operation for All<'_> {
-    type Output = ();
-
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        let changes = |event: &&Event| event.0.lock().changes;
-        loop {
-            let seen: SmallVec<[u64; 4]> = self.events.iter().map(changes).collect();
-            if let Some(clear) = seen.iter().position(|changes| changes % 2 == 0) {
-                std::task::ready!(
-                    self.missing.insert(Listener::new(self.events[clear])).poll_set(waker)
-                );
-            } else if self.events.iter().map(changes).eq(seen) {
-                // None changed between the two passes, so all were set in between.
-                return Poll::Ready(Ok(()));
-            }
-        }
-    }
-
-    fn is_interruptible(&self) -> bool {
-        true
     }
 }

@@ -82,3 +82,10 @@ impl fmt::Debug for ScheduleGroup {
         f.debug_struct("ScheduleGroup").field("scheduler", self.scheduler()).finish_non_exhaustive()
     }
 }
+
+impl Place {
+    /// Where `group`'s work runs.
+    pub fn of(group: &ScheduleGroup) -> Self {
+        group.place.clone()
+    }
+}

@@ -1,12 +1,13 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
-#[expect(missing_docs, clippy::missing_errors_doc, reason = "exported only to the other layers")]
 mod activity;
 mod context;
 mod current;
 mod error;
 mod event;
 mod group;
+mod os;
 mod policy;
 mod runtime;
 mod scheduler;
@@ -14,8 +15,10 @@ mod stats;
 #[allow(missing_docs, missing_debug_implementations, reason = "exported only to the other layers")]
 mod sync;
 mod task;
+mod time;
 mod trace;
 mod wait;
+mod waiters;
 
 pub use concrt_resource as resource;
 
@@ -24,8 +27,7 @@ pub use current::{AttachGuard, CurrentScheduler};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use event::Event;
 pub use group::ScheduleGroup;
-pub use policy::{Pinning, Policy, Protocol, ThreadPriority};
-pub use runtime::Worker;
+pub use policy::{Pinning, Policy, Protocol, ThreadPriority, Worker};
 pub use scheduler::Scheduler;
 pub use stats::SchedulerStats;
 pub use task::Task;
@@ -34,18 +36,13 @@ pub use wait::{Wait, block_on};
 /// What the higher layers of concrt need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::activity::{
-        Activity, Awaited, OnRecord, check_stop, current_activity, flush_activity, on_behalf_of,
-        with_activity,
-    };
-    pub use crate::error::{abort_on_panic, catch, catch_async, error, failure, in_context, of};
-    pub use crate::event::outwait;
-    pub use crate::runtime::{Dispatch, Hold, Place, Turn, busy_clock, long_running, watch};
-    pub use crate::trace::Span;
-    pub use crate::wait::{
-        Alarm, Interrupt, Operation, Waiter, Waiters, Wakeups, may_block, take_turns, wait_for,
-    };
-    pub use crate::{__local as local, __trace as trace};
+    pub use crate::activity::{Activity, Awaited, on_behalf_of, with_activity};
+    pub use crate::error::{catch, error, in_context, of};
+    pub use crate::runtime::{Dispatch, Hold, Place, Turn, long_running, watch};
+    pub use crate::time::{Alarm, busy_clock};
+    pub use crate::trace::trace;
+    pub use crate::wait::{Interrupt, Operation, may_block, outwait, take_turns, wait_for};
+    pub use crate::waiters::{Waiter, Waiters, Wakeups};
 
     /// The primitives that loom replaces.
     pub mod sync {

@@ -1,12 +1,14 @@
 //! How a scheduler is to behave.
 
+use std::cell::Cell;
 use std::fmt;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use concrt_resource::{Claim, ResourceManager};
 
-use crate::error::error;
-use crate::{ErrorKind, Result, Worker};
+use crate::error::{ErrorKind, Result, catch, error};
+use crate::sync::fork::{self, PerProcess};
 
 /// In which order a worker serves schedule groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -53,6 +55,49 @@ pub enum ThreadPriority {
     High,
 }
 
+impl ThreadPriority {
+    /// How many steps nicer than the main thread it is.
+    pub(crate) fn niceness(self) -> i32 {
+        match self {
+            Self::Low => 10,
+            Self::Normal => 0,
+            Self::High => -10,
+        }
+    }
+}
+
+/// A worker thread that is ready to run. See [`Policy::with_thread_wrapper`].
+///
+/// ```
+/// use concrt_scheduler::{Policy, Scheduler};
+///
+/// let policy = Policy::new().with_thread_wrapper(|worker| {
+///     // Set the thread up here, for instance by entering a tokio runtime.
+///     worker.run();
+/// });
+/// Scheduler::new(policy)?.spawn(|| ()).join()?;
+/// # Ok::<(), concrt_scheduler::Error>(())
+/// ```
+#[must_use = "the thread does its work in `run`"]
+pub struct Worker(Rc<Cell<Option<Shift>>>);
+
+type Shift = Box<dyn FnOnce()>;
+
+impl Worker {
+    /// Runs tasks until the scheduler no longer needs this thread.
+    pub fn run(self) {
+        if let Some(shift) = self.0.take() {
+            shift();
+        }
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").finish_non_exhaustive()
+    }
+}
+
 type Wrapper = Arc<dyn Fn(Worker) + Send + Sync>;
 
 /// The settings of a scheduler. [`Scheduler::new`](crate::Scheduler::new) checks them.
@@ -80,7 +125,7 @@ pub struct Policy {
     max_threads: usize,
     replace_blocked: bool,
     resource_manager: Option<ResourceManager>,
-    pub(crate) thread_wrapper: Option<Wrapper>,
+    thread_wrapper: Option<Wrapper>,
 }
 
 /// Writes the setter and the getter of each plain setting.
@@ -161,6 +206,9 @@ impl Policy {
 
         /// Sets the most threads that it has, waiting ones included. One is always kept for running
         /// tasks: a wait that would block it fails with `TooManyThreads`. The default is 10,000.
+        ///
+        /// On Linux all schedulers together also stop at about 15,000, unless `vm.max_map_count`
+        /// has been raised.
         with_max_threads, max_threads: usize;
 
         /// Sets whether, on Linux, another worker stands in for one that sleeps in the kernel while
@@ -175,13 +223,22 @@ impl Policy {
 
     /// What [`with_resource_manager`](Self::with_resource_manager) set.
     pub fn resource_manager(&self) -> ResourceManager {
-        self.resource_manager.clone().unwrap_or_else(ResourceManager::global)
+        self.resource_manager.clone().unwrap_or_else(default_manager)
     }
 
     /// Runs each worker thread inside `wrapper`, which sets the thread up and calls
     /// [`Worker::run`]. If it panics or returns without that call, the worker runs after it.
     pub fn with_thread_wrapper(self, wrapper: impl Fn(Worker) + Send + Sync + 'static) -> Self {
         Self { thread_wrapper: Some(Arc::new(wrapper)), ..self }
+    }
+
+    /// Runs a worker's whole life, inside the wrapper if there is one.
+    pub(crate) fn run_wrapped(&self, shift: impl FnOnce() + 'static) {
+        let worker = Worker(Rc::new(Cell::new(Some(Box::new(shift)))));
+        if let Some(wrapper) = &self.thread_wrapper {
+            _ = catch(|| wrapper(Worker(worker.0.clone())));
+        }
+        worker.run();
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -227,6 +284,17 @@ impl Policy {
             cores.saturating_mul(per_core).clamp(self.min_concurrency, self.max_concurrency);
         wanted.min(self.max_threads)
     }
+}
+
+/// In the child of a fork, the global manager has parties that will never give their cores back.
+fn default_manager() -> ResourceManager {
+    static OWN: PerProcess<ResourceManager> = PerProcess::new();
+    let global = ResourceManager::global();
+    if fork::generation() == 0 {
+        return global;
+    }
+    OWN.get_or_init(|| ResourceManager::with_budget(global.topology().clone(), global.budget()))
+        .clone()
 }
 
 impl Default for Policy {

@@ -35,7 +35,8 @@ impl Scheduler {
     /// Starts a scheduler with one thread. More are started as work needs them.
     ///
     /// # Errors
-    /// `InvalidPolicy`, which names the field; `Os` if the system refuses a thread.
+    /// `InvalidPolicy`, which names the field; `TooManyThreads` if the process has all the threads
+    /// that it can bear; `Os` if the system refuses one.
     #[doc(alias = "Create")]
     pub fn new(policy: Policy) -> Result<Self> {
         policy.check()?;

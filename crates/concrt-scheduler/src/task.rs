@@ -1,18 +1,19 @@
 //! Tasks with a result, on async-task's cell.
 //!
-//! async-task aborts the process if a destructor panics, so it only ever sees values that catch
-//! their own panics.
+//! async-task aborts the process if a destructor or a waker panics, so it only ever sees values and
+//! wakers that catch their own panics.
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
 
-use async_task::{Runnable, ScheduleInfo, WithInfo};
+use async_task::{FallibleTask, Runnable, ScheduleInfo, WithInfo};
 use pin_project_lite::pin_project;
 
 use crate::error::{catch, error};
 use crate::runtime::{Dispatch, Hold, Place};
-use crate::wait::{Operation, forbid_blocking, wait_for};
+use crate::wait::{Operation, forbid_blocking, wait_for, with_budget};
 use crate::{ErrorKind, Result, Wait};
 
 /// A task's result, once it has one. Dropping this lets the task run on.
@@ -22,14 +23,14 @@ use crate::{ErrorKind, Result, Wait};
 /// assert_eq!(task.join()?, 42);
 /// # Ok::<(), concrt_scheduler::Error>(())
 /// ```
-pub struct Task<T>(Option<async_task::Task<Contained<Result<T>>>>);
+pub struct Task<T>(Option<FallibleTask<Contained<Result<T>>>>);
 
 impl<T: Send + 'static> Task<T> {
     pub(crate) fn spawn(place: &Place, task: impl FnOnce() -> T + Send + 'static) -> Self {
         let once = async move { Contained(Some(catch(task))) };
         let (runnable, task) = async_task::spawn(once, |_| unreachable!("it never suspends"));
         place.poll(runnable, Dispatch::Share);
-        Self(Some(task))
+        Self(Some(task.fallible()))
     }
 
     pub(crate) fn spawn_async(
@@ -46,13 +47,14 @@ impl<T: Send + 'static> Task<T> {
         };
         let (runnable, task) = async_task::spawn(body, WithInfo(schedule));
         place.poll(runnable, Dispatch::Share);
-        Self(Some(task))
+        Self(Some(task.fallible()))
     }
 
     /// Waits for the task's result.
     ///
     /// # Errors
-    /// `Panicked` if the task did; `InvalidState` if the result has been taken; and those of
+    /// `Panicked` if the task did; `InvalidState` if the result has been taken, or the
+    /// scheduler was inherited through a `fork`; and those of
     /// [`Wait::block`].
     pub fn join(mut self) -> Result<T> {
         self.join_async().block()
@@ -61,6 +63,13 @@ impl<T: Send + 'static> Task<T> {
     /// The future form of [`join`](Self::join). After a timeout it can be called again.
     pub fn join_async(&mut self) -> Wait<'_, T> {
         wait_for(Join(self))
+    }
+}
+
+impl Place {
+    /// Starts an async task that nobody joins.
+    pub fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
+        Task::spawn_async(self, task);
     }
 }
 
@@ -74,7 +83,7 @@ impl<T> Drop for Task<T> {
 
 impl<T> fmt::Debug for Task<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let finished = self.0.as_ref().is_none_or(async_task::Task::is_finished);
+        let finished = self.0.as_ref().is_none_or(FallibleTask::is_finished);
         f.debug_struct("Task").field("finished", &finished).finish()
     }
 }
@@ -85,14 +94,26 @@ impl<T: Send> Operation for Join<'_, T> {
     type Output = T;
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
-        let outcome = match &mut self.0.0 {
-            Some(task) => ready!(Pin::new(task).poll(&mut Context::from_waker(waker))).0.take(),
-            None => None,
+        let invalid = |why| Err(error(ErrorKind::InvalidState, None, why));
+        let Some(task) = &mut self.0.0 else {
+            return Poll::Ready(invalid("the task has been joined already"));
+        };
+        let is_finished = task.is_finished();
+        let mut poll = |waker: &Waker| Pin::new(&mut *task).poll(&mut Context::from_waker(waker));
+        // A finished task nearly always has its result, which saves wrapping the waker.
+        let outcome = match is_finished.then(|| poll(Waker::noop())) {
+            Some(Poll::Ready(outcome)) => outcome,
+            _ => ready!(poll(&Arc::new(Contained(Some(waker.clone()))).into())),
         };
         self.0.0 = None;
-        let taken =
-            || Err(error(ErrorKind::InvalidState, None, "the task has been joined already"));
-        Poll::Ready(outcome.unwrap_or_else(taken))
+        let outcome = outcome.and_then(|mut outcome| outcome.0.take());
+        Poll::Ready(outcome.unwrap_or_else(|| invalid("its scheduler did not survive a fork")))
+    }
+}
+
+impl Wake for Contained<Waker> {
+    fn wake(self: Arc<Self>) {
+        _ = catch(|| self.0.as_ref().map(Waker::wake_by_ref));
     }
 }
 
@@ -125,10 +146,11 @@ impl<F: Future> Future for Body<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let future = self.project().future.as_pin_mut().expect("only the destructor takes it");
-        let outcome = match forbid_blocking(|| catch(|| future.poll(cx))) {
-            Ok(poll) => Ok(ready!(poll)),
-            Err(panic) => Err(panic),
-        };
+        let outcome =
+            match with_budget(cx.waker(), || forbid_blocking(|| catch(|| future.poll(cx)))) {
+                Ok(poll) => Ok(ready!(poll)),
+                Err(panic) => Err(panic),
+            };
         Poll::Ready(Contained(Some(outcome)))
     }
 }

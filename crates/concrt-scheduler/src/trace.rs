@@ -1,4 +1,4 @@
-//! Events for the feature `tracing`, so that no other file needs a `cfg`.
+//! Diagnostics. The feature `tracing` is dealt with here, so that no other file needs a `cfg`.
 
 /// Emits an event at `$level` whose fields are displayed.
 #[cfg(feature = "tracing")]
@@ -6,7 +6,7 @@
 #[macro_export]
 macro_rules! __trace {
     ($level:ident, $message:literal $(, $field:ident = $value:expr)*) => {
-        // A subscriber is user code, and this may be the monitor or a worker between two tasks.
+        // A subscriber is user code, and this may be a worker between two tasks.
         _ = $crate::internal::catch(|| {
             $crate::internal::tracing::$level!($($field = %$value,)* $message)
         })
@@ -23,32 +23,11 @@ macro_rules! __trace {
     };
 }
 
-/// The span of an agent.
-#[derive(Debug)]
-pub struct Span(#[cfg(feature = "tracing")] tracing::Span);
-
-#[cfg(feature = "tracing")]
-impl Span {
-    /// It asks for the name only if somebody listens.
-    pub fn new<'a>(name: impl FnOnce() -> &'a str) -> Self {
-        Self(tracing::info_span!("agent", name = name()))
-    }
-
-    /// Runs `f` inside it.
-    pub fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
-        self.0.in_scope(f)
-    }
+/// Tells the user, on standard error, of a hang that no call can return as an error.
+pub(crate) fn complain(message: &str) {
+    use std::io::Write;
+    // `eprintln!` panics if that fails, and a test's capture would lose it in a hang.
+    _ = writeln!(std::io::stderr(), "concrt: {message}");
 }
 
-#[cfg(not(feature = "tracing"))]
-impl Span {
-    /// Nothing.
-    pub fn new<'a>(_: impl FnOnce() -> &'a str) -> Self {
-        Self()
-    }
-
-    /// Runs `f`.
-    pub fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
-        f()
-    }
-}
+pub use crate::__trace as trace;

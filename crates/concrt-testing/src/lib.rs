@@ -6,8 +6,9 @@ pub mod model;
 mod patience;
 mod tracked;
 
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
 
 use concrt::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -45,9 +46,33 @@ pub fn compute_until(event: &Event) {
     }
 }
 
+/// Keeps the thread computing for `duration`.
+pub fn compute_for(duration: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < duration {
+        std::hint::spin_loop();
+    }
+}
+
+/// A waker that calls `on_wake`.
+pub fn waker(on_wake: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct OnWake<F>(F);
+    impl<F: Fn()> Wake for OnWake<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+    Arc::new(OnWake(on_wake)).into()
+}
+
+/// Polls a future once.
+pub fn poll_with<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
+    std::pin::Pin::new(future).poll(&mut Context::from_waker(waker))
+}
+
 /// Polls a future once, with a waker that does nothing.
 pub fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
-    std::pin::Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
+    poll_with(future, Waker::noop())
 }
 
 /// Everything that `source` gives, and how it ends: `None` is the normal end.
@@ -116,18 +141,28 @@ pub fn status_of(task: impl AsRef<std::path::Path>, field: &str) -> Option<Strin
 /// Runs the test called `name` again in a process of its own, inside `wrapper` (such as
 /// `taskset -c 0`), and tells whether this is that process.
 pub fn is_alone(name: &str, wrapper: &[&str]) -> bool {
+    run_alone(name, wrapper).is_none()
+}
+
+/// As [`is_alone`], and gives what that process wrote to standard error, or in that process `None`.
+pub fn run_alone(name: &str, wrapper: &[&str]) -> Option<String> {
     const MARK: &str = "CONCRT_TEST_IS_ALONE";
     if std::env::var_os(MARK).is_some() {
-        return true;
+        return None;
     }
     let program = std::env::current_exe().expect("the test has a path");
     let mut words = wrapper.iter().map(std::ffi::OsString::from).chain([program.into()]);
     let mut command = std::process::Command::new(words.next().expect("there is a program"));
     let output =
         command.args(words).args(["--exact", name]).env(MARK, "1").output().expect("it starts");
-    let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && text.contains("1 passed"), "{text}");
-    false
+    let [text, errors] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(
+        output.status.success() && text.contains("1 passed"),
+        "{}: {text}{errors}",
+        output.status
+    );
+    Some(errors.into())
 }
 
 /// Makes doc tests of the code in the README and the manual.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::scheduler::Error;
-use crate::scheduler::internal::local;
-use crate::scheduler::internal::sync::Lock;
+use crate::scheduler::internal::Wakeups;
+use crate::scheduler::internal::sync::{Lock, local};
 
 local! {
     /// While an actor is polled: whether it has dropped a reply.
@@ -40,7 +40,7 @@ impl<R> Unanswered for Slot<R> {
 impl<R> Slot<R> {
     fn fill(&self, answer: Answer<R>) {
         let (_, asker) = std::mem::replace(&mut *self.0.lock(), (Some(answer), None));
-        asker.into_iter().for_each(Waker::wake);
+        asker.into_iter().for_each(|asker| Wakeups::default().push(asker));
     }
 
     pub(super) fn poll(&self, waker: &Waker) -> Poll<Answer<R>> {

@@ -7,17 +7,16 @@ use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Poll, ready};
-use std::time::Instant;
+use std::task::Poll;
 
 use concrt_blocks::internal::{Taker, WeakInlet, subscribe};
 use concrt_blocks::{Inlet, Outlet};
 
 use super::reply::{collecting, refuse_dropped};
 use super::restart::Allowance;
-use crate::life::Life;
-use crate::scheduler::internal::{Activity, catch, catch_async, take_turns, trace};
-use crate::scheduler::{Error, ErrorKind, Result};
+use crate::life::{Life, catch_async};
+use crate::scheduler::internal::{Activity, catch, take_turns, trace};
+use crate::scheduler::{Context, Error, ErrorKind, Result};
 use crate::{Actor, ActorContext, Address, AgentHandle, Restart};
 
 enum Cue<M> {
@@ -79,12 +78,14 @@ fn within<F: Future>(life: &Arc<Life>, mut step: Pin<Box<F>>) -> impl Future<Out
 fn next_cue<M>(context: &ActorContext<M>) -> impl Future<Output = Cue<M>> {
     let mut mail = Taker::new(&context.outlet);
     poll_fn(move |cx| {
-        ready!(take_turns(cx.waker()));
-        if context.agent.0.is_canceling() {
-            return Poll::Ready(Cue::End(None));
-        }
-        let end = |end: Error| Cue::End((end.kind() != ErrorKind::Closed).then(|| Box::new(end)));
-        mail.poll_next(cx.waker()).map(|mail| mail.map_or_else(end, Cue::Message))
+        take_turns(cx.waker(), || {
+            if context.agent.0.is_canceling() {
+                return Poll::Ready(Cue::End(None));
+            }
+            let end =
+                |end: Error| Cue::End((end.kind() != ErrorKind::Closed).then(|| Box::new(end)));
+            mail.poll_next(cx.waker()).map(|mail| mail.map_or_else(end, Cue::Message))
+        })
     })
 }
 
@@ -130,7 +131,7 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
     fn recover(&mut self, crash: Error, life: &Life) -> ControlFlow<Result<()>> {
         _ = catch(|| drop(self.actor.take()));
         refuse_dropped(Some(&crash));
-        let may_restart = self.allowance.as_mut().is_some_and(|left| left.take(Instant::now()));
+        let may_restart = self.allowance.as_mut().is_some_and(|left| left.take(Context::now()));
         if !may_restart || life.is_canceling() {
             return Break(Err(crash));
         }

@@ -4,10 +4,11 @@
 use std::cell::Cell;
 use std::num::NonZeroUsize;
 
-use concrt_scheduler::internal::{catch, error, local};
+use concrt_scheduler::internal::sync::local;
+use concrt_scheduler::internal::{catch, error};
 use concrt_scheduler::{ErrorKind, Result};
 
-use super::route::Routes;
+use super::route::{Routes, TimeLimit};
 use super::{Core, Kind, Locked, Offer, Phase, Queue, State, Store};
 
 /// Tells this thread from the others that are alive.
@@ -47,6 +48,7 @@ pub(crate) struct Claim<T> {
     pub(crate) dropped_copies: u64,
     /// A link is still to get a copy of a value that is not in the run.
     pub(crate) owes_copy: bool,
+    pub(crate) limit: TimeLimit,
     aside: Queue<T>,
     /// How many messages at the front of the run no link is waiting for.
     passed: usize,
@@ -56,14 +58,14 @@ impl<T> Claim<T> {
     /// Gives each message to the first link that wants it and has room.
     pub(super) fn route_to_first_taker(&mut self, sets_aside: bool) -> Result<()> {
         if self.routes.filtered == 0 {
-            let Self { routes, run, delivered, .. } = self;
+            let Self { routes, run, delivered, limit, .. } = self;
             if !run.is_empty() {
-                routes.first_open(|route| route.offer_run(run, delivered) != Offer::Blocked);
+                routes.first_open(|route| route.offer_run(run, delivered, limit) != Offer::Blocked);
             }
             self.passed = usize::MAX;
             return Ok(());
         }
-        'messages: while !self.run.is_empty() {
+        'messages: while !self.run.is_empty() && self.limit.allows_another() {
             let mut passed_over = false;
             for route in self.routes.iter_mut() {
                 match route.offer_first(&mut self.run) {
@@ -95,13 +97,19 @@ impl<K: Kind> Core<K> {
     /// Offers the outbox to the links, if they have not seen it as it is. The caller commits.
     #[inline]
     pub(crate) fn route_if_due<'a>(&'a self, state: Locked<'a, K>) -> Locked<'a, K> {
-        if state.store.is_routing_due() { self.route(state) } else { state }
+        if state.store.is_routing_due() { self.route(state, TimeLimit::NONE) } else { state }
     }
 
-    fn route<'a>(&'a self, mut state: Locked<'a, K>) -> Locked<'a, K> {
+    /// As [`Core::route_if_due`], but what there is no time for is left due, for the next turn.
+    #[inline]
+    pub(super) fn route_in_turn<'a>(&'a self, state: Locked<'a, K>) -> Locked<'a, K> {
+        if state.store.is_routing_due() { self.route(state, TimeLimit::of_a_turn()) } else { state }
+    }
+
+    fn route<'a>(&'a self, mut state: Locked<'a, K>, limit: TimeLimit) -> Locked<'a, K> {
         let State { kind, store } = &mut *state;
         let seeks_taker = kind.seeks_taker();
-        let mut claim = store.begin_routing();
+        let mut claim = store.begin_routing(limit);
         let (count, weight) = (claim.run.len(), claim.run.weight());
         drop(state);
 
@@ -135,7 +143,7 @@ impl<K: Kind> Core<K> {
 }
 
 impl<T: Send + 'static> Store<T> {
-    fn begin_routing(&mut self) -> Claim<T> {
+    fn begin_routing(&mut self, limit: TimeLimit) -> Claim<T> {
         self.claim();
         self.offer_due = false;
         let wiring = self.wiring.as_mut().expect("there are links");
@@ -153,14 +161,16 @@ impl<T: Send + 'static> Store<T> {
             delivered: 0,
             dropped_copies: 0,
             owes_copy: false,
+            limit,
             aside: Queue::default(),
             passed: 0,
         }
     }
 
     fn end_routing(&mut self, claim: Claim<T>, has_room: bool) {
-        let Claim { mut routes, mut run, mut aside, passed, owes_copy, .. } = claim;
+        let Claim { mut routes, mut run, mut aside, passed, owes_copy, limit, .. } = claim;
         self.release();
+        self.offer_due |= limit.has_cut;
         self.arrived |= !aside.is_empty() || (passed > 0 && !run.is_empty());
         self.outbox.prepend(&mut run);
         self.outbox.trim();

@@ -17,7 +17,7 @@ impl<K: Kind> Core<K> {
     /// As [`Core::commit`], with a choice of how a turn is queued.
     pub(crate) fn commit_as(&self, state: Locked<'_, K>, dispatch: Dispatch) {
         if state.is_steady() {
-            self.wake_and_schedule(state, dispatch);
+            self.schedule(state, dispatch, &mut Wakeups::default());
         } else {
             let mut agenda = Agenda::new();
             self.commit_into(state, dispatch, &mut agenda);
@@ -25,11 +25,15 @@ impl<K: Kind> Core<K> {
         }
     }
 
-    /// All of a commit while nothing ends and nothing is dropped.
+    /// All of a commit while nothing ends and nothing is dropped. The caller wakes `wakeups`.
     #[inline]
-    pub(super) fn wake_and_schedule(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
-        let mut wakeups = Wakeups::default();
-        let turn = state.attend(&mut wakeups);
+    pub(super) fn schedule(
+        &self,
+        mut state: Locked<'_, K>,
+        dispatch: Dispatch,
+        wakeups: &mut Wakeups,
+    ) {
+        let turn = state.attend(wakeups);
         let dispatch = state.dispatch(dispatch);
         drop(state);
         if turn {

@@ -8,6 +8,8 @@ use std::task::Waker;
 
 use concrt_scheduler::internal::{Activity, Waiter, Waiters, Wakeups};
 
+use super::node::Sample;
+
 pub(crate) struct Gate {
     pub(crate) capacity: usize,
     /// The weight of everything in the block, and of the grants. It is wide enough for any sum.
@@ -140,7 +142,7 @@ impl Gate {
         }
     }
 
-    pub(crate) fn parties(&self) -> Vec<Option<Weak<dyn Activity>>> {
-        self.waiting.notes().map(|wish| wish.party.clone()).collect()
+    pub(super) fn parties(&self, most: usize) -> Sample<Option<Weak<dyn Activity>>> {
+        Sample::new(self.waiting.notes(most).map(|wish| wish.party.clone()), self.waiting.len())
     }
 }

@@ -47,7 +47,7 @@ pub(crate) use port::{
     Attempt, Cursor, Handles, InPort, Node, OutPort, Reservation, Reserved, poker,
 };
 pub(crate) use queue::{Queue, Tag};
-pub(crate) use route::{Filter, Offer, Route};
+pub(crate) use route::{Filter, Offer, Route, TimeLimit};
 pub(crate) use store::{Ledger, Phase, Store};
 pub(crate) use wiring::{Edge, End, Ending, Signal, next_id, signal};
 
@@ -300,15 +300,15 @@ impl<K: Kind> Turn for Core<K> {
     /// `scheduled` is clear only while user code runs, because only then can another turn be of
     /// use: to pass results on, or to run another lane.
     fn turn(self: Arc<Self>) {
-        let mut state = self.route_if_due(self.lock());
+        let mut state = self.route_in_turn(self.lock());
         if state.kind.has_work(&state.store) {
             state.store.scheduled = false;
             state = K::work(&self, state);
             if std::mem::replace(&mut state.store.scheduled, true) {
                 // Another turn is on its way, and will clear the flag.
-                return self.commit(self.route_if_due(state));
+                return self.commit(self.route_in_turn(state));
             }
-            state = self.route_if_due(state);
+            state = self.route_in_turn(state);
         }
         state.store.scheduled = false;
         self.commit_as(state, Dispatch::Later);

@@ -6,7 +6,9 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use concrt_scheduler::internal::sync::atomic::Ordering::Acquire;
-use concrt_scheduler::internal::{Activity, Awaited, Dispatch, Waiter, Waiters, busy_clock, of};
+use concrt_scheduler::internal::{
+    Activity, Awaited, Dispatch, Waiter, Waiters, Wakeups, busy_clock, of,
+};
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::route::Change;
@@ -61,6 +63,33 @@ impl Drop for Watch {
     }
 }
 
+/// The first entries of a list.
+pub(crate) struct Sample<T> {
+    first: Vec<T>,
+    pub(crate) omitted: usize,
+}
+
+impl<T> Sample<T> {
+    pub(super) fn new(first: impl Iterator<Item = T>, total: usize) -> Self {
+        let first: Vec<T> = first.collect();
+        Self { omitted: total - first.len(), first }
+    }
+}
+
+impl<T> Default for Sample<T> {
+    fn default() -> Self {
+        Self { first: Vec::new(), omitted: 0 }
+    }
+}
+
+impl<T> std::ops::Deref for Sample<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.first
+    }
+}
+
 /// A copy of a block's state.
 pub(crate) struct Inspection {
     pub(crate) ledger: Ledger,
@@ -71,10 +100,10 @@ pub(crate) struct Inspection {
     pub(crate) capacity: usize,
     pub(crate) load: u128,
     pub(crate) running_for: Option<Duration>,
-    pub(crate) inputs: Vec<End>,
-    pub(crate) outputs: Vec<End>,
+    pub(crate) inputs: Sample<End>,
+    pub(crate) outputs: Sample<End>,
     /// Who waits for room. `None` is a thread or task that we know nothing about.
-    pub(crate) senders: Vec<Option<Weak<dyn Activity>>>,
+    pub(crate) senders: Sample<Option<Weak<dyn Activity>>>,
     pub(crate) has_receivers_waiting: bool,
     pub(crate) reader: Option<Weak<dyn Activity>>,
     /// Its messages stay after they are read.
@@ -204,7 +233,7 @@ impl<K: Kind> Node for Core<K> {
         K::STORES && !K::COPIES
     }
 
-    fn inspect(&self) -> Inspection {
+    fn inspect(&self, most: usize) -> Inspection {
         let state = self.lock();
         let State { kind, store } = &*state;
         let wiring = store.wiring.as_deref();
@@ -217,9 +246,9 @@ impl<K: Kind> Node for Core<K> {
             capacity: store.gate.capacity,
             load: store.gate.load(),
             running_for: kind.busy_since().map(|since| busy_clock().saturating_sub(since)),
-            inputs: wiring.map(|wiring| wiring.inputs.to_vec()).unwrap_or_default(),
-            outputs: wiring.map(|wiring| wiring.outputs.to_vec()).unwrap_or_default(),
-            senders: store.gate.parties(),
+            inputs: wiring.map(|wiring| wiring.inputs.sample(most)).unwrap_or_default(),
+            outputs: wiring.map(|wiring| wiring.outputs.sample(most)).unwrap_or_default(),
+            senders: store.gate.parties(most),
             has_receivers_waiting: store.has_receivers_waiting(),
             reader: store.reader.clone(),
             has_timer: kind.has_timer(),
@@ -251,13 +280,13 @@ impl<K: Kind> Activity for Core<K> {
         Some(Box::new(self.node()))
     }
 
-    fn flush(&self) -> bool {
+    fn flush(&self, wakeups: &mut Wakeups) -> bool {
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
         let found = store.phase < Phase::Aborted && kind.flush(store);
         if found {
             // The caller may be the monitor, so what is to be dropped waits for the running call.
-            self.wake_and_schedule(state, Dispatch::Share);
+            self.schedule(state, Dispatch::Share, wakeups);
         }
         found
     }

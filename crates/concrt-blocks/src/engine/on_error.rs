@@ -4,10 +4,16 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 
-use concrt_scheduler::{Error, Result, block_on};
+use concrt_scheduler::internal::error;
+use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::{Condition, Node, Watch};
 use crate::{Inlet, SendError, Target};
+
+/// Flattens the outcome of user code that may fail or panic. The error has no origin yet.
+pub(super) fn failure<T>(outcome: Result<Result<T, BoxError>>) -> Result<T> {
+    outcome?.map_err(|cause| error(ErrorKind::Failed, None, cause))
+}
 
 #[derive(Default)]
 pub(crate) enum OnError {

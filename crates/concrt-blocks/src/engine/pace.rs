@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use concrt_scheduler::Context;
 use concrt_scheduler::internal::sync::MODEL;
 
 use super::DEFAULT_CAPACITY;
@@ -19,6 +20,8 @@ pub(crate) struct Pace {
     limit: usize,
     most: usize,
     is_brief: bool,
+    /// Counts the runs of a block that takes only one message at a time.
+    lone_runs: u8,
 }
 
 impl Pace {
@@ -26,17 +29,19 @@ impl Pace {
     pub(crate) fn new<I, O>(capacity: usize) -> Self {
         let size = size_of::<I>().max(size_of::<O>()).max(1);
         let most = capacity.div_ceil(2).min(MOST_BYTES / size).clamp(1, DEFAULT_CAPACITY);
-        Self { limit: if MODEL { most } else { 1 }, most, is_brief: false }
+        Self { limit: if MODEL { most } else { 1 }, most, is_brief: false, lone_runs: 0 }
     }
 
     pub(crate) fn limit(&self) -> usize {
         self.limit
     }
 
-    /// Starts timing a run, unless it is a lone message and there is nothing to learn.
+    /// Starts timing a run, unless it is a lone message and there is nothing to learn. A block whose
+    /// runs are all lone messages times a few, to find out whether they are brief.
     #[inline]
-    pub(crate) fn start(&self, available: usize) -> Option<Instant> {
-        (available > 1 && !MODEL).then(Instant::now)
+    pub(crate) fn start(&mut self, available: usize) -> Option<Instant> {
+        self.lone_runs = self.lone_runs.wrapping_add(u8::from(self.most == 1));
+        ((available > 1 || self.lone_runs % 16 == 1) && !MODEL).then(Context::now)
     }
 
     /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.

@@ -49,7 +49,8 @@ pub(crate) trait Node: Activity {
     /// Whether receiving from it moves messages out of a queue, rather than copying or making them.
     fn is_queue(&self) -> bool;
 
-    fn inspect(&self) -> Inspection;
+    /// Copies its state, with at most so many of its inputs, outputs and waiting senders.
+    fn inspect(&self, most: usize) -> Inspection;
 }
 
 /// The side of a block that takes messages.

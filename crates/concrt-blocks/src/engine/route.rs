@@ -3,11 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+use std::time::Duration;
+
+use concrt_scheduler::internal::busy_clock;
 
 use super::{Edge, Entry, InPort, Node, Pass, Queue, Refusal, Signal, Tag, poker};
 use crate::Overflow;
 
 pub(crate) type Filter<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
+
+/// When, on the busy clock, a turn stops offering messages, since filters and clones may be slow.
+pub(crate) struct TimeLimit {
+    ends: Duration,
+    /// A message was not offered because of it.
+    pub(super) has_cut: bool,
+}
+
+impl TimeLimit {
+    /// For a caller that needs every message to have been offered.
+    pub(super) const NONE: Self = Self { ends: Duration::MAX, has_cut: false };
+
+    pub(super) fn of_a_turn() -> Self {
+        Self { ends: busy_clock() + Duration::from_millis(2), has_cut: false }
+    }
+
+    /// Ask it only with a message at hand. If the answer is no, the next turn offers that.
+    pub(crate) fn allows_another(&mut self) -> bool {
+        self.has_cut |= busy_clock() >= self.ends;
+        !self.has_cut
+    }
+}
 
 /// What became of an offer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,10 +135,15 @@ impl<T> Route<T> {
     }
 
     /// Offers a run to a link without a filter, adds what was taken to `taken`, and says what
-    /// became of the last message.
-    pub(crate) fn offer_run(&mut self, run: &mut Queue<T>, taken: &mut usize) -> Offer {
+    /// became of the last message that there was time for.
+    pub(crate) fn offer_run(
+        &mut self,
+        run: &mut Queue<T>,
+        taken: &mut usize,
+        limit: &mut TimeLimit,
+    ) -> Offer {
         if !self.is_plain() {
-            while !run.is_empty() {
+            while !run.is_empty() && limit.allows_another() {
                 match self.offer_first(run) {
                     Offer::Blocked => return Offer::Blocked,
                     offer => *taken += usize::from(offer == Offer::Taken),

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use concrt_scheduler::internal::{Waiter, error, flush_activity, with_activity};
+use concrt_scheduler::internal::{Waiter, Wakeups, error, with_activity};
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::claim::this_thread;
@@ -34,7 +34,7 @@ impl<T: Send + 'static> Store<T> {
     }
 
     #[inline]
-    pub(super) fn takeable(&self) -> usize {
+    pub(crate) fn takeable(&self) -> usize {
         if self.is_claimed() { 0 } else { self.set_aside() + self.passed_over() }
     }
 
@@ -200,7 +200,7 @@ impl<K: Kind> OutPort<K::Out> for Core<K> {
         {
             drop(state);
             // A worker watches one block at a time, and this one takes the caller's place.
-            flush_activity();
+            with_activity(Arc::clone).inspect(|caller| _ = caller.flush(&mut Wakeups::default()));
             let this = self.arc();
             self.commit(K::answer(&this, this.lock()));
             state = self.lock();

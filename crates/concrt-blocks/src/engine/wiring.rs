@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use concrt_scheduler::internal::Awaited;
 use concrt_scheduler::{Error, Result};
 
+use super::node::Sample;
 use super::route::{Change, Routes};
 use super::{Node, Phase, Queue, Store, past};
 
@@ -136,8 +137,8 @@ impl Ends {
         self.by_id.contains_key(&id)
     }
 
-    pub(super) fn to_vec(&self) -> Vec<End> {
-        self.by_id.values().cloned().collect()
+    pub(super) fn sample(&self, most: usize) -> Sample<End> {
+        Sample::new(self.by_id.values().take(most).cloned(), self.len())
     }
 
     pub(super) fn insert(&mut self, id: u64, end: End) {

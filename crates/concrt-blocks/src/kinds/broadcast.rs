@@ -5,7 +5,9 @@ use std::marker::PhantomData;
 use concrt_scheduler::Result;
 
 use super::buffer;
-use crate::engine::{Claim, Core, InPort, Kind, Name, Offer, Queue, Route, Setup, Store, Tag};
+use crate::engine::{
+    Claim, Core, InPort, Kind, Name, Offer, Queue, Route, Setup, Store, Tag, TimeLimit,
+};
 use crate::{Inlet, Outlet, Source};
 
 struct Broadcast<T>(PhantomData<fn(T) -> T>);
@@ -32,7 +34,7 @@ impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
         let mut slowest: Option<usize> = None;
         for route in claim.routes.iter_mut() {
             let mut next = route.cursor.saturating_sub(claim.first) as usize;
-            claim.dropped_copies += copy(&claim.run, &mut next, route);
+            claim.dropped_copies += copy(&claim.run, &mut next, route, &mut claim.limit);
             route.cursor = claim.first + next as u64;
             slowest = Some(slowest.map_or(next, |slowest| slowest.min(next)));
         }
@@ -56,12 +58,20 @@ impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
 }
 
 /// Copies `run` from `next` on, for as long as the link takes it. Returns how many copies it dropped.
-fn copy<T: Clone>(run: &Queue<T>, next: &mut usize, route: &mut Route<T>) -> u64 {
+fn copy<T: Clone>(
+    run: &Queue<T>,
+    next: &mut usize,
+    route: &mut Route<T>,
+    limit: &mut TimeLimit,
+) -> u64 {
     if route.is_plain() && *next + 1 < run.len() {
         let (room, mut copies, mut taken) = (route.room(), Queue::default(), 0);
-        copies.extend((*next..).map_while(|at| run.get(at)).take(room).cloned(), Tag::UNIT);
+        let wanted = (*next..run.len()).take(room);
+        let in_time = wanted.take_while(|&at| at == *next || limit.allows_another());
+        copies.extend(in_time.filter_map(|at| run.get(at)).cloned(), Tag::UNIT);
         let count = copies.len();
-        let dropped = count > 0 && route.offer_run(&mut copies, &mut taken) == Offer::Dropped;
+        let dropped =
+            count > 0 && route.offer_run(&mut copies, &mut taken, limit) == Offer::Dropped;
         *next += if dropped { count } else { taken };
         if dropped || room == 0 {
             return (count - taken) as u64;
@@ -75,6 +85,9 @@ fn copy<T: Clone>(run: &Queue<T>, next: &mut usize, route: &mut Route<T>) -> u64
             offer => dropped += u64::from(offer == Offer::Dropped),
         }
         *next += 1;
+        if *next < run.len() && !limit.allows_another() {
+            break;
+        }
     }
     dropped
 }

@@ -194,7 +194,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Gather<T, WHEN> {
         let Some(puller) = kind.puller.take_if(|_| from_sources && is_free) else {
             // The sources have not been asked, and tell nobody of what they already hold. So the
             // taker must hear when whatever is in its way has gone, and this lock must be kept.
-            if from_sources {
+            if from_sources && store.takeable() == 0 {
                 store.announce_release();
             }
             return core.reserve_stored(state);

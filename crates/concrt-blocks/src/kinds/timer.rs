@@ -1,4 +1,4 @@
-//! A timer is a buffer of one, and a clockwork that sends to it from the monitor thread.
+//! A timer is a buffer of one, and a clockwork that sends to it from a timer thread.
 //!
 //! While the clockwork runs, its alarm's waker keeps it alive. Otherwise only the timer's handles
 //! do, so a timer that nobody can start again closes.
@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::Mutex;
 use concrt_scheduler::internal::{Alarm, catch, in_context};
+use concrt_scheduler::{Context, Result};
 
 use super::buffer;
 use crate::engine::{Condition, Phase, Setup, Signal, Watch, signal};
 use crate::{Inlet, Target, Timer};
 
-/// A shorter period would keep the monitor from everything else.
+/// A shorter period would keep a thread busy with nothing else.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(50);
 
 pub(crate) struct Clockwork<T> {
@@ -58,7 +58,7 @@ impl<T: Clone + Send + 'static> Clockwork<T> {
     pub(crate) fn start(self: &Arc<Self>) {
         let mut state = self.state.lock();
         if let Clock::Paused(left) = state.clock {
-            let due = Instant::now().checked_add(left);
+            let due = Context::now().checked_add(left);
             let end = Watch::new(self.inlet.port.node(), Condition::Done);
             state.clock = Clock::Running { due, alarm: Alarm::new(due), end };
         }
@@ -70,7 +70,7 @@ impl<T: Clone + Send + 'static> Clockwork<T> {
         let clock = &mut self.state.lock().clock;
         if let Clock::Running { due, .. } = clock {
             *clock = Clock::Paused(
-                due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now())),
+                due.map_or(Duration::MAX, |due| due.saturating_duration_since(Context::now())),
             );
         }
     }
@@ -87,7 +87,7 @@ impl<T: Clone + Send + 'static> Clockwork<T> {
         match (self.period, *due) {
             (Some(period), Some(was_due)) => {
                 // Counted from when it was due, so that lateness does not add up.
-                let late = was_due.elapsed();
+                let late = Context::now().saturating_duration_since(was_due);
                 let into_period = Duration::from_nanos_u128(late.as_nanos() % period.as_nanos());
                 *due = (was_due + (late - into_period)).checked_add(period);
                 *alarm = Alarm::new(*due);

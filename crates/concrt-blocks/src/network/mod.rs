@@ -2,6 +2,7 @@
 
 mod dot;
 mod drain;
+mod record;
 mod stall;
 mod survey;
 
@@ -12,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use concrt_scheduler::internal::wait_for;
 use concrt_scheduler::{Result, Wait};
 
+pub use record::OnRecord;
 pub use stall::{StallReport, stall_report};
 pub(crate) use stall::{explain, explain_all};
 
@@ -110,7 +112,8 @@ impl Network {
 
     /// What the network is waiting for now, in plain words.
     pub fn stall_report(&self) -> StallReport {
-        StallReport::of(self.survey().blocks.into_iter().map(|block| block.node as _), usize::MAX)
+        let blocks = self.survey().blocks.into_iter().map(|block| block.node as _);
+        StallReport::of(blocks, usize::MAX, usize::MAX)
     }
 }
 

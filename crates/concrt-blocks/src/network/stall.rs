@@ -4,7 +4,7 @@
 //! block that this agent waits for. That is how it finds a cycle in which nothing is linked.
 
 use std::collections::{HashSet, VecDeque};
-use std::fmt;
+use std::fmt::{self, Write};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -18,6 +18,10 @@ use crate::engine::{Edge, End, Inspection, Node, Phase};
 const LONG: Duration = Duration::from_millis(100);
 /// A timeout may be routine, so its report looks only at so many of the nearest blocks.
 const NEAREST: usize = 256;
+/// And at only so many of the inputs, outputs and waiting senders of each.
+const FIRST: usize = 32;
+/// The most bytes that are quoted of an error.
+const LONGEST_QUOTE: usize = 2000;
 const MOST_LINES: usize = 40;
 const MOST_NAMES: usize = 8;
 
@@ -35,7 +39,8 @@ const MOST_NAMES: usize = 8;
 /// ```
 #[derive(Clone, Debug)]
 pub struct StallReport {
-    findings: Vec<(Rank, String)>,
+    findings: Vec<String>,
+    omitted: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +70,7 @@ pub fn stall_report(reason: Error, awaited: impl Iterator<Item = Arc<dyn Activit
     }
     let mut awaited = awaited.peekable();
     let origin = awaited.peek().map(|first| first.name().clone());
-    error(ErrorKind::TimedOut, origin.as_ref(), StallReport::of(awaited, NEAREST))
+    error(ErrorKind::TimedOut, origin.as_ref(), StallReport::of(awaited, NEAREST, FIRST))
 }
 
 /// Whether the block itself, rather than something further on, is in the way.
@@ -85,26 +90,38 @@ fn is_backed_up(state: &Inspection) -> bool {
 }
 
 impl StallReport {
-    pub(super) fn of(starts: impl Iterator<Item = Arc<dyn Activity>>, limit: usize) -> Self {
-        let mut walk = Walk::default();
-        starts.for_each(|start| walk.meet(start));
+    /// Visits at most `limit` blocks and agents, and follows at most `breadth` entries of any list.
+    pub(super) fn of(
+        starts: impl Iterator<Item = Arc<dyn Activity>>,
+        limit: usize,
+        breadth: usize,
+    ) -> Self {
+        let mut walk = Walk { breadth, ..Walk::default() };
+        starts.take(limit.saturating_add(1)).for_each(|start| walk.meet(start));
         for _ in 0..limit {
             let Some(party) = walk.queue.pop_front() else { break };
             walk.visit(&*party);
         }
-        if !walk.queue.is_empty() {
-            walk.say(
-                Rank::Cause,
-                format!("only the nearest {limit} were examined; `Network::stall_report` sees all"),
+        if !walk.queue.is_empty() || walk.has_skipped {
+            let (rank, seen) = (
+                if walk.has_skipped { Rank::Blocked } else { Rank::Cause },
+                walk.seen.len() - walk.queue.len(),
             );
+            let finding =
+                format!("only the nearest {seen} were examined; `Network::stall_report` sees all");
+            walk.findings.insert(0, (rank, finding));
         }
         walk.findings.sort_by_key(|&(rank, _)| rank);
-        Self { findings: walk.findings }
+        let omitted = walk.findings.len().saturating_sub(MOST_LINES);
+        walk.findings.truncate(MOST_LINES);
+        Self { findings: walk.findings.into_iter().map(|(_, finding)| finding).collect(), omitted }
     }
 }
 
 #[derive(Default)]
 struct Walk {
+    breadth: usize,
+    has_skipped: bool,
     queue: VecDeque<Arc<dyn Activity>>,
     seen: HashSet<usize>,
     findings: Vec<(Rank, String)>,
@@ -148,7 +165,9 @@ impl Walk {
             None => {}
         }
         if let Some(node) = node {
-            let state = node.inspect();
+            let state = node.inspect(self.breadth);
+            self.has_skipped |=
+                state.inputs.omitted + state.outputs.omitted + state.senders.omitted > 0;
             links(&state.outputs).for_each(|edge| self.meet(edge.target.clone()));
             links(&state.inputs).for_each(|edge| self.meet(edge.source.clone()));
             self.describe_work(name, &state);
@@ -160,7 +179,7 @@ impl Walk {
     fn describe_work(&mut self, name: &str, state: &Inspection) {
         if let Some(cause) = &state.cause {
             let rank = if cause.origin() == Some(name) { Rank::Cause } else { Rank::Idle };
-            self.say(rank, format!("{name:?} is ending because {cause}"));
+            self.say(rank, format!("{name:?} is ending because {}", quote(cause)));
         }
         match (runs_long(state), state.ledger.pending()) {
             (Some(time), _) => self.say(
@@ -186,8 +205,10 @@ impl Walk {
         if held == 0 || state.keeps || state.has_receivers_waiting {
             return;
         }
-        let targets = list(links(&state.outputs).map(|edge| format!("{:?}", edge.target.name())));
-        match (targets, reader, list(handles("Receiver", &state.outputs))) {
+        let list = |names: &mut dyn Iterator<Item = String>| list(names, state.outputs.omitted);
+        let targets =
+            list(&mut links(&state.outputs).map(|edge| format!("{:?}", edge.target.name())));
+        match (targets, reader, list(&mut handles("Receiver", &state.outputs))) {
             (Some(targets), ..) => {
                 self.say(Rank::Blocked, format!("{name:?} holds {held} for {targets}"))
             }
@@ -207,17 +228,18 @@ impl Walk {
             .iter()
             .map(|party| self.name(party.as_ref()).unwrap_or("a sender".into()))
             .collect();
-        if let Some(senders) = list(senders.into_iter()) {
+        if let Some(senders) = list(senders.into_iter(), state.senders.omitted) {
             let (load, capacity) = (state.load, state.capacity);
             self.say(
                 Rank::Blocked,
                 format!("{name:?} is full ({load} of {capacity}), which holds up {senders}"),
             );
         } else if state.phase == Phase::Open {
+            let omitted = state.inputs.omitted;
             let sources = links(&state.inputs)
                 .filter(|edge| !edge.isolated)
                 .map(|edge| format!("{:?}", edge.source.name()));
-            match (list(handles("Sender", &state.inputs)), list(sources)) {
+            match (list(handles("Sender", &state.inputs), omitted), list(sources, omitted)) {
                 (Some(senders), _) => {
                     self.say(Rank::Open, format!("{name:?} is kept open by {senders}"))
                 }
@@ -244,10 +266,27 @@ fn handles(kind: &str, ends: &[End]) -> impl Iterator<Item = String> {
     })
 }
 
+/// The beginning of an error's first line. The rest may be another report, which may quote a third.
+fn quote(error: &Error) -> String {
+    struct Quote(String, bool);
+    impl Write for Quote {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let fits = &text[..text.floor_char_boundary(LONGEST_QUOTE - self.0.len())];
+            let line = fits.split('\n').next().filter(|_| !self.1).unwrap_or_default();
+            self.0 += line;
+            self.1 |= line.len() < text.len();
+            if self.1 { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+    let mut quote = Quote(String::new(), false);
+    _ = write!(quote, "{error}");
+    quote.0 + if quote.1 { " ..." } else { "" }
+}
+
 /// Joins the first few names, if there are any.
-fn list(mut names: impl Iterator<Item = String>) -> Option<String> {
+fn list(mut names: impl Iterator<Item = String>, omitted: usize) -> Option<String> {
     let first = names.by_ref().take(MOST_NAMES).reduce(|list, name| list + ", " + &name)?;
-    Some(match names.count() {
+    Some(match names.count() + omitted {
         0 => first,
         more => format!("{first} and {more} more"),
     })
@@ -260,11 +299,8 @@ impl fmt::Display for StallReport {
         } else {
             "this is how things stand:"
         })?;
-        self.findings
-            .iter()
-            .take(MOST_LINES)
-            .try_for_each(|(_, finding)| write!(f, "\n- {finding}"))?;
-        match self.findings.len().saturating_sub(MOST_LINES) {
+        self.findings.iter().try_for_each(|finding| write!(f, "\n- {finding}"))?;
+        match self.omitted {
             0 => Ok(()),
             more => write!(f, "\n- and {more} more"),
         }

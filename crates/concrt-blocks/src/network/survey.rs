@@ -43,7 +43,7 @@ impl Survey {
         let mut positions = HashMap::from([(address(&root), 0)]);
         let (mut nodes, mut blocks, mut edges) = (vec![root], Vec::new(), BTreeMap::new());
         while let Some(node) = nodes.get(blocks.len()).cloned() {
-            let state = node.inspect();
+            let state = node.inspect(usize::MAX);
             let ended = remembered.remove(&address(&node)).unwrap_or_default();
             let (members, past) = past::circle_of(&node, |circle| circles.insert(circle));
             let mut meet = |other: &Arc<dyn Node>| {

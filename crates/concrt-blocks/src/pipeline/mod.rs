@@ -12,7 +12,6 @@ use concrt_scheduler::{BoxError, ErrorKind, Result};
 use self::scope::{Scope, scope};
 use self::stage::{Stage, assemble, default_name, kick, link};
 use crate::builder::positive;
-use crate::endpoint::Tied;
 use crate::engine::parallel::{Callee, Scratch};
 use crate::engine::serial::Logic;
 use crate::engine::{Attempt, Queue};
@@ -215,7 +214,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             let outcome = consume(&results, in_runs, |result| {
                 f(result).map_err(|cause| error(ErrorKind::Failed, Some(&name), cause))
             });
-            outcome.inspect_err(|error| Tied::receiver(&results).fail(error.clone()))
+            outcome.inspect_err(|error| results.fail_with(error.clone()))
         })
     }
 
@@ -248,7 +247,7 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         assemble(self.stages, &scope).unwrap_or_else(|cause| {
             scope.stop();
             let (sender, receiver) = channel(1);
-            Tied::sender(&sender).fail(cause);
+            sender.fail_with(cause);
             receiver
         })
     }

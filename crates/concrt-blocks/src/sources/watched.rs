@@ -58,7 +58,7 @@ impl<Any, All> Watched<Any, All> {
     /// Whether a source has been canceled. The kind of its error does not tell: a stopped agent
     /// ends its messages with `Canceled`, and those are still delivered.
     pub(crate) fn is_canceled(&self) -> bool {
-        self.nodes().any(|node| node.inspect().phase == Phase::Canceled)
+        self.nodes().any(|node| node.inspect(0).phase == Phase::Canceled)
     }
 
     pub(crate) fn reserve_one(&self, index: usize) -> Attempt<Reservation<Any>> {

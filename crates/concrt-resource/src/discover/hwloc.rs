@@ -8,7 +8,7 @@ use hwlocality::cpu::cpuset::CpuSet;
 use hwlocality::object::{TopologyObject, types::ObjectType};
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder};
 
-use super::flat;
+use super::{flat, mask};
 use crate::{Cpu, Error, Topology};
 
 impl Topology {
@@ -67,7 +67,12 @@ fn machine() -> Result<&'static hwlocality::Topology, String> {
 }
 
 pub(crate) fn topology() -> Topology {
-    or_flat(machine().and_then(convert))
+    // On Linux hwloc takes the masks of all threads together for the process's.
+    let allowed = mask::of_process().filter(|_| cfg!(target_os = "linux"));
+    let is_allowed = |cpu: &Cpu| allowed.as_ref().is_none_or(|ids| ids.contains(&cpu.id()));
+    let restrict =
+        |all: Topology| Topology::new(all.cpus().iter().copied().filter(is_allowed)).map_err(text);
+    or_flat(machine().and_then(convert).and_then(restrict))
 }
 
 fn or_flat(discovered: Result<Topology, String>) -> Topology {

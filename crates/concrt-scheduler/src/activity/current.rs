@@ -9,7 +9,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::Activity;
-use crate::internal::local;
+use crate::sync::local;
 
 local! {
     /// Points to a local of the innermost call of `on_behalf_of`, or nowhere.

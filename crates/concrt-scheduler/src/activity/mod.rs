@@ -11,8 +11,9 @@ use std::sync::{Arc, Weak};
 pub use current::on_behalf_of;
 pub(crate) use current::with_innermost;
 
-use crate::error::error;
-use crate::{Error, ErrorKind, Event, Result};
+use crate::error::{Error, ErrorKind, error};
+use crate::event::Event;
+use crate::waiters::Wakeups;
 
 /// Something that runs user code.
 pub trait Activity: Send + Sync {
@@ -50,19 +51,15 @@ pub trait Activity: Send + Sync {
         None
     }
 
-    /// Whether it will itself fail the sender or receiver with this id, if it fails.
-    fn is_tied_to(&self, _: u64) -> bool {
-        false
-    }
-
     /// The same object in a form that only its own layer knows.
     fn reveal(&self) -> Option<Box<dyn Any>> {
         None
     }
 
     /// Hands on finished results, because the code that is running will not return soon.
-    /// Tells whether there were any.
-    fn flush(&self) -> bool {
+    /// Tells whether there were any. The caller may be the monitor, so it runs no user code, and
+    /// leaves whom to wake in `wakeups`.
+    fn flush(&self, _wakeups: &mut Wakeups) -> bool {
         false
     }
 }
@@ -70,38 +67,10 @@ pub trait Activity: Send + Sync {
 /// A wait, as a stall report tells it: somebody "waits `verb` `object`".
 #[derive(Clone, Debug)]
 pub struct Awaited {
+    /// Such as "for the end of".
     pub verb: &'static &'static str,
+    /// What is waited for.
     pub object: Weak<dyn Activity>,
-}
-
-/// Keeps a wait on record with the activity that is in it.
-#[derive(Debug, Default)]
-pub struct OnRecord(Option<Weak<dyn Activity>>);
-
-impl OnRecord {
-    /// Records the wait with the current activity, the first time that it is called in one.
-    pub fn note(&mut self, awaited: impl FnOnce() -> Awaited) {
-        if self.0.is_none() {
-            self.0 = with_activity(|activity| {
-                activity.set_awaited(Some(awaited()));
-                Arc::downgrade(activity)
-            });
-        }
-    }
-
-    /// Who is waiting.
-    pub fn party(&self) -> Option<Weak<dyn Activity>> {
-        self.0.clone()
-    }
-}
-
-impl Drop for OnRecord {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(activity) = self.0.as_ref().and_then(Weak::upgrade) {
-            activity.set_awaited(None);
-        }
-    }
 }
 
 /// Looks at the agent or block that is running, if one is. `look` must not run user code.
@@ -110,24 +79,9 @@ pub fn with_activity<R>(look: impl FnOnce(&Arc<dyn Activity>) -> R) -> Option<R>
     with_innermost(|activity| look(activity.outer().unwrap_or(activity)))
 }
 
-/// The current activity, if there is one.
-pub fn current_activity() -> Option<Arc<dyn Activity>> {
-    with_activity(Arc::clone)
-}
-
 /// Has the current activity hand on its finished results, before its code does something long.
-pub fn flush_activity() {
-    if let Some(activity) = current_activity() {
-        activity.flush();
-    }
-}
-
-/// Fails if the current activity has been asked to stop waiting.
-#[inline]
-pub fn check_stop() -> Result<()> {
-    let check =
-        |activity: &Arc<dyn Activity>| activity.is_interrupted().then(|| stopped(activity.name()));
-    with_activity(check).flatten().map_or(Ok(()), Err)
+pub(crate) fn flush_activity() {
+    with_activity(Arc::clone).inspect(|activity| _ = activity.flush(&mut Wakeups::default()));
 }
 
 #[cold]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use concrt_resource::Cpu;
 
 use super::Core;
-use crate::internal::trace;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
+use crate::trace::trace;
 
 /// How many processors may be held, and on which CPUs they are.
 #[derive(Clone, Default)]
@@ -18,7 +18,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// Processors with an index below this may be held.
+    /// So many processors may be held, and only those with a lower index.
     pub(super) fn limit(&self) -> usize {
         self.granted.saturating_add(self.stand_ins)
     }
@@ -27,13 +27,20 @@ impl Layout {
         self.cpus.get(processor.checked_rem(self.cpus.len())?).copied()
     }
 
-    /// The other processors below `count`, nearest first. Equally near ones follow on from
+    /// The others of `processors`, nearest first. Equally near ones follow on from
     /// `processor`, so that thieves do not all pick the same victim.
-    pub(super) fn nearest_first(&self, processor: usize, count: usize) -> Vec<usize> {
-        let mut others: Vec<usize> = (processor + 1..count).chain(0..processor).collect();
+    pub(super) fn nearest_first(
+        &self,
+        processor: usize,
+        processors: impl Iterator<Item = usize>,
+    ) -> Vec<usize> {
+        let mut others: Vec<usize> = processors.filter(|&other| other != processor).collect();
         let here = self.cpu(processor);
         others.sort_by_key(|&other| {
-            here.zip(self.cpu(other)).map(|(here, there)| here.distance(&there))
+            (
+                here.zip(self.cpu(other)).map(|(here, there)| here.distance(&there)),
+                other < processor,
+            )
         });
         others
     }
@@ -69,23 +76,31 @@ impl Core {
     /// Takes back what was lent while the scheduler was idle.
     pub(super) fn reclaim_cores(&self) {
         if self.demand.load(Relaxed) == 0 {
-            self.report_demand(usize::MAX);
+            self.report_demand(usize::MAX, |tell_listeners| tell_listeners());
         }
     }
 
     /// Tells the resource manager how many cores could be kept busy, and says whether that is news.
-    pub(super) fn report_demand(&self, mut demand: usize) -> bool {
+    /// Its listeners may be the user's, so `run` decides where they are called.
+    pub(super) fn report_demand(
+        &self,
+        mut demand: usize,
+        run: fn(Box<dyn FnOnce() + Send>),
+    ) -> bool {
         if self.demand.swap(demand, SeqCst) == demand {
             return false;
         }
         let Some(lease) = self.pool.lock().lease.clone() else { return false };
         // A worker and the monitor may race. Whoever reports last sees the latest value.
         loop {
-            lease.set_demand(demand);
+            lease.set_demand_quietly(demand).into_iter().for_each(|tell| run(Box::new(tell)));
             if std::mem::replace(&mut demand, self.demand.load(SeqCst)) == demand {
-                return true;
+                break;
             }
         }
+        // The scheduler has ended meanwhile, and to give its cores back calls them too.
+        Arc::into_inner(lease).into_iter().for_each(|lease| run(Box::new(|| drop(lease))));
+        true
     }
 }
 
@@ -105,7 +120,7 @@ mod tests {
         let layout =
             Layout { cpus: [31, 12, 5, 6, 4, 0].map(cpu).into(), granted: 6, stand_ins: 0 };
         let ids: Vec<usize> =
-            layout.nearest_first(2, 6).iter().map(|&other| layout.cpus[other].id()).collect();
+            layout.nearest_first(2, 0..6).iter().map(|&other| layout.cpus[other].id()).collect();
         assert_eq!(ids, [4, 6, 0, 12, 31]);
     }
 }

@@ -7,10 +7,10 @@
 //! Lock order: the pool, then the resource manager or any one spin lock. The monitor's lock is
 //! never held with another.
 
+mod crowding;
 mod job;
 mod lending;
-pub(crate) mod monitor;
-mod os;
+mod monitor;
 mod parker;
 mod patience;
 mod place;
@@ -18,6 +18,7 @@ mod pool;
 mod processor;
 mod queues;
 mod rescue;
+mod seat;
 mod sleep;
 mod worker;
 
@@ -28,21 +29,25 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub use job::{Dispatch, Turn};
-pub use monitor::busy_clock;
 pub(crate) use parker::Parker;
 pub use place::{Hold, Place};
-pub use worker::Worker;
-pub(crate) use worker::here::{call_here, current_core, lend_processor, yield_processor};
+pub(crate) use worker::here::{
+    call_here, current_core, job_number, lend_processor, slice_is_over, yield_processor,
+};
 pub use worker::here::{long_running, watch};
 
+use crate::error::Result;
+use crate::policy::Policy;
+use crate::stats::SchedulerStats;
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use crate::sync::{CachePadded, Mutex};
-use crate::{Policy, Result, SchedulerStats};
+use crate::sync::{CachePadded, Mutex, fork};
 
 /// One scheduler. It works whether or not it has handles: they only say when its threads may end.
 pub(crate) struct Core {
     pub(crate) id: u64,
     pub(crate) policy: Policy,
+    /// Of the process that has its threads.
+    generation: usize,
     /// Virtual processors per core.
     per_core: usize,
     most_concurrency: usize,
@@ -63,6 +68,7 @@ impl Core {
         let per_core = policy.per_core(manager.budget());
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
+            generation: fork::generation(),
             per_core,
             most_concurrency: policy.concurrency(manager.budget(), per_core),
             queues: queues::Queues::new(&manager.topology().nodes()),
@@ -83,7 +89,7 @@ impl Core {
     }
 
     pub(crate) fn stats(&self) -> SchedulerStats {
-        let tasks_run = self.queues.seats().map(|seat| seat.progress()).sum();
+        let tasks_run = self.queues.seats.all().map(|seat| seat.progress()).sum();
         self.pool.lock().stats(tasks_run)
     }
 }

@@ -8,7 +8,8 @@ use super::rescue::Patrol;
 use super::{Dispatch, Place, Turn};
 use crate::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sync::{Lock, model};
-use crate::{CurrentScheduler, Event};
+use crate::wait::outwait;
+use crate::{CurrentScheduler, ErrorKind, Event, Scheduler};
 
 /// Runs a task and waits for it through loom's channel, which orders nothing before the task.
 fn round_trip(place: &Place) {
@@ -82,10 +83,39 @@ fn a_waiting_task_hands_its_processor_over_and_gets_one_back() {
 }
 
 #[test]
+fn work_gets_a_thread_though_a_wait_that_cannot_fail_has_taken_the_last() {
+    model(2, 1, || {
+        let scheduler = Scheduler::new(CurrentScheduler::policy().with_max_threads(2)).unwrap();
+        let (event, (sender, ended)) = (Event::new(), mpsc::channel());
+        let (first, second) = (event.clone(), event.clone());
+        scheduler.schedule_task(move || sender.send(first.wait()).unwrap());
+        scheduler.schedule_task(move || outwait(&second));
+        scheduler.schedule_task(move || event.set());
+        assert_eq!(ended.recv().unwrap().unwrap_err().kind(), ErrorKind::TooManyThreads);
+    });
+}
+
+#[test]
+fn a_stand_in_that_retires_leaves_no_job_behind() {
+    model(2, 1, || {
+        let core = Place::current().core().clone();
+        let ((wake, woken), (sender, ran)) = (mpsc::channel(), mpsc::channel());
+        CurrentScheduler::schedule_task(move || woken.recv().unwrap());
+        core.change_layout(|layout, _| layout.stand_ins = 1);
+        CurrentScheduler::schedule_task(move || {
+            CurrentScheduler::schedule_task(move || sender.send(()).unwrap());
+            core.change_layout(|layout, _| layout.stand_ins = 0);
+            wake.send(()).unwrap();
+        });
+        ran.recv().unwrap();
+    });
+}
+
+#[test]
 fn a_scheduler_ends_once_and_only_after_its_revival() {
     model(2, 1, || {
         let (ended, (sender, handles)) = (Event::new(), mpsc::channel());
-        let scheduler = crate::Scheduler::new(CurrentScheduler::policy()).unwrap();
+        let scheduler = Scheduler::new(CurrentScheduler::policy()).unwrap();
         scheduler.register_shutdown_event(&ended);
         scheduler.schedule_task(move || sender.send(CurrentScheduler::get()).unwrap());
         drop(scheduler);

@@ -3,19 +3,30 @@
 //! `state` goes from `AWAKE` to `PARKED` or `HANDED_OVER` by the sleeper, to `WOKEN` by a waker, and
 //! back to `AWAKE` by the sleeper. The waker that finds `HANDED_OVER` owes the thread a processor.
 
+use std::cell::Cell;
 use std::sync::Arc;
-use std::task::Wake;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::task::{Wake, Waker};
+use std::time::Duration;
 
 use super::job::Job;
-use super::pool::IfLast;
+use super::pool::Pause;
 use super::processor::Processor;
 use super::worker::here;
 use super::{Core, patience};
-use crate::Result;
+use crate::error::Result;
 use crate::sync::atomic::AtomicU8;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use crate::sync::{Bell, Lock, MODEL, thread};
+use crate::sync::threads::{self, Bell};
+use crate::sync::{Lock, MODEL, fork, local};
+use crate::time::now;
+
+local! {
+    static OWN: Cell<Option<(Arc<Parker>, Waker)>> = Cell::new(None);
+}
+
+/// In the child of a fork, a wait that lasts this long may be for something that was left behind.
+const SUSPICIOUS: Duration = Duration::from_secs(1);
 
 const AWAKE: u8 = 0;
 const WOKEN: u8 = 1;
@@ -38,39 +49,55 @@ pub(crate) struct Parker {
     bell: Bell,
     /// The scheduler that the thread works for.
     core: Option<Arc<Core>>,
+    /// Its key among the pool's refusable waits. Only the pool's lock orders its use.
+    pub(super) ticket: AtomicU64,
 }
 
 impl Parker {
     /// A parker for the calling thread.
-    pub(crate) fn new(core: Option<Arc<Core>>) -> Arc<Self> {
-        Self::for_thread(thread::current(), core)
+    pub(super) fn new(core: Option<Arc<Core>>) -> Arc<Self> {
+        Self::with_bell(Bell::for_this_thread(), core)
     }
 
-    pub(super) fn for_thread(thread: thread::Thread, core: Option<Arc<Core>>) -> Arc<Self> {
-        Arc::new(Self {
-            state: AtomicU8::new(AWAKE),
-            gift: Lock::new(None),
-            bell: Bell::for_thread(thread),
-            core,
-        })
+    pub(super) fn with_bell(bell: Bell, core: Option<Arc<Core>>) -> Arc<Self> {
+        let (state, gift, ticket) = (AtomicU8::new(AWAKE), Lock::new(None), AtomicU64::new(0));
+        Arc::new(Self { state, gift, bell, core, ticket })
+    }
+
+    /// Lends the calling thread's parker, and a waker of it. A nested wait gets another, so that it
+    /// cannot consume an outer one's wake-up.
+    #[inline]
+    pub(crate) fn with_own<R>(wait: impl FnOnce(&Arc<Self>, &Waker) -> R) -> R {
+        let (parker, waker) = OWN.try_with(Cell::take).ok().flatten().unwrap_or_else(|| {
+            let parker = Self::new(here::current_core());
+            (parker.clone(), parker.into())
+        });
+        let output = wait(&parker, &waker);
+        _ = OWN.try_with(|own| own.set(Some((parker, waker))));
+        output
+    }
+
+    /// Call it when the thread becomes a worker or stops being one: a parker knows which it is.
+    pub(super) fn forget_own() {
+        OWN.with(|own| own.set(None));
     }
 
     /// Sleeps until woken. A worker hands its processor over meanwhile, or fails if it cannot.
     pub(crate) fn wait(self: &Arc<Self>) -> Result<()> {
-        self.sleep(IfLast::Fail)
+        self.sleep(Pause::Refusable(self))
     }
 
     /// Sleeps until woken, even if that leaves the scheduler no thread to run tasks.
     pub(crate) fn wait_regardless(self: &Arc<Self>) {
-        _ = self.sleep(IfLast::Wait);
+        _ = self.sleep(Pause::Unavoidable);
     }
 
-    fn sleep(self: &Arc<Self>, if_last: IfLast) -> Result<()> {
+    fn sleep(self: &Arc<Self>, pause: Pause<'_>) -> Result<()> {
         let woken = || self.state.load(Relaxed) == WOKEN;
         let spin = patience::spin(|| woken() || here::is_needed());
         match &self.core {
             _ if woken() => {}
-            Some(core) if here::hand_over(core, if_last)? => {
+            Some(core) if here::hand_over(core, pause)? => {
                 if self.state.compare_exchange(AWAKE, HANDED_OVER, AcqRel, Acquire).is_err() {
                     core.end_wait(self.clone());
                 }
@@ -86,7 +113,7 @@ impl Parker {
     fn park(&self) {
         _ = self.state.compare_exchange(AWAKE, PARKED, AcqRel, Acquire);
         while self.state.load(Acquire) != WOKEN {
-            self.bell.wait(None);
+            self.doze(None);
         }
     }
 
@@ -100,16 +127,31 @@ impl Parker {
 
     /// Sleeps until there is a gift, or `timeout` has passed.
     pub(super) fn await_gift(&self, timeout: Option<Duration>) -> Option<Gift> {
-        let deadline = timeout.filter(|_| !MODEL).map(|timeout| Instant::now() + timeout);
+        let deadline = timeout.filter(|_| !MODEL).map(|timeout| now() + timeout);
         loop {
             if let Some(gift) = self.gift.lock().take() {
                 return Some(gift);
             }
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(now()));
             if left == Some(Duration::ZERO) {
                 return None;
             }
-            self.bell.wait(left);
+            self.doze(left);
+        }
+    }
+
+    fn doze(&self, timeout: Option<Duration>) {
+        // A thread that sleeps while it counts as awake is in no wait, but is spare.
+        if !threads::were_lost_in_a_fork()
+            || fork::is_explained()
+            || self.state.load(Relaxed) == AWAKE
+        {
+            return self.bell.wait(timeout);
+        }
+        let began = now();
+        self.bell.wait(Some(SUSPICIOUS));
+        if now() - began >= SUSPICIOUS {
+            fork::explain();
         }
     }
 

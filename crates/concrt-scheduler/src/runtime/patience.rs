@@ -1,14 +1,20 @@
-//! How long a thread spins before it sleeps.
+//! How long a thread spins before it sleeps, and whether it yields meanwhile.
 //!
 //! Waking a sleeper on another core costs tens of microseconds, and reaching a spinner next to
 //! nothing. So a thread spins while its recent waits have been that short, and not otherwise: an
 //! idle or trickling scheduler does not spin.
+//!
+//! Whoever is waited for may need the spinner's core. On a quiet machine a yield lends it. On a
+//! [crowded](super::crowding) one a yield would give it to a stranger for milliseconds, where a
+//! sleeper is woken at once. There a thread keeps its core while it spins, and if that is in vain it
+//! stops spinning, but for a try now and then.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::internal::local;
-use crate::sync::MODEL;
+use super::crowding::{self, Yielder};
+use crate::sync::{MODEL, local};
+use crate::time::now;
 
 /// About the cost of a sleep and a wake-up.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
@@ -16,9 +22,16 @@ const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const SHORT_WAIT: Duration = Duration::from_micros(150);
 /// After this long it lets other threads use the core between looks.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
+/// About the computing that a sleep and a wake-up take. On a crowded machine that is what is scarce,
+/// so a longer spin is a miss even if it ends the wait.
+const CHEAPER_THAN_SLEEP: Duration = Duration::from_micros(8);
+/// The most pairs of waits between two tries at spinning.
+const RAREST_TRY: u32 = 512;
 
 local! {
     static BUDGET: Cell<Duration> = Cell::new(Duration::ZERO);
+    /// How many waits in a row a spin has not ended quickly.
+    static MISSES: Cell<u32> = Cell::new(0);
 }
 
 /// A wait that began with a spin.
@@ -29,24 +42,45 @@ pub(super) struct Spin {
 
 /// Spins until `done`, for as long as that has lately been worth it.
 pub(super) fn spin(mut done: impl FnMut() -> bool) -> Spin {
-    let began = Instant::now();
-    let budget = if MODEL { Duration::ZERO } else { BUDGET.with(Cell::get) };
-    let mut spent = Duration::ZERO;
-    while spent < budget && !done() {
-        if spent < YIELD_AFTER {
+    let began = now();
+    // Each look of a spin is like the first, so a model takes just that.
+    let budget = if MODEL { LONGEST_SPIN } else { BUDGET.with(Cell::get) };
+    if budget.is_zero() || done() || MODEL {
+        return Spin { began };
+    }
+    let is_crowded = crowding::is_crowded(began);
+    if is_crowded && !is_worth_a_try() {
+        return Spin { began };
+    }
+    let (mut latest, mut yielder) = (began, None);
+    while latest - began < budget {
+        if is_crowded || latest - began < YIELD_AFTER {
             (0..8).for_each(|_| std::hint::spin_loop());
+            latest = now();
         } else {
-            std::thread::yield_now();
+            latest = yielder.get_or_insert_with(Yielder::new).step_aside(latest);
         }
-        spent = began.elapsed();
+        if done() {
+            if latest - began < CHEAPER_THAN_SLEEP {
+                MISSES.with(|misses| misses.set(0));
+            }
+            break;
+        }
     }
     Spin { began }
+}
+
+/// Counts the wait as a miss until it proves otherwise. The tries grow rarer by halves. Each is of
+/// two waits, since in the first whoever is waited for may have to wake up.
+fn is_worth_a_try() -> bool {
+    let pairs = MISSES.with(|misses| misses.replace(misses.get().wrapping_add(1))) / 2;
+    pairs.is_power_of_two() || pairs.is_multiple_of(RAREST_TRY)
 }
 
 impl Spin {
     /// Call it when the wait is over.
     pub(super) fn learn(self) {
-        let short = self.began.elapsed() < SHORT_WAIT;
+        let short = now() - self.began < SHORT_WAIT;
         BUDGET.with(|budget| budget.set(if short { LONGEST_SPIN } else { budget.get() / 4 }));
     }
 }

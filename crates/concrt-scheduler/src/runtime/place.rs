@@ -11,7 +11,6 @@ use super::queues::Group;
 use super::worker::here;
 use super::{Core, Dispatch, Turn};
 use crate::sync::atomic::Ordering::{AcqRel, Relaxed};
-use crate::{ScheduleGroup, Task, current};
 
 /// A group of a scheduler. It does not count as a handle.
 #[derive(Clone)]
@@ -21,16 +20,6 @@ pub struct Place {
 }
 
 impl Place {
-    /// Where `group`'s work runs.
-    pub fn of(group: &ScheduleGroup) -> Self {
-        group.place().clone()
-    }
-
-    /// The current scheduler, and in it the running task's group.
-    pub fn current() -> Self {
-        Self::current_in(current::core())
-    }
-
     pub(crate) fn current_in(core: Arc<Core>) -> Self {
         Self { group: here::group_in(&core), core }
     }
@@ -57,12 +46,6 @@ impl Place {
         Hold::new(&self.core)
     }
 
-    /// Whether it is on the calling thread's current scheduler.
-    pub fn is_current(&self) -> bool {
-        current::attached(|scheduler| Arc::ptr_eq(scheduler.core(), &self.core))
-            .unwrap_or_else(|| self.is_here())
-    }
-
     /// Whether the calling thread is one of the scheduler's workers.
     pub fn is_here(&self) -> bool {
         here::works_for(&self.core)
@@ -81,11 +64,6 @@ impl Place {
     /// Queues one turn.
     pub fn turn(&self, turn: Arc<dyn Turn>, dispatch: Dispatch) {
         self.submit(Work::Turn(turn), dispatch);
-    }
-
-    /// Starts an async task that nobody joins.
-    pub fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
-        Task::spawn_async(self, task);
     }
 
     pub(crate) fn poll(&self, task: Runnable, dispatch: Dispatch) {

@@ -1,4 +1,8 @@
 //! A virtual processor, and the order in which it takes jobs.
+//!
+//! It prefers the jobs that are warm in its cache. So that no other starves, it turns to the next
+//! source every so many jobs, which bounds the wait behind brief ones, and at the end of each time
+//! *slice*, which bounds the wait behind slow ones.
 
 use std::sync::Arc;
 
@@ -7,11 +11,12 @@ use concrt_resource::Cpu;
 use super::job::Job;
 use super::lending::Layout;
 use super::queues::{Group, Ring};
-use super::rescue::Seat;
+use super::seat::Seat;
 use super::{Core, Dispatch};
-use crate::Protocol;
+use crate::policy::Protocol;
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{Deque, Steal};
+use crate::sync::{Deque, MODEL, Steal};
+use crate::time::busy_nanos;
 
 /// Every so many jobs, one comes from the source whose turn it is, so that none starves.
 const FAIR_EVERY: usize = 16;
@@ -19,9 +24,15 @@ const FAIR_EVERY: usize = 16;
 const MOST_KEPT: usize = 8;
 /// How many jobs in a row one group gets under [`Protocol::Locality`].
 const GROUP_STREAK: usize = 64;
-/// The order in which the sources get those turns.
-const SOURCES: [Source; 5] =
-    [Source::Own, Source::Injector, Source::Groups, Source::Resumed, Source::Others];
+/// How long a slice lasts on the busy clock, which rounds it up to the monitor's next tick.
+const SLICE_NANOS: u64 = 2_000_000;
+/// Time cuts neither a slice nor a group's streak short of this many jobs.
+const FEW: usize = 4;
+/// The order in which the sources get their turns.
+const SOURCES: [Source; 6] =
+    [Source::Own, Source::Injector, Source::Groups, Source::Resumed, Source::Others, Source::Kept];
+/// By count, the kept jobs get their turn in [`Processor::take_next`].
+const COUNTED_SOURCES: usize = SOURCES.len() - 1;
 
 #[derive(Clone, Copy)]
 enum Source {
@@ -30,6 +41,7 @@ enum Source {
     Injector,
     Groups,
     Others,
+    Kept,
 }
 
 /// A permit to compute. Only the thread that owns this value touches it.
@@ -39,13 +51,26 @@ pub(super) struct Processor {
     /// The layout as of `epoch`.
     pub(super) layout: Layout,
     pub(super) epoch: Option<usize>,
+    /// More were held than that layout allows, so it is to be given up after the running job.
+    pub(super) is_surplus: bool,
     deque: Deque<Job>,
     /// Whether the seat may have jobs to run next. The monitor only ever takes them away.
     has_next: bool,
-    /// The other processors, nearest first.
+    /// The other listed processors, nearest first, as of so many changes to the list.
     victims: Vec<usize>,
+    victims_as_of: Option<usize>,
     picks: usize,
+    /// The group that it is serving, and how many more jobs that may have in a row.
     favorite: Option<(Arc<Group>, usize)>,
+    slice: Slice,
+}
+
+#[derive(Default)]
+struct Slice {
+    ends: u64,
+    first_pick: usize,
+    /// The index of the source that is the first to be tried at the end.
+    turn: usize,
 }
 
 impl Processor {
@@ -56,23 +81,31 @@ impl Processor {
             seat: Arc::new(Seat::new(deque.stealer())),
             layout: Layout::default(),
             epoch: None,
+            is_surplus: false,
             deque,
             has_next: false,
             victims: Vec::new(),
+            victims_as_of: None,
             picks: 0,
             favorite: None,
+            slice: Slice::default(),
         })
     }
 
     pub(super) fn adopt(&mut self, layout: Layout, epoch: usize) {
         (self.layout, self.epoch) = (layout, Some(epoch));
-        self.victims.clear();
+        self.victims_as_of = None;
     }
 
     /// Whether it knows the layout, and may be held under it.
     #[inline]
     pub(super) fn is_current(&self, core: &Core) -> bool {
-        self.epoch == Some(core.epoch.load(Relaxed)) && self.index < self.layout.limit()
+        self.epoch == Some(core.epoch.load(Relaxed)) && self.may_be_held()
+    }
+
+    #[inline]
+    pub(super) fn may_be_held(&self) -> bool {
+        self.index < self.layout.limit() && !self.is_surplus
     }
 
     pub(super) fn node(&self) -> Option<usize> {
@@ -122,6 +155,11 @@ impl Processor {
         if job.group.is_none() { self.deque.push(job) } else { core.queues.push(job) }
     }
 
+    /// Moves its queue to where any worker finds it.
+    pub(super) fn share_all(&self, core: &Core) {
+        std::iter::from_fn(|| self.deque.pop()).for_each(|job| core.queues.push(job));
+    }
+
     /// Makes the jobs that were to run next ordinary ones, and tells whether there were any.
     pub(super) fn demote_next(&mut self, core: &Core) -> bool {
         let mut any = false;
@@ -151,15 +189,50 @@ impl Processor {
     pub(super) fn pop(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
         self.picks = self.picks.wrapping_add(1);
         if self.picks.is_multiple_of(FAIR_EVERY)
-            && let Some(job) = self.pop_fairly(core, wake)
+            && let Some(job) =
+                self.pop_fairly(self.picks / FAIR_EVERY % COUNTED_SOURCES, core, wake)
+        {
+            return Some(job);
+        }
+        if self.slice_is_over()
+            && let Some(job) = self.end_slice(core, wake)
         {
             return Some(job);
         }
         self.take_next().or_else(|| self.pop_queued(core, wake))
     }
 
-    fn pop_fairly(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
-        let job = self.take_from(SOURCES[self.picks / FAIR_EVERY % SOURCES.len()], core, wake)?;
+    #[inline]
+    pub(super) fn slice_is_over(&self) -> bool {
+        !MODEL && busy_nanos() >= self.slice.ends
+    }
+
+    fn begin_slice(&mut self) {
+        (self.slice.ends, self.slice.first_pick) = (busy_nanos() + SLICE_NANOS, self.picks);
+    }
+
+    /// Takes a job from the next source that has one, unless too few have run for that.
+    #[cold]
+    fn end_slice(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
+        let has_just_begun = |(group, left): &(Arc<Group>, usize)| {
+            GROUP_STREAK - left < FEW && !group.jobs.is_empty()
+        };
+        if self.picks.wrapping_sub(self.slice.first_pick) < FEW
+            || self.favorite.as_ref().is_some_and(has_just_begun)
+        {
+            return None;
+        }
+        self.begin_slice();
+        self.favorite = None;
+        (0..SOURCES.len()).find_map(|_| {
+            let turn = self.slice.turn;
+            self.slice.turn = (turn + 1) % SOURCES.len();
+            self.pop_fairly(turn, core, wake)
+        })
+    }
+
+    fn pop_fairly(&mut self, source: usize, core: &Core, wake: &mut bool) -> Option<Job> {
+        let job = self.take_from(SOURCES[source], core, wake)?;
         let woken = self.seat.next.lock().woken.take();
         *wake |= woken.map(|job| self.push_back(core, job)).is_some();
         Some(job)
@@ -176,7 +249,11 @@ impl Processor {
         } else {
             [Resumed, Own, Injector, Groups]
         };
-        order.into_iter().find_map(|source| self.take_from(source, core, wake))
+        let job = order.into_iter().find_map(|source| self.take_from(source, core, wake));
+        if job.is_none() {
+            self.begin_slice();
+        }
+        job
     }
 
     #[inline]
@@ -190,6 +267,7 @@ impl Processor {
             Source::Injector => {
                 self.take_batch(|deque| queues.injector.steal_batch_and_pop(deque), wake)
             }
+            Source::Kept => self.seat.next.lock().kept.pop_front(),
             Source::Groups => self.pop_group(core, wake),
             Source::Others => self.steal(core, wake).or_else(|| {
                 // A node that has a processor to spare will serve its own groups.
@@ -225,11 +303,11 @@ impl Processor {
 
     /// Takes half the jobs of the nearest processor that has any.
     pub(super) fn steal(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {
-        let count = core.queues.seat_count();
-        if self.victims.len() + 1 != count {
-            self.victims = self.layout.nearest_first(self.index, count);
+        let (seats, changes) = (&core.queues.seats, core.queues.seats.changes());
+        if self.victims_as_of.replace(changes) != Some(changes) {
+            self.victims = self.layout.nearest_first(self.index, seats.listed());
         }
-        let stealers = self.victims.iter().map(|&victim| &core.queues.seat(victim).stealer);
+        let stealers = self.victims.iter().map(|&victim| &seats.get(victim).stealer);
         let mut stealers = stealers.filter(|stealer| !stealer.is_empty());
         stealers
             .find_map(|stealer| self.take_batch(|deque| stealer.steal_batch_and_pop(deque), wake))

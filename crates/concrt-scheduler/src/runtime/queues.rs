@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Parker;
 use super::job::Job;
-use super::rescue::Seat;
-use crate::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use crate::sync::atomic::{AtomicBool, AtomicUsize};
+use super::seat::Seats;
+use crate::sync::atomic::AtomicBool;
+use crate::sync::atomic::Ordering::AcqRel;
 use crate::sync::{Injector, SegQueue};
 
 pub(super) struct Queues {
@@ -16,9 +16,7 @@ pub(super) struct Queues {
     pub(super) resumed: SegQueue<Arc<Parker>>,
     /// The groups that have work: first those that may run anywhere, then those of each node.
     pub(super) rings: Box<[Ring]>,
-    /// The shared side of each processor that was ever made, by index.
-    seats: boxcar::Vec<Arc<Seat>>,
-    seat_count: AtomicUsize,
+    pub(super) seats: Seats,
 }
 
 /// A named schedule group.
@@ -77,8 +75,7 @@ impl Queues {
             injector: Injector::default(),
             resumed: SegQueue::default(),
             rings: nodes.map(|node| Ring { node, groups: SegQueue::default() }).collect(),
-            seats: boxcar::Vec::new(),
-            seat_count: AtomicUsize::new(0),
+            seats: Seats::default(),
         }
     }
 
@@ -95,24 +92,6 @@ impl Queues {
         !self.injector.is_empty()
             || !self.resumed.is_empty()
             || self.rings.iter().any(|ring| !ring.is_empty())
-            || self.seats().any(|seat| !seat.stealer.is_empty())
-    }
-
-    /// Call it under the pool's lock, so that seats are added in order.
-    pub(super) fn add_seat(&self, seat: Arc<Seat>) {
-        let index = self.seats.push(seat);
-        self.seat_count.store(index + 1, Release);
-    }
-
-    pub(super) fn seat_count(&self) -> usize {
-        self.seat_count.load(Acquire)
-    }
-
-    pub(super) fn seat(&self, index: usize) -> &Seat {
-        &self.seats[index]
-    }
-
-    pub(super) fn seats(&self) -> impl Iterator<Item = &Seat> {
-        (0..self.seat_count()).map(|index| self.seat(index))
+            || self.seats.listed().any(|index| !self.seats.get(index).stealer.is_empty())
     }
 }

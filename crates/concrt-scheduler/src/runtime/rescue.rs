@@ -2,173 +2,173 @@
 //!
 //! Workers save wake-ups by keeping a woken job, or a run's finished results, to themselves until
 //! the running call returns. A processor that is in the same job at two ticks is *slow*, and the
-//! monitor then hands on whatever it keeps.
+//! monitor then hands on whatever it keeps. If its thread sleeps in the kernel while work waits, the
+//! scheduler gets a *stand-in*: one more processor, for as long as that thread sleeps.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::job::Job;
-use super::{Core, os};
-use crate::activity::Activity;
-use crate::error::catch;
-use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::atomic::{AtomicU32, AtomicU64};
-use crate::sync::{Lock, Stealer};
+use super::Core;
+use super::seat::Seat;
+use crate::time::{busy_clock, run_soon};
+use crate::waiters::Wakeups;
+use crate::{os, trace};
 
 /// The most workers of one scheduler that are replaced at a time.
 const MOST_STAND_INS: usize = 512;
-/// The `thread` of a processor that nobody holds.
-const VACANT: u32 = u32::MAX;
-
-/// The side of a processor that other threads see.
-#[repr(align(128))]
-pub(super) struct Seat {
-    pub(super) stealer: Stealer<Job>,
-    /// The jobs that run next here. No thief sees them, and only the monitor takes them away.
-    pub(super) next: Lock<Next>,
-    /// The block that is in a run here, and may have finished results.
-    pub(super) watched: Lock<Option<Arc<dyn Activity>>>,
-    /// Counts the jobs begun and resumed. Only the holder writes it.
-    progress: AtomicU64,
-    /// The value of `progress` at which the job is known to be slow.
-    slow_at: AtomicU64,
-    thread: AtomicU32,
-}
-
-#[derive(Default)]
-pub(super) struct Next {
-    /// The run-next slot.
-    pub(super) woken: Option<Job>,
-    pub(super) kept: VecDeque<Job>,
-}
-
-impl Next {
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<Job> {
-        self.woken.take().or_else(|| self.kept.pop_front())
-    }
-}
-
-impl Seat {
-    pub(super) fn new(stealer: Stealer<Job>) -> Self {
-        Self {
-            stealer,
-            next: Lock::default(),
-            watched: Lock::new(None),
-            progress: AtomicU64::new(0),
-            slow_at: AtomicU64::new(u64::MAX),
-            thread: AtomicU32::new(VACANT),
-        }
-    }
-
-    #[inline]
-    pub(super) fn progress(&self) -> u64 {
-        self.progress.load(Relaxed)
-    }
-
-    #[inline]
-    pub(super) fn advance(&self) {
-        self.progress.store(self.progress() + 1, Relaxed);
-    }
-
-    /// Whether the running job would keep a woken one waiting.
-    #[inline]
-    pub(super) fn is_slow(&self) -> bool {
-        self.slow_at.load(Relaxed) == self.progress()
-    }
-
-    pub(super) fn mark_slow(&self, progress: u64) {
-        self.slow_at.store(progress, Relaxed);
-    }
-
-    pub(super) fn set_thread(&self, thread: Option<u32>) {
-        self.thread.store(thread.unwrap_or(VACANT), Relaxed);
-    }
-}
+/// Where the kernel does not tell, a thread that has not run for this long counts as asleep. One that
+/// only waits for a core on a crowded machine gets it sooner.
+const LONG_STILL: Duration = Duration::from_millis(50);
+/// How long work may wait for a thread before the user is told.
+const LONG_UNSTAFFED: Duration = Duration::from_secs(2);
 
 /// What the monitor remembers of one scheduler.
 pub(super) struct Patrol {
     pub(super) core: Arc<Core>,
+    /// How many workers were in a job and awake.
+    pub(super) computing: usize,
     seats: Vec<Seen>,
     stand_ins: usize,
     demand: usize,
+    /// Since when, on the busy clock, there has been work and no thread to run it.
+    unstaffed_since: Option<Duration>,
+    has_complained: bool,
 }
 
+/// What the monitor remembers of one processor's current job.
 #[derive(Clone, Copy, Default)]
 struct Seen {
     progress: u64,
     replaced: bool,
+    /// How long its thread had computed, and since when on the busy clock that has not changed.
+    cpu_time: Option<(Duration, Duration)>,
+}
+
+impl Seen {
+    fn is_asleep(&mut self, thread: u32) -> bool {
+        let used = os::cpu_time(thread);
+        let still = self.cpu_time.filter(|&(before, _)| Some(before) == used);
+        self.cpu_time = still.or(used.map(|used| (used, busy_clock())));
+        // That spares reading a file for each of hundreds of sleepers at every tick.
+        (self.replaced && still.is_some())
+            || os::is_asleep(thread).unwrap_or_else(|| {
+                still.is_some_and(|(_, since)| busy_clock() - since >= LONG_STILL)
+            })
+    }
 }
 
 /// What a tick found, from the least to the most reason to tick again soon.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Finding {
     Idle,
+    /// Nothing runs now, but something did since the last tick.
+    Stirring,
     Busy,
     Helped,
 }
 
 impl Patrol {
     pub(super) fn new(core: Arc<Core>) -> Self {
-        Self { core, seats: Vec::new(), stand_ins: 0, demand: 0 }
+        let seats = Vec::new();
+        Self {
+            core,
+            computing: 0,
+            seats,
+            stand_ins: 0,
+            demand: 0,
+            unstaffed_since: None,
+            has_complained: false,
+        }
     }
 
     pub(super) fn tick(&mut self) -> Finding {
         let core = &self.core;
         let has_work = core.queues.has_work();
-        let mut may_replace =
-            has_work && !core.sleep.has_vacancy() && core.policy.replace_blocked();
+        let may_replace = has_work && !core.sleep.has_vacancy() && core.policy.replace_blocked();
         let (mut finding, mut stand_ins) = (Finding::Idle, 0);
-        self.seats.resize(core.queues.seat_count(), Seen::default());
-        for (seat, seen) in core.queues.seats().zip(&mut self.seats) {
-            let (progress, thread) = (seat.progress(), seat.thread.load(Relaxed));
+        for index in core.queues.seats.listed() {
+            self.seats.resize(self.seats.len().max(index + 1), Seen::default());
+            let (seat, seen) = (core.queues.seats.get(index), &mut self.seats[index]);
+            let progress = seat.progress();
             if progress != seen.progress {
-                finding = finding.max(Finding::Busy);
+                finding = finding.max(Finding::Stirring);
             }
-            if progress != seen.progress || thread == VACANT {
-                *seen = Seen { progress, replaced: false };
+            let Some(thread) = seat.thread().filter(|_| progress == seen.progress) else {
+                *seen = Seen { progress, ..Seen::default() };
                 continue;
-            }
+            };
             seat.mark_slow(progress);
-            let mut helped = rescue(core, seat);
-            may_replace &= stand_ins < MOST_STAND_INS;
-            if may_replace && !seen.replaced && os::is_asleep(thread) {
-                (seen.replaced, helped) = (true, true);
-            }
-            stand_ins += usize::from(seen.replaced);
+            let mut helped = flush(seat) | share_next(core, seat);
+            let replaced = (may_replace || seen.replaced)
+                && stand_ins < MOST_STAND_INS
+                && seen.is_asleep(thread);
+            helped |= !std::mem::replace(&mut seen.replaced, replaced) && replaced;
+            stand_ins += usize::from(replaced);
             finding = finding.max(if helped { Finding::Helped } else { Finding::Busy });
         }
-        let stand_ins = stand_ins.min(MOST_STAND_INS);
         if std::mem::replace(&mut self.stand_ins, stand_ins) != stand_ins {
             core.change_layout(|layout, _| layout.stand_ins = stand_ins);
         } else if has_work {
             // A worker may have kept a job in its own queue without waking anyone.
             core.notify();
         }
-        finding.max(self.report_demand(has_work))
+        let running = core.pool.lock().running();
+        self.computing = running.saturating_sub(stand_ins + core.sleep.searchers());
+        self.note_unstaffed(has_work && running == 0);
+        finding.max(self.report_demand(has_work, running))
     }
 
     /// Demand rises at once, and falls when two ticks agree.
-    fn report_demand(&mut self, has_work: bool) -> Finding {
-        let running = self.core.pool.lock().running();
+    fn report_demand(&mut self, has_work: bool, running: usize) -> Finding {
         let computing = running.saturating_sub(self.stand_ins).div_ceil(self.core.per_core);
         let now = if has_work { usize::MAX } else { computing };
         let demand = now.max(std::mem::replace(&mut self.demand, now));
-        let changed = self.core.report_demand(demand);
+        let changed = self.core.report_demand(demand, run_soon);
         if changed && has_work && !self.core.sleep.has_vacancy() {
             Finding::Helped
-        } else if demand > 0 || running > 0 {
+        } else if running > 0 {
             Finding::Busy
+        } else if demand > 0 {
+            Finding::Stirring
         } else {
             Finding::Idle
         }
     }
+
+    /// When every thread is in a wait that cannot be refused, there is no call to fail.
+    fn note_unstaffed(&mut self, unstaffed: bool) {
+        self.unstaffed_since = unstaffed.then(|| self.unstaffed_since.unwrap_or(busy_clock()));
+        if self.unstaffed_since.is_some_and(|since| busy_clock() - since >= LONG_UNSTAFFED)
+            && !std::mem::replace(&mut self.has_complained, true)
+        {
+            let message = format!(
+                "scheduler {:?} has tasks and no thread to run them: it can start no more, and each \
+                 is in `block_on`, `oversubscribe` or a scope; use async tasks, or raise max_threads",
+                self.core.policy.name
+            );
+            run_soon(move || trace::complain(&message));
+        }
+    }
 }
 
-/// Hands on what a slow processor keeps, and tells whether there may have been anything.
-fn rescue(core: &Arc<Core>, seat: &Seat) -> bool {
-    let watched = seat.watched.lock().clone();
-    let flushed = watched.is_some_and(|activity| catch(move || activity.flush()).unwrap_or(false));
+/// Hands on the finished results of a slow processor's run, and tells whether there were any.
+fn flush(seat: &Seat) -> bool {
+    let Some(activity) = seat.watched.lock().clone() else { return false };
+    let mut wakeups = Wakeups::default();
+    let found = activity.flush(&mut wakeups);
+    let watched = seat.watched.lock();
+    if !found && watched.as_ref().is_some_and(|watched| Arc::ptr_eq(watched, &activity)) {
+        // The seat has another reference, so this frees nothing.
+        drop(activity);
+    } else {
+        drop(watched);
+        run_soon(move || drop((wakeups, activity)));
+    }
+    found
+}
+
+/// Shares the jobs that a slow processor was to run next, and tells whether there were any.
+fn share_next(core: &Arc<Core>, seat: &Seat) -> bool {
     let mut next = seat.next.lock();
     // Moved under the slot's lock, so its owner cannot find both the slot and the queues empty.
     let moved = std::iter::from_fn(|| next.pop()).map(|job| core.queues.push(job)).count() > 0;
@@ -176,5 +176,5 @@ fn rescue(core: &Arc<Core>, seat: &Seat) -> bool {
     if moved {
         core.notify();
     }
-    flushed || moved
+    moved
 }

@@ -2,17 +2,21 @@
 //!
 //! `Arc` is always std's, because loom's has neither `Weak` nor unsized coercion.
 
+pub(crate) mod fork;
 #[cfg(concrt_loom)]
 mod model;
 #[cfg(not(concrt_loom))]
 mod native;
 #[cfg(not(concrt_loom))]
 mod spin;
+pub(crate) mod threads;
 
 #[cfg(concrt_loom)]
 pub use model::*;
 #[cfg(not(concrt_loom))]
 pub use native::*;
+
+pub use crate::__local as local;
 
 /// Whether this is a loom model, which has no clock, no monitor thread and no point in spinning.
 pub const MODEL: bool = cfg!(concrt_loom);

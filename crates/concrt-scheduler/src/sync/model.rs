@@ -70,22 +70,27 @@ impl<T> SegQueue<T> {
 }
 
 /// loom's own `unpark` also wakes a thread that waits for a lock. Time never passes in a model.
-pub struct Bell(Lock<bool>, base::Condvar);
+#[derive(Clone)]
+pub(crate) struct Bell(Arc<(Lock<bool>, base::Condvar)>);
 
 impl Bell {
-    pub fn for_thread(_: thread::Thread) -> Self {
-        Self(Lock::new(false), base::Condvar::new())
+    pub(crate) fn for_this_thread() -> Self {
+        Self(Arc::new((Lock::new(false), base::Condvar::new())))
     }
 
-    pub fn ring(&self) {
-        *self.0.lock() = true;
-        self.1.notify_one();
+    pub(super) fn for_thread(_: &thread::Thread) -> Self {
+        Self::for_this_thread()
     }
 
-    pub fn wait(&self, _: Option<std::time::Duration>) {
-        let mut rung = self.0.lock();
+    pub(crate) fn ring(&self) {
+        *self.0.0.lock() = true;
+        self.0.1.notify_one();
+    }
+
+    pub(crate) fn wait(&self, _: Option<std::time::Duration>) {
+        let mut rung = self.0.0.lock();
         while !std::mem::take(&mut *rung) {
-            rung = self.1.wait(rung).unwrap();
+            rung = self.0.1.wait(rung).unwrap();
         }
     }
 }

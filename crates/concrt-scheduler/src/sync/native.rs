@@ -2,7 +2,7 @@
 
 pub(super) use std::sync as base;
 pub use std::sync::atomic;
-pub use std::thread;
+pub(super) use std::thread;
 
 pub use crossbeam_deque::{Injector, Steal, Stealer, Worker as Deque};
 pub use crossbeam_queue::SegQueue;
@@ -32,23 +32,5 @@ impl<T> UnsafeCell<T> {
     #[inline]
     pub fn with_mut<R>(&self, f: impl FnOnce(*mut T) -> R) -> R {
         f(self.0.get())
-    }
-}
-
-/// Wakes one thread. A ring that comes first is kept, and a wait may end without one.
-pub struct Bell(thread::Thread);
-
-impl Bell {
-    pub fn for_thread(thread: thread::Thread) -> Self {
-        Self(thread)
-    }
-
-    pub fn ring(&self) {
-        self.0.unpark();
-    }
-
-    /// Only the bell's own thread may call it.
-    pub fn wait(&self, timeout: Option<std::time::Duration>) {
-        timeout.map_or_else(thread::park, thread::park_timeout);
     }
 }

@@ -13,7 +13,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-/// A lock that spins, then yields, then naps. Nothing that can block may run under it.
+use super::threads::{is_crowded, nap, yield_now};
+
+/// A lock that spins, then yields unless the machine is crowded, then naps. Nothing that can block
+/// may run under it.
 #[derive(Default)]
 pub struct Lock<T> {
     held: AtomicBool,
@@ -55,9 +58,10 @@ fn contend(held: &AtomicBool) {
     loop {
         match attempt {
             0..4 => (0..4 << attempt).for_each(|_| std::hint::spin_loop()),
-            4..64 => std::thread::yield_now(),
+            4..64 if !is_crowded() => yield_now(),
+            4..16 => (0..64).for_each(|_| std::hint::spin_loop()),
             // The holder has been preempted, and may have a lower priority than we do.
-            _ => std::thread::sleep(Duration::from_micros(50)),
+            _ => nap(Duration::from_micros(50)),
         }
         attempt = attempt.saturating_add(1);
         if !held.load(Relaxed) && !held.swap(true, Acquire) {

@@ -1,17 +1,30 @@
 //! Ends a wait when its agent is asked to stop.
 
 use std::fmt;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::activity::{check_stop, stopped, with_activity};
-use crate::event::Listener;
-use crate::{Event, Result};
+use crate::activity::{Activity, stopped, with_activity};
+use crate::error::Result;
+use crate::event::{Event, Listener};
 
 /// A wait's ear for the current activity's interrupt.
 #[derive(Default)]
 pub struct Interrupt(Option<Box<Listener<Event>>>);
 
 impl Interrupt {
+    /// Checks that the current activity has not been asked to stop waiting.
+    ///
+    /// # Errors
+    /// `Canceled` if it has.
+    #[inline]
+    pub fn check() -> Result<()> {
+        let check = |activity: &Arc<dyn Activity>| {
+            activity.is_interrupted().then(|| stopped(activity.name()))
+        };
+        with_activity(check).flatten().map_or(Ok(()), Err)
+    }
+
     /// Calls `poll`, unless the activity is interrupted. That is checked first, or an agent whose
     /// messages never run out would never stop.
     #[inline]
@@ -20,7 +33,7 @@ impl Interrupt {
         waker: &Waker,
         poll: impl FnOnce() -> Poll<Result<T>>,
     ) -> Poll<Result<T>> {
-        check_stop()?;
+        Self::check()?;
         if let ready @ Poll::Ready(_) = poll() {
             return ready;
         }

@@ -3,10 +3,11 @@
 //! Whatever can be waited for is an [`Operation`]. [`Wait`] makes a future of it and adds the
 //! deadline and the interruption, and [`block_on`] makes any future a blocking call.
 
-mod alarm;
 mod blocking;
+mod budget;
+mod event;
 mod interrupt;
-mod waiters;
+mod timeout;
 
 use std::fmt;
 use std::pin::Pin;
@@ -15,13 +16,16 @@ use std::time::{Duration, Instant};
 
 use smallbox::{SmallBox, smallbox, space::S8};
 
-pub use alarm::Alarm;
-pub use blocking::{block_on, may_block, take_turns};
-pub(crate) use blocking::{forbid_blocking, forbid_blocking_for_good, forget_parker};
+pub(crate) use blocking::forbid_blocking;
+pub use blocking::{block_on, may_block};
+pub use budget::take_turns;
+pub(crate) use budget::with_budget;
+pub use event::outwait;
 pub use interrupt::Interrupt;
-pub use waiters::{Waiter, Waiters, Wakeups};
+pub(crate) use timeout::Timeout;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::time::{self, Alarm};
 
 /// Something to wait for. Dropping it must give up its place in any queue, and lose nothing.
 pub trait Operation: Send {
@@ -73,7 +77,7 @@ pub struct Wait<'a, T> {
 impl<T> Wait<'_, T> {
     /// Gives up with `TimedOut` once `limit` has passed from now. With zero it tries once.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.alarm.shorten(Instant::now().checked_add(limit));
+        self.alarm.shorten(time::now().checked_add(limit));
         self
     }
 
@@ -110,8 +114,7 @@ impl<T> Future for Wait<'_, T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        std::task::ready!(take_turns(cx.waker()));
-        let poll = self.step(cx.waker());
+        let poll = take_turns(cx.waker(), || self.step(cx.waker()));
         if poll.is_ready() {
             // The caller may keep an ended future, which must not keep its place in a queue.
             *self =

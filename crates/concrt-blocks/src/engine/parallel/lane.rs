@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use concrt_scheduler::internal::{Dispatch, busy_clock, catch, failure, on_behalf_of, watch};
-use concrt_scheduler::{BoxError, Error, Result};
+use concrt_scheduler::internal::{Dispatch, busy_clock, catch, on_behalf_of, watch};
+use concrt_scheduler::{BoxError, Context, Error, Result};
 
 use super::{Batch, Function, Order, Parallel, Run};
+use crate::engine::on_error::failure;
 use crate::engine::{Core, Kind, Locked, Phase, State};
 
 /// What a lane keeps from one call to the next.
@@ -109,7 +110,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Parallel<I, O>> {
             watch(None);
         }
         drop(function);
-        let took = began.map(|began| (count, began.elapsed()));
+        let took = began.map(|began| (count, Context::now() - began));
         self.hand_in(lane, took)
     }
 

@@ -290,6 +290,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Parallel<I, O> {
     }
 
     fn busy_since(&self) -> Option<Duration> {
-        self.runs.values().filter_map(|run| run.since).min()
+        // Runs begin nearly in order, and an async stage may have any number.
+        self.runs.values().take(64).filter_map(|run| run.since).min()
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::BoxError;
+use concrt_scheduler::{BoxError, Context};
 
 use super::tray::Writer;
 use crate::engine::queue::consume;
@@ -142,7 +142,7 @@ impl<T> Emitter<'_, T> {
     /// Has [`on_timer`](crate::Behavior::on_timer) called once after `delay`, in place of any
     /// earlier request. `None` only withdraws that request.
     pub fn set_timer(&mut self, delay: Option<Duration>) {
-        self.requests.timer = Some(delay.and_then(|delay| Instant::now().checked_add(delay)));
+        self.requests.timer = Some(delay.and_then(|delay| Context::now().checked_add(delay)));
     }
 
     /// Closes the block. The messages that it has accepted are still handled.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use concrt_scheduler::Result;
-use concrt_scheduler::internal::{Alarm, busy_clock, catch, failure, on_behalf_of, watch};
+use concrt_scheduler::internal::{Alarm, busy_clock, catch, on_behalf_of, watch};
+use concrt_scheduler::{Context, Result};
 
 use super::logic::{Requests, Spill};
 use super::{Emitter, Hook, Runner, Running, Serial, Step, Style, Timer, tray};
+use crate::engine::on_error::failure;
 use crate::engine::queue::trim;
 use crate::engine::{Core, Locked, Phase, Signal, State, Tag, poker};
 
@@ -98,7 +99,7 @@ impl<I: Send + 'static, O: Send + 'static> Core<Serial<I, O>> {
         if watched {
             watch(None);
         }
-        let took = began.map(|began| began.elapsed());
+        let took = began.map(|began| Context::now() - began);
 
         let mut state = self.lock();
         state.conclude(runner, &plan, report, took, produced);

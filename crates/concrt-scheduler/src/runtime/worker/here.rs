@@ -6,16 +6,16 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::threads::Pin;
-use crate::Result;
 use crate::activity::Activity;
-use crate::internal::local;
+use crate::error::Result;
+use crate::os;
 use crate::runtime::job::{Job, Work};
-use crate::runtime::pool::IfLast;
+use crate::runtime::pool::Pause;
 use crate::runtime::processor::Processor;
 use crate::runtime::queues::Group;
-use crate::runtime::{Core, Dispatch, Parker, os};
+use crate::runtime::{Core, Dispatch, Parker};
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::wait::forget_parker;
+use crate::sync::{fork, local, threads};
 
 local! {
     static HERE: RefCell<Option<Here>> = RefCell::new(None);
@@ -27,6 +27,8 @@ struct Here {
     processor: Option<Box<Processor>>,
     /// The running job's group.
     group: Option<Arc<Group>>,
+    /// Counts the jobs that it has begun.
+    jobs: u64,
     thread: u32,
     pin: Pin,
 }
@@ -45,16 +47,22 @@ pub(super) fn with_processor<R>(use_it: impl FnOnce(&mut Processor) -> Option<R>
 pub(super) struct Employed;
 
 pub(super) fn employ(core: Arc<Core>) -> Employed {
-    let new =
-        Here { core, processor: None, group: None, thread: os::thread_id(), pin: Pin::default() };
+    let new = Here {
+        core,
+        processor: None,
+        group: None,
+        jobs: 0,
+        thread: os::thread_id(),
+        pin: Pin::default(),
+    };
     HERE.with(|here| here.replace(Some(new)));
-    forget_parker();
+    Parker::forget_own();
     Employed
 }
 
 impl Drop for Employed {
     fn drop(&mut self) {
-        forget_parker();
+        Parker::forget_own();
         if let Some(mut here) = HERE.with(RefCell::take) {
             here.pin.record(&here.core, false);
         }
@@ -69,6 +77,17 @@ pub(crate) fn current_core() -> Option<Arc<Core>> {
     with(|here| Some(here.core.clone()))
 }
 
+/// Tells the running job from the others of this thread, if it is a worker.
+pub(crate) fn job_number() -> Option<u64> {
+    with(|here| Some(here.jobs))
+}
+
+/// Whether the running job should let others have the processor, if it can.
+#[inline]
+pub(crate) fn slice_is_over() -> bool {
+    with_processor(|processor| Some(processor.slice_is_over())).unwrap_or(false)
+}
+
 #[inline]
 pub(in crate::runtime) fn group_in(core: &Arc<Core>) -> Option<Arc<Group>> {
     with(|here| here.group.clone().filter(|_| Arc::ptr_eq(&here.core, core)))
@@ -76,7 +95,7 @@ pub(in crate::runtime) fn group_in(core: &Arc<Core>) -> Option<Arc<Group>> {
 
 pub(super) fn begin(Job { work, group }: Job) -> Work {
     with(|here| {
-        here.group = group;
+        (here.group, here.jobs) = (group, here.jobs + 1);
         here.processor.as_ref().map(|processor| processor.seat.advance())
     });
     work
@@ -125,7 +144,7 @@ pub(super) fn begin_next(core: &Core, wake: &mut bool) -> Option<Work> {
         let processor = here.processor.as_mut().filter(|processor| processor.is_current(core))?;
         let Job { work, group } = processor.pop(core, wake)?;
         processor.seat.advance();
-        here.group = group;
+        (here.group, here.jobs) = (group, here.jobs + 1);
         Some(work)
     })
 }
@@ -137,7 +156,7 @@ pub(super) fn follow_layout(core: &Core) -> bool {
         if here.processor.as_ref()?.epoch != Some(core.epoch.load(Relaxed)) {
             here.settle_in();
         }
-        here.processor.as_ref().map(|processor| processor.index < processor.layout.limit())
+        here.processor.as_ref().map(|processor| processor.may_be_held())
     });
     may_hold.unwrap_or(false)
 }
@@ -159,6 +178,9 @@ pub(in crate::runtime) fn submit(core: &Arc<Core>, job: Job, dispatch: Dispatch)
         Some(processor.push(core, job.take()?, dispatch))
     });
     if let Some(job) = job {
+        if core.generation != fork::generation() {
+            return fork::explain();
+        }
         core.queues.push(job);
     }
     if local.unwrap_or(true) {
@@ -204,12 +226,12 @@ pub fn watch(activity: Option<Arc<dyn Activity>>) {
 }
 
 /// Hands the processor over for a wait, and tells whether the thread had one.
-pub(in crate::runtime) fn hand_over(core: &Arc<Core>, if_last: IfLast) -> Result<bool> {
+pub(in crate::runtime) fn hand_over(core: &Arc<Core>, pause: Pause<'_>) -> Result<bool> {
     if with_processor(|_| Some(())).is_none() {
         return Ok(false);
     }
     watch(None);
-    core.begin_wait(if_last, || (next_job(core), unseat(core))).map(|()| true)
+    core.begin_wait(pause, || (next_job(core), unseat(core))).map(|()| true)
 }
 
 /// The job that would run next here, unless the processor is to retire.
@@ -223,7 +245,7 @@ fn next_job(core: &Core) -> Option<Job> {
 /// Lets queued work have the processor first.
 pub(crate) fn yield_processor() {
     let Some(core) = current_core().filter(|_| is_needed()) else {
-        return std::thread::yield_now();
+        return threads::yield_now();
     };
     let parker = Parker::new(None);
     watch(None);
@@ -234,7 +256,10 @@ pub(crate) fn yield_processor() {
         core.queues.push(parker.clone().into());
         (job.take(), unseat(&core))
     };
-    if core.begin_wait(if is_swap { IfLast::Wait } else { IfLast::Fail }, step_aside).is_ok() {
+    if core
+        .begin_wait(if is_swap { Pause::Unavoidable } else { Pause::Voluntary }, step_aside)
+        .is_ok()
+    {
         parker.await_processor();
     } else if let Some(job) = job {
         core.queues.push(job);
@@ -246,7 +271,7 @@ pub(crate) fn yield_processor() {
 pub(crate) struct Lent(Arc<Core>);
 
 pub(crate) fn lend_processor() -> Option<Lent> {
-    current_core().filter(|core| hand_over(core, IfLast::Fail).unwrap_or(false)).map(Lent)
+    current_core().filter(|core| hand_over(core, Pause::Voluntary).unwrap_or(false)).map(Lent)
 }
 
 impl Drop for Lent {

@@ -3,9 +3,6 @@
 pub(super) mod here;
 mod threads;
 
-use std::cell::Cell;
-use std::fmt;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,42 +12,10 @@ use super::job::{Job, Work};
 use super::parker::{Gift, Parker};
 use super::processor::pop_ring;
 use super::{Core, patience};
-use crate::Context;
 use crate::error::catch;
 
 /// How long a surplus thread stays, in case another wait needs it.
 const SPARE_LIFETIME: Duration = Duration::from_secs(1);
-
-/// A worker thread that is ready to run. See
-/// [`Policy::with_thread_wrapper`](crate::Policy::with_thread_wrapper).
-///
-/// ```
-/// use concrt_scheduler::{Policy, Scheduler};
-///
-/// let policy = Policy::new().with_thread_wrapper(|worker| {
-///     // Set the thread up here, for instance by entering a tokio runtime.
-///     worker.run();
-/// });
-/// Scheduler::new(policy)?.spawn(|| ()).join()?;
-/// # Ok::<(), concrt_scheduler::Error>(())
-/// ```
-#[must_use = "the thread does its work in `run`"]
-pub struct Worker(Rc<Cell<Option<Shift>>>);
-
-impl Worker {
-    /// Runs tasks until the scheduler no longer needs this thread.
-    pub fn run(self) {
-        if let Some(shift) = self.0.take() {
-            shift.run();
-        }
-    }
-}
-
-impl fmt::Debug for Worker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").finish_non_exhaustive()
-    }
-}
 
 struct Shift {
     core: Arc<Core>,
@@ -58,15 +23,6 @@ struct Shift {
 }
 
 impl Shift {
-    fn run_wrapped(self) {
-        let wrapper = self.core.policy.thread_wrapper.clone();
-        let worker = Worker(Rc::new(Cell::new(Some(self))));
-        if let Some(wrapper) = wrapper {
-            _ = catch(|| wrapper(Worker(worker.0.clone())));
-        }
-        worker.run();
-    }
-
     fn run(self) {
         let _employed = here::employ(self.core.clone());
         let mut idle: Option<patience::Spin> = None;
@@ -175,7 +131,6 @@ impl Shift {
                     return false;
                 }
             };
-            Context::end();
             let mut wake = false;
             next = here::begin_next(&self.core, &mut wake);
             if wake {

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use concrt_resource::Cpu;
 
 use super::Shift;
-use crate::error::error;
+use crate::error::Result;
+use crate::event::Event;
+use crate::os;
+use crate::policy::Pinning;
+use crate::runtime::Core;
 use crate::runtime::parker::Parker;
-use crate::runtime::{Core, os};
-use crate::sync::thread::{self, JoinHandle};
-use crate::{ErrorKind, Event, Pinning, Result};
+use crate::sync::threads::{Thread, start_worker, unpin};
 
 /// The threads of one scheduler that have not ended. It lives under the pool's lock.
 #[derive(Default)]
@@ -18,14 +20,14 @@ pub(in crate::runtime) struct Threads {
     alive: HashMap<u64, Alive>,
     next_id: u64,
     /// The thread that ended last. The next to end joins it, so the last has outlived them all.
-    ended: Option<JoinHandle<()>>,
+    ended: Option<Thread>,
     pub(in crate::runtime) pinned: usize,
     pub(in crate::runtime) pinning_error: Option<String>,
     pub(in crate::runtime) priority_error: Option<String>,
 }
 
 struct Alive {
-    handle: JoinHandle<()>,
+    handle: Thread,
     parker: Arc<Parker>,
 }
 
@@ -33,13 +35,9 @@ impl Threads {
     /// Starts a thread that waits for a gift on the parker that is returned.
     pub(in crate::runtime) fn spawn(&mut self, core: &Arc<Core>) -> Result<Arc<Parker>> {
         let (id, policy, employer) = (self.next_id, &core.policy, core.clone());
-        let builder = thread::Builder::new()
-            .name(format!("{}-{id}", policy.name))
-            .stack_size(policy.stack_size());
-        let handle = builder.spawn(move || live(&employer, id)).map_err(|cause| {
-            error(ErrorKind::Os, Some(&policy.name), format!("cannot start a thread: {cause}"))
-        })?;
-        let parker = Parker::for_thread(handle.thread().clone(), None);
+        let handle =
+            start_worker(&policy.name, id, policy.stack_size(), move || live(&employer, id))?;
+        let parker = Parker::with_bell(handle.bell(), None);
         self.alive.insert(id, Alive { handle, parker: parker.clone() });
         self.next_id += 1;
         Ok(parker)
@@ -47,16 +45,17 @@ impl Threads {
 }
 
 fn live(core: &Arc<Core>, id: u64) {
-    os::unpin();
-    let priority = os::set_priority(core.policy.thread_priority());
+    let priority = core.policy.thread_priority();
+    let niceness = os::set_niceness(priority.niceness());
     let mut pool = core.pool.lock();
-    if let Err(why) = priority {
-        pool.threads.priority_error = Some(why);
+    if let Err(why) = niceness {
+        pool.threads.priority_error = Some(format!("{priority:?} priority was refused: {why}"));
     }
     let parker = pool.threads.alive[&id].parker.clone();
     drop(pool);
 
-    Shift { core: core.clone(), parker }.run_wrapped();
+    let shift = Shift { core: core.clone(), parker };
+    core.policy.run_wrapped(|| shift.run());
 
     let mut pool = core.pool.lock();
     let me = pool.threads.alive.remove(&id).map(|alive| alive.handle);
@@ -65,7 +64,7 @@ fn live(core: &Arc<Core>, id: u64) {
     let events = if last { std::mem::take(&mut pool.shutdown_events) } else { Vec::new() };
     drop(pool);
     if let Some(previous) = previous {
-        _ = previous.join();
+        previous.join();
     }
     events.iter().for_each(Event::set);
 }
@@ -91,7 +90,7 @@ impl Pin {
         let cpus: Vec<Cpu> = manager.topology().cpus().iter().copied().filter(near).collect();
         let outcome = os::pin(manager.topology(), &cpus);
         if outcome.is_err() && self.holds {
-            os::unpin();
+            unpin();
         }
         self.cpu = Some(cpu);
         self.record(core, outcome.is_ok());

@@ -1,25 +1,30 @@
 //! The processors that nobody holds and the threads that hold none, and every move between them.
 //!
 //! A thread is *running* (it holds a processor), *waiting* (it is inside a task and has handed its
-//! processor over) or *spare*. A wait that can fail does so rather than take the last thread, so
-//! queued work has a thread to run it.
+//! processor over) or *spare*.
+
+mod spares;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Wake;
 
 use concrt_resource::Lease;
 
-use super::job::{Job, Work};
+pub(super) use waits::Pause;
+
+use self::spares::Spare;
 use super::lending::Layout;
 use super::parker::{Gift, Parker};
 use super::processor::Processor;
 use super::worker::Threads;
 use super::{Core, monitor};
-use crate::error::error;
-use crate::internal::trace;
+use crate::error::Result;
+use crate::event::Event;
+use crate::stats::SchedulerStats;
 use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
-use crate::{ErrorKind, Event, Result, SchedulerStats};
 
 #[derive(Default)]
 pub(super) struct Pool {
@@ -28,18 +33,14 @@ pub(super) struct Pool {
     /// By index. The lowest is used first, so the highest retire when the limit falls.
     free: BTreeMap<usize, Box<Processor>>,
     /// The latest is used first, so the others can time out.
-    spares: Vec<Arc<Parker>>,
+    spares: Vec<Spare>,
     running: usize,
     waiting: usize,
+    /// The waits that can fail, by their parkers' tickets, which rise.
+    refusable: BTreeMap<u64, Arc<Parker>>,
+    last_ticket: u64,
     pub(super) threads: Threads,
     pub(super) shutdown_events: Vec<Event>,
-}
-
-/// What a thread does that is the last to run tasks, if no other can be started.
-#[derive(Clone, Copy)]
-pub(super) enum IfLast {
-    Fail,
-    Wait,
 }
 
 /// A locked pool, and what is to be done once it is unlocked.
@@ -76,8 +77,8 @@ impl Pool {
 
 impl Locked<'_> {
     fn has_free_processor(&self) -> bool {
-        let lowest = self.pool.free.keys().next().copied();
-        lowest.unwrap_or(self.core.queues.seat_count()) < self.pool.layout.limit()
+        // The lowest that is free is then below the limit too.
+        self.pool.running < self.pool.layout.limit()
     }
 
     fn has_thread(&self) -> bool {
@@ -85,8 +86,8 @@ impl Locked<'_> {
     }
 
     fn make_processor(&mut self) {
-        let processor = Processor::new(self.core.queues.seat_count());
-        self.core.queues.add_seat(processor.seat.clone());
+        let processor = Processor::new(self.core.queues.seats.count());
+        self.core.queues.seats.add(processor.seat.clone());
         self.pool.free.insert(processor.index, processor);
     }
 
@@ -97,13 +98,29 @@ impl Locked<'_> {
         if self.pool.free.is_empty() {
             self.make_processor();
         }
-        self.pool.free.pop_first().map(|(_, processor)| processor)
+        self.pool.free.keys().next().copied().map(|lowest| self.check_out(lowest))
+    }
+
+    fn check_out(&mut self, index: usize) -> Box<Processor> {
+        self.core.queues.seats.set_listed(index, true);
+        let mut processor = self.pool.free.remove(&index).expect("it is free");
+        processor.is_surplus = false;
+        processor
+    }
+
+    /// The caller looks for jobs again, as some may have moved.
+    fn check_in(&mut self, processor: Box<Processor>) {
+        if processor.index >= self.pool.layout.granted {
+            processor.share_all(self.core);
+            self.core.queues.seats.set_listed(processor.index, false);
+        }
+        self.pool.free.insert(processor.index, processor);
     }
 
     /// Gives up a processor. A thread that needs one to go on gets it first.
     fn put_processor(&mut self, processor: Box<Processor>) {
         self.pool.running -= 1;
-        self.pool.free.insert(processor.index, processor);
+        self.check_in(processor);
         self.resume_next();
     }
 
@@ -118,6 +135,7 @@ impl Locked<'_> {
 
     fn resume(&mut self, parker: Arc<Parker>, processor: Box<Processor>) {
         self.pool.waiting -= 1;
+        self.pool.refusable.remove(&parker.ticket.load(Relaxed));
         self.give(parker, Gift::Resume(processor));
     }
 
@@ -126,22 +144,10 @@ impl Locked<'_> {
         self.gift = Some((parker, gift));
     }
 
-    fn add_spare(&mut self) -> Result<()> {
-        let parker = self.pool.threads.spawn(self.core)?;
-        self.pool.spares.push(parker);
-        Ok(())
-    }
-
-    /// If the system refuses a thread, the work waits for one that exists.
-    fn take_spare(&mut self) -> Option<Arc<Parker>> {
-        if self.pool.spares.is_empty() && self.has_thread() {
-            _ = self.add_spare();
-        }
-        self.pool.spares.pop()
-    }
-
     fn unlock(self) {
-        self.core.sleep.set_vacancy(self.has_free_processor() && self.has_thread());
+        // With no thread running, whoever queues a job must come and see what can be done.
+        let has_thread = self.has_thread() || self.pool.running == 0;
+        self.core.sleep.set_vacancy(self.has_free_processor() && has_thread);
         let Self { pool, gift, .. } = self;
         drop(pool);
         if let Some((parker, gift)) = gift {
@@ -171,15 +177,23 @@ impl Core {
     fn wake_searcher(self: &Arc<Self>) {
         let mut locked = self.lock_pool();
         if locked.has_free_processor()
-            && let Some(parker) = locked.take_spare()
+            && let Some(parker) = locked.take_distant_spare()
         {
             let processor = locked.take_processor().expect("one is free");
             locked.give(parker, Gift::Search(processor));
-        } else {
-            // Ended under the lock, so whoever makes the next vacancy sees no search and wakes.
-            self.sleep.end_search();
+            return locked.unlock();
         }
+        // Ended under the lock, so whoever makes the next vacancy sees no search and wakes.
+        self.sleep.end_search();
+        self.sleep.before_last_look();
+        let is_unstaffed = locked.pool.running == 0 && self.queues.has_work();
+        let refused =
+            locked.pool.refusable.last_entry().filter(|_| is_unstaffed).map(|wait| wait.remove());
         locked.unlock();
+        refused.into_iter().for_each(Wake::wake);
+        if is_unstaffed {
+            monitor::rouse();
+        }
     }
 
     /// Looks for jobs whose owners counted on a search that has ended, or found no vacancy.
@@ -199,7 +213,7 @@ impl Core {
     ) {
         let mut locked = self.lock_pool();
         locked.put_processor(processor);
-        locked.pool.spares.push(me.clone());
+        locked.pool.spares.push(Spare::of_this_thread(me));
         if searching {
             self.sleep.end_search();
         }
@@ -220,77 +234,16 @@ impl Core {
     ) {
         let mut locked = self.lock_pool();
         locked.pool.running -= 1;
-        locked.pool.spares.push(me.clone());
+        locked.pool.spares.push(Spare::of_this_thread(me));
         locked.resume(waiter, processor);
         locked.unlock();
         self.look_again();
     }
 
-    /// Hands the running thread's processor over. `take` gives up the job that was to run next, and
-    /// the processor.
-    pub(super) fn begin_wait(
-        self: &Arc<Self>,
-        if_last: IfLast,
-        take: impl FnOnce() -> (Option<Job>, Box<Processor>),
-    ) -> Result<()> {
-        let mut locked = self.lock_pool();
-        if locked.pool.running + locked.pool.spares.len() == 1 {
-            match (locked.has_thread(), if_last) {
-                (true, IfLast::Fail) => locked.add_spare()?,
-                (true, IfLast::Wait) => _ = locked.add_spare(),
-                (false, IfLast::Fail) => {
-                    drop(locked);
-                    return Err(self.too_many_threads());
-                }
-                (false, IfLast::Wait) => {}
-            }
-        }
-        let (job, processor) = take();
-        match job {
-            Some(Job { work: Work::Resume(waiter), .. }) => {
-                locked.pool.running -= 1;
-                locked.resume(waiter, processor);
-            }
-            Some(job) if let Some(spare) = locked.take_spare() => {
-                locked.pool.running -= 1;
-                locked.give(spare, Gift::Run(processor, job));
-            }
-            job => {
-                job.into_iter().for_each(|job| processor.push_back(self, job));
-                locked.put_processor(processor);
-            }
-        }
-        locked.pool.waiting += 1;
-        locked.unlock();
-        self.look_again();
-        Ok(())
-    }
-
-    #[cold]
-    fn too_many_threads(&self) -> crate::Error {
-        let (name, limit) = (&self.policy.name, self.policy.max_threads());
-        trace!(warn, "thread limit reached", scheduler = name, max_threads = limit);
-        let advice = format!(
-            "blocking here would leave none of its {limit} to run tasks; \
-             await the `_async` form in an async task, or raise max_threads"
-        );
-        error(ErrorKind::TooManyThreads, Some(name), advice)
-    }
-
-    /// Finds a processor for a thread whose wait has ended, now or when one comes free.
-    pub(super) fn end_wait(self: &Arc<Self>, waiter: Arc<Parker>) {
-        let mut locked = self.lock_pool();
-        match locked.take_processor() {
-            Some(processor) => locked.resume(waiter, processor),
-            None => self.queues.resumed.push(waiter),
-        }
-        locked.unlock();
-    }
-
     /// Exchanges `processor` for a free one on `node`, if there is one.
     pub(super) fn move_to(self: &Arc<Self>, node: usize, processor: &mut Box<Processor>) -> bool {
         let mut locked = self.lock_pool();
-        let (layout, made) = (&locked.pool.layout, self.queues.seat_count());
+        let (layout, made) = (&locked.pool.layout, self.queues.seats.count());
         let unmade = made..layout.limit().min(made + layout.cpus.len());
         let mut free =
             locked.pool.free.range(..layout.limit()).map(|(&index, _)| index).chain(unmade);
@@ -300,10 +253,10 @@ impl Core {
             return false;
         };
         (made..=index).for_each(|_| locked.make_processor());
-        let left =
-            std::mem::replace(processor, locked.pool.free.remove(&index).expect("it is free"));
-        locked.pool.free.insert(left.index, left);
+        let left = std::mem::replace(processor, locked.check_out(index));
+        locked.check_in(left);
         locked.unlock();
+        self.look_again();
         true
     }
 
@@ -330,23 +283,7 @@ impl Core {
     pub(super) fn refresh(&self, processor: &mut Processor) {
         let pool = self.pool.lock();
         processor.adopt(pool.layout.clone(), self.epoch.load(Relaxed));
-    }
-
-    /// Whether there are more spares than could be put to work at once.
-    pub(super) fn has_surplus(&self) -> bool {
-        let pool = self.pool.lock();
-        pool.spares.len() + pool.running > pool.layout.granted
-    }
-
-    /// Lets a spare that has not been needed for long end, if it is surplus and still spare.
-    pub(super) fn try_retire(self: &Arc<Self>, me: &Arc<Parker>) -> bool {
-        let mut locked = self.lock_pool();
-        let pool = &mut *locked.pool;
-        let surplus = pool.spares.len() + pool.running > pool.layout.granted;
-        let at = pool.spares.iter().position(|spare| surplus && Arc::ptr_eq(spare, me));
-        let retired = at.map(|at| pool.spares.remove(at)).is_some();
-        locked.unlock();
-        retired
+        processor.is_surplus = pool.running > pool.layout.limit();
     }
 
     /// Dismisses every thread if there is no handle and no work. Only a running task can make a new
@@ -364,7 +301,7 @@ impl Core {
         locked.unlock();
         drop(lease);
         monitor::unregister(self);
-        spares.iter().for_each(|spare| spare.give(Gift::Dismissal));
+        spares.iter().for_each(|spare| spare.parker.give(Gift::Dismissal));
     }
 
     pub(crate) fn on_shutdown(&self, event: Event) {

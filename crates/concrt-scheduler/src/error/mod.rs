@@ -1,13 +1,14 @@
 //! The one error type of this layer and those above, and the capture of panics into it.
 
+mod cause;
+
 use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+
+use cause::Cause;
 
 /// Any error that user code returns.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -76,7 +77,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     origin: Option<Arc<str>>,
-    cause: Option<Arc<BoxError>>,
+    cause: Option<Arc<Cause>>,
 }
 
 impl Error {
@@ -101,12 +102,16 @@ impl Error {
     }
 
     fn cause(&self) -> Option<&(dyn StdError + 'static)> {
-        self.cause.as_ref().map(|cause| &***cause as _)
+        self.cause.as_ref().map(|cause| cause.get())
     }
 }
 
+/// Of a chain of more than 32 errors it prints the outermost, and the innermost with its cause.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if cause::is_found(self) {
+            return Ok(());
+        }
         match (&self.origin, self.kind) {
             (Some(origin), ErrorKind::TimedOut | ErrorKind::InvalidState) => {
                 write!(f, "the call on {origin:?} {}", self.kind)?;
@@ -137,7 +142,10 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     /// The message already tells the cause, so as with `io::Error` the chain goes on behind it.
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.cause()?.source()
+        let causes =
+            std::iter::successors(self.cause(), |cause| cause.downcast_ref::<Self>()?.cause());
+        // The last may be another type's wrapper of one of ours.
+        cause::nested(|| causes.last().filter(|last| !last.is::<Self>())?.source())?
     }
 }
 
@@ -148,21 +156,13 @@ pub fn of(kind: ErrorKind, origin: Option<&Arc<str>>) -> Error {
 
 /// An error with its cause.
 pub fn error(kind: ErrorKind, origin: Option<&Arc<str>>, cause: impl Into<BoxError>) -> Error {
-    Error { kind, origin: origin.cloned(), cause: Some(Arc::new(cause.into())) }
+    Error { kind, origin: origin.cloned(), cause: Some(Cause::new(cause.into())) }
 }
 
 /// Says where `error` happened, unless it says so already.
 pub fn in_context(mut error: Error, origin: &Arc<str>) -> Error {
     error.origin.get_or_insert_with(|| origin.clone());
     error
-}
-
-/// Flattens the outcome of user code that may fail or panic.
-///
-/// # Errors
-/// `Failed` or `Panicked`, with no origin yet.
-pub fn failure<T>(outcome: Result<Result<T, BoxError>>) -> Result<T> {
-    outcome?.map_err(|cause| error(ErrorKind::Failed, None, cause))
 }
 
 /// Runs user code.
@@ -172,21 +172,6 @@ pub fn failure<T>(outcome: Result<Result<T, BoxError>>) -> Result<T> {
 #[inline]
 pub fn catch<R>(f: impl FnOnce() -> R) -> Result<R> {
     catch_unwind(AssertUnwindSafe(f)).map_err(panicked)
-}
-
-/// Runs a wait that soundness rests on. If it could not end, what is borrowed would be freed in use.
-pub fn abort_on_panic<R>(wait: impl FnOnce() -> R) -> R {
-    catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_payload| std::process::abort())
-}
-
-/// Awaits user code, and turns its panic into an error.
-pub fn catch_async<F: Future + ?Sized>(
-    mut future: Pin<&mut F>,
-) -> impl Future<Output = Result<F::Output>> {
-    poll_fn(move |cx| match catch(|| future.as_mut().poll(cx)) {
-        Ok(poll) => poll.map(Ok),
-        Err(panic) => Poll::Ready(Err(panic)),
-    })
 }
 
 #[cold]

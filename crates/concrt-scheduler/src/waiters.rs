@@ -129,12 +129,17 @@ impl<N> Waiters<N> {
         self.0.as_ref()?.first.1.as_ref().map(|(_, note)| note)
     }
 
-    /// The notes of those who wait, the first first.
-    pub fn notes(&self) -> impl Iterator<Item = &N> {
+    /// How many wait.
+    pub fn len(&self) -> usize {
+        let rest = self.0.as_ref().and_then(|queue| queue.rest.as_ref());
+        usize::from(!self.is_empty()) + rest.map_or(0, |rest| rest.entries.len() - rest.gaps)
+    }
+
+    /// The notes of those who wait in the first so many places, some of which may have been left.
+    pub fn notes(&self, places: usize) -> impl Iterator<Item = &N> {
         let rest = self.0.iter().flat_map(|queue| &queue.rest).flat_map(|rest| &rest.entries);
-        self.first()
-            .into_iter()
-            .chain(rest.filter_map(|(_, entry)| entry.as_ref().map(|(_, note)| note)))
+        let entries = self.0.iter().map(|queue| &queue.first).chain(rest).take(places);
+        entries.filter_map(|(_, entry)| entry.as_ref().map(|(_, note)| note))
     }
 
     /// Wakes the first waiter, and returns its note.

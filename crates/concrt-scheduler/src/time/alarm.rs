@@ -3,10 +3,9 @@
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::blocking::refusal;
-use crate::error::of;
-use crate::runtime::monitor::{self, TimerId};
-use crate::{Error, ErrorKind, Result};
+use super::now;
+use super::timers::{self, TimerId};
+use crate::error::Result;
 
 /// By default it never rings. Dropping it cancels it, and drops the waker that it was given.
 #[derive(Debug, Default)]
@@ -34,19 +33,11 @@ impl Alarm {
     /// Ready once the deadline has passed, or with an error if there is no thread to tell the time.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let Some(deadline) = self.deadline else { return Poll::Pending };
-        if deadline <= Instant::now() {
+        if deadline <= now() {
             return Poll::Ready(Ok(()));
         }
-        self.timer = Some(monitor::set_timer(deadline, self.timer, waker.clone())?);
+        self.timer = Some(timers::set(deadline, self.timer, waker.clone())?);
         Poll::Pending
-    }
-
-    /// Ready when a pending wait must end: its time is up, or its thread may not block.
-    pub fn poll_give_up(&mut self, waker: &Waker) -> Poll<Error> {
-        match self.poll(waker) {
-            Poll::Ready(rung) => Poll::Ready(rung.err().unwrap_or(of(ErrorKind::TimedOut, None))),
-            Poll::Pending => refusal().map_or(Poll::Pending, Poll::Ready),
-        }
     }
 }
 
@@ -54,7 +45,7 @@ impl Drop for Alarm {
     #[inline]
     fn drop(&mut self) {
         if let (Some(deadline), Some(timer)) = (self.deadline, self.timer) {
-            monitor::cancel_timer(deadline, timer);
+            timers::cancel(deadline, timer);
         }
     }
 }

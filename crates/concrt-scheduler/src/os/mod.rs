@@ -1,0 +1,16 @@
+//! What the operating system can do for a thread, and say about it.
+//!
+//! A mask or a priority is set only when it differs, because sandboxes kill a process for those calls.
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "other.rs")]
+mod system;
+#[cfg(unix)]
+mod unix;
+
+pub(crate) use system::*;
+#[cfg(unix)]
+pub(crate) use unix::after_fork;
+
+#[cfg(not(unix))]
+pub(crate) fn after_fork(_: extern "C" fn()) {}

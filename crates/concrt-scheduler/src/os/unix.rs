@@ -1,0 +1,24 @@
+//! The two calls that neither std nor rustix offers.
+#![allow(unsafe_code)]
+
+/// Has `handler` called in the child after each `fork`, where it may only use atomics.
+///
+/// Comparing process ids would need no unsafe code, but a system call for each task.
+pub(crate) fn after_fork(handler: extern "C" fn()) {
+    // SAFETY: the call only stores the pointer, and the function is safe to call.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+}
+
+/// How long a thread of this process has computed. It needs neither `/proc` nor a descriptor.
+#[cfg(target_os = "linux")]
+pub(crate) fn cpu_time(thread: u32) -> Option<std::time::Duration> {
+    // The kernel's number for the scheduler's clock of one thread.
+    let clock = (!thread << 3 | 6).cast_signed();
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: the call writes one `timespec`, and has done so if it returns 0. An id that names no
+    // thread is an error.
+    let time = unsafe {
+        (libc::clock_gettime(clock, time.as_mut_ptr()) == 0).then(|| time.assume_init())
+    }?;
+    Some(std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}

@@ -1,0 +1,166 @@
+//! The side of each processor that other threads see.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::job::Job;
+use crate::activity::Activity;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use crate::sync::{Lock, Stealer};
+
+/// The `thread` of a processor that nobody holds.
+const VACANT: u32 = u32::MAX;
+
+#[repr(align(128))]
+pub(super) struct Seat {
+    pub(super) stealer: Stealer<Job>,
+    /// The jobs that run next here. No thief sees them, and only the monitor takes them away.
+    pub(super) next: Lock<Next>,
+    /// The block that is in a run here, and may have finished results.
+    pub(super) watched: Lock<Option<Arc<dyn Activity>>>,
+    /// Counts the jobs begun and resumed. Only the holder writes it.
+    progress: AtomicU64,
+    /// The value of `progress` at which the job is known to be slow.
+    slow_at: AtomicU64,
+    thread: AtomicU32,
+}
+
+#[derive(Default)]
+pub(super) struct Next {
+    /// The run-next slot.
+    pub(super) woken: Option<Job>,
+    pub(super) kept: VecDeque<Job>,
+}
+
+impl Next {
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Job> {
+        self.woken.take().or_else(|| self.kept.pop_front())
+    }
+}
+
+impl Seat {
+    pub(super) fn new(stealer: Stealer<Job>) -> Self {
+        Self {
+            stealer,
+            next: Lock::default(),
+            watched: Lock::new(None),
+            progress: AtomicU64::new(0),
+            slow_at: AtomicU64::new(u64::MAX),
+            thread: AtomicU32::new(VACANT),
+        }
+    }
+
+    #[inline]
+    pub(super) fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn advance(&self) {
+        self.progress.store(self.progress() + 1, Relaxed);
+    }
+
+    /// Whether the running job would keep a woken one waiting.
+    #[inline]
+    pub(super) fn is_slow(&self) -> bool {
+        self.slow_at.load(Relaxed) == self.progress()
+    }
+
+    pub(super) fn mark_slow(&self, progress: u64) {
+        self.slow_at.store(progress, Relaxed);
+    }
+
+    /// The system's id of the thread that holds the processor.
+    pub(super) fn thread(&self) -> Option<u32> {
+        Some(self.thread.load(Relaxed)).filter(|&thread| thread != VACANT)
+    }
+
+    pub(super) fn set_thread(&self, thread: Option<u32>) {
+        self.thread.store(thread.unwrap_or(VACANT), Relaxed);
+    }
+}
+
+/// The seat of each processor that was ever made, by index. It is changed under the pool's lock.
+///
+/// Only a *listed* seat can be held or have jobs, and only those are searched. So the hundreds that
+/// a burst of stand-ins leaves behind cost nothing afterwards.
+#[derive(Default)]
+pub(super) struct Seats {
+    seats: boxcar::Vec<Arc<Seat>>,
+    count: AtomicUsize,
+    /// A bit for each seat.
+    listed: boxcar::Vec<AtomicU64>,
+    changes: AtomicUsize,
+}
+
+impl Seats {
+    pub(super) fn add(&self, seat: Arc<Seat>) {
+        let index = self.seats.push(seat);
+        if index.is_multiple_of(64) {
+            self.listed.push(AtomicU64::new(0));
+        }
+        self.count.store(index + 1, Release);
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.count.load(Acquire)
+    }
+
+    pub(super) fn get(&self, index: usize) -> &Seat {
+        &self.seats[index]
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Seat> {
+        (0..self.count()).map(|index| self.get(index))
+    }
+
+    pub(super) fn set_listed(&self, index: usize, listed: bool) {
+        let (word, bit) = (&self.listed[index / 64], 1 << (index % 64));
+        let bits = word.load(Relaxed);
+        if (bits & bit != 0) != listed {
+            word.store(bits ^ bit, Release);
+            self.changes.fetch_add(1, Release);
+        }
+    }
+
+    /// Counts the changes to the list.
+    pub(super) fn changes(&self) -> usize {
+        self.changes.load(Acquire)
+    }
+
+    /// The indices of the listed seats, in order.
+    pub(super) fn listed(&self) -> impl Iterator<Item = usize> {
+        (0..self.count().div_ceil(64)).flat_map(|word| {
+            let mut bits = self.listed[word].load(Acquire);
+            std::iter::from_fn(move || {
+                let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+                bits &= bits - 1;
+                Some(word * 64 + lowest)
+            })
+        })
+    }
+}
+
+#[cfg(all(test, target_os = "linux", not(concrt_loom)))]
+mod tests {
+    use std::sync::Barrier;
+
+    use concrt_testing::{eventually, watchdog};
+
+    use super::*;
+    use crate::{Policy, Scheduler};
+
+    #[test]
+    fn the_seats_of_stand_ins_are_not_searched_once_they_have_gone() {
+        let _watchdog = watchdog();
+        let scheduler = Scheduler::new(Policy::new().with_max_concurrency(1)).unwrap();
+        let all_there = std::iter::repeat_n(Arc::new(Barrier::new(70)), 70);
+        let tasks: Vec<_> = all_there.map(|all| scheduler.spawn(move || _ = all.wait())).collect();
+        tasks.into_iter().for_each(|task| task.join().unwrap());
+        let seats = &scheduler.core().queues.seats;
+        assert!(seats.count() >= 70);
+        eventually(|| seats.listed().eq([0]));
+    }
+}

@@ -1,0 +1,65 @@
+//! The child of a `fork` has its parent's memory and none of its threads, one of which may have
+//! held any lock. So it leaves the parent's process-wide state alone, and makes its own.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
+
+use crate::{os, trace};
+
+static GENERATION: AtomicUsize = AtomicUsize::new(0);
+static EXPLAINED: PerProcess<AtomicBool> = PerProcess::new();
+
+/// Call it before starting a thread.
+pub(super) fn watch() {
+    extern "C" fn in_child() {
+        GENERATION.fetch_add(1, Relaxed);
+    }
+    static WATCHING: Once = Once::new();
+    WATCHING.call_once(|| os::after_fork(in_child));
+}
+
+/// How many forks lie between this process and the one that started our first thread.
+#[inline]
+pub(crate) fn generation() -> usize {
+    GENERATION.load(Relaxed)
+}
+
+/// Says, once in each process, why something that was inherited does nothing.
+#[cold]
+pub(crate) fn explain() {
+    if !EXPLAINED.get_or_init(AtomicBool::default).swap(true, Relaxed) {
+        trace::complain(
+            "this process was forked while concrt's threads were running; the schedulers, blocks, \
+             agents and timers from before the fork do not run in it, so make new ones",
+        );
+    }
+}
+
+pub(crate) fn is_explained() -> bool {
+    EXPLAINED.get_or_init(AtomicBool::default).load(Relaxed)
+}
+
+/// A static that is made on first use, and again in the child of a fork.
+pub(crate) struct PerProcess<T> {
+    value: OnceLock<T>,
+    child: OnceLock<Box<Self>>,
+}
+
+impl<T> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self { value: OnceLock::new(), child: OnceLock::new() }
+    }
+
+    #[inline]
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        let own =
+            (0..generation()).fold(self, |of, _| of.child.get_or_init(|| Box::new(Self::new())));
+        own.value.get_or_init(make)
+    }
+
+    /// The values of the processes that this one descends from, as they were at the fork.
+    pub(super) fn inherited(&self) -> impl Iterator<Item = &T> {
+        let line = std::iter::successors(Some(self), |of| of.child.get().map(Box::as_ref));
+        line.take(generation()).filter_map(|of| of.value.get())
+    }
+}

@@ -1,0 +1,30 @@
+//! The time, and a coarse copy of it that is cheap enough to read for every message.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+
+static BUSY_NANOS: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
+
+#[inline]
+#[allow(clippy::disallowed_methods)]
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}
+
+/// A clock that costs one load. It advances at each tick of the monitor, and so only while a worker
+/// is busy, which is enough to time a long call.
+#[inline]
+pub fn busy_clock() -> Duration {
+    Duration::from_nanos(busy_nanos())
+}
+
+#[inline]
+pub(crate) fn busy_nanos() -> u64 {
+    BUSY_NANOS.load(Relaxed)
+}
+
+pub(crate) fn advance_busy_clock(by: Duration) {
+    BUSY_NANOS.fetch_add(by.as_nanos() as u64, Relaxed);
+}

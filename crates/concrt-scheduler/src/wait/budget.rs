@@ -1,0 +1,88 @@
+//! Makes an async task yield now and then, even if its waits always end at once.
+
+use std::cell::Cell;
+use std::task::{Poll, Waker};
+
+use crate::runtime::slice_is_over;
+use crate::sync::local;
+
+/// How many waits a task may end in one poll, if its processor's time slice lasts that long.
+const WAITS: u8 = 128;
+/// How often in a row waits with another waker than the task's are asked to yield. Then as many are
+/// let through.
+const MOST_IGNORED: u8 = 128;
+
+local! {
+    /// How many more waits the running task may end. `None` outside our async tasks.
+    static LEFT: Cell<Option<u8>> = Cell::new(None);
+    /// The address behind the running task's waker.
+    static TASK: Cell<usize> = Cell::new(0);
+    static IGNORED: Cell<u8> = Cell::new(0);
+    static IS_LAST_TRY: Cell<bool> = Cell::new(false);
+}
+
+/// Polls the async task that `waker` wakes. `poll` must not unwind.
+#[inline]
+pub(crate) fn with_budget<R>(waker: &Waker, poll: impl FnOnce() -> R) -> R {
+    LEFT.with(|left| left.set(Some(WAITS)));
+    TASK.with(|task| task.set(waker.data().addr()));
+    IGNORED.with(|ignored| ignored.set(0));
+    IS_LAST_TRY.with(|is| is.set(false));
+    let output = poll();
+    LEFT.with(Cell::take);
+    output
+}
+
+/// Runs a blocking call, from which there is no yielding.
+pub(super) fn without_budget<R>(call: impl FnOnce() -> R) -> R {
+    let budget = LEFT.with(Cell::take);
+    let output = call();
+    LEFT.with(|left| left.set(budget));
+    output
+}
+
+/// Polls a future that is about to be given up. It gets a whole budget, whatever the time.
+pub(super) fn last_try<R>(poll: impl FnOnce() -> R) -> R {
+    let budget = LEFT.with(|left| left.replace(left.get().and(Some(WAITS))));
+    let outer = IS_LAST_TRY.with(|is| is.replace(true));
+    let output = poll();
+    IS_LAST_TRY.with(|is| is.set(outer));
+    LEFT.with(|left| left.set(budget));
+    output
+}
+
+/// Polls a wait, unless this is one of our async tasks and it is time for that to yield.
+#[inline]
+pub fn take_turns<T>(waker: &Waker, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+    // Each poll may end one wait, so that the task always gets somewhere.
+    let is_spent =
+        |left| left == 0 || (left < WAITS && slice_is_over() && !IS_LAST_TRY.with(Cell::get));
+    if LEFT.with(Cell::get).is_some_and(is_spent) && ask_to_yield(waker) {
+        return Poll::Pending;
+    }
+    let poll = poll();
+    if poll.is_ready() {
+        LEFT.with(|left| left.set(left.get().map(|left| left.saturating_sub(1))));
+    }
+    poll
+}
+
+/// Tells whether it is worth returning `Pending`.
+///
+/// A combinator that wraps the task's waker passes the request on. An executor nested in the task,
+/// such as a foreign `block_on`, only polls again, and would do so for ever.
+#[cold]
+fn ask_to_yield(waker: &Waker) -> bool {
+    // It wakes no task. Its owner, such as `now_or_never`, would take the wait for one that is not ready.
+    if waker.data().is_null() {
+        return false;
+    }
+    if waker.data().addr() != TASK.with(Cell::get) {
+        let ignored = IGNORED.with(|ignored| ignored.replace(ignored.get().wrapping_add(1)));
+        if ignored >= MOST_IGNORED {
+            return false;
+        }
+    }
+    waker.wake_by_ref();
+    true
+}

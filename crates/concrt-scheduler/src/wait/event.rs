@@ -1,0 +1,107 @@
+//! The waits for one event, for any of several, and for all.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::{Poll, Waker};
+
+use smallvec::SmallVec;
+
+use super::{Operation, Wait, block_on, wait_for};
+use crate::error::{ErrorKind, Result, error};
+use crate::event::{Event, Listener};
+
+impl Event {
+    /// Waits until it is set.
+    ///
+    /// # Errors
+    /// `Canceled` in an agent that was asked to stop, and those of [`Wait::block`].
+    pub fn wait(&self) -> Result<()> {
+        self.wait_async().block()
+    }
+
+    /// The future form of [`wait`](Self::wait).
+    pub fn wait_async(&self) -> Wait<'_, ()> {
+        wait_for(Listener::new(self))
+    }
+
+    /// Waits until one of `events` is set, and gives its index; on a tie, the lowest.
+    /// With no event at all it fails with `InvalidState`.
+    #[doc(alias = "wait_for_multiple")]
+    pub fn any<'a>(events: impl IntoIterator<Item = &'a Event>) -> Wait<'a, usize> {
+        wait_for(Any(events.into_iter().map(Listener::new).collect()))
+    }
+
+    /// Waits until it finds all of `events` set at the same moment.
+    pub fn all<'a>(events: impl IntoIterator<Item = &'a Event>) -> Wait<'a, ()> {
+        wait_for(All { events: events.into_iter().collect(), missing: None })
+    }
+}
+
+/// Waits for `event` whatever happens, as a scope must before what it borrows goes away.
+pub fn outwait(event: &Event) {
+    let mut listener = Listener::new(event);
+    let wait = || block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker())));
+    // To unwind before the end would free what is borrowed while it is in use.
+    catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_payload| std::process::abort());
+}
+
+impl Operation for Listener<&Event> {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        self.poll_set(waker).map(Ok)
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+}
+
+struct Any<'a>(Vec<Listener<&'a Event>>);
+
+impl Operation for Any<'_> {
+    type Output = usize;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<usize>> {
+        if self.0.is_empty() {
+            return Poll::Ready(Err(error(
+                ErrorKind::InvalidState,
+                None,
+                "there is no event to wait for",
+            )));
+        }
+        let first = self.0.iter_mut().position(|listener| listener.poll_set(waker).is_ready());
+        first.map_or(Poll::Pending, |index| Poll::Ready(Ok(index)))
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+}
+
+struct All<'a> {
+    events: SmallVec<[&'a Event; 4]>,
+    missing: Option<Listener<&'a Event>>,
+}
+
+impl Operation for All<'_> {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let changes = |event: &&Event| event.changes();
+        loop {
+            let seen: SmallVec<[u64; 4]> = self.events.iter().map(changes).collect();
+            if let Some(clear) = seen.iter().position(|changes| changes % 2 == 0) {
+                std::task::ready!(
+                    self.missing.insert(Listener::new(self.events[clear])).poll_set(waker)
+                );
+            } else if self.events.iter().map(changes).eq(seen) {
+                // None changed between the two passes, so all were set in between.
+                return Poll::Ready(Ok(()));
+            }
+        }
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+}
