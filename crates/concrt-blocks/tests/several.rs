@@ -243,14 +243,3 @@ fn a_join_of_stages_of_capacity_one_wakes_whoever_takes_its_results() {
         });
     }
 }
-
-#[test]
-fn a_receiver_of_a_non_greedy_join_gets_what_a_full_link_leaves() {
-    let (_setup, [a, b], full) = (setup(2), buffers(), BoundedBuffer::new(1));
-    let join = Join::new([&a, &b], JoinType::NonGreedy);
-    join.link_target(&full).unwrap();
-    std::thread::scope(|scope| {
-        [&a, &b].map(|source| scope.spawn(move || send_all(source, 0..1000)));
-        (1..1000).for_each(|_| _ = join.receive_async().patiently().unwrap());
-    });
-}

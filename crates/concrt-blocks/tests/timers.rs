@@ -42,6 +42,30 @@ fn a_timer_ticks_while_every_worker_is_busy_and_ends_when_nobody_can_start_it() 
 }
 
 #[test]
+fn a_late_tick_does_not_put_off_those_after_it() {
+    const PERIOD: Duration = Duration::from_millis(40);
+    /// Each tick holds its timer up for a period and a half, and tells from when until when.
+    struct Late(mpsc::Sender<(Instant, Instant)>);
+    impl Clone for Late {
+        fn clone(&self) -> Self {
+            let began = Instant::now();
+            std::thread::sleep(PERIOD * 3 / 2);
+            _ = self.0.send((began, Instant::now()));
+            Self(self.0.clone())
+        }
+    }
+    let (_setup, (log, ticks), start) = (setup(1), mpsc::channel(), Instant::now());
+    let timer = Timer::repeating(PERIOD, Late(log));
+    timer.start();
+    let (first, mut free_since) = ticks.recv().unwrap();
+    assert!(first >= start + PERIOD);
+    // A timer that counted from when it got to a tick would wait a whole period after each.
+    let gaps = ticks.iter().map(|(began, ended)| began - std::mem::replace(&mut free_since, ended));
+    assert!(gaps.take(200).any(|gap| gap < PERIOD));
+    timer.stop();
+}
+
+#[test]
 fn a_value_that_takes_longer_to_clone_than_the_period_stops_no_other_timer() {
     struct Slow;
     impl Clone for Slow {

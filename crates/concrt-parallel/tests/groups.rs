@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use concrt_parallel::scheduler::{Context, CurrentScheduler, ErrorKind, Event, Scheduler};
 use concrt_parallel::*;
-use concrt_testing::{compute_until, policy, properties, scheduler, setup, watchdog};
+use concrt_testing::*;
 use proptest::prelude::*;
 
 fn is_prime(n: u64) -> bool {
@@ -23,6 +23,49 @@ fn primes_are_summed_with_a_combinable_and_by_reduce() {
         [sums.combine(add), parallel_reduce(&numbers, || (0, 0), tally, add)],
         [(17_984, 1_709_600_813); 2]
     );
+}
+
+#[test]
+fn costly_items_next_to_each_other_are_shared_wherever_they_lie() {
+    let _setup = setup(2);
+    for first in [300, 7001, 99_000] {
+        // The second worker may be kept from its core for as long as the items last.
+        eventually(|| {
+            let (running, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+            parallel_for(0..100_000, |index| {
+                if (first..first + 8).contains(&index) {
+                    most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
+                    compute_for(MOMENT * 3);
+                    running.fetch_sub(1, SeqCst);
+                }
+            });
+            most.into_inner() == 2
+        });
+    }
+}
+
+#[test]
+fn results_keep_their_order_when_a_slow_piece_is_given_away() {
+    let (_setup, items) = (setup(3), Vec::from_iter(0..5000));
+    let slow_in_places =
+        |&n: &usize| (n % 700 > 690).then(|| compute_for(MOMENT / 5)).map_or(n, |()| n);
+    assert_eq!(parallel_map(&items, slow_in_places), items);
+}
+
+#[test]
+fn a_group_whose_tasks_wait_ends_at_the_thread_limit() {
+    let (_watchdog, go) = (watchdog(), Event::new());
+    let scheduler = Scheduler::new(policy(2).with_max_threads(4)).unwrap();
+    let (inner, gate) = (scheduler.clone(), go.clone());
+    let mut looping = scheduler.spawn(move || {
+        task_group(|group| {
+            (0..3).for_each(|_| group.spawn(|_| _ = gate.wait()));
+            eventually(|| inner.stats().waiting_threads == 3);
+            // The wait for the group takes the last thread, which this task needs.
+            inner.schedule_task(move || go.set());
+        })
+    });
+    looping.join_async().patiently().unwrap().unwrap();
 }
 
 #[test]

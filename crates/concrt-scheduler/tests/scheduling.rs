@@ -185,6 +185,23 @@ fn workers_asleep_in_the_kernel_are_replaced() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_worker_that_has_woken_up_is_no_longer_replaced() {
+    let (_watchdog, release) = (watchdog(), Event::new());
+    let scheduler = Scheduler::new(Policy::new().with_max_concurrency(1)).unwrap();
+    let (wake, asleep) = mpsc::channel();
+    let [first, second] = [release.clone(), release.clone()];
+    scheduler.schedule_task(move || (asleep.recv().unwrap(), compute_until(&first)).1);
+    scheduler.schedule_task(move || (wake.send(()).unwrap(), compute_until(&second)).1);
+    eventually(|| {
+        scheduler.stats().running_threads >= 2 && scheduler.stats().replaced_threads == 0
+    });
+    let mut third = scheduler.spawn(|| ());
+    assert!(third.join_async().timeout(MOMENT * 5).block().is_err());
+    release.set();
+}
+
+#[test]
 fn without_replacement_only_oversubscription_lets_others_past_a_foreign_wait() {
     let (_watchdog, scheduler) = (watchdog(), scheduler(1));
     let (sender, receiver) = mpsc::channel();

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::{Context, ErrorKind, Event, Scheduler, block_on};
-use concrt_testing::{MOMENT, compute_until, eventually, policy, poll_once, scheduler, watchdog};
+use concrt_testing::*;
 
 #[test]
 fn an_event_releases_those_who_waited_even_if_it_is_reset_at_once() {
@@ -50,6 +50,54 @@ fn deadlines_may_be_zero_endless_or_several() {
     event.set();
     event.wait_async().timeout(Duration::ZERO).block().unwrap();
     Context::sleep(Duration::ZERO).unwrap();
+}
+
+#[test]
+fn a_timeout_drops_its_future_at_once_and_one_that_is_ready_wins() {
+    let (_watchdog, tracker, began) = (watchdog(), Tracker::default(), Context::now());
+    let held = tracker.track();
+    let mut never = std::pin::pin!(Context::timeout(MOMENT, async move {
+        let _held = held;
+        std::future::pending::<()>().await
+    }));
+    let error = futures::executor::block_on(never.as_mut()).unwrap_err();
+    assert_eq!((error.kind(), tracker.alive()), (ErrorKind::TimedOut, 0));
+    assert!(Context::now() >= began + MOMENT);
+    block_on(Context::timeout(Duration::MAX, Context::sleep_async(MOMENT))).unwrap().unwrap();
+
+    // That the task must yield now and then is no reason to time out.
+    let set = Event::new();
+    set.set();
+    let task = scheduler(1).spawn_async(async move {
+        set.wait_async().await?;
+        for _ in 0..1000 {
+            Context::timeout(Duration::ZERO, set.wait_async()).await??;
+        }
+        // Nor does a future escape its limit by always having something to do.
+        Context::timeout(MOMENT, async { while set.wait_async().await.is_ok() {} })
+            .await
+            .unwrap_err();
+        Ok::<(), concrt_scheduler::Error>(())
+    });
+    task.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_foreign_block_on_in_an_async_task_returns_and_combinators_still_yield() {
+    use futures::stream::{FuturesUnordered, StreamExt};
+    let (_watchdog, scheduler, set, other_ran) =
+        (watchdog(), scheduler(1), Event::new(), Event::new());
+    set.set();
+    let task = scheduler.clone().spawn_async(async move {
+        (0..1000).for_each(|_| futures::executor::block_on(set.wait_async()).unwrap());
+        let signal = other_ran.clone();
+        scheduler.schedule_task(move || signal.set());
+        while !other_ran.is_set() {
+            let waits: FuturesUnordered<_> = (0..200).map(|_| set.wait_async()).collect();
+            assert_eq!(waits.count().await, 200);
+        }
+    });
+    task.join().unwrap();
 }
 
 #[test]
@@ -175,6 +223,38 @@ fn at_the_thread_limit_tasks_that_yield_or_wait_for_a_foreign_future_still_take_
     eventually(|| scheduler.stats().waiting_threads == 1);
     let last = scheduler.spawn(move || (go.set(), block_on(answer)).1);
     last.join().unwrap().unwrap().unwrap();
+}
+
+#[test]
+fn a_wait_that_can_fail_gives_way_when_one_that_cannot_has_taken_the_last_thread() {
+    let (_watchdog, scheduler, go) =
+        (watchdog(), Scheduler::new(policy(1).with_max_threads(3)).unwrap(), Event::new());
+    let (reply, answer) = futures::channel::oneshot::channel();
+    let [earlier, later] = [go.clone(), go.clone()].map(|go| scheduler.spawn(move || go.wait()));
+    let foreign = scheduler.spawn(move || block_on(answer));
+    eventually(|| scheduler.stats().waiting_threads == 3);
+    scheduler.schedule_task(move || (go.set(), reply.send(7).unwrap()).1);
+    assert_eq!(later.join().unwrap().unwrap_err().kind(), ErrorKind::TooManyThreads);
+    assert!(earlier.join().unwrap().is_ok() && foreign.join().unwrap() == Ok(7));
+    assert_eq!(scheduler.stats().threads.max(3), 3);
+}
+
+#[test]
+fn tasks_that_no_thread_is_left_for_are_not_left_in_silence() {
+    if let Some(errors) = run_alone("tasks_that_no_thread_is_left_for_are_not_left_in_silence", &[])
+    {
+        return assert_eq!(
+            errors.matches(r#"scheduler "tiny" has tasks and no thread"#).count(),
+            1
+        );
+    }
+    let (_watchdog, (reply, answer)) = (watchdog(), futures::channel::oneshot::channel());
+    let scheduler = Scheduler::new(policy(1).with_name("tiny").with_max_threads(1)).unwrap();
+    scheduler.schedule_task(move || block_on(answer).unwrap());
+    let mut stranded = scheduler.spawn(|| 7);
+    stranded.join_async().timeout(Duration::from_secs(4)).block().unwrap_err();
+    reply.send(()).unwrap();
+    assert_eq!(stranded.join().unwrap(), 7);
 }
 
 #[test]

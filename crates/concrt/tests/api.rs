@@ -131,6 +131,8 @@ fn scheduler(scheduler: &Scheduler, group: &ScheduleGroup, error: &Error) -> Wai
     (
         CurrentScheduler::schedule_task(|| {}),
         Context::oversubscribe(|| 1),
+        Context::now(),
+        Context::timeout(Duration::ZERO, async {}),
         block_on(Event::all([])),
     );
     Event::any([])

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use concrt::BoxError;
 use concrt::agents::{ActorContext, Restart};
+use concrt::blocks::Sender;
 use concrt::prelude::*;
-use concrt_testing::{policy, send_all, watchdog};
+use concrt_testing::{collect, is_alone, policy, send_all, setup, watchdog};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Metadata, Subscriber};
@@ -77,4 +78,33 @@ fn agents_have_spans_and_only_rare_things_are_events() {
         "block error",
     ];
     assert!(expected.iter().all(|text| log.contains(text)) && log.lines().count() < 50, "{log}");
+}
+
+#[test]
+fn an_agents_span_is_its_makers_child_but_a_line_of_them_is_not_endless() {
+    use tracing_subscriber::registry::{LookupSpan, Registry};
+
+    fn hand_on(left: usize, depths: Sender<usize>) {
+        let next = Agent::new(move |_| {
+            let id = tracing::Span::current().id().unwrap();
+            depths.send(tracing::dispatcher::get_default(|dispatch| {
+                dispatch.downcast_ref::<Registry>().unwrap().span(&id).unwrap().scope().count()
+            }))?;
+            if left > 1 {
+                hand_on(left - 1, depths);
+            }
+            Ok(())
+        });
+        next.start();
+    }
+    if is_alone("an_agents_span_is_its_makers_child_but_a_line_of_them_is_not_endless", &[]) {
+        tracing::subscriber::set_global_default(Registry::default()).unwrap();
+        let (_setup, (sender, depths)) = (setup(1), concrt::blocks::channel(1000));
+        tracing::info_span!("request").in_scope(|| hand_on(100, sender));
+        let depths = collect(&depths);
+        assert_eq!(
+            (depths.len(), &depths[..3], depths.iter().max()),
+            (100, &[2, 3, 4][..], Some(&17))
+        );
+    }
 }

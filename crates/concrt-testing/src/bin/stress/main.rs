@@ -1,7 +1,8 @@
 //! Random networks and agents on several schedulers, for as long as is asked.
 //!
-//! `stress [--minutes N] [--seed S]`. Each round has a seed of its own, which a failure prints, and
-//! which gives that round first.
+//! `stress [--minutes N] [--seed S] [--crowded]`. Each round has a seed of its own, which a failure
+//! prints, and which gives that round first. `--crowded` runs two spinning threads for each core
+//! meanwhile, which makes the runtime wait in another way, and preempts it anywhere.
 
 mod agents;
 
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use concrt_testing::allocations::{self, Counting};
-use concrt_testing::{eventually, model, threads_named, watchdog};
+use concrt_testing::{crowded, eventually, model, threads_named, watchdog};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -25,16 +26,19 @@ const SLACK: usize = 4 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (mut minutes, mut seed) = (1.0, SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64);
+    let mut is_crowded = false;
     let mut arguments = std::env::args().skip(1);
     while let Some(option) = arguments.next() {
-        let value = arguments.next().ok_or(format!("{option} needs a value"))?;
+        let mut value = || arguments.next().ok_or(format!("{option} needs a value"));
         match option.as_str() {
-            "--minutes" => minutes = value.parse()?,
-            "--seed" => seed = value.parse()?,
+            "--minutes" => minutes = value()?.parse()?,
+            "--seed" => seed = value()?.parse()?,
+            "--crowded" => is_crowded = true,
             _ => {
-                return Err(
-                    format!("unknown option {option}; there are --minutes and --seed").into()
-                );
+                return Err(format!(
+                    "unknown option {option}; there are --minutes, --seed and --crowded"
+                )
+                .into());
             }
         }
     }
@@ -42,15 +46,22 @@ fn main() -> Result<(), Box<dyn Error>> {
     let deadline = Instant::now() + Duration::try_from_secs_f64(minutes * 60.0)?;
     let (next, bytes_before) = (AtomicU64::new(seed), allocations::bytes());
 
-    std::thread::scope(|scope| {
-        for _ in 0..LANES {
-            scope.spawn(|| {
-                while Instant::now() < deadline {
-                    run_round(next.fetch_add(1, Relaxed));
-                }
-            });
-        }
-    });
+    let run = || {
+        std::thread::scope(|scope| {
+            for _ in 0..LANES {
+                scope.spawn(|| {
+                    while Instant::now() < deadline {
+                        run_round(next.fetch_add(1, Relaxed));
+                    }
+                });
+            }
+        })
+    };
+    if is_crowded {
+        crowded(run)
+    } else {
+        run()
+    }
 
     eventually(|| threads_named("concrt").is_empty());
     let grown = allocations::bytes().saturating_sub(bytes_before);
