@@ -1,5 +1,6 @@
 //! The project's own commands. Run `cargo xtask` for the list.
 
+mod imports;
 mod layers;
 mod package;
 mod rebuilt_std;
@@ -25,7 +26,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test-all                          every check that must pass
   bench [WORKLOAD...] [--chart F]   concrt beside its peers; `scaling` runs the sweeps
   loom [FILTER]                     the model checks alone
-  stress [--minutes N] [--seed S]   random networks and agents
+  stress [--minutes N] [--seed S]   random networks and agents; with --crowded, beside busy threads
   sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check
   cross                             type-check for Windows, macOS and Arm Linux
   package                           package the crates, and build programs against the packages";

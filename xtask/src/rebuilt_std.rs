@@ -48,9 +48,16 @@ pub fn sanitize(sh: &Shell) -> Result {
                 .env("TSAN_OPTIONS", &suppressions)
                 .run()?)
         };
-        // That test limits the address space, of which a sanitizer needs terabytes.
-        let tests = ["--tests", "--no-fail-fast", "--", "--skip=a_thread_that_the_system_refuses"]
-            .map(String::from);
+        // Those tests limit the address space, use up the mappings or descriptors, or fork beside
+        // running threads, none of which a sanitizer survives.
+        let tests = [
+            "--tests",
+            "--no-fail-fast",
+            "--",
+            "--skip=a_thread_that_the_system_refuses",
+            "--skip=unsanitized::",
+        ]
+        .map(String::from);
         run("test", &[&published()[..], &tests].concat())?;
         run("run", &["--package=concrt-testing", "--", "--minutes", "1"].map(String::from))?;
     }

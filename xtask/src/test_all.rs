@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result, layers, loom, with_loom};
+use crate::{PUBLISHED, Result, imports, layers, loom, with_loom};
 
 /// A system tool that a step needs.
 struct Tool {
@@ -25,7 +25,7 @@ type Step = (&'static str, Option<Tool>, fn(&Shell) -> Result);
 
 const STEPS: [Step; 10] = [
     ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
-    ("layers", None, layers::check),
+    ("layers", None, |sh| layers::check(sh).and(imports::check(sh))),
     ("clippy", None, |sh| clippy(sh, &["--workspace", "--all-targets", PORTABLE_FEATURES])),
     ("each crate and feature alone", None, alone),
     ("tests, examples and stress", None, tests),
