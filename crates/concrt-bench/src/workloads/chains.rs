@@ -5,12 +5,13 @@ use std::hint::black_box;
 use std::sync::LazyLock;
 use std::thread;
 
+use concrt::blocks::Sender;
 use concrt::prelude::*;
 use futures::StreamExt;
 use rayon::prelude::*;
 use tokio::sync::mpsc;
 
-use super::{CAPACITY, churn, folding_with, on_tokio};
+use super::{CAPACITY, TOKIO, churn, folding_with, on_tokio};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
@@ -78,7 +79,8 @@ fn plain<C: Chain>() -> Checksum {
     }))
 }
 
-fn blocks<C: Chain>() -> Checksum {
+/// The way into the linked stages, and the place where their sum ends up.
+fn linked<C: Chain>() -> (Sender<C::Message>, SingleAssignment<Checksum>) {
     let builder = || BlockBuilder::new().capacity(C::CAPACITY);
     let (sink, sum) =
         folding_with(builder(), Checksum::default(), |sum, message| sum.add(C::value(message)));
@@ -87,9 +89,23 @@ fn blocks<C: Chain>() -> Checksum {
         block.link_target(&next).expect("it is open");
         block.inlet().clone()
     });
-    let sender = first.into_sender();
+    (first.into_sender(), sum)
+}
+
+fn blocks<C: Chain>() -> Checksum {
+    let (sender, sum) = linked::<C>();
     (0..C::COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"));
     drop(sender);
+    sum.receive().expect("nothing fails")
+}
+
+fn blocks_from_a_task<C: Chain>() -> Checksum {
+    let (sender, sum) = linked::<C>();
+    CurrentScheduler::get().spawn_async(async move {
+        for index in 0..C::COUNT {
+            sender.send_async(C::make(index)).await.expect("it is open");
+        }
+    });
     sum.receive().expect("nothing fails")
 }
 
@@ -155,31 +171,41 @@ fn chunked<C: Chain>() -> Checksum {
 }
 
 fn tokio<C: Chain>() -> Checksum {
-    on_tokio(async {
-        let (sender, first) = mpsc::channel(C::CAPACITY);
+    let (sender, first) = mpsc::channel(C::CAPACITY);
+    TOKIO.spawn(async move {
+        for index in 0..C::COUNT {
+            assert!(sender.send(C::make(index)).await.is_ok());
+        }
+    });
+    on_tokio(tasks::<C>(first))
+}
+
+fn tokio_from_a_thread<C: Chain>() -> Checksum {
+    let (sender, first) = mpsc::channel(C::CAPACITY);
+    let sum = TOKIO.spawn(tasks::<C>(first));
+    (0..C::COUNT).for_each(|index| assert!(sender.blocking_send(C::make(index)).is_ok()));
+    drop(sender);
+    TOKIO.block_on(sum).expect("it does not panic")
+}
+
+async fn tasks<C: Chain>(first: mpsc::Receiver<C::Message>) -> Checksum {
+    let mut last = (0..C::STAGES).fold(first, |mut input, stage| {
+        let (sender, output) = mpsc::channel(C::CAPACITY);
         tokio::spawn(async move {
-            for index in 0..C::COUNT {
-                assert!(sender.send(C::make(index)).await.is_ok());
+            let mut run = Vec::new();
+            while input.recv_many(&mut run, C::CAPACITY).await > 0 {
+                for message in run.drain(..) {
+                    assert!(sender.send(C::stage(stage, message)).await.is_ok());
+                }
             }
         });
-        let mut last = (0..C::STAGES).fold(first, |mut input, stage| {
-            let (sender, output) = mpsc::channel(C::CAPACITY);
-            tokio::spawn(async move {
-                let mut run = Vec::new();
-                while input.recv_many(&mut run, C::CAPACITY).await > 0 {
-                    for message in run.drain(..) {
-                        assert!(sender.send(C::stage(stage, message)).await.is_ok());
-                    }
-                }
-            });
-            output
-        });
-        let (mut sum, mut run) = (Checksum::default(), Vec::new());
-        while last.recv_many(&mut run, C::CAPACITY).await > 0 {
-            run.drain(..).for_each(|message| sum.add(C::value(message)));
-        }
-        sum
-    })
+        output
+    });
+    let (mut sum, mut run) = (Checksum::default(), Vec::new());
+    while last.recv_many(&mut run, C::CAPACITY).await > 0 {
+        run.drain(..).for_each(|message| sum.add(C::value(message)));
+    }
+    sum
 }
 
 fn beside_channels<C: Chain>(name: &'static str, ours: fn() -> Checksum) -> Workload {
@@ -210,9 +236,16 @@ pub fn chain_beside_tokio() -> Workload {
     duel::<Numbers>("chain", ("tokio", Peer, tokio::<Numbers>))
 }
 
+/// At this capacity the cost is that of waking the sender, so the two sides have the same kind.
 pub fn tight() -> Workload {
     type Tight = Numbers<20_000, 1>;
-    duel::<Tight>("tight", ("tokio", Peer, tokio::<Tight>))
+    let entries: [Entry; _] = [
+        ("concrt", Ours, blocks::<Tight>),
+        ("tokio", Peer, tokio_from_a_thread::<Tight>),
+        ("concrt, task sends", Shown, blocks_from_a_task::<Tight>),
+        ("tokio, task sends", Shown, tokio::<Tight>),
+    ];
+    Workload::timed("tight", Tight::COUNT, plain::<Tight>, &entries)
 }
 
 pub fn pipeline_iter() -> Workload {
