@@ -25,10 +25,12 @@ const ONE_OF_OURS: Duration = Duration::from_micros(100);
 const WORTH_A_LATE_ONE: u32 = 512;
 /// It bounds the cost of the tries to a few percent, and how long a crowd that has left is felt.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// How many ticks it takes to believe that our workers fill the cores.
+const SATURATED: u32 = 4;
 
 static PAUSE: Pause = Pause::new();
-/// For how many ticks in a row our workers have been computing on every core.
-static SATURATED_FOR: AtomicU32 = AtomicU32::new(0);
+/// It rises at each tick at which our workers compute on every core, and falls faster at the others.
+static SATURATION: AtomicU32 = AtomicU32::new(0);
 static YIELDERS: CachePadded<AtomicU32> = CachePadded::new(AtomicU32::new(0));
 
 local! {
@@ -73,8 +75,13 @@ impl Pause {
 
 /// The monitor calls it at each tick, with how many workers of all schedulers are computing.
 pub(super) fn note_computing(workers: usize) {
-    let ticks = SATURATED_FOR.load(Relaxed).saturating_add(1);
-    SATURATED_FOR.store(if workers >= concrt_resource::budget() { ticks } else { 0 }, Relaxed);
+    let (before, is_full) = (SATURATION.load(Relaxed), workers >= concrt_resource::budget());
+    let after = if is_full { (before + 1).min(2 * SATURATED) } else { before.saturating_sub(2) };
+    SATURATION.store(if workers > 0 { after } else { 0 }, Relaxed);
+}
+
+fn is_saturated() -> bool {
+    SATURATION.load(Relaxed) >= SATURATED
 }
 
 /// The calling thread's CPU, while the machine is crowded.
@@ -83,7 +90,7 @@ pub(super) fn contested_cpu() -> Option<usize> {
 }
 
 pub(super) fn is_crowded(now: Instant) -> bool {
-    let is_crowded = PAUSE.covers(now);
+    let is_crowded = PAUSE.covers(now) && !is_saturated();
     threads::set_crowded(is_crowded);
     is_crowded
 }
@@ -106,7 +113,7 @@ impl Yielder {
         let is_late = |others| back - left >= LATE + ONE_OF_OURS * others;
         if !is_late(self.others) || !is_late(YIELDERS.load(Relaxed) - 1) {
             PROMPT.with(|count| count.set(prompt.saturating_add(1)));
-        } else if prompt < WORTH_A_LATE_ONE && SATURATED_FOR.load(Relaxed) < 2 {
+        } else if prompt < WORTH_A_LATE_ONE && !is_saturated() {
             PAUSE.begin(left, back);
             threads::set_crowded(true);
         }

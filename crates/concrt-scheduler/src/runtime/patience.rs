@@ -22,15 +22,12 @@ const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const SHORT_WAIT: Duration = Duration::from_micros(150);
 /// After this long it lets other threads use the core between looks.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
-/// About the computing that a sleep and a wake-up take. On a crowded machine that is what is scarce,
-/// so a longer spin is a miss even if it ends the wait.
-const CHEAPER_THAN_SLEEP: Duration = Duration::from_micros(8);
-/// The most pairs of waits between two tries at spinning.
-const RAREST_TRY: u32 = 512;
+/// The most waits between two tries at spinning.
+const RAREST_TRY: u32 = 256;
 
 local! {
     static BUDGET: Cell<Duration> = Cell::new(Duration::ZERO);
-    /// How many waits in a row a spin has not ended quickly.
+    /// How many waits in a row a spin has not ended.
     static MISSES: Cell<u32> = Cell::new(0);
 }
 
@@ -61,20 +58,17 @@ pub(super) fn spin(mut done: impl FnMut() -> bool) -> Spin {
             latest = yielder.get_or_insert_with(Yielder::new).step_aside(latest);
         }
         if done() {
-            if latest - began < CHEAPER_THAN_SLEEP {
-                MISSES.with(|misses| misses.set(0));
-            }
+            MISSES.with(|misses| misses.set(0));
             break;
         }
     }
     Spin { began }
 }
 
-/// Counts the wait as a miss until it proves otherwise. The tries grow rarer by halves. Each is of
-/// two waits, since in the first whoever is waited for may have to wake up.
+/// Counts the wait as a miss until it proves otherwise. The tries grow rarer by halves.
 fn is_worth_a_try() -> bool {
-    let pairs = MISSES.with(|misses| misses.replace(misses.get().wrapping_add(1))) / 2;
-    pairs.is_power_of_two() || pairs.is_multiple_of(RAREST_TRY)
+    let misses = MISSES.with(|misses| misses.replace(misses.get().wrapping_add(1)));
+    misses.is_power_of_two() || misses.is_multiple_of(RAREST_TRY)
 }
 
 impl Spin {
