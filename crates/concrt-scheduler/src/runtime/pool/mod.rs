@@ -34,6 +34,8 @@ pub(super) struct Pool {
     free: BTreeMap<usize, Box<Processor>>,
     /// The latest is used first, so the others can time out.
     spares: Vec<Spare>,
+    /// How many times in a row every spare had slept on the core of whoever woke one.
+    near_wakes: u32,
     running: usize,
     waiting: usize,
     /// The waits that can fail, by their parkers' tickets, which rise.

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use super::Locked;
 use super::Pool;
 use crate::error::Result;
+use crate::policy::Pinning;
+use crate::runtime::parker::Gift;
 use crate::runtime::{Core, Parker, crowding};
+
+/// So many wake-ups on the waker's own core have cost many times what starting a thread does.
+const WORTH_A_NEW_THREAD: u32 = 128;
 
 pub(super) struct Spare {
     pub(super) parker: Arc<Parker>,
@@ -38,37 +43,56 @@ impl Locked<'_> {
     ///
     /// With no core idle, the kernel wakes a thread where it fell asleep. If that is the caller's
     /// core, the two take turns, at the price of a sleep each. So one that slept elsewhere is
-    /// preferred, and if there is none, one more thread than usual is started in the hope of that.
+    /// preferred, and failing that a new thread, which the kernel puts on the least busy core.
     pub(super) fn take_distant_spare(&mut self) -> Option<Arc<Parker>> {
-        if let here @ Some(_) = crowding::contested_cpu() {
-            let Pool { spares, running, layout, .. } = &mut *self.pool;
+        if let here @ Some(_) = crowding::contested_cpu()
+            && self.core.policy.pinning() == Pinning::Off
+            && self.pool.layout.cpus.len() > 1
+        {
+            let Pool { spares, near_wakes, .. } = &mut *self.pool;
             let mut latest = spares.iter().enumerate().rev().take(4);
             if let Some((at, _)) = latest.find(|(_, spare)| spare.cpu != here) {
+                *near_wakes = 0;
                 return Some(spares.remove(at).parker);
             }
-            if layout.cpus.len() > 1
-                && spares.len() + *running <= layout.granted
-                && self.pool.thread_count() < self.core.policy.max_threads()
-            {
-                _ = self.add_spare();
+            *near_wakes = near_wakes.saturating_add(1);
+            // The least busy core may be this one, so the tries grow rarer by halves.
+            if *near_wakes >= WORTH_A_NEW_THREAD && near_wakes.is_power_of_two() {
+                self.renew_spare();
             }
         }
         self.take_spare()
     }
+
+    /// Adds a spare, in place of the oldest if there were enough.
+    fn renew_spare(&mut self) {
+        let were_enough = self.pool.has_surplus();
+        if self.pool.thread_count() < self.core.policy.max_threads()
+            && self.add_spare().is_ok()
+            && were_enough
+        {
+            self.pool.spares.remove(0).parker.give(Gift::Dismissal);
+        }
+    }
+}
+
+impl Pool {
+    /// Whether there are more spares than could be put to work at once.
+    fn has_surplus(&self) -> bool {
+        self.spares.len() + self.running > self.layout.granted
+    }
 }
 
 impl Core {
-    /// Whether there are more spares than could be put to work at once.
     pub(in crate::runtime) fn has_surplus(&self) -> bool {
-        let pool = self.pool.lock();
-        pool.spares.len() + pool.running > pool.layout.granted
+        self.pool.lock().has_surplus()
     }
 
     /// Lets a spare that has not been needed for long end, if it is surplus and still spare.
     pub(in crate::runtime) fn try_retire(self: &Arc<Self>, me: &Arc<Parker>) -> bool {
         let mut locked = self.lock_pool();
         let pool = &mut *locked.pool;
-        let surplus = pool.spares.len() + pool.running > pool.layout.granted;
+        let surplus = pool.has_surplus();
         let at = pool.spares.iter().position(|spare| surplus && Arc::ptr_eq(&spare.parker, me));
         let retired = at.map(|at| pool.spares.remove(at)).is_some();
         locked.unlock();
