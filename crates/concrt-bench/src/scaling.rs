@@ -163,7 +163,8 @@ fn links(count: usize) -> f64 {
         };
         let (sources, targets): (Vec<_>, Vec<_>) = (0..count).map(spoke).unzip();
         sources.into_iter().for_each(|source| source.send(1).expect("it is open"));
-        hub.wait().expect("nothing fails");
+        // A target that was read while the hub still held messages would get a second.
+        targets.iter().for_each(|target| target.wait().expect("nothing fails"));
         Checksum(targets.iter().map(|target| target.receive().expect("each gets one")).sum())
     })
 }
