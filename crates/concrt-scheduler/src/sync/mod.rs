@@ -18,7 +18,7 @@ pub use native::*;
 
 pub use crate::__local as local;
 
-/// Whether this is a loom model, which has no clock, no monitor thread and no point in spinning.
+/// Whether this is a loom model, in which no time passes, no monitor runs, and a spin is one look.
 pub const MODEL: bool = cfg!(concrt_loom);
 
 /// A lock that parks, for the few places that make a system call while they hold it.
