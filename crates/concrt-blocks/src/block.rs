@@ -8,8 +8,7 @@ use concrt_scheduler::{Error, ErrorKind, Result, Wait};
 
 use crate::Network;
 use crate::engine::{Condition, Inspection, Node, Phase, Signal, Watch, signal};
-use crate::network::OnRecord;
-use crate::network::explain;
+use crate::network::{OnRecord, explain};
 
 /// A block that is out of users' reach.
 pub struct Hidden<'a>(pub(crate) &'a dyn Node);

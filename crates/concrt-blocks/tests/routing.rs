@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Wake, Waker};
+use std::task::{Wake, Waker};
 
 use concrt_blocks::scheduler::{ErrorKind, Event};
 use concrt_blocks::*;
-use concrt_testing::{MOMENT, collect, poll_once, read_all, send_all, setup};
+use concrt_testing::{MOMENT, collect, poll_once, poll_with, read_all, send_all, setup, waker};
 
 fn evens() -> LinkOptions<u32> {
     LinkOptions::new().filter(|n| n % 2 == 0)
@@ -170,29 +170,17 @@ fn waiting_senders_are_served_in_order_and_one_that_leaves_passes_its_room_on() 
     assert_eq!((second.into_inner(), buffer.receive().unwrap()), (None, 2));
 }
 
-#[derive(Default)]
-struct Wakes(AtomicUsize);
-
-impl Wake for Wakes {
-    fn wake(self: Arc<Self>) {
-        self.0.fetch_add(1, SeqCst);
-    }
-}
-
 #[test]
 fn a_message_wakes_one_receiver_and_a_dropped_receive_passes_the_wake_up_on() {
     let (_setup, buffer, wakes) =
-        (setup(1), UnboundedBuffer::new(), [(); 2].map(|()| Arc::<Wakes>::default()));
+        (setup(1), UnboundedBuffer::new(), [(); 2].map(|()| Arc::<AtomicUsize>::default()));
     let [first, mut second] = wakes.clone().map(|wakes| {
         let mut receive = buffer.receive_async();
-        assert!(
-            std::pin::Pin::new(&mut receive)
-                .poll(&mut Context::from_waker(&Waker::from(wakes)))
-                .is_pending()
-        );
+        let counting = waker(move || _ = wakes.fetch_add(1, SeqCst));
+        assert!(poll_with(&mut receive, &counting).is_pending());
         receive
     });
-    let counts = || wakes.each_ref().map(|wakes| wakes.0.load(SeqCst));
+    let counts = || wakes.each_ref().map(|wakes| wakes.load(SeqCst));
     buffer.send(7).unwrap();
     assert_eq!(counts(), [1, 0]);
     drop(first);
@@ -230,7 +218,7 @@ fn user_code_that_uses_its_own_block_finds_no_lock_held() {
     });
     block.link_with(&target, LinkOptions::new().filter(Nosy::look)).unwrap();
     let (mut wait, waker) = (block.wait_async(), Waker::from(Arc::new(Nosy(cell.clone()))));
-    assert!(std::pin::Pin::new(&mut wait).poll(&mut Context::from_waker(&waker)).is_pending());
+    assert!(poll_with(&mut wait, &waker).is_pending());
     (0..3).for_each(|_| block.send_and_wait(Nosy(cell.clone())).unwrap());
     block.cancel();
     assert_eq!(wait.block().unwrap_err().kind(), ErrorKind::Canceled);

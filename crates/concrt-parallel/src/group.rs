@@ -20,7 +20,7 @@ use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
 use concrt_scheduler::internal::sync::{Lock, MODEL, local};
 use concrt_scheduler::internal::{
-    Activity, Hold, Place, catch, long_running, on_behalf_of, with_activity,
+    Activity, Hold, Place, abort_on_panic, catch, long_running, on_behalf_of, with_activity,
 };
 use crossbeam_utils::Backoff;
 
@@ -92,9 +92,7 @@ impl Group {
             }
         }
         let result = group.attempt(|| body(&group));
-        // To unwind before the end would free what the jobs borrow while they run.
-        catch_unwind(AssertUnwindSafe(|| group.wait()))
-            .unwrap_or_else(|_payload| std::process::abort());
+        abort_on_panic(|| group.wait());
         if let Some(parent) = &parent {
             let children = &mut parent.state.lock().children;
             children

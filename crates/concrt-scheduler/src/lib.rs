@@ -36,8 +36,8 @@ pub use wait::{Wait, block_on};
 /// What the higher layers of concrt need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::activity::{Activity, Awaited, on_behalf_of, with_activity};
-    pub use crate::error::{catch, error, in_context, of};
+    pub use crate::activity::{Activity, Awaited, flush_activity, on_behalf_of, with_activity};
+    pub use crate::error::{abort_on_panic, catch, error, in_context, of};
     pub use crate::runtime::{Dispatch, Hold, Place, Turn, long_running, watch};
     pub use crate::time::{Alarm, busy_clock};
     pub use crate::trace::trace;

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
-use concrt_scheduler::internal::{Waiter, Wakeups, error, with_activity};
+use concrt_scheduler::internal::{Waiter, error, flush_activity, with_activity};
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::claim::this_thread;
@@ -200,7 +200,7 @@ impl<K: Kind> OutPort<K::Out> for Core<K> {
         {
             drop(state);
             // A worker watches one block at a time, and this one takes the caller's place.
-            with_activity(Arc::clone).inspect(|caller| _ = caller.flush(&mut Wakeups::default()));
+            flush_activity();
             let this = self.arc();
             self.commit(K::answer(&this, this.lock()));
             state = self.lock();

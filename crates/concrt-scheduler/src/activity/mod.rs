@@ -80,7 +80,7 @@ pub fn with_activity<R>(look: impl FnOnce(&Arc<dyn Activity>) -> R) -> Option<R>
 }
 
 /// Has the current activity hand on its finished results, before its code does something long.
-pub(crate) fn flush_activity() {
+pub fn flush_activity() {
     with_activity(Arc::clone).inspect(|activity| _ = activity.flush(&mut Wakeups::default()));
 }
 

@@ -174,6 +174,12 @@ pub fn catch<R>(f: impl FnOnce() -> R) -> Result<R> {
     catch_unwind(AssertUnwindSafe(f)).map_err(panicked)
 }
 
+/// Runs a wait that soundness rests on. To unwind before its end would free what is borrowed while it
+/// is in use.
+pub fn abort_on_panic<R>(wait: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_payload| std::process::abort())
+}
+
 #[cold]
 fn panicked(payload: Box<dyn Any + Send>) -> Error {
     let text = payload.downcast_ref::<String>().map(String::as_str);

@@ -1,12 +1,11 @@
 //! The waits for one event, for any of several, and for all.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 
 use super::{Operation, Wait, block_on, wait_for};
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{ErrorKind, Result, abort_on_panic, error};
 use crate::event::{Event, Listener};
 
 impl Event {
@@ -39,9 +38,7 @@ impl Event {
 /// Waits for `event` whatever happens, as a scope must before what it borrows goes away.
 pub fn outwait(event: &Event) {
     let mut listener = Listener::new(event);
-    let wait = || block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker())));
-    // To unwind before the end would free what is borrowed while it is in use.
-    catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_payload| std::process::abort());
+    abort_on_panic(|| block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker()))));
 }
 
 impl Operation for Listener<&Event> {
