@@ -7,11 +7,9 @@ use std::thread;
 
 use concrt::blocks::Sender;
 use concrt::prelude::*;
-use futures::StreamExt;
-use rayon::prelude::*;
 use tokio::sync::mpsc;
 
-use super::{CAPACITY, TOKIO, churn, folding_with, on_tokio};
+use super::{CAPACITY, CHUNK, TOKIO, folding_with, on_tokio};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
@@ -25,6 +23,10 @@ trait Chain: 'static {
     fn make(index: u64) -> Self::Message;
     fn stage(stage: usize, message: Self::Message) -> Self::Message;
     fn value(message: Self::Message) -> u64;
+
+    fn builder() -> BlockBuilder<Self::Message> {
+        BlockBuilder::new().capacity(Self::CAPACITY)
+    }
 }
 
 struct Numbers<const COUNT: u64 = 2_000_000, const CAPACITY: usize = { super::CAPACITY }>;
@@ -45,6 +47,30 @@ impl<const COUNT: u64, const CAPACITY: usize> Chain for Numbers<COUNT, CAPACITY>
 
     fn value(n: u64) -> u64 {
         n
+    }
+}
+
+/// [`Numbers`] with weights from 1 to 7, of which a block holds as many on average.
+struct Weighted;
+
+impl Chain for Weighted {
+    type Message = u64;
+    const STAGES: usize = <Numbers>::STAGES;
+
+    fn make(index: u64) -> u64 {
+        <Numbers>::make(index)
+    }
+
+    fn stage(stage: usize, n: u64) -> u64 {
+        <Numbers>::stage(stage, n)
+    }
+
+    fn value(n: u64) -> u64 {
+        n
+    }
+
+    fn builder() -> BlockBuilder<u64> {
+        BlockBuilder::new().capacity_by(4 * CAPACITY, |n| 1 + (n % 7) as usize)
     }
 }
 
@@ -81,11 +107,10 @@ fn plain<C: Chain>() -> Checksum {
 
 /// The way into the linked stages, and the place where their sum ends up.
 fn linked<C: Chain>() -> (Sender<C::Message>, SingleAssignment<Checksum>) {
-    let builder = || BlockBuilder::new().capacity(C::CAPACITY);
     let (sink, sum) =
-        folding_with(builder(), Checksum::default(), |sum, message| sum.add(C::value(message)));
+        folding_with(C::builder(), Checksum::default(), |sum, message| sum.add(C::value(message)));
     let first = (0..C::STAGES).rev().fold(sink.inlet().clone(), |next, stage| {
-        let block = builder().transform(move |message| C::stage(stage, message));
+        let block = C::builder().transform(move |message| C::stage(stage, message));
         block.link_target(&next).expect("it is open");
         block.inlet().clone()
     });
@@ -147,7 +172,6 @@ threads!(kanal, kanal::bounded);
 
 /// A thread for each stage, joined by crossbeam's channels of vectors.
 fn chunked<C: Chain>() -> Checksum {
-    const CHUNK: usize = 256;
     thread::scope(|scope| {
         let (sender, first) = crossbeam_channel::bounded::<Vec<_>>(C::CAPACITY / CHUNK);
         scope.spawn(move || {
@@ -232,6 +256,10 @@ pub fn chain() -> Workload {
     duel::<Numbers>("chain", ("crossbeam chunks", Peer, chunked::<Numbers>))
 }
 
+pub fn weighted() -> Workload {
+    duel::<Weighted>("weighted", ("without weights", Peer, blocks::<Numbers>))
+}
+
 pub fn chain_beside_tokio() -> Workload {
     duel::<Numbers>("chain", ("tokio", Peer, tokio::<Numbers>))
 }
@@ -254,31 +282,4 @@ pub fn pipeline_iter() -> Workload {
 
 pub fn words() -> Workload {
     beside_channels::<Words>("words", blocks::<Words>)
-}
-
-pub fn ordered_map() -> Workload {
-    const ITEMS: u64 = 200_000;
-    fn work(n: u64) -> u64 {
-        churn(n, 1200)
-    }
-    let serial = || Checksum::of((0..ITEMS).map(work));
-    let ours = || {
-        let mut sum = Checksum::default();
-        Pipeline::new(0..ITEMS).par_map(2, work).for_each(|n| sum.add(n)).expect("nothing fails");
-        sum
-    };
-    let buffered = || {
-        let results = futures::stream::iter(0..ITEMS)
-            .map(|n| tokio::spawn(async move { work(n) }))
-            .buffered(CAPACITY);
-        Checksum::of(on_tokio(results.map(|n| n.expect("it does not panic")).collect::<Vec<_>>()))
-    };
-    let collected = || Checksum::of((0..ITEMS).into_par_iter().map(work).collect::<Vec<_>>());
-    let entries: [Entry; _] = [
-        ("concrt", Ours, ours),
-        ("serial loop", Peer, serial),
-        ("tokio buffered", Shown, buffered),
-        ("rayon collect", Shown, collected),
-    ];
-    Workload::timed("ordered-map", ITEMS, serial, &entries)
 }

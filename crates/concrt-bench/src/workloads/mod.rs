@@ -3,8 +3,9 @@
 pub mod actors;
 mod chains;
 mod fork_join;
+mod junctions;
 mod latency;
-mod merges;
+mod stages;
 mod tasks;
 
 use std::sync::LazyLock;
@@ -17,20 +18,31 @@ use crate::harness::{Checksum, Workload};
 /// The default capacity of a block, which the peers' channels get too.
 const CAPACITY: usize = 1024;
 
+/// How many messages a peer puts into one vector.
+const CHUNK: usize = 256;
+
 static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("tokio starts"));
 
 pub fn all() -> Vec<Workload> {
     vec![
         chains::pipeline(),
         chains::chain(),
+        chains::weighted(),
         chains::tight(),
         chains::pipeline_iter(),
         chains::words(),
-        chains::ordered_map(),
+        stages::records(),
+        stages::ordered_map(),
+        stages::par_cheap(),
+        stages::par_records(),
+        stages::keyed(),
+        stages::async_stage(),
         latency::ping_pong(),
         actors::call(),
-        merges::fan_in(),
-        merges::join(),
+        junctions::fan_in(),
+        junctions::producers(),
+        junctions::routed(),
+        junctions::join(),
         tasks::spawn_outside(),
         tasks::spawn_inside(),
         fork_join::fork_join(),

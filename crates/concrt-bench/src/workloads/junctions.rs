@@ -1,0 +1,143 @@
+//! Several streams into one, and one into several.
+
+use std::thread;
+
+use concrt::blocks::LinkOptions;
+use concrt::prelude::*;
+
+use super::{CAPACITY, folding, summing};
+use crate::harness::Role::{Ours, Peer, Shown};
+use crate::harness::{Checksum, Entry, Workload};
+
+const MESSAGES: u64 = 2_000_000;
+
+/// The numbers below [`MESSAGES`] are dealt out to `N` streams, and the order of each is checked.
+struct Streams<const N: usize>;
+
+impl<const N: usize> Streams<N> {
+    const EMPTY: [Checksum; N] = [Checksum(0); N];
+
+    fn messages(stream: usize) -> impl Iterator<Item = u64> {
+        (stream as u64..MESSAGES).step_by(N)
+    }
+
+    fn add(sums: &mut [Checksum; N], message: u64) {
+        sums[message as usize % N].add(message);
+    }
+
+    fn total(sums: [Checksum; N]) -> Checksum {
+        Checksum::of(sums.map(|sum| sum.0))
+    }
+
+    fn reference() -> Checksum {
+        Self::total(std::array::from_fn(|stream| Checksum::of(Self::messages(stream))))
+    }
+
+    /// Has a thread send each stream.
+    fn produce<S: Clone + Send + 'static>(sender: S, send: fn(&S, u64)) {
+        for (stream, sender) in std::iter::repeat_n(sender, N).enumerate() {
+            thread::spawn(move || Self::messages(stream).for_each(|n| send(&sender, n)));
+        }
+    }
+
+    fn consume(messages: impl Iterator<Item = u64>) -> Checksum {
+        let mut sums = Self::EMPTY;
+        messages.for_each(|message| Self::add(&mut sums, message));
+        Self::total(sums)
+    }
+
+    fn into_a_call() -> Checksum {
+        let (sink, sums) = folding(Self::EMPTY, Self::add);
+        Self::produce(sink.into_sender(), |sender, n| sender.send(n).expect("it is open"));
+        Self::total(sums.receive().expect("nothing fails"))
+    }
+
+    fn into_a_channel() -> Checksum {
+        let (sender, receiver) = concrt::blocks::channel(CAPACITY);
+        Self::produce(sender, |sender, n| sender.send(n).expect("it is open"));
+        Self::consume(receiver.into_iter().map(|message| message.expect("nothing fails")))
+    }
+
+    fn into_crossbeam() -> Checksum {
+        let (sender, receiver) = crossbeam_channel::bounded(CAPACITY);
+        Self::produce(sender, |sender, n| sender.send(n).expect("it is open"));
+        Self::consume(receiver.into_iter())
+    }
+
+    fn merged(name: &'static str, more: &[Entry]) -> Workload {
+        let entries: [Entry; _] = [
+            ("concrt", Ours, Self::into_a_call),
+            ("crossbeam-channel", Peer, Self::into_crossbeam),
+        ];
+        Workload::timed(name, MESSAGES, Self::reference, &[&entries, more].concat())
+    }
+}
+
+pub fn fan_in() -> Workload {
+    Streams::<4>::merged("fan-in", &[("concrt channel", Shown, Streams::<4>::into_a_channel)])
+}
+
+pub fn producers() -> Workload {
+    Streams::<64>::merged("producers", &[])
+}
+
+pub fn routed() -> Workload {
+    type Four = Streams<4>;
+    let ours = || {
+        let buffer = BoundedBuffer::new(CAPACITY);
+        let sums = [0, 1, 2, 3].map(|stream| {
+            let (sink, sum) = summing(|n| n);
+            let wanted = LinkOptions::new().filter(move |n| n % 4 == stream);
+            buffer.link_with(&sink, wanted).expect("it is open");
+            sum
+        });
+        let sender = buffer.into_sender();
+        (0..MESSAGES).for_each(|n| sender.send(n).expect("it is open"));
+        drop(sender);
+        Four::total(sums.map(|sum| sum.receive().expect("nothing fails")))
+    };
+    let crossbeam = || {
+        let (senders, sinks): (Vec<_>, Vec<_>) = (0..4)
+            .map(|_| crossbeam_channel::bounded(CAPACITY))
+            .map(|(sender, receiver)| (sender, thread::spawn(|| Checksum::of(receiver))))
+            .unzip();
+        (0..MESSAGES).for_each(|n| senders[n as usize % 4].send(n).expect("it is open"));
+        drop(senders);
+        Checksum::of(sinks.into_iter().map(|sink| sink.join().expect("it does not panic").0))
+    };
+    let entries: [Entry; _] = [("concrt", Ours, ours), ("crossbeam-channel", Peer, crossbeam)];
+    Workload::timed("routed", MESSAGES, Four::reference, &entries)
+}
+
+pub fn join() -> Workload {
+    const PAIRS: u64 = 1_000_000;
+    fn value((a, b): (u64, u64)) -> u64 {
+        a * 3 + b
+    }
+    let ours = || {
+        let streams = [(); 2].map(|()| BoundedBuffer::new(CAPACITY));
+        let (sink, sum) = summing(value);
+        Join::new((&streams[0], &streams[1]), JoinType::Greedy)
+            .link_target(&sink)
+            .expect("it is open");
+        for sender in streams.map(|stream| stream.into_sender()) {
+            thread::spawn(move || (0..PAIRS).for_each(|n| sender.send(n).expect("it is open")));
+        }
+        sum.receive().expect("nothing fails")
+    };
+    let crossbeam = || {
+        let [a, b] = [(); 2].map(|()| {
+            let (sender, receiver) = crossbeam_channel::bounded(CAPACITY);
+            thread::spawn(move || (0..PAIRS).for_each(|n| sender.send(n).expect("it is open")));
+            receiver
+        });
+        Checksum::of(a.into_iter().zip(b).map(value))
+    };
+    let reference = || Checksum::of((0..PAIRS).map(|n| value((n, n))));
+    Workload::timed(
+        "join",
+        PAIRS,
+        reference,
+        &[("concrt", Ours, ours), ("crossbeam-channel", Peer, crossbeam)],
+    )
+}
