@@ -7,13 +7,16 @@ use xshell::Shell;
 use crate::Result;
 
 /// The modules that are left out, the handles that users hold, may import from all.
-const ORDER: [(&str, &[&str]); 1] = [(
-    "crates/concrt-scheduler/src",
-    &[
-        "error", "trace", "os", "sync", "waiters", "event", "activity", "time", "policy", "stats",
-        "runtime", "wait",
-    ],
-)];
+const ORDER: [(&str, &[&str]); 2] = [
+    ("crates/concrt-blocks/src", &["core", "exec", "kinds", "ops", "network", "api", "pipeline"]),
+    (
+        "crates/concrt-scheduler/src",
+        &[
+            "error", "trace", "os", "sync", "waiters", "event", "activity", "time", "policy",
+            "stats", "runtime", "wait",
+        ],
+    ),
+];
 
 pub fn check(sh: &Shell) -> Result {
     for (root, modules) in ORDER {

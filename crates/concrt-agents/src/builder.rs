@@ -71,7 +71,7 @@ impl AgentBuilder {
         U: Future<Output = Result<T, BoxError>> + Send + 'static,
     {
         self.agent(|run| {
-            run.life.clone().place.detach(async move {
+            run.life.clone().place.spawn(async move {
                 let outcome = {
                     let body = pin!(async { body(run.context()).await });
                     let mut body = pin!(catch_async(body));

@@ -1,58 +1,46 @@
 #![doc = include_str!("../README.md")]
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
-pub mod aal;
-mod behavior;
-mod block;
-mod builder;
-mod endpoint;
-mod engine;
-mod error;
-#[cfg(feature = "futures")]
-mod futures;
-mod handles;
+// Each of these imports only from those before it.
+mod core;
+
+mod exec;
+
 mod kinds;
-mod link;
+
+mod ops;
+
+mod network;
+
+mod api;
+
+mod pipeline;
+
 #[cfg(all(test, concrt_loom))]
 mod models;
-mod network;
-mod pipeline;
-mod receiving;
-mod sending;
-mod source;
-mod sources;
-mod target;
 
 pub use concrt_scheduler as scheduler;
 
-pub use behavior::Behavior;
-pub use block::{Block, BlockStats};
-pub use builder::{BlockBuilder, Parallel, Serial};
-pub use endpoint::{IntoIter, Receiver, Sender, channel};
-pub use engine::serial::Emitter;
-pub use error::SendError;
-#[cfg(feature = "futures")]
-pub use futures::{ReceiverStream, SenderSink};
-pub use handles::{
-    BoundedBuffer, Broadcast, Call, Choice, Join, MultitypeJoin, OverwriteBuffer, SingleAssignment,
-    Timer, Transformer, UnboundedBuffer,
+pub use self::api::{
+    Block, BlockBuilder, BoundedBuffer, Broadcast, Call, Choice, IntoIter, Join, Link, LinkOptions,
+    MultitypeJoin, OverwriteBuffer, Parallel, Receiver, SendError, Sender, Sending, Serial,
+    SingleAssignment, Source, Sources, Target, Timer, Transformer, UnboundedBuffer, aal, channel,
+    receive_all, receive_all_async, receive_any, receive_any_async,
 };
-pub use kinds::join::JoinType;
-pub use link::{Link, LinkOptions, Overflow};
-pub use network::{Network, StallReport};
-pub use pipeline::Pipeline;
-pub use sending::Sending;
-pub use source::{Outlet, Source};
-pub use sources::{OneOf, Sources, receive_all, receive_all_async, receive_any, receive_any_async};
-pub use target::{Inlet, Target};
+#[cfg(feature = "futures")]
+pub use self::api::{ReceiverStream, SenderSink};
+pub use self::core::{BlockStats, Inlet, Outlet, Overflow};
+pub use self::exec::Emitter;
+pub use self::kinds::select::OneOf;
+pub use self::kinds::select::join::JoinType;
+pub use self::network::{Network, StallReport};
+pub use self::ops::Behavior;
+pub use self::pipeline::Pipeline;
 
 /// What the agents layer needs and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::endpoint::Tied;
-    pub use crate::engine::Name;
-    pub use crate::kinds::latest::status_buffer;
-    pub use crate::network::{OnRecord, stall_report};
-    pub use crate::receiving::{Taker, set_reader, subscribe};
-    pub use crate::target::WeakInlet;
+    pub use crate::api::{Taker, WeakInlet, set_reader, status_buffer, subscribe};
+    pub use crate::core::{Name, OnRecord, Tied};
+    pub use crate::network::stall_report;
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use concrt_scheduler::ErrorKind;
 use concrt_scheduler::internal::sync::{model, thread};
 
-use crate::block::Sealed;
+use crate::api::block::Sealed;
 use crate::*;
 
 fn rest<S: Source>(source: &S) -> Vec<S::Out> {

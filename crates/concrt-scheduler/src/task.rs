@@ -67,10 +67,22 @@ impl<T: Send + 'static> Task<T> {
 }
 
 impl Place {
-    /// Starts an async task that nobody joins.
-    pub fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
-        Task::spawn_async(self, task);
+    /// Starts an async task.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Task<T> {
+        Task::spawn_async(self, task)
     }
+}
+
+/// Polls user code as an async task, which may not block and is asked to yield through `waker`.
+///
+/// # Errors
+/// `Panicked`, with no origin yet.
+#[inline]
+pub fn poll_as_task<R>(waker: &Waker, poll: impl FnOnce() -> R) -> Result<R> {
+    with_budget(waker, || forbid_blocking(|| catch(poll)))
 }
 
 impl<T> Drop for Task<T> {
@@ -146,11 +158,10 @@ impl<F: Future> Future for Body<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let future = self.project().future.as_pin_mut().expect("only the destructor takes it");
-        let outcome =
-            match with_budget(cx.waker(), || forbid_blocking(|| catch(|| future.poll(cx)))) {
-                Ok(poll) => Ok(ready!(poll)),
-                Err(panic) => Err(panic),
-            };
+        let outcome = match poll_as_task(cx.waker(), || future.poll(cx)) {
+            Ok(poll) => Ok(ready!(poll)),
+            Err(panic) => Err(panic),
+        };
         Poll::Ready(Contained(Some(outcome)))
     }
 }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// Whether an actor that fails starts afresh. A restart keeps the mailbox and the address, and
-/// loses only the state and the message that was being handled.
+/// loses only the state and the message that was being handled. A panic in making the state is a
+/// failure like any other.
 ///
 /// ```
 /// let patient = concrt_agents::Restart::at_most(3, std::time::Duration::from_secs(60));

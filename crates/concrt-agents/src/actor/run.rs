@@ -44,7 +44,7 @@ pub(crate) fn spawn<A: Actor>(
     let context =
         ActorContext { agent: agent.clone(), inlet: WeakInlet::of(inlet), outlet: outlet.clone() };
     let mut supervised = Supervised { actor: None, make, allowance: restart.allowance() };
-    agent.0.place.detach(async move {
+    agent.0.place.spawn(async move {
         let outcome = loop {
             let step = {
                 let cue =
@@ -57,10 +57,7 @@ pub(crate) fn spawn<A: Actor>(
                 break outcome;
             }
         };
-        match &outcome {
-            Ok(()) => context.inlet.close(),
-            Err(cause) => context.inlet.fail(cause.clone()),
-        }
+        close_mailbox(&context, outcome.as_ref().err());
         let outcome = collecting(|| {
             let outcome = outcome.and(context.agent.0.judge(catch(|| drop(supervised)).map(Ok)));
             refuse_dropped(outcome.as_ref().err());
@@ -69,6 +66,13 @@ pub(crate) fn spawn<A: Actor>(
         context.agent.0.returned(outcome);
     });
     Address { inlet: inlet.clone(), outlet, agent }
+}
+
+fn close_mailbox<M>(context: &ActorContext<M>, cause: Option<&Error>) {
+    match cause {
+        None => context.inlet.close(),
+        Some(cause) => context.inlet.fail(cause.clone()),
+    }
 }
 
 fn within<F: Future>(life: &Arc<Life>, mut step: Pin<Box<F>>) -> impl Future<Output = F::Output> {
@@ -112,21 +116,21 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
             }
             (Some(actor), Cue::End(end)) => (actor, end.map(|end| *end)),
             _ => {
-                life.wake_on_stop(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
-                return self.begin(life);
+                // It takes turns, since it may be made and fail again and again.
+                let waker =
+                    poll_fn(|cx| take_turns(cx.waker(), || Poll::Ready(cx.waker().clone())));
+                life.wake_on_stop(waker.await);
+                let made = life.judge(catch(|| self.actor = Some((self.make)())).map(Ok));
+                return made.map_or_else(|panic| self.recover(panic, life), Continue);
             }
         };
+        // Whoever `stopped` waits for must not be left waiting for an answer in turn.
+        close_mailbox(context, end.as_ref());
         let stopped = life.judge(catch_async(pin!(async { actor.stopped().await })).await);
         Break(end.map_or(stopped, Err))
     }
 
-    fn begin(&mut self, life: &Life) -> ControlFlow<Result<()>> {
-        match life.judge(catch(|| self.actor = Some((self.make)())).map(Ok)) {
-            Ok(()) => Continue(()),
-            failed => Break(failed),
-        }
-    }
-
+    /// Drops the state, which the next step makes afresh if a restart is left.
     #[cold]
     fn recover(&mut self, crash: Error, life: &Life) -> ControlFlow<Result<()>> {
         _ = catch(|| drop(self.actor.take()));
@@ -136,6 +140,6 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
             return Break(Err(crash));
         }
         trace!(warn, "actor restarted", agent = life.name(), error = crash);
-        self.begin(life)
+        Continue(())
     }
 }

@@ -2,46 +2,58 @@
 
 use std::marker::PhantomData;
 
-use crate::engine::{Core, Kind, Queue, Setup, Store, Tag};
-use crate::{Inlet, Outlet};
+use concrt_scheduler::internal::Place;
+
+use crate::core::{
+    Admitted, Delivery, Engine, Inlet, Kind, Outlet, Overflow, Setup, Store, Tag, link,
+};
 
 struct Buffer<T, const TICKS: bool>(PhantomData<fn(T) -> T>);
 
 pub(crate) fn build<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Core::build(setup, |_| Buffer::<T, false>(PhantomData))
+    Engine::build(setup, |_| Buffer::<T, false>(PhantomData))
 }
 
 pub(super) fn build_for_ticks<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Core::build(setup, |_| Buffer::<T, true>(PhantomData))
+    Engine::build(setup, |_| Buffer::<T, true>(PhantomData))
+}
+
+/// A buffer that `source` feeds for as long as anybody can read it, as a `part` of another block.
+pub(super) fn behind<T: Send + 'static>(
+    source: &Outlet<T>,
+    whole: &str,
+    part: &str,
+    place: &Place,
+    capacity: usize,
+) -> Outlet<T> {
+    let (inlet, outlet) = build(Setup::part_of(whole, part, place, capacity));
+    link(source, &inlet, None, Overflow::Wait, false).expect("a new buffer is open");
+    outlet
 }
 
 #[inline]
 pub(super) fn pass_through<T: Send + 'static>(message: T, tag: Tag, store: &mut Store<T>) {
-    store.count_processed(1, tag);
-    store.produce(|outbox| outbox.push(message, tag));
+    let weight = store.produce(|output| output.push(message, tag.weight));
+    store.count_next_processed(1, weight);
+}
+
+pub(super) fn pass_run_through<T: Send + 'static>(run: Admitted<'_, T>, store: &mut Store<T>) {
+    let count = run.len();
+    let weight = store.produce(|output| run.append_to(output));
+    store.count_next_processed(count, weight);
 }
 
 impl<T: Send + 'static, const TICKS: bool> Kind for Buffer<T, TICKS> {
     type In = T;
     type Out = T;
-    const SETS_ASIDE: bool = !TICKS;
-    const TICKS: bool = TICKS;
+    const DELIVERY: Delivery = if TICKS { Delivery::Ticks } else { Delivery::Buffered };
 
     #[inline]
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {
         pass_through(message, tag, store);
     }
 
-    fn accept_run(&mut self, run: &mut Queue<T>, count: usize, store: &mut Store<T>) {
-        store.count_input(count, count as u128);
-        store.count_processed(count, Tag::UNIT);
-        store.produce(|outbox| outbox.take_from(run, count));
-    }
-
-    #[inline]
-    fn is_calm(&self, store: &Store<T>) -> bool {
-        !store.has_receivers_waiting()
-            && !store.is_unread()
-            && (store.scheduled || !store.is_routing_due())
+    fn accept_run(&mut self, run: Admitted<'_, T>, store: &mut Store<T>) {
+        pass_run_through(run, store);
     }
 }

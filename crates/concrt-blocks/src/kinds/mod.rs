@@ -1,12 +1,26 @@
-//! The kinds of block. Each is a `Kind` of the engine, or a `Logic` for its serial one.
+//! Blocks that only hold messages.
 
-pub(crate) mod batch;
 pub(crate) mod broadcast;
 pub(crate) mod buffer;
-pub(crate) mod choice;
-pub(crate) mod flat_map;
-pub(crate) mod function;
-mod gather;
-pub(crate) mod join;
 pub(crate) mod latest;
+pub(crate) mod select;
 pub(crate) mod timer;
+
+use crate::core::{Cursor, Delivery, Outlet};
+
+/// An outlet that gives each message of `outlet` once, even if its block copies.
+pub(crate) fn subscribe<T: Send + 'static>(outlet: &Outlet<T>) -> Outlet<T> {
+    let port = &outlet.port;
+    match port.delivery() {
+        Delivery::Broadcast => {
+            // A buffer cannot weigh messages as the broadcast does, so it then holds only one.
+            let inspection = port.inspect(0);
+            let capacity = if inspection.is_weighted { 1 } else { inspection.capacity };
+            buffer::behind(outlet, port.name(), "subscriber", port.place(), capacity)
+        }
+        Delivery::Latest if outlet.cursor.is_none() => {
+            Outlet::new(port.clone(), Some(Cursor::default()))
+        }
+        _ => outlet.clone(),
+    }
+}

@@ -1,6 +1,6 @@
-//! A timer is a buffer of one, and a clockwork that sends to it from a timer thread.
+//! A timer is a buffer of one, and a ticker that sends to it from a timer thread.
 //!
-//! While the clockwork runs, its alarm's waker keeps it alive. Otherwise only the timer's handles
+//! While the ticker runs, its alarm's waker keeps it alive. Otherwise only the timer's handles
 //! do, so a timer that nobody can start again closes.
 
 use std::sync::Arc;
@@ -8,17 +8,16 @@ use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::sync::Mutex;
-use concrt_scheduler::internal::{Alarm, catch, in_context};
+use concrt_scheduler::internal::{Alarm, in_context};
 use concrt_scheduler::{Context, Result};
 
 use super::buffer;
-use crate::engine::{Condition, Phase, Setup, Signal, Watch, signal};
-use crate::{Inlet, Target, Timer};
+use crate::core::{Condition, Inlet, Outlet, Phase, Setup, Signal, Watch, signal, user_code};
 
 /// A shorter period would keep a thread busy with nothing else.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(50);
 
-pub(crate) struct Clockwork<T> {
+pub(crate) struct Ticker<T> {
     inlet: Inlet<T>,
     period: Option<Duration>,
     state: Mutex<State<T>>,
@@ -33,7 +32,7 @@ struct State<T> {
 enum Clock {
     /// With this long to go.
     Paused(Duration),
-    /// Both wake the clockwork: at the next tick, if there will be one, and when the block ends.
+    /// Both wake the ticker: at the next tick, if there will be one, and when the block ends.
     Running {
         due: Option<Instant>,
         alarm: Alarm,
@@ -47,14 +46,14 @@ pub(crate) fn build<T: Clone + Send + 'static>(
     after: Duration,
     period: Option<Duration>,
     value: T,
-) -> Timer<T> {
+) -> (Outlet<T>, Arc<Ticker<T>>) {
     let (inlet, outlet) = buffer::build_for_ticks(setup);
     let state = Mutex::new(State { value: Some(value), clock: Clock::Paused(after) });
     let period = period.map(|period| period.max(SHORTEST_PERIOD));
-    Timer { outlet, clockwork: Arc::new(Clockwork { inlet, period, state }) }
+    (outlet, Arc::new(Ticker { inlet, period, state }))
 }
 
-impl<T: Clone + Send + 'static> Clockwork<T> {
+impl<T: Clone + Send + 'static> Ticker<T> {
     pub(crate) fn start(self: &Arc<Self>) {
         let mut state = self.state.lock();
         if let Clock::Paused(left) = state.clock {
@@ -100,19 +99,19 @@ impl<T: Clone + Send + 'static> Clockwork<T> {
     fn tick(&self) -> Result<()> {
         let Some(value) = self.state.lock().value.take() else { return Ok(()) };
         if self.period.is_none() {
-            _ = self.inlet.try_send(value);
+            _ = self.inlet.port.try_admit(value);
             signal(&*self.inlet.port, Signal::Close);
             return Ok(());
         }
-        catch(|| {
+        user_code(|| {
             // If the buffer is full, this tick collapses into the one that is there.
-            _ = self.inlet.try_send(value.clone());
+            _ = self.inlet.port.try_admit(value.clone());
             self.state.lock().value = Some(value);
         })
     }
 }
 
-impl<T: Clone + Send + 'static> Wake for Clockwork<T> {
+impl<T: Clone + Send + 'static> Wake for Ticker<T> {
     fn wake(self: Arc<Self>) {
         let waker = Waker::from(self.clone());
         // A tick that falls due while the value is cloned collapses, or a slow clone would keep

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter, Write};
 
 use super::stall::is_stuck;
 use super::survey::{Survey, Surveyed};
-use crate::engine::Phase;
+use crate::core::Phase;
 
 pub(super) struct Dot<'a>(pub(super) &'a Survey);
 
@@ -24,7 +24,7 @@ impl Display for Dot<'_> {
                 None => ("closing", "white"),
             };
             let (name, pending, held) =
-                (Text(node.name()), state.ledger.pending(), state.ledger.held());
+                (Text(node.name()), state.accounts.pending(), state.accounts.held());
             writeln!(
                 f,
                 "  b{index} [label=\"{name}\\npending {pending}, held {held}\\n{status}\", fillcolor={color}];"

@@ -9,8 +9,7 @@ use concrt_scheduler::{Error, Result};
 
 use super::survey::{Survey, Surveyed, links};
 use super::{Network, explain_all};
-use crate::Link;
-use crate::engine::{Condition, Edge, Inspection, Ledger, Node, Signal, Watch, signal};
+use crate::core::{Accounts, Condition, Edge, Inspection, Node, Signal, Watch, signal};
 
 enum Step {
     Await(Watch),
@@ -18,14 +17,14 @@ enum Step {
 }
 
 /// Works through steps, and plans the next when there are none left.
-pub(super) struct Ending<'a> {
+pub(super) struct Shutdown<'a> {
     network: &'a Network,
     /// While it is draining: the accounts at the previous look.
-    previous: Option<Vec<Ledger>>,
+    previous: Option<Vec<Accounts>>,
     steps: VecDeque<Step>,
 }
 
-impl<'a> Ending<'a> {
+impl<'a> Shutdown<'a> {
     pub(super) fn wait(network: &'a Network) -> Self {
         Self { network, previous: None, steps: VecDeque::new() }
     }
@@ -43,18 +42,18 @@ impl<'a> Ending<'a> {
             let cause = survey.blocks.into_iter().find_map(|block| block.state.cause);
             return cause.filter(|_| self.steps.is_empty()).map_or(Ok(()), Err);
         };
-        // The counts only grow, so if two looks find them the same, nothing has stirred in between.
+        // The counts only grow, so if two looks find them the same, nothing has moved in between.
         let counted = survey.blocks.iter().filter(|block| !block.state.ticks);
-        let ledgers: Vec<Ledger> = counted.map(|block| block.state.ledger).collect();
+        let accounts: Vec<Accounts> = counted.map(|block| block.state.accounts).collect();
         for join in survey.blocks.iter().filter(|block| awaits_only_ticks(block, &survey)) {
-            self.wait_for(join, Condition::Beyond(join.state.ledger.produced));
+            self.wait_for(join, Condition::Beyond(join.state.accounts.produced()));
         }
-        let is_quiet = survey.blocks.iter().all(|block| block.state.quiet);
-        if ledgers == previous && is_quiet && self.steps.is_empty() {
+        let is_idle = survey.blocks.iter().all(|block| block.state.idle);
+        if accounts == previous && is_idle && self.steps.is_empty() {
             self.close(&survey);
         } else {
             survey.blocks.iter().for_each(|block| self.settle(block));
-            self.previous = Some(ledgers);
+            self.previous = Some(accounts);
         }
         Ok(())
     }
@@ -64,19 +63,19 @@ impl<'a> Ending<'a> {
     }
 
     fn settle(&mut self, block: &Surveyed) {
-        // A join's sources look quiet while the news of their messages is still on its way to it.
+        // A join's sources look idle while the news of their messages is still on its way to it.
         if links(&block.state.inputs).any(|edge| edge.pulled) {
-            self.steps.push_back(Step::Tell(block.node.clone(), || Signal::Poke));
+            self.steps.push_back(Step::Tell(block.node.clone(), || Signal::Wake(0)));
         }
-        self.wait_for(block, Condition::Quiet);
+        self.wait_for(block, Condition::Idle);
     }
 
-    /// A block is closed only when those before it have passed on their last words. Back links are
+    /// A block is closed only when those before it have passed on their last results. Back links are
     /// cut first, or closing a block would close the end of its cycle too early.
     fn close(&mut self, survey: &Survey) {
         for edge in survey.edges.iter().filter(|edge| !edge.pulled) {
             if survey.position(&edge.target) <= survey.position(&edge.source) {
-                Link(edge.clone()).cut();
+                edge.cut();
             }
         }
         for block in &survey.blocks {
@@ -98,11 +97,11 @@ fn awaits_only_ticks(block: &Surveyed, survey: &Survey) -> bool {
     };
     let inputs = links(&block.state.inputs).filter(|edge| edge.pulled).map(source);
     let (clocks, others): (Vec<_>, Vec<_>) = inputs.partition(is_clock);
-    let has_message = |input: &&Inspection| input.ledger.held() > 0 && !input.keeps;
+    let has_message = |input: &&Inspection| input.accounts.held() > 0 && !input.keeps;
     !clocks.is_empty() && !others.is_empty() && others.iter().all(has_message)
 }
 
-impl Operation for Ending<'_> {
+impl Operation for Shutdown<'_> {
     type Output = ();
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {

@@ -2,30 +2,29 @@
 
 mod dot;
 mod drain;
-mod record;
+mod known;
 mod stall;
 mod survey;
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use concrt_scheduler::internal::wait_for;
 use concrt_scheduler::{Result, Wait};
 
-pub use record::OnRecord;
 pub use stall::{StallReport, stall_report};
 pub(crate) use stall::{explain, explain_all};
 
-use self::drain::Ending;
+use self::drain::Shutdown;
+use self::known::Known;
 use self::survey::Survey;
-use crate::engine::{Edge, Node};
-use crate::{BlockStats, block};
+use crate::core::{BlockStats, Node, Signal, signal};
 
 /// The blocks that are linked to one block, directly or not and in either direction.
 ///
 /// It follows links made later, and remembers those that have ended, but not those that were
-/// undone. It counts as no input or output of anything.
+/// undone. So it keeps blocks that have ended for as long as it lives. It counts as no input or
+/// output of anything.
 ///
 /// ```
 /// use concrt_blocks::{Block, BlockBuilder, LinkOptions, Overflow, Source, Target};
@@ -41,29 +40,23 @@ use crate::{BlockStats, block};
 #[derive(Clone)]
 pub struct Network(Arc<Known>);
 
-struct Known {
-    root: Arc<dyn Node>,
-    edges: Mutex<BTreeMap<u64, Arc<Edge>>>,
-}
-
 impl Network {
     pub(crate) fn around(root: Arc<dyn Node>) -> Self {
-        let network = Self(Arc::new(Known { root, edges: Mutex::default() }));
+        let network = Self(Known::new(root));
         network.survey();
         network
     }
 
     fn survey(&self) -> Survey {
-        let lock = || self.0.edges.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = lock().clone();
-        let survey = Survey::of(self.0.root.clone(), known.values());
-        lock().extend(survey.edges.iter().map(|edge| (edge.id, edge.clone())));
-        survey
+        self.0.survey()
     }
 
     /// Cancels every block, also across isolated links.
     pub fn cancel(&self) {
-        self.survey().blocks.iter().for_each(|block| block::cancel(&*block.node));
+        self.survey()
+            .blocks
+            .iter()
+            .for_each(|block| signal(&*block.node, Signal::cancel(&*block.node)));
     }
 
     /// Waits until every block is closed and has processed its input.
@@ -76,7 +69,7 @@ impl Network {
 
     /// The future form of [`wait`](Self::wait). If it times out, the error tells what is stuck.
     pub fn wait_async(&self) -> Wait<'_, ()> {
-        wait_for(Ending::wait(self))
+        wait_for(Shutdown::wait(self))
     }
 
     /// Waits until no message is in flight, closes every block from upstream to downstream, and
@@ -93,7 +86,7 @@ impl Network {
 
     /// The future form of [`drain`](Self::drain). If it times out, the error tells what is stuck.
     pub fn drain_async(&self) -> Wait<'_, ()> {
-        wait_for(Ending::drain(self))
+        wait_for(Shutdown::drain(self))
     }
 
     /// The accounts of every block, upstream first.
@@ -101,7 +94,7 @@ impl Network {
         self.survey()
             .blocks
             .iter()
-            .map(|block| BlockStats::new(&*block.node, &block.state))
+            .map(|block| block.state.accounts.stats(block.node.name()))
             .collect()
     }
 

@@ -12,7 +12,7 @@ use concrt_scheduler::internal::{Activity, error};
 use concrt_scheduler::{Error, ErrorKind};
 
 use super::survey::{address, links};
-use crate::engine::{Edge, End, Inspection, Node, Phase};
+use crate::core::{Edge, End, Inspection, Node, Phase};
 
 /// A call that has run this long is worth a mention.
 const LONG: Duration = Duration::from_millis(100);
@@ -86,7 +86,7 @@ fn runs_long(state: &Inspection) -> Option<Duration> {
 fn is_backed_up(state: &Inspection) -> bool {
     // The news that a target has ended its link may still be on its way.
     let is_live = |edge: &Arc<Edge>| !edge.pulled && edge.target.ending_of_input(edge.id).is_none();
-    state.ledger.held() > 0 && !state.keeps && links(&state.outputs).any(is_live)
+    state.accounts.held() > 0 && !state.keeps && links(&state.outputs).any(is_live)
 }
 
 impl StallReport {
@@ -181,7 +181,7 @@ impl Walk {
             let rank = if cause.origin() == Some(name) { Rank::Cause } else { Rank::Idle };
             self.say(rank, format!("{name:?} is ending because {}", quote(cause)));
         }
-        match (runs_long(state), state.ledger.pending()) {
+        match (runs_long(state), state.accounts.pending()) {
             (Some(time), _) => self.say(
                 Rank::Cause,
                 format!("the function of {name:?} has been running for {time:.1?}"),
@@ -201,7 +201,7 @@ impl Walk {
     }
 
     fn describe_output(&mut self, name: &str, state: &Inspection) {
-        let (held, reader) = (state.ledger.held(), self.name(state.reader.as_ref()));
+        let (held, reader) = (state.accounts.held(), self.name(state.reader.as_ref()));
         if held == 0 || state.keeps || state.has_receivers_waiting {
             return;
         }

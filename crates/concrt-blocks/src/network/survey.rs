@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use crate::engine::{Edge, End, Inspection, Node, past};
+use crate::core::{Edge, End, Inspection, Node, history};
 
 pub(super) struct Surveyed {
     pub(super) node: Arc<dyn Node>,
@@ -23,10 +22,7 @@ pub(super) fn address<T: ?Sized>(of: &Arc<T>) -> usize {
 }
 
 pub(super) fn links(ends: &[End]) -> impl Iterator<Item = &Arc<Edge>> {
-    ends.iter().filter_map(|end| match end {
-        End::Link(edge) => Some(edge),
-        End::Handle(_) => None,
-    })
+    ends.iter().filter_map(End::edge)
 }
 
 impl Survey {
@@ -34,18 +30,18 @@ impl Survey {
     /// their blocks from being freed.
     pub(super) fn of<'a>(root: Arc<dyn Node>, known: impl Iterator<Item = &'a Arc<Edge>>) -> Self {
         let mut remembered: HashMap<usize, Vec<&Arc<Edge>>> = HashMap::new();
-        for edge in known.filter(|edge| !edge.unlinked.load(Relaxed)) {
+        for edge in known.filter(|edge| !edge.is_undone()) {
             for node in [&edge.source, &edge.target] {
                 remembered.entry(address(node)).or_default().push(edge);
             }
         }
-        let mut circles = HashSet::new();
+        let mut components = HashSet::new();
         let mut positions = HashMap::from([(address(&root), 0)]);
         let (mut nodes, mut blocks, mut edges) = (vec![root], Vec::new(), BTreeMap::new());
         while let Some(node) = nodes.get(blocks.len()).cloned() {
             let state = node.inspect(usize::MAX);
             let ended = remembered.remove(&address(&node)).unwrap_or_default();
-            let (members, past) = past::circle_of(&node, |circle| circles.insert(circle));
+            let (members, former) = history::component_of(&node, |id| components.insert(id));
             let mut meet = |other: &Arc<dyn Node>| {
                 positions.entry(address(other)).or_insert_with(|| {
                     nodes.push(other.clone());
@@ -53,7 +49,8 @@ impl Survey {
                 });
             };
             members.iter().for_each(&mut meet);
-            for edge in links(&state.inputs).chain(links(&state.outputs)).chain(ended).chain(&past)
+            for edge in
+                links(&state.inputs).chain(links(&state.outputs)).chain(ended).chain(&former)
             {
                 edges.entry(edge.id).or_insert_with(|| edge.clone());
                 meet(&edge.source);
@@ -62,6 +59,10 @@ impl Survey {
             blocks.push(Surveyed { node, state });
         }
         Self { blocks, edges: edges.into_values().collect(), positions }.sorted()
+    }
+
+    pub(super) fn contains(&self, node: &Arc<dyn Node>) -> bool {
+        self.positions.contains_key(&address(node))
     }
 
     pub(super) fn position(&self, node: &Arc<dyn Node>) -> usize {

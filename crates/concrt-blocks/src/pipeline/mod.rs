@@ -1,23 +1,22 @@
 //! The short way to write a chain of blocks.
 
+mod consume;
 mod scope;
 mod stage;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use concrt_scheduler::internal::{error, may_block};
 use concrt_scheduler::{BoxError, ErrorKind, Result};
 
+use self::consume::consume;
 use self::scope::{Scope, scope};
 use self::stage::{Stage, assemble, default_name, kick, link};
-use crate::builder::positive;
-use crate::engine::parallel::{Callee, Scratch};
-use crate::engine::serial::Logic;
-use crate::engine::{Attempt, Queue};
-use crate::kinds::{flat_map::flat_map, function::function};
-use crate::receiving::unless_closed;
-use crate::{Receiver, Source, Target, channel};
+use crate::api::{Receiver, Source, Target, channel, positive};
+use crate::exec::Operator;
+use crate::ops::{flat_map, map};
 
 /// A chain of blocks, written like an iterator. Each stage runs on a worker, beside the others.
 ///
@@ -78,11 +77,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         items: impl IntoIterator<Item = Result<T, E>, IntoIter: Send + 'env>,
     ) -> Self {
         let mut items = Some(items.into_iter());
-        let logic = flat_map(move |()| {
+        let operator = flat_map(move |()| {
             items.take().expect("it gets one message").map(|item| item.map_err(Into::into))
         });
         let stage = Stage::own("source", kick, |builder, scope| {
-            builder.drive(&"source", scope.serial(Box::new(logic)))
+            builder.serially(&"source", scope.lend(operator))
         });
         Self { stages: vec![stage], output: PhantomData }
     }
@@ -107,7 +106,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self,
         mut f: impl FnMut(T) -> Result<U, BoxError> + Send + 'env,
     ) -> Pipeline<'env, U> {
-        self.serial(&"map", function(move |message| f(message).map(Some)))
+        self.serial(&"map", map(move |message| f(message).map(Some)))
     }
 
     /// Adds a stage that calls `f` on up to `width` messages at a time, and keeps their order.
@@ -133,21 +132,20 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         width: usize,
         f: impl Fn(T) -> Result<U, BoxError> + Send + Sync + 'env,
     ) -> Pipeline<'env, U> {
-        let (width, plain) =
-            (positive("width", width), move |_: &mut Scratch, message| f(message).map(Some));
+        let (width, f) = (positive("width", width), Arc::new(f));
+        let lane = move || {
+            let f = f.clone();
+            map(move |message| f(message).map(Some))
+        };
         self.then(Stage::own("par_map", link, move |builder, scope| {
-            builder.parallel(width).in_lanes(
-                &"par_map",
-                Callee::Plain(scope.parallel(Box::new(plain))),
-                None,
-            )
+            builder.parallel(width).in_lanes(&"par_map", scope.lend_each(lane))
         }))
     }
 
     /// Adds a stage that passes on only the messages that `keep` wants.
     #[track_caller]
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'env) -> Self {
-        self.serial(&"filter", function(move |message| Ok(Some(message).filter(&mut keep))))
+        self.serial(&"filter", map(move |message| Ok(Some(message).filter(&mut keep))))
     }
 
     /// Adds a stage that passes on the items of what `f` returns, each only when there is room.
@@ -184,7 +182,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Runs the pipeline, and calls `f` on each result on this thread.
     ///
     /// It returns or unwinds only after every stage's closure is dropped, so it waits for calls
-    /// that are running, and for an iterator that blocks.
+    /// that are running, and for an iterator that blocks. After a cancellation, or once its agent is
+    /// asked to stop, it calls `f` no more.
     ///
     /// # Errors
     /// The first failure of a stage, after the results before it; `InvalidState` in an async task;
@@ -231,16 +230,16 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     fn serial<U: Send + 'static>(
         self,
         kind: &'static &'static str,
-        logic: impl Logic<In = T, Out = U> + 'env,
+        operator: impl Operator<In = T, Out = U> + 'env,
     ) -> Pipeline<'env, U> {
         self.then(Stage::own(kind, link, move |builder, scope| {
-            builder.drive(kind, scope.serial(Box::new(logic)))
+            builder.serially(kind, scope.lend(operator))
         }))
     }
 }
 
 impl<T: Send + 'static> Pipeline<'static, T> {
-    /// Runs the pipeline in the background. Dropping the receiver stops it.
+    /// Runs the pipeline in the background. Dropping the receiver stops it, and discards what is queued.
     #[track_caller]
     pub fn start(self) -> Receiver<T> {
         let scope = Scope::unending();
@@ -251,23 +250,6 @@ impl<T: Send + 'static> Pipeline<'static, T> {
             receiver
         })
     }
-}
-
-fn consume<T: Send + 'static>(
-    results: &Receiver<T>,
-    in_runs: bool,
-    mut each: impl FnMut(T) -> Result<()>,
-) -> Result<()> {
-    let mut run = Queue::default();
-    while let Some(result) = unless_closed(results.receive())? {
-        if in_runs && let Attempt::Got(mut reserved) = results.outlet().reserve() {
-            let count = reserved.available();
-            reserved.take_into(count, &mut run);
-        }
-        each(result)?;
-        run.try_drain(&mut each)?;
-    }
-    Ok(())
 }
 
 impl<T> fmt::Debug for Pipeline<'_, T> {

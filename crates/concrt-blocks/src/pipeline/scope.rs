@@ -1,8 +1,8 @@
 //! Lets blocks, which are `'static`, run closures that borrow.
 //!
-//! Each closure is boxed with a token, which is dropped after it, and [`scope`] does not return or
+//! Each operator is boxed with a token, which is dropped after it, and [`scope`] does not return or
 //! unwind until every token is gone. That is all that soundness rests on. The box's lifetime is
-//! erased rather than the closure's, so a stage still costs one dynamic call per run.
+//! erased rather than the closure's, so a stage costs no more dynamic calls than one that owns.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
@@ -11,12 +11,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use concrt_scheduler::internal::outwait;
-use concrt_scheduler::{BoxError, Event};
+use concrt_scheduler::{Event, Result};
 
-use crate::engine::parallel::{Batch, Plain, Scratch};
-use crate::engine::serial::{Driver, Hook, Style};
-use crate::engine::{Node, Signal, signal};
-use crate::{Emitter, block};
+use crate::core::{Node, Signal, signal};
+use crate::exec::lanes::Factory;
+use crate::exec::{self, BoxOperator, Emitter, Operator, Style};
 
 pub(super) struct Scope<'env> {
     token: Arc<Token>,
@@ -71,63 +70,67 @@ impl<'env> Scope<'env> {
         self.blocks.borrow_mut().push(block);
     }
 
-    /// The blocks are closed first, so that the cancellation does not reach the user's source.
+    /// The last is stopped first, so that none is told of an early end by the one before it.
     pub(super) fn stop(&self) {
-        let blocks = self.blocks.take();
-        blocks.iter().for_each(|block| signal(&**block, Signal::Close));
-        blocks.iter().for_each(|block| block::cancel(&**block));
+        self.blocks.take().iter().rev().for_each(|block| signal(&**block, Signal::Stop));
     }
 
-    pub(super) fn serial<I: 'static, O: 'static>(
+    pub(super) fn lend<P: Operator + 'env>(
         &self,
-        driver: Box<dyn Driver<I, O> + 'env>,
-    ) -> Box<dyn Driver<I, O>> {
-        // SAFETY: only the lifetime changes. `Lent` keeps the token until the box is dropped, and
+        operator: P,
+    ) -> BoxOperator<'static, P::In, P::Out> {
+        let lent: BoxOperator<'env, P::In, P::Out> =
+            Box::new(Lent { inner: operator, token: self.token.clone() });
+        // SAFETY: only the lifetime changes. `Lent` keeps the token until the operator is dropped, and
         // `'env` is either `'static` or outlives a call of `scope`, which waits for the token.
-        let inner = unsafe {
-            std::mem::transmute::<Box<dyn Driver<I, O> + 'env>, Box<dyn Driver<I, O>>>(driver)
-        };
-        Box::new(Lent { inner, _token: self.token.clone() })
+        unsafe { std::mem::transmute(lent) }
     }
 
-    pub(super) fn parallel<I: 'static, O: 'static>(
+    /// As [`Scope::lend`], for each operator that `make` gives.
+    pub(super) fn lend_each<P: Operator + 'env>(
         &self,
-        plain: Box<dyn Plain<I, O> + 'env>,
-    ) -> Box<dyn Plain<I, O>> {
-        // SAFETY: as in `serial`.
-        let inner = unsafe {
-            std::mem::transmute::<Box<dyn Plain<I, O> + 'env>, Box<dyn Plain<I, O>>>(plain)
-        };
-        Box::new(Lent { inner, _token: self.token.clone() })
+        make: impl FnMut() -> P + Send + 'env,
+    ) -> Factory<'static, P::In, P::Out> {
+        let mut factory = Lent { inner: make, token: self.token.clone() };
+        let lent: Factory<'env, P::In, P::Out> = Box::new(move || Box::new(factory.make()));
+        // SAFETY: as in `lend`. The factory has a token, and so has each of its operators.
+        unsafe { std::mem::transmute(lent) }
     }
 }
 
 /// Fields are dropped in order, even if the first panics.
-struct Lent<T: ?Sized> {
-    inner: Box<T>,
-    _token: Arc<Token>,
+struct Lent<T> {
+    inner: T,
+    token: Arc<Token>,
 }
 
-impl<I, O> Driver<I, O> for Lent<dyn Driver<I, O>> {
+impl<P, F: FnMut() -> P> Lent<F> {
+    fn make(&mut self) -> Lent<P> {
+        Lent { inner: (self.inner)(), token: self.token.clone() }
+    }
+}
+
+impl<P: Operator> Operator for Lent<P> {
+    type In = P::In;
+    type Out = P::Out;
+
     fn style(&self) -> Style {
         self.inner.style()
     }
 
-    fn run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<(), BoxError> {
-        self.inner.run(run, out)
+    fn on_message(&mut self, message: P::In, out: &mut Emitter<'_, P::Out>) -> Result<()> {
+        self.inner.on_message(message, out)
     }
 
-    fn hook(&mut self, hook: Hook, out: &mut Emitter<'_, O>) -> Result<(), BoxError> {
-        self.inner.hook(hook, out)
+    fn on_run(&mut self, run: &mut VecDeque<P::In>, out: &mut Emitter<'_, P::Out>) -> Result<()> {
+        self.inner.on_run(run, out)
     }
 
-    fn holds(&self) -> usize {
-        self.inner.holds()
+    fn on_event(&mut self, event: exec::Event, out: &mut Emitter<'_, P::Out>) -> Result<()> {
+        self.inner.on_event(event, out)
     }
-}
 
-impl<I, O> Plain<I, O> for Lent<dyn Plain<I, O>> {
-    fn run(&self, scratch: &mut Scratch, batch: &Batch<I, O>) -> Result<(), BoxError> {
-        self.inner.run(scratch, batch)
+    fn held(&self) -> usize {
+        self.inner.held()
     }
 }

@@ -7,7 +7,8 @@ use concrt_scheduler::internal::error;
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::scope::Scope;
-use crate::{BlockBuilder, Inlet, Outlet, Source, Target, Transformer};
+use crate::api::{BlockBuilder, Receiver, Source, Target, Transformer};
+use crate::core::{Inlet, Outlet};
 
 /// The `Outlet` of the stage before. Its type is erased so that stages lie in a list, not in each other.
 type Upstream = Box<dyn Any>;
@@ -29,7 +30,8 @@ pub(super) struct Settings {
 
 impl Settings {
     fn builder<I>(self) -> BlockBuilder<I> {
-        self.capacity.into_iter().fold(BlockBuilder::new().name(self.name), BlockBuilder::capacity)
+        let builder = BlockBuilder::new().name(self.name).stop_when_unread();
+        self.capacity.into_iter().fold(builder, BlockBuilder::capacity)
     }
 }
 
@@ -101,7 +103,7 @@ fn outlet_of<T: 'static>(upstream: Upstream) -> Outlet<T> {
 pub(super) fn assemble<'env, T: Send + 'static>(
     stages: Vec<Stage<'env>>,
     scope: &Scope<'env>,
-) -> Result<crate::Receiver<T>> {
+) -> Result<Receiver<T>> {
     let mut connections = Vec::with_capacity(stages.len());
     let mut upstream: Upstream = Box::new(());
     for Stage { settings, build, .. } in stages {

@@ -40,6 +40,12 @@ pub trait Operation: Send {
         false
     }
 
+    /// Tries once more, before the wait is given up. It is `Pending` if a rival is in the way for a
+    /// moment, so that it is too soon to tell.
+    fn last_try(&mut self) -> Poll<Option<Result<Self::Output>>> {
+        Poll::Ready(None)
+    }
+
     /// Adds what it knows to the error with which the wait is given up.
     fn explain(&self, error: Error) -> Error {
         error
@@ -99,9 +105,16 @@ impl<T> Wait<'_, T> {
     fn step(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let operation = self.operation.as_mut().expect("`Wait` polled after it ended");
         let (interruptible, alarm) = (operation.is_interruptible(), &mut self.alarm);
-        let mut poll = || match operation.poll(waker) {
-            Poll::Pending => alarm.poll_give_up(waker).map(|error| Err(operation.explain(error))),
-            ready => ready,
+        let mut poll = || {
+            if let ready @ Poll::Ready(_) = operation.poll(waker) {
+                return ready;
+            }
+            let reason = std::task::ready!(alarm.poll_give_up(waker));
+            let last = operation.last_try();
+            if last.is_pending() {
+                waker.wake_by_ref();
+            }
+            last.map(|outcome| outcome.unwrap_or_else(|| Err(operation.explain(reason))))
         };
         if interruptible { self.interrupt.guard(waker, poll) } else { poll() }
     }

@@ -1,0 +1,265 @@
+//! Blocks with options.
+
+mod ignored;
+mod parallel;
+mod serial;
+
+use std::convert::Infallible;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use concrt_scheduler::internal::Place;
+use concrt_scheduler::{Error, ScheduleGroup};
+
+use self::ignored::Setting;
+use super::{Choice, Join, Sender, Sources, Target, Timer};
+use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, WhenUnread};
+use crate::exec::OnError;
+use crate::exec::lanes::Order;
+use crate::kinds::select::choice;
+use crate::kinds::select::join::{self, JoinType};
+use crate::kinds::timer;
+
+/// The mode of a [`BlockBuilder`] whose function handles one message at a time.
+#[derive(Debug)]
+pub enum Serial {}
+
+/// The mode of a [`BlockBuilder`] whose function handles several messages at a time.
+#[derive(Debug)]
+pub enum Parallel {}
+
+/// Builds a block that takes `I`: first the options, then one method that says what kind it is.
+///
+/// An option that this kind cannot honour is ignored, as the option's docs say. With the feature
+/// `tracing` that gives a warning, once for each place in the code.
+///
+/// ```
+/// use concrt_blocks::{Block, BlockBuilder, Source, Target};
+///
+/// let parse = BlockBuilder::new()
+///     .name("parse")
+///     .capacity(16)
+///     .skip_errors()
+///     .parallel(4)
+///     .try_transform(|text: &str| Ok(text.parse::<u8>()?));
+/// parse.send("many")?;
+/// parse.send("42")?;
+/// assert_eq!(parse.receive()?, 42);
+/// assert_eq!(parse.stats().errors, 1);
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[must_use = "a builder makes no block until it is told which kind"]
+pub struct BlockBuilder<I, M = Serial> {
+    options: Options<I>,
+    mode: PhantomData<M>,
+}
+
+struct Options<I> {
+    name: Option<Arc<str>>,
+    group: Option<ScheduleGroup>,
+    capacity: Option<usize>,
+    screen: Option<Box<Screen<I>>>,
+    on_error: OnError,
+    width: usize,
+    order: Order,
+    ties: Vec<Arc<Endpoint>>,
+    when_unread: WhenUnread,
+}
+
+#[track_caller]
+pub(crate) fn positive(argument: &str, value: usize) -> usize {
+    assert!(value > 0, "`{argument}` must be at least 1");
+    value
+}
+
+impl<I> BlockBuilder<I> {
+    /// A serial block of capacity 1024, on the scheduler and group that are current when it is built.
+    pub fn new() -> Self {
+        let (name, group, capacity, screen, on_error, ties) = Default::default();
+        let (width, order, when_unread) = (1, Order::Input, WhenUnread::Drain);
+        let options =
+            Options { name, group, capacity, screen, on_error, width, order, ties, when_unread };
+        Self { options, mode: PhantomData }
+    }
+
+    /// Lets the function handle up to `width` messages at a time. Results keep their inputs' order.
+    ///
+    /// # Panics
+    /// If `width` is 0.
+    #[track_caller]
+    #[doc(alias = "MaxDegreeOfParallelism")]
+    pub fn parallel(self, width: usize) -> BlockBuilder<I, Parallel> {
+        BlockBuilder {
+            options: Options { width: positive("width", width), ..self.options },
+            mode: PhantomData,
+        }
+    }
+}
+
+impl<I, M> BlockBuilder<I, M> {
+    /// Sets the name used in errors and reports. The default is the block's kind and call site.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.options.name = Some(name.into().into());
+        self
+    }
+
+    /// Sets the scheduler or group on which it runs.
+    pub fn on(mut self, group: impl AsRef<ScheduleGroup>) -> Self {
+        self.options.group = Some(group.as_ref().clone());
+        self
+    }
+
+    /// Sets how many messages it admits, counting those that are queued, running, waiting for
+    /// earlier results, or not yet taken.
+    ///
+    /// Overwrite buffers, single assignments, timers, choices and non-greedy joins ignore it.
+    ///
+    /// # Panics
+    /// If `capacity` is 0.
+    #[track_caller]
+    #[doc(alias = "BoundedCapacity")]
+    pub fn capacity(mut self, capacity: usize) -> Self {
+        self.options.capacity = Some(positive("capacity", capacity));
+        self.options.screen.iter_mut().for_each(|screen| screen.weight = None);
+        self
+    }
+
+    /// Sets the capacity as a total weight. A result weighs as much as its input, and a message
+    /// heavier than the whole capacity passes alone.
+    ///
+    /// It is ignored where [`capacity`](Self::capacity) is, and a greedy join ignores the weight.
+    ///
+    /// # Panics
+    /// If `capacity` is 0.
+    #[track_caller]
+    pub fn capacity_by(
+        self,
+        capacity: usize,
+        weight: impl Fn(&I) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        let mut this = self.capacity(capacity);
+        this.screen().weight = Some(Box::new(weight));
+        this
+    }
+
+    /// Makes it decline the messages that `filter` does not want. The filter runs on the thread
+    /// that offers a message. Timers, choices and joins are offered none, and ignore it.
+    pub fn filter(mut self, filter: impl Fn(&I) -> bool + Send + Sync + 'static) -> Self {
+        self.screen().filter = Some(Box::new(filter));
+        self
+    }
+
+    /// Makes it count the errors and panics of its function and go on, rather than fail.
+    ///
+    /// A block without a function ignores it: a buffer, broadcast, batch, timer, choice or join.
+    pub fn skip_errors(mut self) -> Self {
+        self.options.on_error = OnError::Skip;
+        self
+    }
+
+    /// As [`skip_errors`](Self::skip_errors), but it also sends each error to `target`, waiting for
+    /// room. That carries no ending or failure in either direction. A block without a function ignores it.
+    pub fn errors_to(mut self, target: &dyn Target<In = Error>) -> Self {
+        self.options.on_error = OnError::Report(target.inlet().clone());
+        self
+    }
+
+    /// Binds `sender` to the block's outcome. Its input ends no sooner than the block, and fails with
+    /// the block's error if that fails or is canceled, even while other clones of it live.
+    ///
+    /// ```
+    /// use concrt_blocks::{Block, BlockBuilder, Source, Target, channel};
+    ///
+    /// let (numbers, parsed) = channel(16);
+    /// let output = numbers.clone();
+    /// let parser = BlockBuilder::new().tie(&numbers).try_call(move |text: &str| Ok(output.send(text.parse::<u8>()?)?));
+    /// parser.send("7")?;
+    /// parser.send("many")?;
+    /// assert_eq!(parsed.receive()?, 7);
+    /// assert_eq!(parsed.receive().unwrap_err().origin(), Some(parser.name()));
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn tie<T>(mut self, sender: &Sender<T>) -> Self {
+        self.options.ties.push(sender.endpoint.clone());
+        self
+    }
+
+    /// Makes it discard what it has when its last output ends, as a pipeline's stages do.
+    pub(crate) fn stop_when_unread(mut self) -> Self {
+        self.options.when_unread = WhenUnread::Stop;
+        self
+    }
+
+    fn screen(&mut self) -> &mut Screen<I> {
+        self.options.screen.get_or_insert_default()
+    }
+
+    /// Takes the options that every kind has. The builder keeps the scheduler alive meanwhile.
+    #[track_caller]
+    fn setup(&mut self, kind: &'static &'static str, ignored: &[Setting]) -> Setup<I> {
+        self.options.warn_of(ignored, kind);
+        let Options { name, group, capacity, screen, ties, when_unread, .. } = &mut self.options;
+        Setup {
+            name: Name::new(name.take(), kind),
+            place: group.as_ref().map_or_else(Place::current, Place::of),
+            capacity: capacity.unwrap_or(DEFAULT_CAPACITY),
+            screen: screen.take(),
+            when_unread: *when_unread,
+            ties: std::mem::take(ties),
+        }
+    }
+}
+
+/// Blocks that nothing is sent to.
+impl BlockBuilder<Infallible> {
+    /// A [`Timer`] that gives `value` `after` its start, and then every `period` if there is one.
+    #[track_caller]
+    pub fn timer<T: Clone + Send + 'static>(
+        mut self,
+        after: Duration,
+        period: Option<Duration>,
+        value: T,
+    ) -> Timer<T> {
+        let Setup { name, place, ties, .. } =
+            self.setup(&"timer", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
+        let setup =
+            Setup { name, place, ties, capacity: 1, screen: None, when_unread: WhenUnread::Unlink };
+        let (outlet, ticker) = timer::build(setup, after, period, value);
+        Timer { outlet, ticker }
+    }
+
+    /// A [`Choice`] among `sources`.
+    #[track_caller]
+    pub fn choice<S: Sources>(mut self, sources: S) -> Choice<S::Any> {
+        let setup = self.setup(&"choice", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
+        Choice { outlet: choice::build(setup, sources.set().0) }
+    }
+
+    /// A [`Join`] of `sources`. The capacity is how many results a greedy one makes ahead.
+    #[track_caller]
+    pub fn join<S: Sources>(mut self, sources: S, join_type: JoinType) -> Join<S::All> {
+        let capacity =
+            if join_type == JoinType::Greedy { Setting::Weight } else { Setting::Capacity };
+        let setup = self.setup(&"join", &[capacity, Setting::Filter, Setting::Errors]);
+        Join { outlet: join::build(setup, sources.set().0, join_type) }
+    }
+}
+
+impl<I> Default for BlockBuilder<I> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<I, M> fmt::Debug for BlockBuilder<I, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Options { name, capacity, width, .. } = &self.options;
+        f.debug_struct("BlockBuilder")
+            .field("name", name)
+            .field("capacity", capacity)
+            .field("width", width)
+            .finish_non_exhaustive()
+    }
+}

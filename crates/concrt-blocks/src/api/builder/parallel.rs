@@ -1,0 +1,153 @@
+//! The kinds of block that handle several messages at a time.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::Arc;
+
+use concrt_scheduler::BoxError;
+
+use super::{BlockBuilder, Parallel};
+use crate::api::{Call, Transformer};
+use crate::exec::lanes::{self, Factory, Order};
+use crate::ops::{map, map_async};
+
+impl<I: Send + 'static> BlockBuilder<I, Parallel> {
+    /// Lets results leave as they are finished.
+    pub fn unordered(mut self) -> Self {
+        self.options.order = Order::Any;
+        self.options.screen.iter_mut().for_each(|screen| screen.key = None);
+        self
+    }
+
+    /// Handles the messages of one key one after another, and those of different keys in any order.
+    pub fn ordered_by<K: Hash + Eq>(
+        mut self,
+        key: impl Fn(&I) -> K + Send + Sync + 'static,
+    ) -> Self {
+        // Two keys with one hash merely wait for each other.
+        let hasher = RandomState::new();
+        self.screen().key = Some(Box::new(move |message| hasher.hash_one(key(message))));
+        self.options.order = Order::Key;
+        self
+    }
+
+    /// A transformer that gives what `function` returns.
+    #[track_caller]
+    pub fn transform<O: Send + 'static>(
+        self,
+        function: impl Fn(I) -> O + Send + Sync + 'static,
+    ) -> Transformer<I, O> {
+        self.try_transform(move |message| Ok(function(message)))
+    }
+
+    /// A transformer whose function can fail.
+    #[track_caller]
+    pub fn try_transform<O: Send + 'static>(
+        self,
+        function: impl Fn(I) -> Result<O, BoxError> + Send + Sync + 'static,
+    ) -> Transformer<I, O> {
+        self.transform_with(|| (), move |(), message| function(message))
+    }
+
+    /// A transformer with state that is used again, such as a buffer or a connection. `init` makes
+    /// one whenever a call finds none free, so there are at most `width`.
+    #[track_caller]
+    pub fn transform_with<S: Send + 'static, O: Send + 'static>(
+        self,
+        init: impl Fn() -> S + Send + Sync + 'static,
+        function: impl Fn(&mut S, I) -> Result<O, BoxError> + Send + Sync + 'static,
+    ) -> Transformer<I, O> {
+        self.mapping(&"transformer", init, move |state, message| function(state, message).map(Some))
+    }
+
+    /// A transformer that has up to `width` of `function`'s futures in flight.
+    #[track_caller]
+    pub fn transform_async<O: Send + 'static, U>(
+        self,
+        function: impl Fn(I) -> U + Send + Sync + 'static,
+    ) -> Transformer<I, O>
+    where
+        U: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        self.awaiting(&"transformer", function, Some)
+    }
+
+    /// A call of `function` on each message.
+    #[track_caller]
+    pub fn call(self, function: impl Fn(I) + Send + Sync + 'static) -> Call<I> {
+        self.try_call(move |message| {
+            function(message);
+            Ok(())
+        })
+    }
+
+    /// A call whose function can fail.
+    #[track_caller]
+    pub fn try_call(
+        self,
+        function: impl Fn(I) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Call<I> {
+        self.mapping(&"call", || (), move |(), message| function(message).map(|()| None))
+            .into_call()
+    }
+
+    /// A call that has up to `width` of `function`'s futures in flight.
+    #[track_caller]
+    pub fn call_async<U>(self, function: impl Fn(I) -> U + Send + Sync + 'static) -> Call<I>
+    where
+        U: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.awaiting(&"call", function, |()| None).into_call()
+    }
+
+    /// Each lane has a state of its own, which its first call makes.
+    #[track_caller]
+    fn mapping<S: Send + 'static, O: Send + 'static>(
+        self,
+        kind: &'static &'static str,
+        init: impl Fn() -> S + Send + Sync + 'static,
+        function: impl Fn(&mut S, I) -> Result<Option<O>, BoxError> + Send + Sync + 'static,
+    ) -> Transformer<I, O> {
+        let shared = Arc::new((init, function));
+        self.in_lanes(
+            kind,
+            Box::new(move || {
+                let (shared, mut state) = (shared.clone(), None);
+                Box::new(map(move |message| {
+                    (shared.1)(state.get_or_insert_with(&shared.0), message)
+                }))
+            }),
+        )
+    }
+
+    #[track_caller]
+    fn awaiting<R: 'static, O: Send + 'static, U>(
+        self,
+        kind: &'static &'static str,
+        function: impl Fn(I) -> U + Send + Sync + 'static,
+        result: fn(R) -> Option<O>,
+    ) -> Transformer<I, O>
+    where
+        U: Future<Output = Result<R, BoxError>> + Send + 'static,
+    {
+        let function = Arc::new(function);
+        self.in_lanes(
+            kind,
+            Box::new(move || {
+                let function = function.clone();
+                Box::new(map_async(move |message| function(message), result))
+            }),
+        )
+    }
+
+    #[track_caller]
+    pub(crate) fn in_lanes<O: Send + 'static>(
+        mut self,
+        kind: &'static &'static str,
+        factory: Factory<'static, I, O>,
+    ) -> Transformer<I, O> {
+        let (setup, options) = (self.setup(kind, &[]), self.options);
+        let (inlet, outlet) =
+            lanes::build(setup, factory, options.width, options.order, options.on_error);
+        Transformer { inlet, outlet }
+    }
+}

@@ -1,0 +1,202 @@
+//! The kinds of block that handle one message at a time.
+
+use std::time::Duration;
+
+use concrt_scheduler::BoxError;
+
+use super::{BlockBuilder, Setting, positive};
+use crate::api::{
+    BoundedBuffer, Broadcast, Call, OverwriteBuffer, SingleAssignment, Transformer, UnboundedBuffer,
+};
+use crate::exec::{BoxOperator, serial};
+use crate::kinds::latest::{self, Keep};
+use crate::kinds::{broadcast, buffer};
+use crate::ops::{Batch, Behavior, Custom, flat_map, map, map_async, sink};
+
+impl<I: Send + 'static> BlockBuilder<I> {
+    /// A transformer that gives what `function` returns.
+    #[track_caller]
+    pub fn transform<O: Send + 'static>(
+        self,
+        mut function: impl FnMut(I) -> O + Send + 'static,
+    ) -> Transformer<I, O> {
+        self.try_transform(move |message| Ok(function(message)))
+    }
+
+    /// A transformer whose function can fail.
+    #[track_caller]
+    pub fn try_transform<O: Send + 'static>(
+        self,
+        mut function: impl FnMut(I) -> Result<O, BoxError> + Send + 'static,
+    ) -> Transformer<I, O> {
+        self.serially(&"transformer", Box::new(map(move |message| function(message).map(Some))))
+    }
+
+    /// A transformer that awaits the future which `function` returns before it begins the next.
+    #[track_caller]
+    pub fn transform_async<O: Send + 'static, U>(
+        self,
+        function: impl FnMut(I) -> U + Send + 'static,
+    ) -> Transformer<I, O>
+    where
+        U: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        self.in_one_lane(&"transformer", Box::new(map_async(function, Some)))
+    }
+
+    /// A call of `function` on each message.
+    #[track_caller]
+    pub fn call(self, mut function: impl FnMut(I) + Send + 'static) -> Call<I> {
+        self.try_call(move |message| {
+            function(message);
+            Ok(())
+        })
+    }
+
+    /// A call whose function can fail.
+    #[track_caller]
+    pub fn try_call(
+        self,
+        mut function: impl FnMut(I) -> Result<(), BoxError> + Send + 'static,
+    ) -> Call<I> {
+        self.serially(&"call", Box::new(map(move |message| function(message).map(|()| None))))
+            .into_call()
+    }
+
+    /// A call that awaits the future which `function` returns before it begins the next.
+    #[track_caller]
+    pub fn call_async<U>(self, function: impl FnMut(I) -> U + Send + 'static) -> Call<I>
+    where
+        U: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.in_one_lane(&"call", Box::new(map_async(function, |()| None))).into_call()
+    }
+
+    /// A call with state and a last step, such as writing and then flushing. `finish` runs only
+    /// after a normal end, and its error always fails the block.
+    #[track_caller]
+    pub fn call_with<S: Send + 'static>(
+        self,
+        state: S,
+        each: impl FnMut(&mut S, I) -> Result<(), BoxError> + Send + 'static,
+        finish: impl FnOnce(S) -> Result<(), BoxError> + Send + 'static,
+    ) -> Call<I> {
+        self.serially(&"call", Box::new(sink(state, each, finish))).into_call()
+    }
+
+    /// A transformer that gives the items of what `function` returns, each only when there is room.
+    #[track_caller]
+    #[doc(alias = "TransformManyBlock")]
+    pub fn flat_map<R>(
+        self,
+        mut function: impl FnMut(I) -> R + Send + 'static,
+    ) -> Transformer<I, R::Item>
+    where
+        R: IntoIterator<Item: Send + 'static, IntoIter: Send + 'static>,
+    {
+        self.serially(
+            &"flat_map",
+            Box::new(flat_map(move |message| function(message).into_iter().map(Ok))),
+        )
+    }
+
+    /// A transformer that gives batches of `size`, or fewer when the oldest message is `max_age` old
+    /// or the block closes. A batch is never empty, and uses no capacity until it is given.
+    ///
+    /// # Panics
+    /// If `size` is 0.
+    #[track_caller]
+    #[doc(alias = "BatchBlock")]
+    pub fn batch(self, size: usize, max_age: Option<Duration>) -> Transformer<I, Vec<I>> {
+        self.options.warn_of(&[Setting::Errors], "batch");
+        let is_weighted =
+            self.options.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
+        self.serially(&"batch", Box::new(Batch::new(positive("size", size), max_age, is_weighted)))
+    }
+
+    /// A block that does what `behavior` says.
+    #[track_caller]
+    pub fn custom<B: Behavior<In = I>>(self, behavior: B) -> Transformer<I, B::Out> {
+        self.serially(&"custom", Box::new(Custom(behavior)))
+    }
+
+    /// A [`BoundedBuffer`].
+    #[track_caller]
+    pub fn bounded_buffer(mut self) -> BoundedBuffer<I> {
+        let (inlet, outlet) = buffer::build(self.setup(&"buffer", &[Setting::Errors]));
+        BoundedBuffer { inlet, outlet }
+    }
+
+    /// An [`UnboundedBuffer`]. It has a capacity only if it was given one.
+    #[track_caller]
+    pub fn unbounded_buffer(mut self) -> UnboundedBuffer<I> {
+        self.options.capacity.get_or_insert(usize::MAX);
+        let (inlet, outlet) = buffer::build(self.setup(&"buffer", &[Setting::Errors]));
+        UnboundedBuffer { inlet, outlet }
+    }
+
+    /// An [`OverwriteBuffer`]. It is never full.
+    #[track_caller]
+    pub fn overwrite_buffer(mut self) -> OverwriteBuffer<I>
+    where
+        I: Clone + Sync,
+    {
+        let (inlet, outlet) = latest::build(
+            self.setup(&"overwrite_buffer", &[Setting::Capacity, Setting::Errors]),
+            Keep::Latest,
+        );
+        OverwriteBuffer { inlet, outlet }
+    }
+
+    /// A [`SingleAssignment`].
+    #[track_caller]
+    pub fn single_assignment(mut self) -> SingleAssignment<I>
+    where
+        I: Clone + Sync,
+    {
+        let (inlet, outlet) = latest::build(
+            self.setup(&"single_assignment", &[Setting::Capacity, Setting::Errors]),
+            Keep::First,
+        );
+        SingleAssignment { inlet, outlet }
+    }
+
+    /// A [`Broadcast`]. The capacity is how far its slowest link may fall behind.
+    #[track_caller]
+    pub fn broadcast(mut self) -> Broadcast<I>
+    where
+        I: Clone,
+    {
+        let (inlet, outlet) = broadcast::build(self.setup(&"broadcast", &[Setting::Errors]));
+        Broadcast { inlet, outlet }
+    }
+
+    #[track_caller]
+    pub(crate) fn serially<O: Send + 'static>(
+        mut self,
+        kind: &'static &'static str,
+        operator: BoxOperator<'static, I, O>,
+    ) -> Transformer<I, O> {
+        let (inlet, outlet) = serial::build(self.setup(kind, &[]), operator, self.options.on_error);
+        Transformer { inlet, outlet }
+    }
+
+    /// Futures run in lanes. With only one, their results cannot get out of order.
+    #[track_caller]
+    fn in_one_lane<O: Send + 'static>(
+        self,
+        kind: &'static &'static str,
+        operator: BoxOperator<'static, I, O>,
+    ) -> Transformer<I, O> {
+        let mut operator = Some(operator);
+        self.parallel(1)
+            .unordered()
+            .in_lanes(kind, Box::new(move || operator.take().expect("there is one lane")))
+    }
+}
+
+impl<I> Transformer<I, ()> {
+    pub(super) fn into_call(self) -> Call<I> {
+        Call { inlet: self.inlet }
+    }
+}

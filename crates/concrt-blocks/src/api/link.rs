@@ -1,0 +1,100 @@
+//! Links between blocks.
+
+use std::fmt;
+use std::sync::Arc;
+
+use concrt_scheduler::Result;
+
+use crate::core::{Edge, Filter, Inlet, Outlet, Overflow, link};
+
+/// The settings of a link.
+///
+/// ```
+/// use concrt_blocks::{LinkOptions, Source, Target, UnboundedBuffer};
+///
+/// let (numbers, evens) = (UnboundedBuffer::new(), UnboundedBuffer::new());
+/// numbers.link_with(&evens, LinkOptions::new().filter(|n| n % 2 == 0))?;
+/// (1..=2).try_for_each(|n| numbers.send(n))?;
+/// assert_eq!((numbers.receive()?, evens.receive()?), (1, 2));
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[must_use]
+pub struct LinkOptions<T> {
+    isolated: bool,
+    filter: Option<Filter<T>>,
+    overflow: Overflow,
+}
+
+impl<T> LinkOptions<T> {
+    /// A link that takes every message, waits for room, and carries endings and failures.
+    pub fn new() -> Self {
+        Self { isolated: false, filter: None, overflow: Overflow::Wait }
+    }
+
+    /// Makes it carry only messages: neither side closes, fails or stays open because of it.
+    pub fn isolated(self) -> Self {
+        Self { isolated: true, ..self }
+    }
+
+    /// Makes it take only the messages that `filter` wants. One that it wants waits for room in
+    /// this target, and may be shown to the filter again.
+    pub fn filter(self, filter: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Box::new(filter)), ..self }
+    }
+
+    /// Sets what it does when the target is full.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        Self { overflow, ..self }
+    }
+
+    pub(crate) fn link(self, source: &Outlet<T>, target: &Inlet<T>) -> Result<Link> {
+        link(source, target, self.filter, self.overflow, self.isolated).map(Link)
+    }
+}
+
+impl<T> Default for LinkOptions<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> fmt::Debug for LinkOptions<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LinkOptions")
+            .field("isolated", &self.isolated)
+            .field("filtered", &self.filter.is_some())
+            .field("overflow", &self.overflow)
+            .finish()
+    }
+}
+
+/// A link, which keeps both of its blocks alive. Dropping this handle keeps the link.
+///
+/// ```
+/// use concrt_blocks::{Source, Target, UnboundedBuffer};
+///
+/// let (a, b) = (UnboundedBuffer::new(), UnboundedBuffer::new());
+/// a.link_target(&b)?.unlink();
+/// a.send(1)?;
+/// assert_eq!(a.receive()?, 1);
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Link(Arc<Edge>);
+
+impl Link {
+    /// Undoes the link, without ending either block. No message crosses it after this returns.
+    #[doc(alias = "unlink_target")]
+    pub fn unlink(self) {
+        self.0.undo();
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link")
+            .field("from", self.0.source.name())
+            .field("to", self.0.target.name())
+            .finish()
+    }
+}

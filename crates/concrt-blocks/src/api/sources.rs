@@ -1,0 +1,204 @@
+//! Receiving from several sources at once.
+
+use std::fmt;
+use std::iter::repeat;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use concrt_scheduler::internal::{Operation, wait_for};
+use concrt_scheduler::{Error, Result, Wait};
+
+use super::Source;
+use crate::core::{Attempt, Condition, Reservation, Watch};
+use crate::kinds::select::{BoxSet, List, Member, OneOf, Watched};
+use crate::network::explain_all;
+
+/// Several sources: a tuple of 2 to 8, an array, or a reference to a slice or `Vec`.
+///
+/// | sources | `Any` | `All` |
+/// |---|---|---|
+/// | `(S1, .., Sn)` | `OneOf<T1, .., Tn>` | `(T1, .., Tn)` |
+/// | `[S; N]` | `(usize, T)` | `[T; N]` |
+/// | `&[S]`, `&Vec<S>` | `(usize, T)` | `Vec<T>` |
+///
+/// See [`receive_any`] and [`receive_all`] for examples.
+pub trait Sources: Sealed {
+    /// A message of one of them, and which.
+    type Any: Send + 'static;
+    /// A message of each.
+    type All: Send + 'static;
+
+    #[doc(hidden)]
+    fn set(&self) -> Hidden<Self::Any, Self::All>;
+}
+
+pub trait Sealed {}
+
+/// A set of sources that is out of users' reach.
+pub struct Hidden<Any, All>(pub(super) BoxSet<Any, All>);
+
+impl<Any, All> fmt::Debug for Hidden<Any, All> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Hidden")
+    }
+}
+
+fn member<S: Source>(source: &S) -> Member<S::Out> {
+    Member::new(source.outlet().clone(), source.keep_open())
+}
+
+macro_rules! tuples {
+    ($(($($index:tt $S:ident),+))+) => {$(
+        impl<$($S: Source),+> Sealed for ($($S,)+) {}
+
+        impl<$($S: Source),+> Sources for ($($S,)+) {
+            type Any = OneOf<$($S::Out),+>;
+            type All = ($($S::Out,)+);
+
+            fn set(&self) -> Hidden<Self::Any, Self::All> {
+                Hidden(Box::new(($(member(&self.$index),)+)))
+            }
+        }
+    )+};
+}
+
+tuples! {
+    (0 A, 1 B)
+    (0 A, 1 B, 2 C)
+    (0 A, 1 B, 2 C, 3 D)
+    (0 A, 1 B, 2 C, 3 D, 4 E)
+    (0 A, 1 B, 2 C, 3 D, 4 E, 5 F)
+    (0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G)
+    (0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H)
+}
+
+impl<S: Source, const N: usize> Sealed for [S; N] {}
+
+impl<S: Source, const N: usize> Sources for [S; N] {
+    type Any = (usize, S::Out);
+    type All = [S::Out; N];
+
+    fn set(&self) -> Hidden<Self::Any, Self::All> {
+        Hidden(Box::new(List::array(self.each_ref().map(member))))
+    }
+}
+
+macro_rules! slices {
+    ($($type:ty),+) => {$(
+        impl<S: Source> Sealed for $type {}
+
+        impl<S: Source> Sources for $type {
+            type Any = (usize, S::Out);
+            type All = Vec<S::Out>;
+
+            fn set(&self) -> Hidden<Self::Any, Self::All> {
+                Hidden(Box::new(List::vec(self.iter().map(member).collect())))
+            }
+        }
+    )+};
+}
+
+slices!(&[S], &Vec<S>);
+
+/// Waits for a message from any of `sources`, and takes only that. On a tie the lowest index wins.
+///
+/// ```
+/// use concrt_blocks::{OneOf, Target, UnboundedBuffer, receive_any};
+///
+/// let (numbers, words) = (UnboundedBuffer::<u8>::new(), UnboundedBuffer::new());
+/// words.send("seven")?;
+/// match receive_any((&numbers, &words))? {
+///     OneOf::A(number) => unreachable!("nobody sent {number}"),
+///     OneOf::B(word) => assert_eq!(word, "seven"),
+/// }
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+///
+/// # Errors
+/// `Closed` once all have ended, the failure of any, `InvalidState` if there is none or one is
+/// named twice, and the others of [`Source::receive`](crate::Source::receive).
+#[doc(alias = "select")]
+pub fn receive_any<S: Sources>(sources: S) -> Result<S::Any> {
+    receive_any_async(sources).block()
+}
+
+/// The future form of [`receive_any`]. Dropping it loses no message.
+pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
+    let sources = Watched::new(sources.set().0, Condition::Message);
+    wait_for(Several { sources, reserve: Watched::reserve_any, needs_all: false, missing: None })
+}
+
+/// Waits until each of `sources` has a message, and takes them all together.
+///
+/// ```
+/// use concrt_blocks::{Target, UnboundedBuffer, receive_all};
+///
+/// let forks = [UnboundedBuffer::new(), UnboundedBuffer::new()];
+/// forks[0].send("left")?;
+/// forks[1].send("right")?;
+/// assert_eq!(receive_all(forks.each_ref())?, ["left", "right"]);
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+///
+/// # Errors
+/// `Closed` once any has ended, the failure of any, `InvalidState` if there is none or one is named
+/// twice, and the others of [`Source::receive`](crate::Source::receive).
+pub fn receive_all<S: Sources>(sources: S) -> Result<S::All> {
+    receive_all_async(sources).block()
+}
+
+/// The future form of [`receive_all`]. Dropping it loses no message.
+pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
+    let sources = Watched::new(sources.set().0, Condition::End);
+    wait_for(Several { sources, reserve: Watched::reserve_all, needs_all: true, missing: None })
+}
+
+/// It waits as a taker, so a message wakes only one of many who wait. If it needs all, it is the
+/// taker of one source that it lacks, and watches only for the end of the others.
+struct Several<Any, All, T> {
+    sources: Result<Watched<Any, All>>,
+    reserve: fn(&mut Watched<Any, All>) -> Attempt<Reservation<T>>,
+    needs_all: bool,
+    missing: Option<Watch>,
+}
+
+impl<Any, All, T> Several<Any, All, T> {
+    fn try_take(&mut self) -> Attempt<T> {
+        let reserved =
+            self.sources.as_mut().map_or_else(|error| Attempt::Ended(error.clone()), self.reserve);
+        reserved.map(|mut reserved| reserved.take())
+    }
+}
+
+impl<Any, All, T> Operation for Several<Any, All, T> {
+    type Output = T;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        let mut is_renewed = false;
+        loop {
+            let poll = self.try_take().into_poll();
+            let (Poll::Pending, Ok(sources)) = (&poll, &mut self.sources) else { return poll };
+            let awaits_missing = |watch: &Watch| Arc::ptr_eq(&watch.node, sources.missing());
+            if self.needs_all && !self.missing.as_ref().is_some_and(awaits_missing) {
+                self.missing = Some(Watch::new(sources.missing().clone(), Condition::Message));
+            } else if is_renewed {
+                return Poll::Pending;
+            }
+            sources.renew(repeat(waker));
+            self.missing.iter_mut().for_each(|watch| watch.renew(waker));
+            is_renewed = true;
+        }
+    }
+
+    fn last_try(&mut self) -> Poll<Option<Result<T>>> {
+        self.try_take().into_last_try()
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        explain_all(error, self.sources.iter().flat_map(Watched::nodes).cloned())
+    }
+}

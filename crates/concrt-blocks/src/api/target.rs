@@ -1,0 +1,158 @@
+//! Anything that can be sent to.
+
+use std::fmt;
+use std::sync::Arc;
+
+use concrt_scheduler::ErrorKind;
+use concrt_scheduler::internal::of;
+
+use super::sending::Receipt;
+use super::{SendError, Sender, Sending};
+use crate::core::{Entry, InPort, Inlet, Parcel, Phase, Refusal, Signal, signal};
+
+/// Something that takes messages.
+///
+/// Every refusal hands the message back with the reason: `Declined` by the block's filter, `Closed`,
+/// or the cause of the block's failure. To implement it, delegate [`inlet`](Self::inlet) to a block.
+///
+/// ```
+/// use concrt_blocks::{Source, Target, UnboundedBuffer};
+///
+/// fn greet(target: &dyn Target<In = &'static str>) -> concrt_blocks::scheduler::Result<()> {
+///     Ok(target.send("hello")?)
+/// }
+/// let buffer = UnboundedBuffer::new();
+/// greet(&buffer)?;
+/// assert_eq!(buffer.receive()?, "hello");
+/// # Ok::<(), concrt_blocks::scheduler::Error>(())
+/// ```
+#[doc(alias = "ITarget")]
+pub trait Target {
+    /// What it takes.
+    type In: Send + 'static;
+
+    /// The way in.
+    fn inlet(&self) -> &Inlet<Self::In>;
+
+    /// Sends a message, waiting for room. Those who wait get room in order.
+    ///
+    /// # Errors
+    /// A refusal, or one of [`Wait::block`](concrt_scheduler::Wait::block).
+    #[inline]
+    fn send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        self.inlet().port.try_admit(message).or_else(|refused| match refused {
+            (message, Refusal::Full(tag)) => {
+                Sending::new(self.inlet(), Parcel::new(message, Some(tag)), Receipt::None).block()
+            }
+            refused => Err(send_error(self.inlet(), refused)),
+        })
+    }
+
+    /// Sends a message if there is room now.
+    ///
+    /// # Errors
+    /// A refusal, or `Full`.
+    fn try_send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        self.inlet().port.try_admit(message).map_err(|refused| send_error(self.inlet(), refused))
+    }
+
+    /// Sends a message, and then waits until the block has processed it and has tried once to pass
+    /// the result on. Once the message is admitted this is `Ok`, even if the block fails on it: ask
+    /// [`Block::wait`](crate::Block::wait) for that.
+    ///
+    /// # Errors
+    /// As [`send`](Self::send). `InvalidState` from the block's own function, and from inside one of
+    /// our async tasks.
+    fn send_and_wait(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        self.send_and_wait_async(message).block()
+    }
+
+    /// Sends a message whatever the capacity. It never waits.
+    ///
+    /// # Errors
+    /// A refusal.
+    #[doc(alias = "asend")]
+    fn send_unbounded(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        let admitted = self.inlet().port.admit(message, None, Entry::Force);
+        admitted.map(drop).map_err(|refused| send_error(self.inlet(), refused))
+    }
+
+    /// The future form of [`send`](Self::send).
+    fn send_async(&self, message: Self::In) -> Sending<'_, Self::In> {
+        Sending::new(self.inlet(), Parcel::new(message, None), Receipt::None)
+    }
+
+    /// The future form of [`send_and_wait`](Self::send_and_wait). A timeout covers only admission.
+    fn send_and_wait_async(&self, message: Self::In) -> Sending<'_, Self::In> {
+        Sending::new(self.inlet(), Parcel::new(message, None), Receipt::Wanted)
+    }
+
+    /// Makes an input of the block, which ends when the last clone of the sender is dropped. The
+    /// block closes when its last input ends, so take one sender and clone it.
+    #[track_caller]
+    fn into_sender(self) -> Sender<Self::In>
+    where
+        Self: Sized,
+    {
+        Sender::new(self.inlet().clone())
+    }
+}
+
+#[cold]
+fn send_error<T>(inlet: &Inlet<T>, (message, refusal): (T, Refusal)) -> SendError<T> {
+    match refusal {
+        Refusal::Full(_) => SendError::new(message, of(ErrorKind::Full, Some(inlet.port.name()))),
+        Refusal::Final(reason) => SendError::new(message, reason),
+    }
+}
+
+impl<T: Target + ?Sized> Target for &T {
+    type In = T::In;
+
+    #[inline]
+    fn inlet(&self) -> &Inlet<T::In> {
+        T::inlet(self)
+    }
+}
+
+impl<T: Send + 'static> Target for Inlet<T> {
+    type In = T;
+
+    #[inline]
+    fn inlet(&self) -> &Self {
+        self
+    }
+}
+
+/// A way to an inlet that does not count as one.
+pub struct WeakInlet<T>(Arc<dyn InPort<T>>);
+
+impl<T> WeakInlet<T> {
+    /// The weak form of `inlet`.
+    pub fn of(inlet: &Inlet<T>) -> Self {
+        Self(inlet.port.clone())
+    }
+
+    /// An inlet, of a block that may have closed for want of one.
+    pub fn upgrade(&self) -> Inlet<T> {
+        let inlet = Inlet::new(self.0.clone());
+        signal(&*self.0, Signal::InletsChanged);
+        inlet
+    }
+
+    /// Closes the block.
+    pub fn close(&self) {
+        signal(&*self.0, Signal::Close);
+    }
+
+    /// Closes the block, and has it give `cause` to senders, and to readers after its messages.
+    pub fn fail(&self, cause: concrt_scheduler::Error) {
+        signal(&*self.0, Signal::Fail(Phase::Draining, cause));
+    }
+}
+
+impl<T> fmt::Debug for WeakInlet<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WeakInlet").field(self.0.name()).finish()
+    }
+}

@@ -1,0 +1,340 @@
+//! How messages get into a block, one at a time or as a run.
+
+use concrt_scheduler::internal::of;
+use concrt_scheduler::{Error, ErrorKind, Result};
+
+use super::admission::Permit;
+use super::{
+    Delivery, Engine, InPort, Kind, Locked, Overflow, Phase, Queue, Signal, State, Store,
+    TimeLimit, longest_run, signal, total,
+};
+
+pub(crate) type Filter<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
+type Measure<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
+
+/// The user code that looks at a message before it is admitted, on the thread that offers it.
+pub(crate) struct Screen<T> {
+    pub(crate) filter: Option<Filter<T>>,
+    pub(crate) weight: Option<Measure<T, usize>>,
+    pub(crate) key: Option<Measure<T, u64>>,
+}
+
+impl<T> Default for Screen<T> {
+    fn default() -> Self {
+        Self { filter: None, weight: None, key: None }
+    }
+}
+
+impl<T> Screen<T> {
+    /// `None` if the filter declines it.
+    #[inline]
+    pub(super) fn apply(&self, message: &T) -> Option<Tag> {
+        self.filter.as_ref().is_none_or(|filter| filter(message)).then(|| Tag {
+            weight: self.weight.as_ref().map_or(1, |weight| weight(message)),
+            key: self.key.as_ref().map_or(0, |key| key(message)),
+        })
+    }
+}
+
+/// A message's weight against the capacity, and the hash of its ordering key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tag {
+    pub(crate) weight: usize,
+    pub(crate) key: u64,
+}
+
+impl Tag {
+    pub(crate) const UNIT: Self = Self { weight: 1, key: 0 };
+}
+
+/// What to do about a full block.
+pub(crate) enum Entry<'a> {
+    Force,
+    /// Wait with this permit, which is armed. With a receipt, the message can be waited for.
+    Wait {
+        permit: &'a mut Permit,
+        receipt: bool,
+    },
+}
+
+pub(crate) enum Refusal {
+    /// With the message's tag, so that it need not be screened again.
+    Full(Tag),
+    /// The filter has declined it, or the block or the link has ended.
+    Final(Error),
+}
+
+/// The state of one who offers runs to a block: a link, or a sender of many.
+#[derive(Default)]
+pub(crate) struct Offer {
+    pub(super) permit: Permit,
+    link: Option<u64>,
+    overflow: Overflow,
+    /// Those of the first messages of the run, as far as they have been screened.
+    weights: Vec<usize>,
+    keys: Vec<u64>,
+}
+
+impl Offer {
+    pub(super) fn along(link: u64, overflow: Overflow) -> Self {
+        Self { link: Some(link), overflow, ..Self::default() }
+    }
+
+    pub(super) fn overflow(&self) -> Overflow {
+        self.overflow
+    }
+
+    /// Notes the tag that `screen` gave the next message of the run.
+    #[inline]
+    pub(super) fn push<T>(&mut self, screen: &Screen<T>, tag: Tag) {
+        if screen.weight.is_some() {
+            self.weights.push(tag.weight);
+        }
+        if screen.key.is_some() {
+            self.keys.push(tag.key);
+        }
+    }
+
+    /// Forgets the tag of the last message.
+    pub(super) fn pop(&mut self) {
+        self.weights.pop();
+        self.keys.pop();
+    }
+
+    /// Forgets the tags of the first `count` messages, or of all if there are fewer.
+    pub(super) fn skip(&mut self, count: usize) {
+        self.weights.drain(..count.min(self.weights.len()));
+        self.keys.drain(..count.min(self.keys.len()));
+    }
+}
+
+/// The first messages of a run, which have been admitted. The kind must take them all.
+pub(crate) struct Admitted<'a, T> {
+    run: &'a mut Queue<T>,
+    count: usize,
+    /// Either is empty if the block has none.
+    weights: &'a [usize],
+    keys: &'a [u64],
+}
+
+impl<T> Admitted<'_, T> {
+    pub(crate) fn len(&self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    pub(crate) fn append_to(self, queue: &mut Queue<T>) {
+        queue.take_from(self.run, self.count, self.weights);
+    }
+
+    #[inline]
+    pub(crate) fn for_each(self, mut each: impl FnMut(T, Tag)) {
+        for index in 0..self.count {
+            let (message, _) = self.run.pop().expect("it was admitted from the run");
+            let weight = self.weights.get(index).copied().unwrap_or(1);
+            each(message, Tag { weight, key: self.keys.get(index).copied().unwrap_or(0) });
+        }
+    }
+}
+
+/// How many of the first `count` messages have room, and their weight. The first has entered.
+fn fitting(count: usize, weights: &[usize], room: usize) -> (usize, u128) {
+    if weights.is_empty() {
+        let count = count.min(room).max(1);
+        return (count, count as u128);
+    }
+    let (mut count, mut weight) = (count, total(&weights[..count]));
+    while count > 1 && weight > room as u128 {
+        count -= 1;
+        weight -= weights[count] as u128;
+    }
+    (count, weight)
+}
+
+impl<K: Kind> Engine<K> {
+    fn check_open(&self, store: &Store<K::Out>, link: Option<u64>) -> Result<(), Refusal> {
+        let is_open = store.life.is_open() && link.is_none_or(|id| store.links.has_input(id));
+        if is_open { Ok(()) } else { Err(Refusal::Final(self.end(store))) }
+    }
+
+    fn declined(&self) -> Refusal {
+        Refusal::Final(of(ErrorKind::Declined, Some(self.name.get())))
+    }
+
+    /// What was admitted before a message that made the screen panic is still processed.
+    fn fail_by_screen(&self, panic: Error) -> Refusal {
+        signal(self, Signal::Fail(Phase::Draining, panic.clone()));
+        Refusal::Final(panic)
+    }
+
+    #[inline]
+    fn tag(&self, message: &K::In) -> Result<Tag, Refusal> {
+        let Some(screen) = &self.screen else { return Ok(Tag::UNIT) };
+        let tag = self.catch(|| screen.apply(message));
+        tag.map_err(|panic| self.fail_by_screen(panic))?.ok_or_else(|| self.declined())
+    }
+
+    #[inline]
+    fn accept(&self, mut state: Locked<'_, K>, message: K::In, tag: Tag) {
+        let State { kind, store } = &mut *state;
+        store.count_accepted(1, tag.weight as u128);
+        kind.accept(message, tag, store);
+        // Most messages join others that a turn is on its way to, and change nothing for anyone.
+        let needs_turn = || kind.has_work(store) || store.output.is_routing_due();
+        let needs_commit = match K::DELIVERY {
+            Delivery::Results => false,
+            Delivery::Latest => true,
+            _ => store.waiting.has_receivers() || store.links.is_unread(),
+        };
+        if needs_commit || store.admission.has_waiters() || (!store.is_scheduled && needs_turn()) {
+            self.commit(state);
+        }
+    }
+}
+
+impl<K: Kind> InPort<K::In> for Engine<K> {
+    fn screen(&self) -> Option<&Screen<K::In>> {
+        self.screen.as_deref()
+    }
+
+    fn try_admit(&self, message: K::In) -> Result<(), (K::In, Refusal)> {
+        let tag = match self.tag(&message) {
+            Ok(tag) => tag,
+            Err(refusal) => return Err((message, refusal)),
+        };
+        let state = self.lock();
+        if !state.store.life.is_open() || !state.store.admission.is_free_for(tag.weight) {
+            let refusal = self.check_open(&state.store, None).err();
+            return Err((message, refusal.unwrap_or(Refusal::Full(tag))));
+        }
+        self.accept(state, message, tag);
+        Ok(())
+    }
+
+    fn admit(
+        &self,
+        message: K::In,
+        tag: Option<Tag>,
+        entry: Entry<'_>,
+    ) -> Result<u64, (K::In, Refusal)> {
+        let tag = match tag.map_or_else(|| self.tag(&message), Ok) {
+            Ok(tag) => tag,
+            Err(refusal) => return Err((message, refusal)),
+        };
+        let mut state = self.lock();
+        let store = &mut state.store;
+        if let Err(refusal) = self.check_open(store, None) {
+            return Err((message, refusal));
+        }
+        let number = store.accounts.accepted();
+        if let Entry::Wait { permit, receipt } = entry {
+            if !store.admission.enter(permit, tag.weight) {
+                self.commit(state);
+                return Err((message, Refusal::Full(tag)));
+            } else if receipt {
+                store.waiting.expect_receipt(number);
+            }
+        }
+        self.accept(state, message, tag);
+        Ok(number)
+    }
+
+    fn admit_run(
+        &self,
+        run: &mut Queue<K::In>,
+        offer: &mut Offer,
+        limit: &mut TimeLimit,
+    ) -> Result<(), Refusal> {
+        let Some(screen) = &self.screen else {
+            return self.admit_screened(run, run.len(), offer, false);
+        };
+        while !run.is_empty() && limit.allows_another() {
+            // One more than fits is screened, since the wait for room is for its weight.
+            let (mut room, mut count) = (self.room_for(offer), 0);
+            let screened = self.catch(|| {
+                for message in run.messages().iter().take(longest_run::<K::In>()) {
+                    let Some(tag) = screen.apply(message) else { return Err(self.declined()) };
+                    offer.push(screen, tag);
+                    count += 1;
+                    if tag.weight > room || limit.is_over() {
+                        break;
+                    }
+                    room -= tag.weight;
+                }
+                Ok(())
+            });
+            let admitted = self.admit_screened(run, count, offer, screened.is_err());
+            offer.skip(count);
+            screened
+                .map_err(|panic| self.fail_by_screen(panic))
+                .and_then(|wanted| admitted.and(wanted))?;
+        }
+        Ok(())
+    }
+
+    fn admit_screened(
+        &self,
+        run: &mut Queue<K::In>,
+        count: usize,
+        offer: &mut Offer,
+        force: bool,
+    ) -> Result<(), Refusal> {
+        let Offer { permit, link, overflow, weights, keys } = offer;
+        let overflow = if force { Overflow::Grow } else { *overflow };
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        let (mut next, mut outcome) = (0, Ok(()));
+        while next < count && outcome.is_ok() {
+            let weights = weights.get(next..).unwrap_or_default();
+            let weight = weights.first().copied().unwrap_or(1);
+            outcome = self.check_open(store, *link).and_then(|()| {
+                let room = match overflow {
+                    Overflow::Grow => usize::MAX,
+                    Overflow::Wait if store.admission.enter(permit, weight) => {
+                        store.admission.room()
+                    }
+                    Overflow::DropNewest if store.admission.is_free_for(weight) => {
+                        store.admission.room()
+                    }
+                    _ => return Err(Refusal::Full(Tag::UNIT)),
+                };
+                // A block that keeps one value may close after any message.
+                let most = if K::DELIVERY == Delivery::Latest { 1 } else { count - next };
+                let (count, weight) = fitting(most, weights, room);
+                let weights = weights.get(..count).unwrap_or_default();
+                let keys = keys.get(next..next + count).unwrap_or_default();
+                store.count_accepted(count, weight);
+                kind.accept_run(Admitted { run, count, weights, keys }, store);
+                next += count;
+                Ok(())
+            });
+        }
+        self.commit(state);
+        offer.skip(next);
+        outcome
+    }
+
+    fn room_for(&self, offer: &Offer) -> usize {
+        match offer.overflow {
+            Overflow::Grow => usize::MAX,
+            _ => self.lock().store.admission.room_for(&offer.permit),
+        }
+    }
+
+    fn probe(&self, permit: &mut Permit) -> bool {
+        let store = &mut self.lock().store;
+        store.life.is_open() && store.admission.probe(permit)
+    }
+
+    fn has_granted(&self, permit: &Permit) -> bool {
+        self.lock().store.admission.has_granted(permit)
+    }
+
+    fn withdraw(&self, permit: &mut Permit) {
+        if permit.is_in_use() {
+            let mut state = self.lock();
+            state.store.admission.leave(permit);
+            self.commit(state);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! What follows from a block's state, worked out under its lock and done after it.
+
+use concrt_scheduler::ErrorKind;
+use concrt_scheduler::internal::{Dispatch, Hold, Wakeups, error, of};
+
+use super::links::Ending;
+use super::signal::{Signals, deliver_all};
+use super::waiting::Outlook;
+use super::{End, Engine, Kind, Locked, Node, Phase, Progress, State, Store};
+
+impl<K: Kind> Engine<K> {
+    /// Unlocks, and does what the state calls for.
+    #[inline]
+    pub(crate) fn commit(&self, state: Locked<'_, K>) {
+        self.commit_as(state, Dispatch::Next);
+    }
+
+    /// As [`Engine::commit`], with a choice of how a turn is queued.
+    pub(crate) fn commit_as(&self, state: Locked<'_, K>, dispatch: Dispatch) {
+        if state.store.has_nothing_to_end() {
+            self.schedule(state, dispatch, &mut Wakeups::default());
+        } else {
+            let mut signals = Signals::new();
+            self.commit_into(state, dispatch, &mut signals);
+            deliver_all(signals);
+        }
+    }
+
+    /// Unlocks, and queues a turn if one is due. The caller wakes `wakeups`.
+    #[inline]
+    pub(super) fn schedule(
+        &self,
+        mut state: Locked<'_, K>,
+        dispatch: Dispatch,
+        wakeups: &mut Wakeups,
+    ) {
+        let State { kind, store } = &mut *state;
+        store.collect_wakeups(wakeups);
+        let needs_turn =
+            !store.is_scheduled && (store.output.is_routing_due() || kind.has_work(store));
+        store.is_scheduled |= needs_turn;
+        let is_kept = kind.is_brief() && dispatch != Dispatch::Share;
+        drop(state);
+        if needs_turn {
+            self.place.turn(self.arc(), if is_kept { Dispatch::Keep } else { dispatch });
+        }
+    }
+
+    /// Leaves the signals for other blocks in `signals`.
+    #[cold]
+    pub(super) fn commit_into<'a>(
+        &'a self,
+        mut state: Locked<'a, K>,
+        dispatch: Dispatch,
+        signals: &mut Signals,
+    ) {
+        loop {
+            let hold = self.wind_down(&mut state, signals);
+            let garbage = std::mem::take(&mut state.store.garbage);
+            state.store.disposing += u32::from(!garbage.is_empty());
+            self.schedule(state, dispatch, &mut Wakeups::default());
+            drop(hold);
+            if garbage.is_empty() {
+                return;
+            }
+            // A wait returns only after the block's values are dropped, so this must report back.
+            let panic = garbage.dispose().map_err(|panic| self.blame(panic));
+            state = self.lock();
+            state.store.disposing -= 1;
+            panic.unwrap_or_else(|panic| state.store.fail(Phase::Halted, panic));
+        }
+    }
+
+    /// Takes the block as far towards its end as it can go. Returns its hold on the scheduler if it
+    /// gets there.
+    fn wind_down(&self, state: &mut State<K>, signals: &mut Signals) -> Option<Hold> {
+        let State { kind, store } = state;
+        if store.life.is_open() {
+            self.close_if_due(store);
+        }
+        let phase = store.life.phase();
+        if phase > Phase::Open {
+            store.links.end_inputs(store.life.ending(), signals);
+        }
+        if phase >= Phase::Halted {
+            kind.halt(store);
+        }
+        if phase >= Phase::Aborted {
+            let ending = match store.life.ending() {
+                // It was stopped, so whoever is still downstream has not got everything.
+                Ending::Normal => Ending::Canceled(of(ErrorKind::Canceled, Some(self.name.get()))),
+                ending => ending,
+            };
+            store.links.end_outputs(|_| true, ending, signals);
+            store.output.end_routes();
+        }
+        if phase >= Phase::Aborted || store.links.is_unread() {
+            store.drop_output();
+        }
+        store.output.drop_unused_routes(&mut store.garbage);
+        if phase == Phase::Open || !store.garbage.is_empty() || store.disposing > 0 {
+            return None;
+        }
+
+        let status = kind.status(store);
+        if status.progress == Progress::Retired {
+            let ties = store.links.take_ties();
+            store.retire(ties);
+        }
+        if !store.garbage.is_empty() || (phase >= Phase::Aborted && store.output.is_claimed()) {
+            return None;
+        }
+        store.life.reach(status.progress);
+        if store.life.is_exhausted()
+            && store.output.has_links()
+            && store.output.owes_links_nothing()
+        {
+            store.links.end_outputs(End::is_routed, store.life.ending(), signals);
+            store.output.end_routes();
+            store.output.drop_unused_routes(&mut store.garbage);
+        }
+        let is_finished = status.progress == Progress::Retired
+            && store.accounts.held() == status.kept as u64
+            && !store.output.has_links();
+        is_finished.then(|| store.life.finish())?
+    }
+
+    fn close_if_due(&self, store: &mut Store<K::Out>) {
+        if store.life.needs_reader() && store.links.is_unread() {
+            store.life.abandon();
+        } else if store.links.is_unfed() {
+            store.life.close();
+        } else if store.is_clogged() {
+            let cause =
+                "it is full of messages that no link wants; add a link for them, or a `Receiver`";
+            store.fail(Phase::Halted, error(ErrorKind::Unrouted, Some(self.name.get()), cause));
+        }
+    }
+}
+
+impl<T: Send + 'static> Store<T> {
+    /// Whether nothing is to be closed, failed or dropped.
+    #[inline]
+    pub(super) fn has_nothing_to_end(&self) -> bool {
+        self.life.is_open()
+            && self.garbage.is_empty()
+            && !self.links.is_unfed()
+            && self.output.is_tidy()
+            && !(self.links.is_unread() && (self.life.needs_reader() || !self.output.is_empty()))
+    }
+
+    #[inline]
+    fn collect_wakeups(&mut self, wakeups: &mut Wakeups) {
+        if self.admission.has_waiters() {
+            self.admission.grant(!self.life.is_open(), wakeups);
+        }
+        let has_arrival = self.output.take_announcement();
+        if !self.waiting.is_empty() {
+            let outlook = Outlook {
+                takeable: self.output.takeable(),
+                has_arrival,
+                has_ended: self.has_ended(),
+                is_aborted: self.life.phase() >= Phase::Aborted,
+                is_done: self.life.is_done(),
+            };
+            self.waiting.wake(outlook, wakeups);
+        }
+    }
+
+    /// Whether messages that no link wants keep out all others, and nothing is there to take them.
+    fn is_clogged(&self) -> bool {
+        let fills_it = |unwanted| {
+            unwanted >= self.admission.capacity() as u128
+                || (unwanted == self.admission.load() && self.admission.holds_back_a_waiter())
+        };
+        self.output.unwanted().is_some_and(fills_it)
+            && self.output.link_count() == self.links.output_count()
+    }
+}

@@ -1,0 +1,155 @@
+//! An input or output that a user holds, and how it ends.
+//!
+//! An endpoint ends normally when its last clone is dropped. It fails instead if that happens
+//! because its owner failed: in a panic, with a failed block's function, or with a keeper that is
+//! tied to it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use concrt_scheduler::internal::sync::{Lock, local};
+use concrt_scheduler::internal::{Activity, error, with_activity};
+use concrt_scheduler::{BoxError, Error, ErrorKind};
+
+use super::links::{Ending, next_id};
+use super::{End, Node, Phase, Signal, signal, user_code};
+
+local! {
+    /// The failure of the block whose function this thread is dropping.
+    static OWNER_FAILURE: RefCell<Option<Error>> = RefCell::new(None);
+}
+
+/// Runs `drop`, which must not unwind. The senders that it ends fail with `failure`.
+pub(super) fn dropping_after<R>(failure: Option<Error>, drop: impl FnOnce() -> R) -> R {
+    let swap = |failure| OWNER_FAILURE.try_with(|owner| owner.replace(failure)).ok().flatten();
+    let outer = swap(failure);
+    let outcome = drop();
+    _ = user_code(|| _ = swap(outer));
+    outcome
+}
+
+fn owner_failure() -> Option<Error> {
+    OWNER_FAILURE.try_with(|owner| owner.borrow().clone()).ok().flatten()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Sender,
+    Receiver,
+}
+
+/// What the clones of a `Sender` or `Receiver` share.
+pub(crate) struct Endpoint {
+    node: Arc<dyn Node>,
+    id: u64,
+    side: Side,
+    /// The agents and blocks that are tied to it, by address, and how often each is.
+    keepers: Lock<BTreeMap<usize, usize>>,
+}
+
+impl Endpoint {
+    #[track_caller]
+    pub(crate) fn new(node: Arc<dyn Node>, side: Side) -> Arc<Self> {
+        let (id, end) = (next_id(), End::Handle(Location::caller()));
+        match side {
+            // A closed block takes no input, and says so at the first send.
+            Side::Sender => _ = node.add_input(id, end),
+            Side::Receiver => node.add_output(id, end),
+        }
+        Arc::new(Self { node, id, side, keepers: Lock::default() })
+    }
+
+    pub(crate) fn node(&self) -> &Arc<dyn Node> {
+        &self.node
+    }
+
+    /// What was sent before a sender fails is still delivered. A receiver's failure acts at once.
+    pub(crate) fn fail_with(&self, cause: Error) {
+        let phase = match self.side {
+            Side::Sender => Phase::Draining,
+            Side::Receiver => Phase::Aborted,
+        };
+        signal(&*self.node, Signal::Fail(phase, cause));
+    }
+
+    /// Fails it in the name of the running agent or block, or else in its own block's.
+    pub(crate) fn fail(&self, kind: ErrorKind, cause: BoxError) {
+        let origin = with_activity(|activity| activity.name().clone());
+        self.fail_with(error(kind, Some(origin.as_ref().unwrap_or(self.node.name())), cause));
+    }
+
+    /// A keeper that is tied to the endpoint will fail it with the panic's own message.
+    pub(crate) fn fail_if_panicking(&self) {
+        let is_keeper = |activity: &Arc<dyn Activity>| {
+            self.keepers.lock().contains_key(&Arc::as_ptr(activity).addr())
+        };
+        if std::thread::panicking() && !with_activity(is_keeper).unwrap_or(false) {
+            let cause =
+                format!("a {:?} of {:?} was dropped in a panic", self.side, self.node.name());
+            self.fail(ErrorKind::Panicked, cause.into());
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        let ended = match (self.side, owner_failure()) {
+            (Side::Sender, Some(cause)) => Signal::Fail(Phase::Draining, cause),
+            (Side::Sender, None) => Signal::InputEnded(self.id, Ending::Normal),
+            (Side::Receiver, _) => Signal::OutputEnded(self.id, Ending::Normal),
+        };
+        signal(&*self.node, ended);
+    }
+}
+
+/// Keeps a `Receiver`'s output from ending.
+#[derive(Clone, Default)]
+pub struct KeepOpen(
+    #[expect(dead_code, reason = "it acts by being dropped")] pub(crate) Option<Arc<Endpoint>>,
+);
+
+impl fmt::Debug for KeepOpen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("KeepOpen")
+    }
+}
+
+/// An endpoint that an agent or a block, its keeper, holds until it ends.
+pub struct Tied {
+    endpoint: Arc<Endpoint>,
+    keeper: usize,
+}
+
+impl Tied {
+    /// For the keeper at this address.
+    pub(crate) fn at(endpoint: Arc<Endpoint>, keeper: usize) -> Self {
+        *endpoint.keepers.lock().entry(keeper).or_default() += 1;
+        Self { endpoint, keeper }
+    }
+
+    /// Fails the block with `cause` as it is.
+    pub fn fail(self, cause: Error) {
+        self.endpoint.fail_with(cause);
+    }
+}
+
+impl Drop for Tied {
+    fn drop(&mut self) {
+        if let Some(cause) = owner_failure().filter(|_| self.endpoint.side == Side::Sender) {
+            self.endpoint.fail_with(cause);
+        }
+        let mut keepers = self.endpoint.keepers.lock();
+        if let Some(times @ 2..) = keepers.remove(&self.keeper) {
+            keepers.insert(self.keeper, times - 1);
+        }
+    }
+}
+
+impl fmt::Debug for Tied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tied").field(self.endpoint.node.name()).finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! What sets one kind of block apart from the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use concrt_scheduler::Result;
+
+use super::{Admitted, Attempt, Cursor, Engine, Locked, Reservation, Routing, Store, Tag};
+
+/// A kind of block. The value lives under the block's lock, so only the methods that are given the
+/// engine may run user code, and they unlock first.
+pub(crate) trait Kind: Send + Sized + 'static {
+    type In: Send + 'static;
+    type Out: Send + 'static;
+    const DELIVERY: Delivery;
+
+    /// Takes in an admitted message, which is the latest in the accounts.
+    fn accept(&mut self, message: Self::In, tag: Tag, store: &mut Store<Self::Out>);
+
+    /// Takes in admitted messages, which are the latest in the accounts.
+    fn accept_run(&mut self, run: Admitted<'_, Self::In>, store: &mut Store<Self::Out>) {
+        run.for_each(|message, tag| self.accept(message, tag, store));
+    }
+
+    /// Whether [`Kind::work`] has something to do now.
+    fn has_work(&self, _: &Store<Self::Out>) -> bool {
+        false
+    }
+
+    /// Whether its turns are known to be brief.
+    fn is_brief(&self) -> bool {
+        false
+    }
+
+    /// Does one step of work on a worker.
+    fn work<'a>(_: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
+        state
+    }
+
+    /// Moves the finished results of running calls to the store, and tells whether it found any.
+    fn flush(&mut self, _: &mut Store<Self::Out>) -> bool {
+        false
+    }
+
+    /// Takes a [`Signal::Wake`](super::Signal::Wake).
+    fn wake(&mut self, _token: u64, _: &mut Store<Self::Out>) {}
+
+    /// Drops the input that a failed or canceled block will not process. It is called repeatedly.
+    fn halt(&mut self, _: &mut Store<Self::Out>) {}
+
+    fn status(&self, _: &Store<Self::Out>) -> Status {
+        Status::default()
+    }
+
+    /// Whether it has something that it releases only to a taker.
+    fn awaits_demand(&self) -> bool {
+        false
+    }
+
+    /// Lets a kind that awaits demand serve a taker who will not wait.
+    fn serve_now<'a>(_: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
+        state
+    }
+
+    /// Offers the claimed messages to the links. It may panic, as filters do.
+    fn route(_: &Engine<Self>, routing: &mut Routing<Self::Out>) -> Result<()> {
+        routing.offer_in_link_order(Self::DELIVERY == Delivery::Buffered)
+    }
+
+    /// Whether [`Kind::reserve`] may find a message that is not queued. If not, the watchers are
+    /// woken when that changes.
+    fn may_give(&self, _: &Store<Self::Out>, _: Option<&Cursor>) -> bool {
+        false
+    }
+
+    /// Claims what can be received.
+    fn reserve(block: Arc<Engine<Self>>, _: Option<&Cursor>) -> Attempt<Reservation<Self::Out>> {
+        block.reserve_queued(block.lock_for_taking())
+    }
+}
+
+/// How a block's output reaches its links and receivers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    /// Each result goes to one taker, and one that no link wants is a failure.
+    Results,
+    /// Each message goes to one taker, and one that no link wants is set aside.
+    Buffered,
+    /// As results, but they never run out, and so do not count as in flight.
+    Ticks,
+    /// Every link gets a copy of each message.
+    Broadcast,
+    /// Every taker gets a copy of a value that the kind keeps.
+    Latest,
+    /// The kind makes a result only once a taker has asked.
+    Direct,
+}
+
+impl Delivery {
+    /// Whether subscribers come and go without closing the block.
+    pub(crate) const fn copies(self) -> bool {
+        matches!(self, Self::Broadcast | Self::Latest)
+    }
+
+    /// Whether all that can be received is in the store.
+    pub(crate) const fn is_queued(self) -> bool {
+        !matches!(self, Self::Latest | Self::Direct)
+    }
+}
+
+/// How a kind stands, for the end of a block and for reports.
+#[derive(Default)]
+pub(crate) struct Status {
+    /// It means something only once the block is closed.
+    pub(crate) progress: Progress,
+    /// Since when, on the busy clock, a call has been running.
+    pub(crate) busy_since: Option<Duration>,
+    /// Its user's code has asked to be called later.
+    pub(crate) has_timer: bool,
+    /// It is sure to have a result for the next taker.
+    pub(crate) withholds: bool,
+    /// The values that it keeps for reading.
+    pub(crate) kept: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Progress {
+    Working,
+    /// It has processed its input, but may release more output.
+    Processed,
+    /// It will produce nothing more, and has given up its function.
+    #[default]
+    Retired,
+}

@@ -1,0 +1,271 @@
+//! A block's inputs and outputs.
+//!
+//! Each side of a link keeps its own record of it. A side that lets go removes its record and
+//! signals the other, which ignores the signal if it has let go too.
+
+use std::collections::BTreeMap;
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use concrt_scheduler::{Error, Result};
+
+use super::node::Sample;
+use super::signal::Signals;
+use super::{Node, Signal, Tied, history, signal};
+
+/// A new id for an input or output. Ids rise, so they also give the order of links.
+pub(super) fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// A link as both sides see it. It keeps both alive until it ends.
+pub(crate) struct Edge {
+    pub(crate) id: u64,
+    pub(crate) source: Arc<dyn Node>,
+    pub(crate) target: Arc<dyn Node>,
+    pub(crate) isolated: bool,
+    /// The target is a join, which takes messages itself and finds out itself when they run out.
+    pub(crate) pulled: bool,
+    undone: AtomicBool,
+}
+
+/// Learns of the links that are made to or from a block.
+pub(crate) trait LinkObserver: Send + Sync {
+    /// Called under no lock, before the first message or ending crosses `edge`.
+    fn linked(self: Arc<Self>, edge: &Arc<Edge>);
+}
+
+impl Edge {
+    /// An ordinary link, not yet connected.
+    pub(super) fn new(source: Arc<dyn Node>, target: Arc<dyn Node>) -> Self {
+        let undone = AtomicBool::new(false);
+        Self { id: next_id(), source, target, isolated: false, pulled: false, undone }
+    }
+
+    /// Makes `source` an input of `join`, unless that is closed.
+    pub(crate) fn pull(source: &Arc<dyn Node>, join: &Arc<dyn Node>) {
+        let edge = Self { pulled: true, ..Self::new(source.clone(), join.clone()) };
+        let id = edge.id;
+        _ = edge.connect(|end| source.add_output(id, end));
+    }
+
+    /// Joins two blocks. `attach` gives the source its end.
+    pub(super) fn connect(self, attach: impl FnOnce(End)) -> Result<Arc<Self>> {
+        let edge = Arc::new(self);
+        edge.target.add_input(edge.id, End::Link(edge.clone()))?;
+        let observers = [&edge.source, &edge.target].map(|node| node.link_observers());
+        observers.into_iter().flatten().for_each(|observer| observer.linked(&edge));
+        attach(End::Link(edge.clone()));
+        // If the target ended it in between, its signal came before the source knew the link.
+        if let Some(ending) = edge.target.ending_of_input(edge.id) {
+            signal(&*edge.source, Signal::OutputEnded(edge.id, ending));
+        }
+        Ok(edge)
+    }
+
+    /// Takes it away without ending either block.
+    pub(crate) fn cut(&self) {
+        signal(&*self.source, Signal::OutputEnded(self.id, Ending::Unlinked));
+        signal(&*self.target, Signal::InputEnded(self.id, Ending::Unlinked));
+    }
+
+    /// As [`Edge::cut`], and a `Network` that remembers it is to forget it.
+    pub(crate) fn undo(&self) {
+        self.undone.store(true, Relaxed);
+        self.cut();
+    }
+
+    pub(crate) fn is_undone(&self) -> bool {
+        self.undone.load(Relaxed)
+    }
+}
+
+/// One input or output.
+#[derive(Clone)]
+pub(crate) enum End {
+    Link(Arc<Edge>),
+    /// A `Sender` or `Receiver` and its clones, with where the first was made.
+    Handle(&'static Location<'static>),
+}
+
+impl End {
+    pub(crate) fn edge(&self) -> Option<&Arc<Edge>> {
+        if let Self::Link(edge) = self { Some(edge) } else { None }
+    }
+
+    /// Whether it carries endings.
+    pub(super) fn counts(&self) -> bool {
+        !self.edge().is_some_and(|edge| edge.isolated)
+    }
+
+    /// Whether the source offers messages along it.
+    pub(super) fn is_routed(&self) -> bool {
+        self.edge().is_some_and(|edge| !edge.pulled)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Ending {
+    Normal,
+    /// The link is gone, and neither side ends because of it.
+    Unlinked,
+    Failed(Error),
+    Canceled(Error),
+}
+
+/// The inputs of a block, or its outputs.
+#[derive(Default)]
+pub(super) struct Ends {
+    by_id: BTreeMap<u64, End>,
+    /// Those that carry endings.
+    counted: usize,
+}
+
+impl Ends {
+    pub(super) fn insert(&mut self, id: u64, end: End) {
+        self.counted += usize::from(end.counts());
+        self.by_id.insert(id, end);
+    }
+
+    /// The end, and whether no other is left that counts.
+    pub(super) fn remove(&mut self, id: u64) -> Option<(End, bool)> {
+        let end = self.by_id.remove(&id)?;
+        self.counted -= usize::from(end.counts());
+        Some((end, self.counted == 0))
+    }
+
+    /// Removes those that `which` picks, and has `tell` make the signal for the other side of each
+    /// link. That frees no block: this one is in use, and the signal takes the other.
+    fn end(&mut self, which: impl Fn(&End) -> bool, ending: &Ending, mut tell: impl FnMut(&Edge)) {
+        for (_, end) in self.by_id.extract_if(.., |_, end| which(end)) {
+            self.counted -= usize::from(end.counts());
+            let Some(edge) = end.edge() else { continue };
+            if !matches!(ending, Ending::Unlinked) {
+                history::remember(edge);
+            }
+            tell(edge);
+        }
+    }
+
+    fn sample(&self, most: usize) -> Sample<End> {
+        Sample::new(self.by_id.values().take(most).cloned(), self.by_id.len())
+    }
+}
+
+/// Everything that can send to a block or read it.
+pub(crate) struct Links {
+    has_inlets: bool,
+    has_outlets: bool,
+    /// Made on first use, so that a mailbox stays small.
+    wiring: Option<Box<Wiring>>,
+}
+
+#[derive(Default)]
+struct Wiring {
+    inputs: Ends,
+    outputs: Ends,
+    observers: Vec<Weak<dyn LinkObserver>>,
+    ties: Vec<Tied>,
+}
+
+impl Links {
+    pub(super) const fn new() -> Self {
+        Self { has_inlets: true, has_outlets: true, wiring: None }
+    }
+
+    fn wiring(&mut self) -> &mut Wiring {
+        self.wiring.get_or_insert_default()
+    }
+
+    pub(super) fn was_ever_wired(&self) -> bool {
+        self.wiring.is_some()
+    }
+
+    pub(super) fn inputs(&mut self) -> &mut Ends {
+        &mut self.wiring().inputs
+    }
+
+    pub(super) fn outputs(&mut self) -> &mut Ends {
+        &mut self.wiring().outputs
+    }
+
+    pub(super) fn has_input(&self, id: u64) -> bool {
+        self.wiring.as_ref().is_some_and(|wiring| wiring.inputs.by_id.contains_key(&id))
+    }
+
+    #[inline]
+    pub(super) fn output_count(&self) -> usize {
+        self.wiring.as_ref().map_or(0, |wiring| wiring.outputs.by_id.len())
+    }
+
+    /// Whether nobody can ever send to it.
+    #[inline]
+    pub(super) fn is_unfed(&self) -> bool {
+        !self.has_inlets && self.wiring.as_ref().is_none_or(|wiring| wiring.inputs.by_id.is_empty())
+    }
+
+    /// Whether nobody can ever read its output.
+    #[inline]
+    pub(crate) fn is_unread(&self) -> bool {
+        !self.has_outlets && self.output_count() == 0
+    }
+
+    pub(super) fn set_has_inlets(&mut self, has_inlets: bool) {
+        self.has_inlets = has_inlets;
+    }
+
+    pub(super) fn lose_outlets(&mut self) {
+        self.has_outlets = false;
+    }
+
+    pub(super) fn end_inputs(&mut self, ending: Ending, signals: &mut Signals) {
+        let Some(wiring) = &mut self.wiring else { return };
+        wiring.inputs.end(
+            |_| true,
+            &ending,
+            |edge| {
+                signals
+                    .push_back((edge.source.clone(), Signal::OutputEnded(edge.id, ending.clone())));
+            },
+        );
+    }
+
+    pub(super) fn end_outputs(
+        &mut self,
+        which: fn(&End) -> bool,
+        ending: Ending,
+        signals: &mut Signals,
+    ) {
+        let Some(wiring) = &mut self.wiring else { return };
+        wiring.outputs.end(which, &ending, |edge| {
+            signals.push_back((edge.target.clone(), Signal::InputEnded(edge.id, ending.clone())));
+        });
+    }
+
+    /// The first inputs and outputs.
+    pub(super) fn sample(&self, most: usize) -> [Sample<End>; 2] {
+        let sample =
+            |wiring: &Wiring| [&wiring.inputs, &wiring.outputs].map(|ends| ends.sample(most));
+        self.wiring.as_deref().map(sample).unwrap_or_default()
+    }
+
+    pub(super) fn observe(&mut self, observer: Weak<dyn LinkObserver>) {
+        let observers = &mut self.wiring().observers;
+        observers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&observer));
+        observers.push(observer);
+    }
+
+    pub(super) fn observers(&self) -> Vec<Arc<dyn LinkObserver>> {
+        self.wiring.iter().flat_map(|wiring| &wiring.observers).filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn tie(&mut self, tied: Tied) {
+        self.wiring().ties.push(tied);
+    }
+
+    pub(super) fn take_ties(&mut self) -> Vec<Tied> {
+        self.wiring.as_mut().map(|wiring| std::mem::take(&mut wiring.ties)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,173 @@
+//! One block's state, and the protocols by which blocks pass messages and endings.
+//!
+//! A block is an [`Engine`]: one lock over a [`Store`], which every block has, and a [`Kind`], which
+//! says what this block does with its input. Every operation has the same shape: lock, change the
+//! state, then [`Engine::commit`], which works out what follows from the new state and does it after
+//! unlocking.
+//!
+//! - No two blocks are locked together, and no user code runs under a block's lock. Functions run in
+//!   the block's *turn* on a worker, filters and clones under the *claim* on its output, wakers and
+//!   destructors in the commit. A debug build checks both.
+//! - Blocks tell each other of endings by [`Signal`]s, which are worked off a list, so the stack
+//!   does not grow with the network.
+
+mod accounts;
+mod admission;
+mod admit;
+mod commit;
+mod endpoint;
+mod garbage;
+pub(crate) mod history;
+mod kind;
+mod life;
+mod links;
+mod lock;
+mod name;
+mod node;
+mod output;
+mod parcel;
+mod port;
+mod queue;
+mod record;
+mod route;
+mod routing;
+mod signal;
+mod store;
+mod take;
+mod waiting;
+
+use std::sync::{Arc, Weak};
+
+use concrt_scheduler::Result;
+use concrt_scheduler::internal::sync::Lock;
+use concrt_scheduler::internal::{Dispatch, Place, Turn};
+
+pub(crate) use self::accounts::Accounts;
+pub use self::accounts::BlockStats;
+pub(crate) use self::admit::{Admitted, Entry, Filter, Offer, Refusal, Screen, Tag};
+pub(crate) use self::endpoint::{Endpoint, Side};
+pub use self::endpoint::{KeepOpen, Tied};
+pub(crate) use self::kind::{Delivery, Kind, Progress, Status};
+pub(crate) use self::life::{Phase, WhenUnread};
+pub(crate) use self::links::{Edge, End, LinkObserver};
+pub(crate) use self::lock::{Locked, user_code};
+pub use self::name::Name;
+pub(crate) use self::node::Inspection;
+pub(crate) use self::output::Claimant;
+pub(crate) use self::parcel::Parcel;
+pub(crate) use self::port::{Attempt, Cursor, InPort, Node, Reservation, Reserved};
+pub use self::port::{Inlet, Outlet};
+pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
+pub use self::record::OnRecord;
+pub use self::route::Overflow;
+pub(crate) use self::route::{TimeLimit, link};
+pub(crate) use self::routing::Routing;
+pub(crate) use self::signal::{Signal, signal, signal_waker};
+pub(crate) use self::store::{Room, Store};
+pub(crate) use self::waiting::{Condition, Watch};
+
+/// The capacity of a block that was given none.
+pub(crate) const DEFAULT_CAPACITY: usize = 1024;
+
+/// What every block is built with.
+pub(crate) struct Setup<I> {
+    pub(crate) name: Name,
+    pub(crate) place: Place,
+    pub(crate) capacity: usize,
+    pub(crate) screen: Option<Box<Screen<I>>>,
+    pub(crate) when_unread: WhenUnread,
+    /// The senders that end no sooner than the block, and as it does.
+    pub(crate) ties: Vec<Arc<Endpoint>>,
+}
+
+impl<I> Setup<I> {
+    /// For a block that concrt builds as a `part` of the block or agent called `whole`.
+    pub(crate) fn part_of(whole: &str, part: &str, place: &Place, capacity: usize) -> Self {
+        Self {
+            name: Name::new(Some(format!("{whole} {part}").into()), &"part"),
+            place: place.clone(),
+            capacity,
+            screen: None,
+            when_unread: WhenUnread::Unlink,
+            ties: Vec::new(),
+        }
+    }
+}
+
+pub(crate) struct State<K: Kind> {
+    pub(crate) kind: K,
+    pub(crate) store: Store<K::Out>,
+}
+
+pub(crate) struct Engine<K: Kind> {
+    state: Lock<State<K>>,
+    this: Weak<Self>,
+    name: Name,
+    place: Place,
+    screen: Option<Box<Screen<K::In>>>,
+    handles: port::Handles,
+}
+
+impl<K: Kind> Engine<K> {
+    /// Builds a block, whose kind may need to refer to it.
+    pub(crate) fn build(
+        setup: Setup<K::In>,
+        kind: impl FnOnce(&Weak<Self>) -> K,
+    ) -> (Inlet<K::In>, Outlet<K::Out>) {
+        let Setup { name, place, capacity, screen, when_unread, ties } = setup;
+        let block = Arc::new_cyclic(|this: &Weak<Self>| {
+            let mut store = Store::new(capacity, place.hold(), when_unread);
+            for endpoint in ties {
+                store.links.tie(Tied::at(endpoint, this.as_ptr().addr()));
+            }
+            let (state, this) = (Lock::new(State { kind: kind(this), store }), this.clone());
+            Self { state, this, name, place, screen, handles: Default::default() }
+        });
+        (Inlet::new(block.clone()), Outlet::new(block, None))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_, K> {
+        Locked::new(&self.state)
+    }
+
+    #[inline]
+    pub(crate) fn arc(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a block is only reached through its `Arc`")
+    }
+
+    /// Runs a filter, a clone or a destructor. Its panic is blamed on this block.
+    #[inline]
+    pub(crate) fn catch<R>(&self, code: impl FnOnce() -> R) -> Result<R> {
+        user_code(code).map_err(|panic| self.blame(panic))
+    }
+}
+
+impl<K: Kind> Drop for Engine<K> {
+    fn drop(&mut self) {
+        if self.lock().store.links.was_ever_wired() {
+            history::forget(std::ptr::from_mut(self).addr());
+        }
+    }
+}
+
+impl<K: Kind> Turn for Engine<K> {
+    /// Passes on what is finished, does one step of work, and passes on its results.
+    ///
+    /// The block counts as scheduled except while user code runs, because only then can another
+    /// turn be of use: to pass results on, or to run another lane.
+    fn turn(self: Arc<Self>) {
+        let mut state = self.route_in_turn(self.lock());
+        if state.kind.has_work(&state.store) {
+            state.store.is_scheduled = false;
+            state = K::work(&self, state);
+            if std::mem::replace(&mut state.store.is_scheduled, true) {
+                // Another turn is on its way, and will clear the flag.
+                return self.commit(self.route_in_turn(state));
+            }
+            state = self.route_in_turn(state);
+        }
+        state.store.is_scheduled = false;
+        self.commit_as(state, Dispatch::Later);
+    }
+}

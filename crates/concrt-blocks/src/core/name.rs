@@ -1,0 +1,33 @@
+//! What a block or an agent is called.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
+
+/// A name. The default one is put together only if somebody asks.
+#[derive(Debug)]
+pub struct Name {
+    /// Both are thin pointers, since every actor has two names.
+    text: OnceBox<Arc<str>>,
+    kind: &'static &'static str,
+    site: &'static Location<'static>,
+}
+
+impl Name {
+    /// The `given` name, or else `kind` and the call site.
+    #[track_caller]
+    pub fn new(given: Option<Arc<str>>, kind: &'static &'static str) -> Self {
+        Self {
+            text: given.map(Box::new).map_or_else(OnceBox::new, OnceBox::with_value),
+            kind,
+            site: Location::caller(),
+        }
+    }
+
+    /// The text.
+    pub fn get(&self) -> &Arc<str> {
+        let (kind, file, line) = (self.kind, self.site.file(), self.site.line());
+        self.text.get_or_init(|| Box::new(format!("{kind}@{file}:{line}").into()))
+    }
+}

@@ -1,0 +1,408 @@
+//! The source's side of its links. Whoever has the source's claim owns all of this.
+//!
+//! A link moves runs. Where a filter or a clone must look at each message, those that the link wants
+//! are *staged*, up to the first that is unlikely to fit, and then admitted under one lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::Duration;
+
+use concrt_scheduler::internal::busy_clock;
+use concrt_scheduler::{Error, Result};
+
+use super::{
+    Edge, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue, Refusal, Signal, Tag,
+    longest_run, signal, signal_waker, user_code,
+};
+
+/// What a link does when its target is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// The message waits in the source, or goes to a later link.
+    #[default]
+    Wait,
+    /// The target takes it anyway. The back link of a cycle needs this.
+    Grow,
+    /// The message is dropped, and counted in the source's `dropped_output`.
+    DropNewest,
+}
+
+/// Links two blocks, unless the target has closed.
+pub(crate) fn link<T>(
+    source: &Outlet<T>,
+    target: &Inlet<T>,
+    filter: Option<Filter<T>>,
+    overflow: Overflow,
+    isolated: bool,
+) -> Result<Arc<Edge>> {
+    let mut edge = Edge::new(source.port.node(), target.port.node());
+    edge.isolated = isolated;
+    let (id, weak_source, screen) = (edge.id, Arc::downgrade(&edge.source), target.port.screen());
+    let route = Box::new(Route {
+        id,
+        waker: signal_waker(weak_source.clone(), move || Signal::Room(id)),
+        source: weak_source,
+        target: target.port.clone(),
+        is_filtered: filter.is_some() || screen.is_some_and(|screen| screen.filter.is_some()),
+        is_screened: screen.is_some(),
+        filter,
+        offer: Offer::along(id, overflow),
+        state: RouteState::Open,
+        staged: Queue::default(),
+        room: None,
+        panic: None,
+        cursor: 0,
+    });
+    edge.connect(|end| source.port.add_route(end, route))
+}
+
+/// When, on the busy clock, a turn stops offering messages, since filters and clones may be slow.
+pub(crate) struct TimeLimit {
+    ends: Duration,
+    /// A message was not offered because of it.
+    has_cut: bool,
+}
+
+impl TimeLimit {
+    /// For a caller that needs every message to have been offered.
+    pub(super) fn none() -> Self {
+        Self { ends: Duration::MAX, has_cut: false }
+    }
+
+    pub(super) fn of_a_turn() -> Self {
+        Self { ends: busy_clock() + Duration::from_millis(2), has_cut: false }
+    }
+
+    #[inline]
+    pub(super) fn is_over(&self) -> bool {
+        busy_clock() >= self.ends
+    }
+
+    /// Ask it only with a message at hand. If the answer is no, the next turn offers that.
+    pub(super) fn allows_another(&mut self) -> bool {
+        self.has_cut |= self.is_over();
+        !self.has_cut
+    }
+
+    pub(super) fn has_cut(&self) -> bool {
+        self.has_cut
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RouteState {
+    Open,
+    /// The source will be signalled: there is room again, or the link has ended.
+    Blocked,
+    /// It has been told of room, and has made no offer since.
+    Granted,
+}
+
+/// What a link makes of a message.
+pub(super) enum Interest {
+    Wants(Tag),
+    Declines,
+    /// The target's screen panicked, so the link is as good as ended.
+    Fails,
+}
+
+/// How many messages a link has passed on, and how many it has dropped.
+#[derive(Default)]
+pub(super) struct Moved {
+    pub(super) taken: usize,
+    pub(super) dropped: usize,
+}
+
+pub(crate) struct Route<T> {
+    pub(super) id: u64,
+    source: Weak<dyn Node>,
+    target: Arc<dyn InPort<T>>,
+    filter: Option<Filter<T>>,
+    /// It has a filter, or its target has.
+    is_filtered: bool,
+    is_screened: bool,
+    offer: Offer,
+    waker: Waker,
+    state: RouteState,
+    /// With the weights that they have in the source.
+    staged: Queue<T>,
+    /// What is thought to be left of the target's room, while messages are staged.
+    room: Option<usize>,
+    /// That of the target's screen, which fails the target after the staged messages.
+    panic: Option<Error>,
+    /// The number of the next message to copy, for a source that copies.
+    pub(super) cursor: u64,
+}
+
+impl<T> Route<T> {
+    pub(super) fn is_filtered(&self) -> bool {
+        self.is_filtered
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.state == RouteState::Blocked
+    }
+
+    /// Whether it had to wait for room, or would have to before it had passed on `count` messages.
+    pub(super) fn falls_behind(&self, count: usize) -> bool {
+        let waits = self.offer.overflow() == Overflow::Wait && !self.is_filtered;
+        self.state != RouteState::Open
+            || (waits && count > 1 && self.target.room_for(&self.offer) < count)
+    }
+
+    /// Runs the filters, the weight and the key.
+    #[inline]
+    pub(super) fn consider(&mut self, message: &T) -> Interest {
+        if self.filter.as_ref().is_some_and(|filter| !filter(message)) {
+            return Interest::Declines;
+        }
+        let Some(screen) = self.is_screened.then(|| self.target.screen()).flatten() else {
+            return Interest::Wants(Tag::UNIT);
+        };
+        match user_code(|| screen.apply(message)) {
+            Ok(tag) => tag.map_or(Interest::Declines, Interest::Wants),
+            Err(panic) => {
+                self.panic = Some(self.target.blame(panic));
+                Interest::Fails
+            }
+        }
+    }
+
+    /// Stages a message that the link wants, and tells whether it is likely to fit.
+    #[inline]
+    pub(super) fn stage(&mut self, (message, own_weight): (T, usize), tag: Tag) -> bool {
+        if let Some(screen) = self.is_screened.then(|| self.target.screen()).flatten() {
+            self.offer.push(screen, tag);
+        }
+        self.staged.push(message, own_weight);
+        let room = self.room.unwrap_or_else(|| self.target.room_for(&self.offer));
+        self.room = Some(room.saturating_sub(tag.weight));
+        tag.weight <= room || self.offer.overflow() == Overflow::DropNewest
+    }
+
+    /// Takes back the latest message that was staged and not admitted.
+    pub(super) fn unstage(&mut self) -> Option<(T, usize)> {
+        self.staged.pop_back().inspect(|_| self.offer.pop())
+    }
+
+    pub(super) fn has_staged(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    /// Admits the staged messages. Those that have to wait stay staged, to be taken back.
+    pub(super) fn send_staged(&mut self, force: bool, moved: &mut Moved) {
+        self.room = None;
+        if self.has_staged() {
+            let (mut staged, force) =
+                (std::mem::take(&mut self.staged), force || self.panic.is_some());
+            self.send(&mut staged, moved, |target, run, offer| {
+                target.admit_screened(run, run.len(), offer, force)
+            });
+            staged.trim();
+            self.staged = staged;
+        }
+        if let Some(panic) = self.panic.take() {
+            self.state = RouteState::Blocked;
+            signal(&*self.target, Signal::Fail(Phase::Draining, panic));
+        }
+    }
+
+    /// Offers a run to a link without a filter.
+    pub(super) fn send_run(
+        &mut self,
+        run: &mut Queue<T>,
+        limit: &mut TimeLimit,
+        moved: &mut Moved,
+    ) {
+        self.send(run, moved, |target, run, offer| target.admit_run(run, offer, limit));
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        run: &mut Queue<T>,
+        moved: &mut Moved,
+        mut admit: impl FnMut(&dyn InPort<T>, &mut Queue<T>, &mut Offer) -> Result<(), Refusal>,
+    ) {
+        self.arm();
+        loop {
+            let offered = run.len();
+            let outcome = admit(&*self.target, run, &mut self.offer);
+            moved.taken += offered - run.len();
+            match outcome {
+                Err(Refusal::Full(_)) if self.offer.overflow() == Overflow::DropNewest => {
+                    // Where messages have weights, a later one may fit.
+                    let count = if self.is_screened { 1 } else { run.len() };
+                    self.offer.skip(count);
+                    moved.dropped += count;
+                    (0..count).for_each(|_| drop(run.pop()));
+                }
+                Err(_) => return self.state = RouteState::Blocked,
+                Ok(()) => return,
+            }
+        }
+    }
+
+    fn arm(&mut self) {
+        self.state = RouteState::Open;
+        if !self.offer.permit.is_armed() {
+            self.offer.permit.arm(&self.waker, Some(self.source.clone()));
+        }
+    }
+
+    /// Whether the link would take a message now. If not, the source is signalled when it would.
+    pub(super) fn has_room(&mut self) -> bool {
+        if self.offer.overflow() == Overflow::Wait {
+            // A grant is kept for the offer that follows, and given back if none does.
+            let state = self.state;
+            self.arm();
+            self.state =
+                if self.target.probe(&mut self.offer.permit) { state } else { RouteState::Blocked };
+        }
+        !self.is_blocked()
+    }
+
+    /// Offers copies of `messages`, the first of which is the one at its cursor, and moves that on.
+    pub(super) fn send_copies<'a>(
+        &mut self,
+        messages: impl Iterator<Item = &'a T>,
+        limit: &mut TimeLimit,
+        moved: &mut Moved,
+    ) -> Result<()>
+    where
+        T: Clone + 'a,
+    {
+        let (mut messages, mut numbers) = (messages.peekable(), Vec::new());
+        // Each link gets somewhere in each turn, however slow those before it were.
+        let mut is_first = true;
+        while !self.is_blocked()
+            && messages.peek().is_some()
+            && (std::mem::take(&mut is_first) || limit.allows_another())
+        {
+            let copy = || {
+                for message in messages.by_ref().take(longest_run::<T>()) {
+                    let fits = match self.consider(message) {
+                        Interest::Wants(tag) => {
+                            numbers.extend(self.is_filtered.then_some(self.cursor));
+                            self.stage((message.clone(), 1), tag)
+                        }
+                        Interest::Declines => true,
+                        Interest::Fails => return,
+                    };
+                    self.cursor += 1;
+                    if !fits || limit.is_over() {
+                        return;
+                    }
+                }
+            };
+            let copied = user_code(copy);
+            self.send_staged(copied.is_err(), moved);
+            copied?;
+            while self.unstage().is_some() {
+                self.cursor = numbers.pop().unwrap_or(self.cursor - 1);
+            }
+            numbers.clear();
+        }
+        Ok(())
+    }
+}
+
+impl<T> Drop for Route<T> {
+    fn drop(&mut self) {
+        self.offer.withdraw(&*self.target);
+    }
+}
+
+/// Something that happened to a link, noted under the source's lock for the next claim.
+pub(super) enum Change<T> {
+    Add(Box<Route<T>>),
+    Remove(u64),
+    Room(u64),
+}
+
+pub(super) struct Routes<T> {
+    /// In link order.
+    all: BTreeMap<u64, Box<Route<T>>>,
+    /// All that are not blocked, and some that are, so that an offer need not pass thousands.
+    open: BTreeSet<u64>,
+    /// Those that may hold a grant.
+    granted: Vec<u64>,
+    filtered: usize,
+    changes: Vec<Change<T>>,
+}
+
+impl<T> Default for Routes<T> {
+    fn default() -> Self {
+        let (all, open, granted, changes) = Default::default();
+        Self { all, open, granted, filtered: 0, changes }
+    }
+}
+
+impl<T> Routes<T> {
+    /// Takes `changes`, to be applied under no lock.
+    pub(super) fn note(&mut self, changes: &mut Vec<Change<T>>) {
+        std::mem::swap(&mut self.changes, changes);
+    }
+
+    pub(super) fn apply_changes(&mut self) {
+        // Dropping a filter may panic, so that comes last.
+        let mut removed = Vec::new();
+        for change in self.changes.drain(..) {
+            match change {
+                Change::Add(route) => {
+                    self.filtered += usize::from(route.is_filtered);
+                    self.open.insert(route.id);
+                    self.all.insert(route.id, route);
+                }
+                Change::Remove(id) => {
+                    let Some(route) = self.all.remove(&id) else { continue };
+                    self.filtered -= usize::from(route.is_filtered);
+                    self.open.remove(&id);
+                    removed.push(route);
+                }
+                Change::Room(id) => {
+                    let Some(route) = self.all.get_mut(&id) else { continue };
+                    route.state = RouteState::Granted;
+                    self.open.insert(id);
+                    self.granted.push(id);
+                }
+            }
+        }
+    }
+
+    pub(super) fn has_filters(&self) -> bool {
+        self.filtered > 0
+    }
+
+    /// Calls `visit` on the open routes in link order, until it leaves one that is not blocked.
+    pub(super) fn first_open(&mut self, mut visit: impl FnMut(&mut Route<T>)) -> bool {
+        while let Some(route) = self.open.first().and_then(|id| self.all.get_mut(id)) {
+            if !route.is_blocked() {
+                visit(route);
+            }
+            if !route.is_blocked() {
+                return true;
+            }
+            self.open.pop_first();
+        }
+        false
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Route<T>> {
+        self.all.values_mut().map(|route| &mut **route)
+    }
+
+    /// Gives back the room that was granted for messages that went elsewhere.
+    pub(super) fn return_grants(&mut self) {
+        for id in self.granted.drain(..) {
+            if let Some(route) =
+                self.all.get_mut(&id).filter(|route| route.state == RouteState::Granted)
+            {
+                route.state = RouteState::Open;
+                route.offer.withdraw(&*route.target);
+            }
+        }
+    }
+}

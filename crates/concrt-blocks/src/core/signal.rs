@@ -1,0 +1,68 @@
+//! What one block tells another, or a handle its block.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+
+use concrt_scheduler::internal::of;
+use concrt_scheduler::{Error, ErrorKind};
+
+use super::links::Ending;
+use super::{Node, Phase};
+
+pub(crate) enum Signal {
+    Close,
+    /// Discard everything and end the inputs, without a failure.
+    Stop,
+    /// Move on to this phase for this reason.
+    Fail(Phase, Error),
+    InputEnded(u64, Ending),
+    OutputEnded(u64, Ending),
+    /// The target of this link has granted it room.
+    Room(u64),
+    /// Something that the kind waits for has happened. The token is the kind's own.
+    Wake(u64),
+    /// The number of inlets may have reached or left 0.
+    InletsChanged,
+    LastOutletGone,
+}
+
+impl Signal {
+    /// The user's cancellation of `node`.
+    pub(crate) fn cancel(node: &dyn Node) -> Self {
+        Self::Fail(Phase::Canceled, of(ErrorKind::Canceled, Some(node.name())))
+    }
+}
+
+/// Signals that have yet to be delivered.
+pub(crate) type Signals = VecDeque<(Arc<dyn Node>, Signal)>;
+
+/// Delivers `signal`, and everything that follows from it.
+pub(crate) fn signal(node: &(impl Node + ?Sized), signal: Signal) {
+    let mut signals = Signals::new();
+    node.deliver(signal, &mut signals);
+    deliver_all(signals);
+}
+
+pub(super) fn deliver_all(mut signals: Signals) {
+    while let Some((node, signal)) = signals.pop_front() {
+        node.deliver(signal, &mut signals);
+    }
+}
+
+/// A waker that sends `node` the signal that `make` gives, while it lives.
+pub(crate) fn signal_waker(
+    node: Weak<dyn Node>,
+    make: impl Fn() -> Signal + Send + Sync + 'static,
+) -> Waker {
+    struct Signaler<F>(Weak<dyn Node>, F);
+
+    impl<F: Fn() -> Signal> Wake for Signaler<F> {
+        fn wake(self: Arc<Self>) {
+            if let Some(node) = self.0.upgrade() {
+                signal(&*node, self.1());
+            }
+        }
+    }
+    Arc::new(Signaler(node, make)).into()
+}

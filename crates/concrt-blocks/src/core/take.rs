@@ -1,0 +1,175 @@
+//! How a message gets out of a block other than by a link.
+//!
+//! A receiver makes the links their offer itself, rather than wait for a worker to.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use concrt_scheduler::internal::{Waiter, error, flush_activity};
+use concrt_scheduler::{ErrorKind, Result};
+
+use super::output::Reserve;
+use super::port::OutPort;
+use super::route::Route;
+use super::{
+    Attempt, Condition, Cursor, End, Engine, Kind, Locked, Node, Reservation, Reserved, State,
+    Store,
+};
+
+impl<K: Kind> Engine<K> {
+    /// Says why nothing can be taken.
+    pub(crate) fn nothing<T>(&self, store: &mut Store<K::Out>) -> Attempt<T> {
+        match store.output.claimant() {
+            Some(_) if store.output.is_claimed_here() => {
+                let cause = "it is read from inside its own filter, or twice by one join";
+                Attempt::Ended(error(ErrorKind::InvalidState, Some(self.name.get()), cause))
+            }
+            Some(claimant) => {
+                store.output.announce_release();
+                Attempt::Busy(claimant)
+            }
+            None if store.has_ended() => Attempt::Ended(self.end(store)),
+            None => Attempt::Empty,
+        }
+    }
+
+    /// Locks the block once the links have had their offer.
+    #[inline]
+    pub(crate) fn lock_for_taking(&self) -> Locked<'_, K> {
+        let mut state = self.lock();
+        if state.store.output.is_routing_due() {
+            // Committed, because the offer may have failed the block.
+            self.commit(self.route_if_due(state));
+            state = self.lock();
+        }
+        state
+    }
+
+    #[inline]
+    fn take_queued(&self, store: &mut Store<K::Out>) -> Attempt<K::Out> {
+        store.waiting.note_reader();
+        let Some((message, weight)) = store.output.take() else { return self.nothing(store) };
+        store.count_delivered(1, weight as u128);
+        Attempt::Got(message)
+    }
+
+    pub(crate) fn reserve_queued(
+        self: &Arc<Self>,
+        mut state: Locked<'_, K>,
+    ) -> Attempt<Reservation<K::Out>> {
+        let Some(reserve) = state.store.output.begin_reserve() else {
+            return self.nothing(&mut state.store);
+        };
+        drop(state);
+        let claimed = (reserve.run.len(), reserve.run.weight());
+        Attempt::Got(Box::new(Queued { block: self.clone(), reserve, claimed }))
+    }
+}
+
+/// The claim on a block's oldest messages.
+struct Queued<K: Kind> {
+    block: Arc<Engine<K>>,
+    reserve: Reserve<K::Out>,
+    /// How many there were, and their weight.
+    claimed: (usize, u128),
+}
+
+impl<K: Kind> Reserved<K::Out> for Queued<K> {
+    fn available(&self) -> usize {
+        self.reserve.available
+    }
+
+    fn take(&mut self) -> K::Out {
+        self.reserve.available -= 1;
+        self.reserve.run.pop().expect("one is available").0
+    }
+
+    fn take_into(&mut self, count: usize, into: &mut Vec<K::Out>) {
+        self.reserve.available -= count;
+        self.reserve.run.take_into(count, into);
+    }
+}
+
+impl<K: Kind> Drop for Queued<K> {
+    fn drop(&mut self) {
+        let ((count, weight), left) = (self.claimed, &self.reserve.run);
+        let (count, weight) = (count - left.len(), weight - left.weight());
+        let mut state = self.block.lock();
+        state.store.output.end_reserve(&mut self.reserve, count > 0);
+        state.store.count_delivered(count, weight);
+        self.block.commit(state);
+    }
+}
+
+impl<K: Kind> OutPort<K::Out> for Engine<K> {
+    fn add_route(&self, end: End, mut route: Box<Route<K::Out>>) {
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        // A link starts with the value that is kept, or with what has been waiting for a first link.
+        let earlier = match kind.status(store).kept {
+            0 if store.output.has_links() => 0,
+            0 => store.accounts.held(),
+            _ => 1,
+        };
+        route.cursor = store.accounts.accepted().wrapping_sub(earlier);
+        store.links.outputs().insert(route.id, end);
+        store.output.add_route(route);
+        self.commit(state);
+    }
+
+    fn try_take(&self, cursor: Option<&Cursor>, now: bool) -> Attempt<K::Out> {
+        if !K::DELIVERY.is_queued() {
+            return self.reserve(cursor).map(|mut reserved| reserved.take());
+        }
+        let mut state = self.lock_for_taking();
+        let output = &state.store.output;
+        if now && state.kind.awaits_demand() && output.is_empty() && !output.has_links() {
+            drop(state);
+            // A worker watches one block at a time, and this one takes the caller's place.
+            flush_activity();
+            let this = self.arc();
+            self.commit(K::serve_now(&this, this.lock()));
+            state = self.lock();
+        }
+        let attempt = self.take_queued(&mut state.store);
+        if matches!(attempt, Attempt::Got(_)) {
+            self.commit(state);
+        }
+        attempt
+    }
+
+    fn poll_take(&self, cursor: Option<&Cursor>, waiter: &mut Waiter) -> Poll<Result<K::Out>> {
+        if !K::DELIVERY.is_queued() {
+            _ = self.poll(Condition::Message, waiter);
+            return self.try_take(cursor, false).into_poll();
+        }
+        let mut state = self.lock_for_taking();
+        let poll = self.take_queued(&mut state.store).into_poll();
+        match poll {
+            Poll::Ready(_) => state.store.waiting.leave(Condition::Message, waiter),
+            Poll::Pending => state.store.waiting.enqueue(Condition::Message, waiter),
+        }
+        if poll.is_ready() || state.kind.awaits_demand() {
+            self.commit(state);
+        }
+        poll
+    }
+
+    fn take_as_woken(&self, waiter: &mut Waiter) -> Option<K::Out> {
+        let mut state = K::DELIVERY.is_queued().then(|| self.lock())?;
+        let Attempt::Got(message) = self.take_queued(&mut state.store) else { return None };
+        state.store.waiting.leave(Condition::Message, waiter);
+        self.commit(state);
+        Some(message)
+    }
+
+    fn peek(&self, cursor: Option<&Cursor>) -> Attempt<()> {
+        let State { kind, store } = &mut *self.lock_for_taking();
+        let has_message = store.output.takeable() > 0 || kind.may_give(store, cursor);
+        if has_message { Attempt::Got(()) } else { self.nothing(store) }
+    }
+
+    fn reserve(&self, cursor: Option<&Cursor>) -> Attempt<Reservation<K::Out>> {
+        K::reserve(self.arc(), cursor)
+    }
+}

@@ -1,0 +1,230 @@
+//! Those who wait for something in a block other than room.
+//!
+//! A receiver that is sure to take a message or leave is a *taker*, and one taker is woken for each
+//! message. Everyone else waits in a queue for one condition, which is woken as a whole.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+
+use concrt_scheduler::Result;
+use concrt_scheduler::internal::{Activity, Awaited, Waiter, Waiters, Wakeups, with_activity};
+
+use super::Node;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    /// It is closed and has processed its input.
+    Done,
+    /// It drops everything, because of a cancellation or an end downstream.
+    Aborted,
+    /// The message with this number, which was admitted with a receipt, is processed or dropped.
+    Processed(u64),
+    /// The links have been offered the results so far.
+    Offered,
+    /// No message is in flight in it.
+    Idle,
+    /// It has produced more than this many results, or is closed.
+    Beyond(u64),
+    /// The last three never hold. This waiter is a taker, and must pass on a wake-up by leaving.
+    Message,
+    /// This one is a *watcher*: it is woken when there may be something new to receive.
+    Arrival,
+    /// This one is woken only when there will be nothing more.
+    End,
+}
+
+/// A wait for a condition of one block.
+pub(crate) struct Watch {
+    pub(crate) node: Arc<dyn Node>,
+    condition: Condition,
+    waiter: Waiter,
+}
+
+impl Watch {
+    pub(crate) fn new(node: Arc<dyn Node>, condition: Condition) -> Self {
+        Self { node, condition, waiter: Waiter::default() }
+    }
+
+    /// Ready with the block's outcome so far, once the condition holds.
+    pub(crate) fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        self.waiter.arm(waker);
+        self.node.poll(self.condition, &mut self.waiter)
+    }
+
+    /// Waits for a condition that never holds. Look for messages after this, not before.
+    pub(crate) fn renew(&mut self, waker: &Waker) {
+        _ = self.poll(waker);
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if self.waiter.has_ticket() {
+            self.node.leave(self.condition, &mut self.waiter);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    takers: Waiters,
+    /// Takers that have been woken and have neither come nor left.
+    woken_takers: usize,
+    /// Made on first use, so that a mailbox stays small.
+    others: Option<Box<Others>>,
+    /// The agent or block that last received from it, for the stall report.
+    reader: Option<Weak<dyn Activity>>,
+}
+
+#[derive(Default)]
+struct Others {
+    done: Waiters,
+    aborted: Waiters,
+    watchers: Waiters,
+    end: Waiters,
+    /// Woken by every commit.
+    observers: Waiters,
+    /// By the number of the message, until it is processed.
+    receipts: BTreeMap<u64, Waiters>,
+    due_receipts: Vec<Waiters>,
+    /// What the block's own function is waiting for.
+    awaited: Option<Awaited>,
+}
+
+/// How a block stands, as far as its waiters care.
+pub(super) struct Outlook {
+    pub(super) takeable: usize,
+    pub(super) has_arrival: bool,
+    pub(super) has_ended: bool,
+    pub(super) is_aborted: bool,
+    pub(super) is_done: bool,
+}
+
+impl Waiting {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.takers.is_empty() && self.others.is_none()
+    }
+
+    #[inline]
+    pub(super) fn has_takers(&self) -> bool {
+        !self.takers.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_receivers(&self) -> bool {
+        self.has_takers() || self.others.as_ref().is_some_and(|others| !others.watchers.is_empty())
+    }
+
+    fn others(&mut self) -> &mut Others {
+        self.others.get_or_insert_default()
+    }
+
+    /// `None` for a message that is no longer waited for.
+    fn queue(&mut self, condition: Condition) -> Option<&mut Waiters> {
+        Some(match condition {
+            Condition::Message => &mut self.takers,
+            Condition::Done => &mut self.others().done,
+            Condition::Aborted => &mut self.others().aborted,
+            Condition::Arrival => &mut self.others().watchers,
+            Condition::End => &mut self.others().end,
+            Condition::Processed(number) => self.others().receipts.get_mut(&number)?,
+            Condition::Offered | Condition::Idle | Condition::Beyond(_) => {
+                &mut self.others().observers
+            }
+        })
+    }
+
+    /// Has an armed waiter woken when `condition` may hold.
+    #[inline]
+    pub(super) fn enqueue(&mut self, condition: Condition, waiter: &mut Waiter) {
+        if condition == Condition::Message && self.takers.has_woken(waiter) {
+            self.leave(condition, waiter);
+        }
+        self.queue(condition).expect("its message is pending").enqueue(waiter, ());
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self, condition: Condition, waiter: &mut Waiter) {
+        if waiter.has_ticket() && self.queue(condition).is_some_and(|queue| queue.leave(waiter)) {
+            self.woken_takers -= usize::from(condition == Condition::Message);
+        }
+    }
+
+    pub(super) fn expect_receipt(&mut self, number: u64) {
+        self.others().receipts.insert(number, Waiters::default());
+    }
+
+    pub(super) fn is_pending(&self, number: u64) -> bool {
+        self.others.as_ref().is_some_and(|others| others.receipts.contains_key(&number))
+    }
+
+    /// Notes that these messages are processed.
+    #[inline]
+    pub(super) fn settle(&mut self, numbers: Range<u64>) {
+        if let Some(others) =
+            self.others.as_deref_mut().filter(|others| !others.receipts.is_empty())
+        {
+            let settled =
+                others.receipts.extract_if(numbers, |_, _| true).map(|(_, waiters)| waiters);
+            others.due_receipts.extend(settled.filter(|waiters| !waiters.is_empty()));
+        }
+    }
+
+    #[inline]
+    pub(super) fn wake(&mut self, outlook: Outlook, wakeups: &mut Wakeups) {
+        let Outlook { takeable, has_arrival, has_ended, is_aborted, is_done } = outlook;
+        while (self.woken_takers < takeable || has_ended)
+            && self.takers.wake_first(wakeups).is_some()
+        {
+            self.woken_takers += 1;
+        }
+        if is_done {
+            self.settle(0..u64::MAX);
+        }
+        let Some(others) = self.others.as_deref_mut() else { return };
+        for (is_due, queue) in [
+            (has_arrival || has_ended, &mut others.watchers),
+            (has_ended, &mut others.end),
+            (is_aborted, &mut others.aborted),
+            (is_done, &mut others.done),
+            (true, &mut others.observers),
+        ] {
+            if is_due {
+                queue.wake_all(wakeups);
+            }
+        }
+        while let Some(mut receipt) = others.due_receipts.pop() {
+            receipt.wake_all(wakeups);
+        }
+    }
+
+    pub(super) fn reader(&self) -> Option<Weak<dyn Activity>> {
+        self.reader.clone()
+    }
+
+    pub(super) fn set_reader(&mut self, reader: Weak<dyn Activity>) {
+        self.reader = Some(reader);
+    }
+
+    /// Makes the running agent or block the reader.
+    #[inline]
+    pub(super) fn note_reader(&mut self) {
+        with_activity(|activity| {
+            let is_it = |known: &Weak<_>| std::ptr::addr_eq(known.as_ptr(), Arc::as_ptr(activity));
+            if !self.reader.as_ref().is_some_and(is_it) {
+                self.set_reader(Arc::downgrade(activity));
+            }
+        });
+    }
+
+    pub(super) fn awaited(&self) -> Option<Awaited> {
+        self.others.as_ref()?.awaited.clone()
+    }
+
+    pub(super) fn set_awaited(&mut self, awaited: Option<Awaited>) {
+        self.others().awaited = awaited;
+    }
+}

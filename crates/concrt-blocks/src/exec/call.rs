@@ -1,0 +1,126 @@
+//! The one wrapper around an operator's calls: it meters them, catches their panics, names the block
+//! in their errors, and applies the block's error policy.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::internal::{Activity, Alarm, on_behalf_of, watch};
+use concrt_scheduler::{Context, Error, Result, block_on};
+
+use crate::core::{Condition, Inlet, Node, Parcel, Watch, user_code};
+
+/// How one run of calls is observed.
+pub(super) struct Meter {
+    /// When it began, if it is timed.
+    pub(super) began: Option<Instant>,
+    /// Whether a slow call could hold up anything that the block's `flush` would set free.
+    pub(super) is_watched: bool,
+}
+
+impl Meter {
+    /// Makes the `calls` of a run as `activity`, which is `block` or a part of it.
+    #[inline]
+    pub(super) fn run<R>(
+        self,
+        block: &Arc<impl Activity + 'static>,
+        activity: &Arc<impl Activity + 'static>,
+        calls: impl FnOnce() -> R,
+    ) -> (R, Option<Duration>) {
+        if self.is_watched {
+            watch(Some(block.clone()));
+        }
+        let outcome = on_behalf_of(activity, calls);
+        if self.is_watched {
+            watch(None);
+        }
+        (outcome, self.began.map(|began| Context::now() - began))
+    }
+}
+
+/// What a block does when a call fails.
+#[derive(Clone, Default)]
+pub(crate) enum OnError {
+    #[default]
+    Fail,
+    Skip,
+    Report(Inlet<Error>),
+}
+
+/// What is left to do about a call that failed.
+pub(super) enum Failure {
+    Skipped,
+    Reported(Box<Report>),
+    Fatal(Error),
+}
+
+impl OnError {
+    /// Makes one call for `block`.
+    #[inline]
+    pub(super) fn call<R>(
+        &self,
+        block: &dyn Node,
+        code: impl FnOnce() -> Result<R>,
+    ) -> Result<R, Failure> {
+        user_code(code).flatten().map_err(|error| self.apply(block, error))
+    }
+
+    #[cold]
+    fn apply(&self, block: &dyn Node, error: Error) -> Failure {
+        let error = block.blame(error);
+        match self {
+            Self::Fail => Failure::Fatal(error),
+            Self::Skip => {
+                user_code(|| drop(error)).map_or_else(Failure::Fatal, |()| Failure::Skipped)
+            }
+            Self::Report(target) => Failure::Reported(Box::new(Report {
+                target: target.clone(),
+                parcel: Parcel::new(error, None),
+            })),
+        }
+    }
+}
+
+impl Failure {
+    /// Waits on this thread until a report is sent, and gives the error if it is fatal.
+    pub(super) fn settle(self, block: &dyn Node) -> Option<Error> {
+        match self {
+            Self::Skipped => None,
+            Self::Fatal(error) => Some(error),
+            Self::Reported(mut report) => {
+                let mut aborted = Watch::new(block.node(), Condition::Aborted);
+                let mut is_over = |waker: &Waker| {
+                    report.poll(waker).is_ready()
+                        || aborted.poll(waker).is_ready()
+                        || Alarm::default().poll_give_up(waker).is_ready()
+                };
+                block_on(poll_fn(|cx| {
+                    if is_over(cx.waker()) { Poll::Ready(()) } else { Poll::Pending }
+                }));
+                None
+            }
+        }
+    }
+}
+
+/// An error on its way to the target of `errors_to`. If it is dropped first, it ignores the capacity.
+pub(super) struct Report {
+    target: Inlet<Error>,
+    parcel: Parcel<Error>,
+}
+
+impl Report {
+    /// A target that has closed is no concern of the block's.
+    pub(super) fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        self.parcel
+            .poll_admit(&*self.target.port, waker, false)
+            .map(|_| _ = user_code(|| self.parcel.take().is_some()))
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        _ = user_code(|| self.parcel.force(&*self.target.port));
+    }
+}

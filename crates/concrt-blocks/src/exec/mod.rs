@@ -1,0 +1,19 @@
+//! Running user code.
+//!
+//! What a block computes is an [`Operator`], which knows nothing of locks, workers or links. There
+//! are two kinds of block that run one: [`serial`] has a single operator, and [`lanes`] has several,
+//! which is also how futures run. Both go through the wrapper in [`call`], and both take messages in
+//! *runs*, whose length [`pace`] sets.
+
+mod call;
+mod emitter;
+pub(crate) mod lanes;
+mod operator;
+mod pace;
+pub(crate) mod serial;
+mod tray;
+
+pub(crate) use self::call::OnError;
+pub use self::emitter::Emitter;
+pub(crate) use self::emitter::Until;
+pub(crate) use self::operator::{BoxOperator, Event, Operator, Style, failed};

@@ -1,0 +1,72 @@
+//! What a block computes.
+
+use std::collections::VecDeque;
+
+use concrt_scheduler::internal::error;
+use concrt_scheduler::{BoxError, Error, ErrorKind, Result};
+
+use super::Emitter;
+
+/// Turns messages into results. Its methods are called one at a time and under no lock, and may panic.
+pub(crate) trait Operator: Send {
+    type In;
+    type Out;
+
+    fn style(&self) -> Style;
+
+    /// If it suspends, the next call is [`Event::Resume`].
+    fn on_message(&mut self, message: Self::In, out: &mut Emitter<'_, Self::Out>) -> Result<()>;
+
+    /// Takes messages from `run` until it is empty, a call fails, or the run is to end early.
+    #[inline]
+    fn on_run(
+        &mut self,
+        run: &mut VecDeque<Self::In>,
+        out: &mut Emitter<'_, Self::Out>,
+    ) -> Result<()> {
+        out.each_of(run, |message, out| self.on_message(message, out))
+    }
+
+    fn on_event(&mut self, _: Event, _: &mut Emitter<'_, Self::Out>) -> Result<()> {
+        Ok(())
+    }
+
+    /// How many results it has yet to give for the messages so far. If the block ends without them,
+    /// they count as dropped.
+    fn held(&self) -> usize {
+        0
+    }
+}
+
+pub(crate) type BoxOperator<'env, I, O> = Box<dyn Operator<In = I, Out = O> + 'env>;
+
+/// When an operator gives results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Style {
+    /// At most one for each message, as the last act of the call.
+    Function,
+    /// Whenever it has them. If they may be many, it suspends when the room is used up.
+    Eager,
+    /// Also on [`Event::Demand`]. What it holds uses capacity. It needs a serial block.
+    OnDemand,
+    /// As it polls futures, suspending until they wake it. It needs lanes.
+    Async,
+}
+
+/// A reason to call an operator other than a message. In lanes there is only the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// What it suspended for has happened.
+    Resume,
+    /// A taker could start on a result now, and none is waiting.
+    Demand,
+    Timer,
+    /// The last message has been handled.
+    Close,
+}
+
+/// The error of a user's function. The block adds its name.
+#[cold]
+pub(crate) fn failed(cause: BoxError) -> Error {
+    error(ErrorKind::Failed, None, cause)
+}

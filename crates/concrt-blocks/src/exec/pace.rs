@@ -1,0 +1,61 @@
+//! How many messages a block takes for one run.
+//!
+//! Long runs spread the cost of a turn, and short ones keep results moving and workers fair. So a
+//! run is sized to take about [`TARGET`], from one reading of the clock on either side of it.
+
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::Context;
+use concrt_scheduler::internal::sync::MODEL;
+
+use crate::core::longest_run;
+
+const TARGET: Duration = Duration::from_micros(100);
+/// Less than it costs to wake a worker, and to move the messages into its cache.
+const BRIEF: Duration = Duration::from_micros(8);
+
+pub(super) struct Pace {
+    limit: usize,
+    most: usize,
+    is_brief: bool,
+    /// Counts the runs of a block that takes only one message at a time.
+    lone_runs: u8,
+}
+
+impl Pace {
+    /// A run takes at most half the capacity, so that the other half can fill meanwhile.
+    pub(super) fn new<I, O>(capacity: usize) -> Self {
+        let most = capacity.div_ceil(2).clamp(1, longest_run::<I>().min(longest_run::<O>()));
+        Self { limit: if MODEL { most } else { 1 }, most, is_brief: false, lone_runs: 0 }
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Starts timing a run, unless it is a lone message and there is nothing to learn. A block whose
+    /// runs are all lone messages times a few, to find out whether they are brief.
+    #[inline]
+    pub(super) fn start(&mut self, available: usize) -> Option<Instant> {
+        self.lone_runs = self.lone_runs.wrapping_add(u8::from(self.most == 1));
+        ((available > 1 || self.lone_runs % 16 == 1) && !MODEL).then(Context::now)
+    }
+
+    /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.
+    pub(super) fn learn(&mut self, count: usize, took: Duration) {
+        let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
+        self.is_brief = fitting * BRIEF.as_nanos() >= self.most as u128 * TARGET.as_nanos();
+        self.limit = fitting.clamp(1, (self.limit * 4).min(self.most) as u128) as usize;
+    }
+
+    /// A call in a run has turned out slow.
+    pub(super) fn reset(&mut self) {
+        (self.limit, self.is_brief) = (1, false);
+    }
+
+    /// Whether even the longest run is likely to be over in a moment.
+    #[inline]
+    pub(super) fn is_brief(&self) -> bool {
+        self.is_brief
+    }
+}

@@ -1,0 +1,294 @@
+//! The kind of block that runs one operator, one step at a time.
+//!
+//! The operator lives in a *runner*, which a turn takes out of the block for the length of a step.
+//! So holding the runner is the proof that no other step is running.
+
+mod step;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use concrt_scheduler::internal::Alarm;
+
+use super::pace::Pace;
+use super::{BoxOperator, Event, OnError, Style, tray};
+use crate::core::{
+    Admitted, Delivery, Engine, Inlet, Kind, Locked, Outlet, Phase, Progress, Queue, Setup, Status,
+    Store, Tag, total,
+};
+
+pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
+    setup: Setup<I>,
+    operator: BoxOperator<'static, I, O>,
+    on_error: OnError,
+) -> (Inlet<I>, Outlet<O>) {
+    let ((writer, reader), style) = (tray::tray(0, false), operator.style());
+    debug_assert!(style != Style::Async);
+    let (run, weights, alarm) = Default::default();
+    let serial = Serial {
+        inbox: Queue::default(),
+        runner: Some(Box::new(Runner {
+            operator,
+            on_error,
+            run,
+            weights,
+            writer,
+            alarm,
+            spilled: 0,
+        })),
+        running: None,
+        reader,
+        input_weights: Vec::new(),
+        result_weights: Vec::new(),
+        pace: Pace::new::<I, O>(setup.capacity),
+        style,
+        latest_weight: 1,
+        held: 0,
+        suspension: None,
+        demand: if style == Style::OnDemand { Demand::Awaited } else { Demand::Ignored },
+        timer: Timer::Off,
+        latest_step: Step::Run,
+        knows_of_close: false,
+    };
+    Engine::build(setup, |_| serial)
+}
+
+struct Serial<I, O> {
+    inbox: Queue<I>,
+    /// `None` during a step, and once the block has retired.
+    runner: Option<Box<Runner<I, O>>>,
+    running: Option<Running>,
+    reader: tray::Reader<O>,
+    /// Those of the latest run, or none if each message weighs 1.
+    input_weights: Vec<usize>,
+    /// Only room to work in.
+    result_weights: Vec<usize>,
+    pace: Pace,
+    style: Style,
+    latest_weight: usize,
+    /// What the operator last said that it holds.
+    held: usize,
+    suspension: Option<Suspension>,
+    demand: Demand,
+    timer: Timer,
+    latest_step: Step,
+    knows_of_close: bool,
+}
+
+struct Runner<I, O> {
+    operator: BoxOperator<'static, I, O>,
+    on_error: OnError,
+    run: VecDeque<I>,
+    /// A copy of the run's weights.
+    weights: Vec<usize>,
+    writer: tray::Writer<O>,
+    alarm: Alarm,
+    /// How many results of the latest step found no slot.
+    spilled: usize,
+}
+
+struct Running {
+    since: Duration,
+    /// The inputs of the run that are in the accounts already.
+    counted: usize,
+}
+
+/// Why an eager operator has not given all results of its latest message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Suspension {
+    /// Its step was long enough.
+    Yielded,
+    Full,
+}
+
+/// Whether the operator is to be told of a taker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Demand {
+    /// It never is, or it gave nothing when it was, and has had no news since.
+    Ignored,
+    /// When the inbox is empty.
+    Awaited,
+    /// Once this many messages are processed: those that came before the taker.
+    After(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Timer {
+    Off,
+    Set,
+    /// It may have rung. Only the runner's alarm can tell.
+    Woken,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Run,
+    Tell(Event),
+    Retire,
+}
+
+impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
+    #[inline]
+    fn next_step(&self, store: &Store<O>) -> Option<Step> {
+        self.runner.as_ref()?;
+        let timer = (self.timer == Timer::Woken).then_some(Step::Tell(Event::Timer));
+        match () {
+            () if store.life.phase() >= Phase::Halted => Some(Step::Retire),
+            // Never twice in a row while other work waits, or a short period would starve that.
+            () if timer.is_some_and(|timer| timer != self.latest_step) => timer,
+            () => self.next_untimed_step(store).or(timer),
+        }
+    }
+
+    #[inline]
+    fn next_untimed_step(&self, store: &Store<O>) -> Option<Step> {
+        let is_closed = !store.life.is_open();
+        Some(match self.demand {
+            _ if self.suspension.is_some() => {
+                self.may_resume(store).then_some(Step::Tell(Event::Resume))?
+            }
+            Demand::After(count) if count <= store.accounts.processed() && store.has_demand() => {
+                Step::Tell(Event::Demand)
+            }
+            _ if !self.inbox.is_empty() => Step::Run,
+            _ if is_closed && !self.knows_of_close => Step::Tell(Event::Close),
+            _ if is_closed && !self.has_more_to_give(store) => Step::Retire,
+            _ => {
+                (self.awaits_demand() && store.has_demand()).then_some(Step::Tell(Event::Demand))?
+            }
+        })
+    }
+
+    /// Gives up the operator, unless a step is running.
+    fn retire(&mut self, store: &mut Store<O>) {
+        if let Some(runner) = self.runner.take() {
+            store.accounts.lose(self.held);
+            self.set_held(0, store);
+            (self.demand, self.timer) = (Demand::Ignored, Timer::Off);
+            store.retire([runner]);
+        }
+    }
+
+    fn set_held(&mut self, held: usize, store: &mut Store<O>) {
+        if self.style == Style::OnDemand {
+            store.admission.add(held as u128);
+            store.admission.remove(self.held as u128);
+        }
+        self.held = held;
+    }
+
+    fn has_more_to_give(&self, store: &Store<O>) -> bool {
+        self.held > 0
+            && !store.links.is_unread()
+            && (self.awaits_demand() || self.timer != Timer::Off)
+    }
+
+    fn may_resume(&self, store: &Store<O>) -> bool {
+        let room = store.room_for_results(self.latest_weight);
+        if self.suspension == Some(Suspension::Full) { room.is_ample() } else { room.left > 0 }
+    }
+
+    /// Moves what the running step has finished into the store, and tells whether there was any.
+    #[inline]
+    fn collect(&mut self, store: &mut Store<O>) -> bool {
+        let (inputs, results) = self.reader.take(&mut self.result_weights);
+        let has_results = results.len() > 0;
+        if has_results {
+            store.produce(|output| output.extend(results, &self.result_weights));
+        } else {
+            drop(results);
+        }
+        self.count_processed(inputs, store);
+        has_results || inputs > 0
+    }
+
+    /// Counts the next inputs of the running step.
+    #[inline]
+    fn count_processed(&mut self, count: usize, store: &mut Store<O>) {
+        if let Some(Running { counted, .. }) = self.running.as_mut().filter(|_| count > 0) {
+            let weight =
+                self.input_weights.get(*counted..*counted + count).map_or(count as u128, total);
+            store.count_next_processed(count, weight);
+            *counted += count;
+        }
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
+    type In = I;
+    type Out = O;
+    const DELIVERY: Delivery = Delivery::Results;
+
+    #[inline]
+    fn accept(&mut self, message: I, tag: Tag, _: &mut Store<O>) {
+        self.inbox.push(message, tag.weight);
+    }
+
+    #[inline]
+    fn accept_run(&mut self, run: Admitted<'_, I>, _: &mut Store<O>) {
+        run.append_to(&mut self.inbox);
+    }
+
+    #[inline]
+    fn has_work(&self, store: &Store<O>) -> bool {
+        self.next_step(store).is_some()
+    }
+
+    #[inline]
+    fn is_brief(&self) -> bool {
+        self.pace.is_brief()
+    }
+
+    fn work<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
+        let step = state.kind.next_step(&state.store).expect("it has work");
+        block.step(state, step)
+    }
+
+    fn flush(&mut self, store: &mut Store<O>) -> bool {
+        // The rest of the run would need watching too, so it goes back to the inbox.
+        self.reader.cut();
+        self.pace.reset();
+        self.collect(store)
+    }
+
+    fn wake(&mut self, _: u64, _: &mut Store<O>) {
+        self.timer = Timer::Woken;
+    }
+
+    fn halt(&mut self, store: &mut Store<O>) {
+        self.reader.cut();
+        store.drop_input(&mut self.inbox);
+        self.retire(store);
+    }
+
+    fn status(&self, store: &Store<O>) -> Status {
+        let waits_for_reader = match self.suspension {
+            Some(_) => self.inbox.is_empty() && !store.output.has_links(),
+            None => self.knows_of_close && self.has_more_to_give(store),
+        };
+        Status {
+            progress: match (&self.runner, &self.running) {
+                (None, None) => Progress::Retired,
+                (Some(_), _) if waits_for_reader && !self.has_work(store) => Progress::Processed,
+                _ => Progress::Working,
+            },
+            busy_since: self.running.as_ref().map(|running| running.since),
+            has_timer: self.timer != Timer::Off && self.runner.is_some(),
+            withholds: self.awaits_demand() && self.held > 0,
+            kept: 0,
+        }
+    }
+
+    #[inline]
+    fn awaits_demand(&self) -> bool {
+        self.demand != Demand::Ignored
+    }
+
+    fn serve_now<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
+        let (kind, is_live) = (&state.kind, state.store.life.phase() < Phase::Halted);
+        let is_ready =
+            is_live && kind.runner.is_some() && kind.awaits_demand() && kind.inbox.is_empty();
+        if is_ready { block.step(state, Step::Tell(Event::Demand)) } else { state }
+    }
+}

@@ -1,0 +1,236 @@
+//! One step of a serial block: take the runner out, run user code under no lock, put it back.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use concrt_scheduler::internal::{Alarm, busy_clock};
+use concrt_scheduler::{Error, Result};
+
+use super::{Demand, Runner, Running, Serial, Step, Suspension, Timer};
+use crate::core::{Engine, Kind, Locked, Phase, Signal, State, longest_run, signal_waker, trim};
+use crate::exec::call::{Failure, Meter};
+use crate::exec::emitter::{Conditions, Requests};
+use crate::exec::{Emitter, Event, OnError, Style, tray};
+
+/// What a step is given when it leaves the lock.
+struct Plan {
+    step: Step,
+    /// How many inputs it has.
+    count: usize,
+    conditions: Conditions,
+    /// The block's count of results before it.
+    produced: u64,
+}
+
+/// What a step brings back.
+struct Outcome {
+    conditions: Conditions,
+    requests: Requests,
+    has_erred: bool,
+    fatal: Option<Error>,
+    held: Option<usize>,
+    /// What has become of the timer, if anything.
+    timer: Option<Timer>,
+}
+
+impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
+    #[inline]
+    pub(super) fn step<'a>(
+        self: &'a Arc<Self>,
+        mut state: Locked<'a, Serial<I, O>>,
+        step: Step,
+    ) -> Locked<'a, Serial<I, O>> {
+        let State { kind, store } = &mut *state;
+        if step == Step::Retire {
+            kind.retire(store);
+            return state;
+        }
+        let mut runner = kind.runner.take().expect("a step is chosen only while the runner is in");
+        let available = if kind.suspension.is_some() { usize::MAX } else { kind.inbox.len() };
+        let (began, style) = (kind.pace.start(available), kind.style);
+        let plan = state.plan(step, &mut runner);
+        // Taking a run changes nothing for anyone else.
+        if state.store.output.is_routing_due() {
+            self.commit(state)
+        } else {
+            drop(state)
+        }
+
+        let meter = Meter { began, is_watched: plan.count > 1 || style != Style::Function };
+        let (outcome, took) = meter.run(self, self, || self.perform(&mut runner, &plan, style));
+
+        let mut state = self.lock();
+        state.conclude(runner, &plan, outcome, took);
+        state
+    }
+
+    #[inline]
+    fn perform(self: &Arc<Self>, runner: &mut Runner<I, O>, plan: &Plan, style: Style) -> Outcome {
+        let Runner { operator, on_error, run, weights, writer, alarm, spilled } = runner;
+        let mut spill = |result, weight| {
+            *spilled += 1;
+            self.spill(result, weight);
+        };
+        let (slots, cut) = writer.open();
+        let mut out = Emitter::new(&mut spill, cut, plan.conditions);
+        (out.slots, out.weights) = (Some(slots), weights);
+        // At the close there is no message to skip, and a failed finish must not pass for success.
+        let policy =
+            if plan.step == Step::Tell(Event::Close) { &OnError::Fail } else { &*on_error };
+        let mut timer = None;
+        let called = policy.call(&**self, || match plan.step {
+            Step::Tell(Event::Timer) => {
+                // The wake-up may be that of a timer which has been replaced since.
+                timer = Some(self.poll_alarm(alarm)?);
+                if timer != Some(Timer::Woken) {
+                    return Ok(());
+                }
+                (*alarm, timer) = (Alarm::default(), Some(Timer::Off));
+                operator.on_event(Event::Timer, &mut out)
+            }
+            Step::Tell(event) => operator.on_event(event, &mut out),
+            _ => operator.on_run(run, &mut out),
+        });
+
+        let (conditions, requests, mut has_erred) = (out.conditions, out.requests, false);
+        let mut settle = |failure: Failure| {
+            has_erred = true;
+            failure.settle(&**self)
+        };
+        let (mut fatal, mut held) = (called.err().and_then(&mut settle), None);
+        if fatal.is_none() && style != Style::Function {
+            let asked = OnError::Fail.call(&**self, || {
+                held = Some(operator.held());
+                if let Some(deadline) = requests.timer {
+                    *alarm = Alarm::new(deadline);
+                    timer = Some(self.poll_alarm(alarm)?);
+                }
+                Ok(())
+            });
+            fatal = asked.err().and_then(settle);
+        }
+        Outcome { conditions, requests, has_erred, fatal, held, timer }
+    }
+
+    /// Has the block woken when `alarm` rings, and tells how it stands.
+    fn poll_alarm(self: &Arc<Self>, alarm: &mut Alarm) -> Result<Timer> {
+        match alarm.poll(&signal_waker(Arc::downgrade(self) as _, || Signal::Wake(0))) {
+            Poll::Ready(rung) => rung.map(|()| Timer::Woken),
+            Poll::Pending => Ok(if alarm.is_set() { Timer::Set } else { Timer::Off }),
+        }
+    }
+
+    /// Takes a result that the tray has no slot for.
+    #[cold]
+    fn spill(&self, result: O, weight: usize) {
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        kind.collect(store);
+        store.produce(|output| output.push(result, weight));
+        self.commit(state);
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
+    #[inline]
+    fn plan(&mut self, step: Step, runner: &mut Runner<I, O>) -> Plan {
+        let Self { kind, store } = self;
+        kind.input_weights.clear();
+        match step {
+            Step::Run => {
+                if kind.demand == Demand::Awaited && store.has_demand() {
+                    kind.demand = Demand::After(store.accounts.accepted());
+                }
+                let count = kind.inbox.len().min(kind.pace.limit());
+                kind.inbox
+                    .take_run(count, &mut runner.run, |weights| kind.input_weights.extend(weights));
+                kind.inbox.trim();
+                runner.weights.clone_from(&kind.input_weights);
+            }
+            Step::Tell(Event::Timer) => kind.timer = Timer::Off,
+            _ => {}
+        }
+        let room = match (kind.style, step) {
+            (Style::Eager, Step::Run) => {
+                store.room_for_results(runner.weights.iter().copied().max().unwrap_or(1)).left
+            }
+            (Style::Eager, _) => {
+                store.room_for_results(kind.latest_weight).left.min(kind.pace.limit())
+            }
+            _ => 0,
+        };
+        let (count, is_weighted) = (runner.run.len(), kind.inbox.is_weighted());
+        let slots = (count + std::mem::take(&mut runner.spilled)).max(room).min(longest_run::<O>());
+        if !runner.writer.has(slots, is_weighted) {
+            (runner.writer, kind.reader) = tray::tray(slots.next_power_of_two(), is_weighted);
+        }
+        kind.reader.rewind(&mut runner.writer);
+        kind.running = Some(Running { since: busy_clock(), counted: 0 });
+        let (is_unread, is_failing) = (store.links.is_unread(), store.life.cause().is_some());
+        let conditions = Conditions { weight: kind.latest_weight, room, is_unread, is_failing };
+        Plan { step, count, conditions, produced: store.accounts.produced() }
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        mut runner: Box<Runner<I, O>>,
+        plan: &Plan,
+        outcome: Outcome,
+        took: Option<Duration>,
+    ) {
+        let Self { kind, store } = self;
+        let Outcome { conditions, requests, has_erred, fatal, held, timer } = outcome;
+        kind.collect(store);
+        let taken = plan.count - runner.run.len();
+        // That leaves the message that failed, if one did.
+        kind.count_processed(
+            taken - kind.running.as_ref().map_or(0, |running| running.counted),
+            store,
+        );
+        while let Some(message) = runner.run.pop_back() {
+            kind.inbox.push_front(message, kind.input_weights.pop().unwrap_or(1));
+        }
+        trim(&mut runner.run);
+        (kind.runner, kind.running) = (Some(runner), None);
+        (kind.latest_step, kind.latest_weight) = (plan.step, conditions.weight);
+        kind.knows_of_close |= plan.step == Step::Tell(Event::Close);
+
+        if let Some(took) = took {
+            kind.pace.learn(taken.max(plan.conditions.room - conditions.room), took);
+        }
+        if requests.suspend.is_some() {
+            let is_full = store.room_for_results(kind.latest_weight).left == 0;
+            kind.suspension = Some(if is_full { Suspension::Full } else { Suspension::Yielded });
+        } else if plan.step == Step::Tell(Event::Resume) {
+            kind.suspension = None;
+        }
+        if let Some(held) = held {
+            kind.set_held(held, store);
+        }
+        if kind.style == Style::OnDemand {
+            match plan.step {
+                Step::Tell(Event::Demand) if store.accounts.produced() == plan.produced => {
+                    kind.demand = Demand::Ignored
+                }
+                Step::Tell(Event::Demand) => kind.demand = Demand::Awaited,
+                _ if !kind.awaits_demand() => kind.demand = Demand::Awaited,
+                _ => {}
+            }
+            store.output.offer_again();
+        }
+        // A wake-up that came during the step stands, since it may be the new timer's.
+        if let Some(timer) = timer.filter(|_| kind.timer != Timer::Woken) {
+            kind.timer = timer;
+        }
+        store.accounts.count_errors(usize::from(has_erred));
+        store.accounts.lose(requests.dropped);
+        if requests.close {
+            store.life.close();
+        }
+        if let Some(error) = fatal {
+            store.fail(Phase::Halted, error);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a `Network` remembers, so that it can report on blocks that have ended.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::survey::{Survey, address};
+use crate::core::{Edge, LinkObserver, Node};
+
+pub(super) struct Known {
+    pub(super) root: Arc<dyn Node>,
+    /// Nothing is freed under this lock, since that may run a user's destructor.
+    memory: Mutex<Memory>,
+}
+
+#[derive(Clone, Default)]
+struct Memory {
+    /// By address, those that tell it of new links.
+    blocks: HashMap<usize, Arc<dyn Node>>,
+    edges: BTreeMap<u64, Arc<Edge>>,
+    /// How many links the latest survey found.
+    surveyed: usize,
+}
+
+impl Known {
+    pub(super) fn new(root: Arc<dyn Node>) -> Arc<Self> {
+        Arc::new(Self { root, memory: Mutex::default() })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Also learns what the survey finds, and forgets what it no longer does.
+    pub(super) fn survey(self: &Arc<Self>) -> Survey {
+        let before = self.lock().clone();
+        let survey = Survey::of(self.root.clone(), before.edges.values());
+        let mut memory = self.lock();
+        for (id, edge) in &before.edges {
+            if edge.is_undone() || !survey.contains(&edge.source) {
+                memory.edges.remove(id);
+            }
+        }
+        for (address, _) in before.blocks.iter().filter(|(_, block)| !survey.contains(block)) {
+            memory.blocks.remove(address);
+        }
+        memory.surveyed = survey.edges.len();
+        drop(memory);
+        self.learn(vec![self.root.clone()], survey.edges.clone());
+        survey
+    }
+
+    /// Remembers these, and all that is linked to those blocks that are new to it.
+    fn learn(self: &Arc<Self>, mut blocks: Vec<Arc<dyn Node>>, mut edges: Vec<Arc<Edge>>) {
+        loop {
+            if let Some(edge) = edges.pop() {
+                self.lock().edges.entry(edge.id).or_insert_with(|| edge.clone());
+                blocks.extend([edge.source.clone(), edge.target.clone()]);
+            }
+            let Some(block) = blocks.pop() else { return };
+            if self.lock().blocks.insert(address(&block), block.clone()).is_none() {
+                edges.extend(block.observe_links(Arc::downgrade(self) as _));
+            }
+        }
+    }
+}
+
+impl LinkObserver for Known {
+    fn linked(self: Arc<Self>, edge: &Arc<Edge>) {
+        let memory = self.lock();
+        // A block that it has forgotten still tells it.
+        let is_news = [&edge.source, &edge.target]
+            .iter()
+            .any(|end| memory.blocks.contains_key(&address(end)));
+        // So links that are undone do not pile up, though nobody asks for a survey.
+        let has_doubled = memory.edges.len() > 2 * memory.surveyed + 16;
+        drop(memory);
+        if is_news {
+            self.learn(Vec::new(), vec![edge.clone()]);
+        }
+        if has_doubled {
+            self.survey();
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! A function of one message: transformers, calls and a pipeline's filter.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+use concrt_scheduler::{BoxError, Result};
+
+use crate::exec::{Emitter, Operator, Style, failed};
+
+/// Gives what `function` returns, if anything.
+pub(crate) fn map<I, O>(
+    function: impl FnMut(I) -> Result<Option<O>, BoxError> + Send,
+) -> impl Operator<In = I, Out = O> {
+    Map(function, PhantomData)
+}
+
+struct Map<I, O, F>(F, PhantomData<fn(I) -> O>);
+
+impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError> + Send> Operator for Map<I, O, F> {
+    type In = I;
+    type Out = O;
+
+    fn style(&self) -> Style {
+        Style::Function
+    }
+
+    fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
+        if let Some(result) = (self.0)(message).map_err(failed)? {
+            out.emit(result);
+        }
+        Ok(())
+    }
+
+    fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<()> {
+        out.map_run(run, &mut self.0).map_err(failed)
+    }
+}

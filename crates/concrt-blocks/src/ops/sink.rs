@@ -1,0 +1,45 @@
+//! A call with state, and a last step that runs only after a normal end.
+
+use std::marker::PhantomData;
+
+use concrt_scheduler::{BoxError, Result};
+
+use crate::exec::{Emitter, Event, Operator, Style, failed};
+
+pub(crate) fn sink<I, S: Send>(
+    state: S,
+    each: impl FnMut(&mut S, I) -> Result<(), BoxError> + Send,
+    finish: impl FnOnce(S) -> Result<(), BoxError> + Send,
+) -> impl Operator<In = I, Out = ()> {
+    Sink { open: Some((state, finish)), each, message: PhantomData }
+}
+
+struct Sink<I, S, E, F> {
+    open: Option<(S, F)>,
+    each: E,
+    message: PhantomData<fn(I)>,
+}
+
+impl<I, S: Send, E, F> Operator for Sink<I, S, E, F>
+where
+    E: FnMut(&mut S, I) -> Result<(), BoxError> + Send,
+    F: FnOnce(S) -> Result<(), BoxError> + Send,
+{
+    type In = I;
+    type Out = ();
+
+    fn style(&self) -> Style {
+        Style::Function
+    }
+
+    #[inline]
+    fn on_message(&mut self, message: I, _: &mut Emitter<'_, ()>) -> Result<()> {
+        let (state, _) = self.open.as_mut().expect("no message follows the close");
+        (self.each)(state, message).map_err(failed)
+    }
+
+    fn on_event(&mut self, event: Event, out: &mut Emitter<'_, ()>) -> Result<()> {
+        let finished = self.open.take_if(|_| event == Event::Close && !out.conditions.is_failing);
+        finished.map_or(Ok(()), |(state, finish)| finish(state).map_err(failed))
+    }
+}
