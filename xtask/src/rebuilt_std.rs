@@ -22,9 +22,11 @@ fn published() -> [String; PUBLISHED.len()] {
 
 pub fn cross(sh: &Shell) -> Result {
     for target in ["x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-unknown-linux-gnu"] {
-        let check = cargo(sh, "check", target)?
-            .args(published())
-            .args(["--package=concrt-examples", "--all-targets"]);
+        let check = cargo(sh, "check", target)?.args(published()).args([
+            "--package=concrt-examples",
+            "--package=concrt-examples-heavy",
+            "--all-targets",
+        ]);
         // With DOCS_RS set, hwloc's bindings do not look for the target's library.
         check
             .arg("--features=concrt/futures,concrt/tracing,concrt/hwloc")

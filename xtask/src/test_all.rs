@@ -99,6 +99,7 @@ fn hwloc(sh: &Shell) -> Result {
         "--package=concrt-resource",
         "--package=concrt-scheduler",
         "--package=concrt-examples",
+        "--package=concrt-examples-heavy",
         "--features=hwloc",
     ];
     clippy(sh, &[&packages[..], &["--all-targets"]].concat())?;
@@ -106,7 +107,7 @@ fn hwloc(sh: &Shell) -> Result {
 }
 
 fn nats(sh: &Shell) -> Result {
-    let package = ["--package=concrt-examples", "--features=nats"];
+    let package = ["--package=concrt-examples-heavy", "--features=nats"];
     clippy(sh, &[&package[..], &["--all-targets"]].concat())?;
     cmd!(sh, "cargo build --locked {package...} --example nats_workers").run()?;
     Ok(cmd!(sh, "cargo test --locked {package...} --test nats").run()?)
