@@ -1,23 +1,28 @@
-//! Censors a message and puts it in upper case, word by word:
+//! Censors a message and puts it in upper case:
 //!
 //! reader agent → censor → format → writer agent
+//!
+//! A word is too little work to be worth a message, so the text travels in pieces of many words,
+//! and several are censored at once. `cargo bench --bench plain_loop` measures what that gains.
 
-use std::collections::HashMap;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+#[path = "email/text.rs"]
+mod text;
+
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use concrt::blocks::{Receiver, Sender};
+use concrt::blocks::Receiver;
 use concrt::prelude::*;
 use concrt::{BoxError, ErrorKind};
 use concrt_examples::{about, create, exit, open};
-use utf8_chars::BufReadCharsExt;
+use text::{Dictionary, Piece, Reader, push_uppercase};
 
 const MESSAGE: &str = "Dear team,\n\nThe darn printer is on fire again. What the heck?\n";
 const DICTIONARY: &str = "darn=dear\nheck=dickens\n";
-/// A longer word is sent in pieces and never censored, so memory is flat whatever the input.
-const LONGEST_WORD: usize = 4096;
+/// The pieces that a block may hold. The reader waits for room, so memory is flat.
+const CAPACITY: usize = 8;
 
 /// Censors a message and puts it in upper case.
 #[derive(Parser)]
@@ -38,98 +43,57 @@ fn main() -> ExitCode {
 
 fn run(Arguments { file, dictionary, output }: Arguments) -> Result<(), BoxError> {
     let replacements = match &dictionary {
-        Some(path) => {
-            std::fs::read_to_string(path).and_then(|text| parse(&text)).map_err(about(path))?
-        }
-        None => parse(DICTIONARY)?,
+        Some(path) => std::fs::read_to_string(path)
+            .and_then(|text| Dictionary::parse(&text))
+            .map_err(about(path))?,
+        None => Dictionary::parse(DICTIONARY)?,
     };
     let input = file.as_deref().map_or(Ok(Box::new(MESSAGE.as_bytes()) as _), open)?;
     let sink = create(&output, file.iter().chain(&dictionary).map(PathBuf::as_path))?;
 
-    let censor = Transformer::new(censor(replacements));
-    let format = Transformer::new(|word: String| word.to_uppercase());
-    censor.link_target(&format)?;
-    let (words, results) = (censor.into_sender(), format.into_receiver());
-
-    // If either agent fails, its tie takes the cause to the other.
-    let reader = AgentBuilder::new().name("reader").build(move |cx| {
-        cx.tie(&words);
-        read(input, &words, about(file.unwrap_or_default()))
+    let lanes = BlockBuilder::new().capacity(CAPACITY).parallel(concrt::resource::budget());
+    let censor = lanes.transform_with(String::new, move |keys, piece: Piece| {
+        let mut censored = String::with_capacity(piece.text.len());
+        replacements.censor(&piece, keys, &mut censored);
+        Ok(censored)
     });
-    let writer = AgentBuilder::new().name("writer").build(move |cx| {
+    let format = BlockBuilder::new().capacity(CAPACITY).transform(|text: String| {
+        let mut upper = String::with_capacity(text.len());
+        push_uppercase(&text, &mut upper);
+        upper
+    });
+    censor.link_target(&format)?;
+    let (pieces, results) = (censor.into_sender(), format.into_receiver());
+
+    // If either agent fails, its tie takes the cause to the other. Both are async, so a worker turns
+    // to other work while they wait for a block, with no change of threads.
+    let reader = AgentBuilder::new().name("reader").build_async(async move |cx| {
+        cx.tie(&pieces);
+        let (mut input, name) = (Reader::new(input), about(file.unwrap_or_default()));
+        while let Some(piece) = input.next_piece().map_err(&name)? {
+            pieces.send_async(piece.clone()).await?;
+        }
+        Ok(())
+    });
+    let writer = AgentBuilder::new().name("writer").build_async(async move |cx| {
         cx.tie(&results);
-        write(&results, sink, about(output))
+        write(&results, sink, about(output)).await
     });
     reader.start();
     writer.start();
     Ok(writer.join()?)
 }
 
-/// Sends each word with the one character of spacing that ends it.
-fn read(
-    input: impl Read,
-    words: &Sender<String>,
-    name: impl Fn(io::Error) -> io::Error,
-) -> Result<(), BoxError> {
-    let mut word = String::new();
-    for (index, next) in BufReader::new(input).chars_raw().enumerate() {
-        match next.map_err(io::Error::other).map_err(&name)? {
-            '\u{feff}' if index == 0 => continue,
-            next => word.push(next),
-        }
-        if word.ends_with(char::is_whitespace) || word.len() >= LONGEST_WORD {
-            words.send(std::mem::take(&mut word))?;
-        }
-    }
-    Ok(words.send(word)?)
-}
-
-fn censor(replacements: HashMap<String, String>) -> impl FnMut(String) -> String {
-    let mut after_spacing = true;
-    move |word| {
-        let ends = word.ends_with(char::is_whitespace);
-        let is_whole =
-            std::mem::replace(&mut after_spacing, ends) && (ends || word.len() < LONGEST_WORD);
-        match replacements.get(&bare(&word).to_uppercase()) {
-            Some(replacement) if is_whole => word.replacen(bare(&word), replacement, 1),
-            _ => word,
-        }
-    }
-}
-
-/// Flushes whenever it has to wait, so the output keeps up with a slow input.
-fn write(
+/// Flushes each piece, so the output keeps up with a slow input.
+async fn write(
     results: &Receiver<String>,
-    sink: impl Write,
+    mut sink: impl Write,
     name: impl Fn(io::Error) -> io::Error,
 ) -> Result<(), BoxError> {
-    let mut sink = BufWriter::new(sink);
     loop {
-        let mut next = results.try_receive();
-        if next.is_err() {
-            sink.flush().map_err(&name)?;
-            next = results.receive();
-        }
-        match next {
+        match results.receive_async().await {
             Err(end) if end.kind() == ErrorKind::Closed => return Ok(()),
-            word => sink.write_all(word?.as_bytes()).map_err(&name)?,
+            text => sink.write_all(text?.as_bytes()).and_then(|()| sink.flush()).map_err(&name)?,
         }
     }
-}
-
-/// A word without the punctuation and spacing around it.
-fn bare(word: &str) -> &str {
-    word.trim_matches(|c: char| !c.is_alphanumeric())
-}
-
-fn parse(dictionary: &str) -> io::Result<HashMap<String, String>> {
-    let dictionary = dictionary.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let lines = dictionary.split(['\n', '\r']).zip(1..);
-    let entry = |(line, number): (&str, u64)| match line.split_once('=') {
-        Some((word, replacement)) if bare(word).split_whitespace().count() == 1 => {
-            Ok((bare(word).to_uppercase(), replacement.trim().to_owned()))
-        }
-        _ => Err(io::Error::other(format!("line {number} is not word=replacement: {line:?}"))),
-    };
-    lines.filter(|(line, _)| !line.trim().is_empty()).map(entry).collect()
 }
