@@ -40,7 +40,7 @@ pub mod internal {
     pub use crate::error::{abort_on_panic, catch, error, in_context, of};
     pub use crate::runtime::{Dispatch, Hold, Place, Turn, long_running, watch};
     pub use crate::task::poll_as_task;
-    pub use crate::time::{Alarm, busy_clock};
+    pub use crate::time::{Alarm, busy_clock, busy_nanos};
     pub use crate::trace::trace;
     pub use crate::wait::{Interrupt, Operation, may_block, outwait, take_turns, wait_for};
     pub use crate::waiters::{Waiter, Waiters, Wakeups};

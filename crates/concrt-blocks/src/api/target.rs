@@ -40,12 +40,7 @@ pub trait Target {
     /// A refusal, or one of [`Wait::block`](concrt_scheduler::Wait::block).
     #[inline]
     fn send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
-        self.inlet().port.try_admit(message).or_else(|refused| match refused {
-            (message, Refusal::Full(tag)) => {
-                Sending::new(self.inlet(), Parcel::new(message, Some(tag)), Receipt::None).block()
-            }
-            refused => Err(send_error(self.inlet(), refused)),
-        })
+        self.inlet().port.try_admit(message).or_else(|refused| wait_for_room(self.inlet(), refused))
     }
 
     /// Sends a message if there is room now.
@@ -96,6 +91,12 @@ pub trait Target {
     {
         Sender::new(self.inlet().clone())
     }
+}
+
+#[cold]
+fn wait_for_room<T>(inlet: &Inlet<T>, refused: (T, Refusal)) -> Result<(), SendError<T>> {
+    let (message, Refusal::Full(tag)) = refused else { return Err(send_error(inlet, refused)) };
+    Sending::new(inlet, Parcel::new(message, Some(tag)), Receipt::None).block()
 }
 
 #[cold]

@@ -5,8 +5,8 @@ use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::admission::Permit;
 use super::{
-    Delivery, Engine, InPort, Kind, Locked, Overflow, Phase, Queue, Signal, State, Store,
-    TimeLimit, longest_run, signal, total,
+    Delivery, Engine, InPort, Kind, Locked, Node, Overflow, Phase, Queue, Signal, State, Store,
+    TimeLimit, longest_run, signal, total, user_code,
 };
 
 pub(crate) type Filter<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
@@ -27,7 +27,7 @@ impl<T> Default for Screen<T> {
 
 impl<T> Screen<T> {
     /// `None` if the filter declines it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply(&self, message: &T) -> Option<Tag> {
         self.filter.as_ref().is_none_or(|filter| filter(message)).then(|| Tag {
             weight: self.weight.as_ref().map_or(1, |weight| weight(message)),
@@ -128,12 +128,12 @@ impl<T> Admitted<'_, T> {
     }
 
     #[inline]
-    pub(crate) fn for_each(self, mut each: impl FnMut(T, Tag)) {
-        for index in 0..self.count {
-            let (message, _) = self.run.pop().expect("it was admitted from the run");
-            let weight = self.weights.get(index).copied().unwrap_or(1);
-            each(message, Tag { weight, key: self.keys.get(index).copied().unwrap_or(0) });
-        }
+    pub(crate) fn into_messages(self) -> impl Iterator<Item = (T, Tag)> {
+        let Self { run, count, weights, keys } = self;
+        run.drain(count).enumerate().map(|(index, message)| {
+            let weight = weights.get(index).copied().unwrap_or(1);
+            (message, Tag { weight, key: keys.get(index).copied().unwrap_or(0) })
+        })
     }
 }
 
@@ -157,24 +157,30 @@ impl<K: Kind> Engine<K> {
         if is_open { Ok(()) } else { Err(Refusal::Final(self.end(store))) }
     }
 
+    #[cold]
     fn declined(&self) -> Refusal {
         Refusal::Final(of(ErrorKind::Declined, Some(self.name.get())))
     }
 
     /// What was admitted before a message that made the screen panic is still processed.
+    #[cold]
     fn fail_by_screen(&self, panic: Error) -> Refusal {
+        let panic = self.blame(panic);
         signal(self, Signal::Fail(Phase::Draining, panic.clone()));
         Refusal::Final(panic)
     }
 
-    #[inline]
+    #[inline(always)]
     fn tag(&self, message: &K::In) -> Result<Tag, Refusal> {
         let Some(screen) = &self.screen else { return Ok(Tag::UNIT) };
-        let tag = self.catch(|| screen.apply(message));
-        tag.map_err(|panic| self.fail_by_screen(panic))?.ok_or_else(|| self.declined())
+        match user_code(|| screen.apply(message)) {
+            Ok(Some(tag)) => Ok(tag),
+            Ok(None) => Err(self.declined()),
+            Err(panic) => Err(self.fail_by_screen(panic)),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept(&self, mut state: Locked<'_, K>, message: K::In, tag: Tag) {
         let State { kind, store } = &mut *state;
         store.count_accepted(1, tag.weight as u128);
@@ -251,7 +257,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         while !run.is_empty() && limit.allows_another() {
             // One more than fits is screened, since the wait for room is for its weight.
             let (mut room, mut count) = (self.room_for(offer), 0);
-            let screened = self.catch(|| {
+            let screened = user_code(|| {
                 for message in run.messages().iter().take(longest_run::<K::In>()) {
                     let Some(tag) = screen.apply(message) else { return Err(self.declined()) };
                     offer.push(screen, tag);

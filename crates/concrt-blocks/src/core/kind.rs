@@ -19,7 +19,7 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// Takes in admitted messages, which are the latest in the accounts.
     fn accept_run(&mut self, run: Admitted<'_, Self::In>, store: &mut Store<Self::Out>) {
-        run.for_each(|message, tag| self.accept(message, tag, store));
+        run.into_messages().for_each(|(message, tag)| self.accept(message, tag, store));
     }
 
     /// Whether [`Kind::work`] has something to do now.

@@ -63,7 +63,7 @@ impl<T> Queue<T> {
         &self.messages
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, message: T, weight: usize) {
         if weight != 1 || self.is_weighted() {
             self.add_weight(weight as u128).push_back(weight);
@@ -81,6 +81,11 @@ impl<T> Queue<T> {
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<(T, usize)> {
         Some((self.messages.pop_front()?, self.pop_weight(VecDeque::pop_front)))
+    }
+
+    #[inline]
+    pub(crate) fn pop_first(&mut self, count: usize) -> impl Iterator<Item = (T, usize)> {
+        (0..count).map(|_| self.pop().expect("there are as many"))
     }
 
     pub(crate) fn pop_back(&mut self) -> Option<(T, usize)> {
@@ -112,6 +117,12 @@ impl<T> Queue<T> {
     ) {
         self.pop_weights(count, weights);
         transfer(&mut self.messages, run, count);
+    }
+
+    #[inline]
+    pub(crate) fn drain(&mut self, count: usize) -> impl Iterator<Item = T> {
+        self.pop_weights(count, |_| {});
+        self.messages.drain(..count)
     }
 
     /// Appends the first `count` messages to `into`.

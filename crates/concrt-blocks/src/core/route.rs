@@ -6,9 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::time::Duration;
 
-use concrt_scheduler::internal::busy_clock;
+use concrt_scheduler::internal::busy_nanos;
 use concrt_scheduler::{Error, Result};
 
 use super::{
@@ -60,7 +59,7 @@ pub(crate) fn link<T>(
 
 /// When, on the busy clock, a turn stops offering messages, since filters and clones may be slow.
 pub(crate) struct TimeLimit {
-    ends: Duration,
+    ends: u64,
     /// A message was not offered because of it.
     has_cut: bool,
 }
@@ -68,16 +67,16 @@ pub(crate) struct TimeLimit {
 impl TimeLimit {
     /// For a caller that needs every message to have been offered.
     pub(super) fn none() -> Self {
-        Self { ends: Duration::MAX, has_cut: false }
+        Self { ends: u64::MAX, has_cut: false }
     }
 
     pub(super) fn of_a_turn() -> Self {
-        Self { ends: busy_clock() + Duration::from_millis(2), has_cut: false }
+        Self { ends: busy_nanos() + 2_000_000, has_cut: false }
     }
 
     #[inline]
     pub(super) fn is_over(&self) -> bool {
-        busy_clock() >= self.ends
+        busy_nanos() >= self.ends
     }
 
     /// Ask it only with a message at hand. If the answer is no, the next turn offers that.

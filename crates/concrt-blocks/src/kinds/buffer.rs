@@ -31,7 +31,7 @@ pub(super) fn behind<T: Send + 'static>(
     outlet
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn pass_through<T: Send + 'static>(message: T, tag: Tag, store: &mut Store<T>) {
     let weight = store.produce(|output| output.push(message, tag.weight));
     store.count_next_processed(1, weight);

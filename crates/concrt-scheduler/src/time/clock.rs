@@ -20,8 +20,9 @@ pub fn busy_clock() -> Duration {
     Duration::from_nanos(busy_nanos())
 }
 
+/// [`busy_clock`] for a loop that looks at it for each message.
 #[inline]
-pub(crate) fn busy_nanos() -> u64 {
+pub fn busy_nanos() -> u64 {
     BUSY_NANOS.load(Relaxed)
 }
 

@@ -5,6 +5,6 @@ mod clock;
 mod timers;
 
 pub use alarm::Alarm;
-pub use clock::busy_clock;
-pub(crate) use clock::{advance_busy_clock, busy_nanos, now};
+pub(crate) use clock::{advance_busy_clock, now};
+pub use clock::{busy_clock, busy_nanos};
 pub(crate) use timers::{TimerHold, is_timer_thread, run_soon};

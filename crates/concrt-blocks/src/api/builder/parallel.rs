@@ -1,9 +1,10 @@
 //! The kinds of block that handle several messages at a time.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use concrt_scheduler::BoxError;
+use foldhash::quality::RandomState;
 
 use super::{BlockBuilder, Parallel};
 use crate::api::{Call, Transformer};
@@ -24,7 +25,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         key: impl Fn(&I) -> K + Send + Sync + 'static,
     ) -> Self {
         // Two keys with one hash merely wait for each other.
-        let hasher = RandomState::new();
+        let hasher = RandomState::default();
         self.screen().key = Some(Box::new(move |message| hasher.hash_one(key(message))));
         self.options.order = Order::Key;
         self

@@ -50,6 +50,8 @@ pub(super) struct Backlog<I> {
     /// Those that may begin: all in order, or with keys the oldest of each key that has none out.
     /// A key goes to the back after each visit, so keys take turns.
     ready: Messages<I>,
+    /// Those of a keyed block that have yet to be sorted by key.
+    unsorted: Messages<I>,
     /// By hash, in a keyed block.
     keys: Option<NumberMap<Key<I>>>,
 }
@@ -62,25 +64,43 @@ struct Key<I> {
 
 impl<I> Backlog<I> {
     pub(super) fn new(is_keyed: bool) -> Self {
-        Self { ready: VecDeque::new(), keys: is_keyed.then(NumberMap::default) }
+        Self {
+            ready: VecDeque::new(),
+            unsorted: VecDeque::new(),
+            keys: is_keyed.then(NumberMap::default),
+        }
     }
 
+    /// How many messages may begin, or at most may before [`Backlog::sort`].
     #[inline]
     pub(super) fn ready(&self) -> usize {
-        self.ready.len()
+        self.ready.len() + self.unsorted.len()
     }
 
     #[inline]
-    pub(super) fn push(&mut self, ticket: Ticket, message: I) {
-        if let Some(keys) = &mut self.keys {
+    pub(super) fn extend(&mut self, messages: impl Iterator<Item = (Ticket, I)>) {
+        if self.keys.is_some() {
+            self.unsorted.extend(messages)
+        } else {
+            self.ready.extend(messages)
+        }
+    }
+
+    /// Looks up the keys of the messages that have come. That is faster for many at once, and keeps
+    /// the keys out of the senders' caches.
+    pub(super) fn sort(&mut self) {
+        let Some(keys) = &mut self.keys else { return };
+        for (ticket, message) in self.unsorted.drain(..) {
             let key =
                 keys.entry(ticket.tag.key).or_insert(Key { out: 0, waiting: VecDeque::new() });
             if key.out > 0 {
-                return key.waiting.push_back((ticket, message));
+                key.waiting.push_back((ticket, message));
+            } else {
+                key.out = 1;
+                self.ready.push_back((ticket, message));
             }
-            key.out = 1;
         }
-        self.ready.push_back((ticket, message));
+        trim(&mut self.unsorted);
     }
 
     /// Moves `count` ready messages to `run`. Each is followed by others of its key, as far as the
@@ -127,18 +147,17 @@ impl<I> Backlog<I> {
         }
     }
 
-    /// Lets the next message of its key go.
+    /// Notes that `count` messages of a key are finished, which may let its next go.
     #[inline]
-    pub(super) fn finish(&mut self, ticket: Ticket) {
+    pub(super) fn finish(&mut self, key: u64, count: usize) {
         let Some(keys) = &mut self.keys else { return };
         let has_too_many = keys.len() > KEPT_KEYS;
-        let Entry::Occupied(mut entry) = keys.entry(ticket.tag.key) else {
-            unreachable!("its key is in use")
-        };
+        let Entry::Occupied(mut entry) = keys.entry(key) else { unreachable!("its key is in use") };
         let key = entry.get_mut();
-        if key.out > 1 {
-            key.out -= 1;
+        if key.out > count {
+            key.out -= count;
         } else if let Some(next) = key.waiting.pop_front() {
+            key.out = 1;
             self.ready.push_back(next);
         } else if has_too_many || key.waiting.capacity() > 8 {
             entry.remove();
@@ -157,6 +176,7 @@ impl<I> Backlog<I> {
         };
         debug_assert_eq!(from, 0);
         let mut all = std::mem::take(&mut self.ready);
+        all.append(&mut self.unsorted);
         all.extend(keys.into_values().flat_map(|key| key.waiting));
         all
     }

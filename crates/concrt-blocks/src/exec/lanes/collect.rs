@@ -6,8 +6,8 @@ use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use super::Lanes;
 use super::backlog::Ticket;
 use super::lane::Suspended;
-use super::run::{Entry, Run};
-use crate::core::{Phase, Store};
+use super::run::{Entry, Run, Span};
+use crate::core::{Phase, Queue, Store};
 use crate::exec::{Style, Until};
 
 /// A burst of futures leaves no more idle lanes than this.
@@ -24,54 +24,43 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         while let Some(suspended) = work.resumed.pop_back() {
             self.woken.push_front(suspended);
         }
-        for (ticket, entry) in work.log.drain(..) {
+        if self.reorder.is_none() && self.doomed_from > 0 {
+            store.produce(|output| output.append(&mut work.results));
+        }
+        for entry in work.log.drain(..) {
             match entry {
-                Entry::Result(result) if ticket.number >= self.doomed_from => {
-                    store.garbage.add(result)
-                }
-                Entry::Result(result) => self.add_result(ticket, Some(result), false, store),
-                entry if ticket.number >= self.doomed_from => {
-                    store.accounts.count_errors(usize::from(matches!(entry, Entry::Failed(_))));
-                    store.count_dropped_input(1, ticket.tag.weight as u128);
-                    store.retire([entry]);
-                }
-                Entry::Finished(result) => self.add_result(ticket, result, true, store),
-                Entry::Failed(fatal) => {
+                Entry::Progress(span) => self.advance(span, &mut work.results, store),
+                Entry::Failed(ticket, fatal) => {
                     store.accounts.count_errors(1);
-                    self.add_result(ticket, None, true, store);
                     fatal.into_iter().for_each(|error| self.note_failure(ticket, *error, store));
+                    self.advance(Span::of(ticket, true), &mut work.results, store);
                 }
-                Entry::Suspended(lane, until, since) => {
-                    match (Suspended { lane, ticket, since }, until) {
-                        (stalled, Until::Room) => self.stalled.push(stalled),
-                        (pending, Until::Woken) if pending.park() => {
-                            _ = self.parked.insert(ticket.number, pending)
-                        }
-                        (woken, Until::Woken) => self.woken.push_back(woken),
-                    }
+                Entry::Suspended(doomed, _) if doomed.ticket.number >= self.doomed_from => {
+                    store.count_dropped_input(1, doomed.ticket.tag.weight as u128);
+                    store.retire([doomed]);
                 }
+                Entry::Suspended(stalled, Until::Room) => self.stalled.push(stalled),
+                Entry::Suspended(pending, Until::Woken) if pending.park() => {
+                    self.parked.insert(pending.ticket.number, pending);
+                }
+                Entry::Suspended(woken, Until::Woken) => self.woken.push_back(woken),
             }
         }
+        debug_assert!(work.results.is_empty());
         found
     }
 
+    /// The span's results are the first of `results`, unless they have left already.
     #[inline]
-    fn add_result(
-        &mut self,
-        ticket: Ticket,
-        result: Option<O>,
-        is_finished: bool,
-        store: &mut Store<O>,
-    ) {
-        if let Some(reorder) = &mut self.reorder {
-            return reorder.add(ticket, result, is_finished);
-        }
-        if let Some(result) = result {
-            store.produce(|output| output.push(result, ticket.tag.weight));
-        }
-        if is_finished {
-            store.count_processed(ticket.number..ticket.number + 1, ticket.tag.weight as u128);
-            self.backlog.finish(ticket);
+    fn advance(&mut self, span: Span, results: &mut Queue<O>, store: &mut Store<O>) {
+        if span.numbers.start >= self.doomed_from {
+            store.count_dropped_input(span.len(), span.weight);
+            store.garbage.add_all(results.pop_first(span.results).collect::<Vec<_>>());
+        } else if let Some(reorder) = &mut self.reorder {
+            reorder.add(span, results, self.failed_before.unwrap_or(u64::MAX), store);
+        } else {
+            self.backlog.finish(span.key, span.len());
+            store.count_processed(span.numbers, span.weight);
         }
     }
 
@@ -80,6 +69,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     fn note_failure(&mut self, ticket: Ticket, error: Error, store: &mut Store<O>) {
         let spared = if self.reorder.is_some() { ticket.number + 1 } else { 0 };
         match self.failed_before {
+            _ if ticket.number >= self.doomed_from => return store.garbage.add(error),
             Some(earlier) if earlier <= spared => return store.garbage.add(error),
             Some(_) => store.correct_cause(error),
             None => store.fail(Phase::Halted, error),
@@ -91,9 +81,6 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     pub(super) fn follow_up(&mut self, store: &mut Store<O>) {
         if let Some(from) = self.failed_before {
             self.doom(from, store);
-        }
-        if let Some(reorder) = &mut self.reorder {
-            reorder.release(store);
         }
         if self.style == Style::Async
             && self.idle.len() > 2 * KEPT_LANES

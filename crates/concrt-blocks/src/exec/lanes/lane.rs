@@ -18,7 +18,7 @@ pub(super) struct Lane<I, O> {
     pub(super) report: Option<Box<Report>>,
     pub(super) waker: Waker,
     /// What is behind the waker, for an async operator.
-    wakeup: Option<Arc<Wakeup>>,
+    pub(super) wakeup: Option<Arc<Wakeup>>,
 }
 
 /// A lane with a message that it has begun and not finished.
@@ -30,7 +30,7 @@ pub(super) struct Suspended<I, O> {
 }
 
 /// It does not hold the lane, so no waker keeps a future from being dropped.
-struct Wakeup {
+pub(super) struct Wakeup {
     block: Weak<dyn Node>,
     /// One of the constants, or the number of the message with which the lane is parked.
     state: AtomicU64,
@@ -38,6 +38,19 @@ struct Wakeup {
 
 const POLLED: u64 = u64::MAX - 1;
 const WOKEN: u64 = u64::MAX;
+
+impl Wakeup {
+    /// Forgets the wake-ups so far. A poll that follows sees what came before them.
+    #[inline]
+    pub(super) fn begin_poll(&self, is_first: bool) {
+        if is_first {
+            // Whoever can wake it now was given the waker by an earlier message's future.
+            self.state.store(POLLED, Relaxed);
+        } else {
+            self.state.swap(POLLED, AcqRel);
+        }
+    }
+}
 
 impl Wake for Wakeup {
     fn wake(self: Arc<Self>) {
@@ -60,17 +73,6 @@ impl<I, O> Lane<I, O> {
             .then(|| Arc::new(Wakeup { block: block.clone(), state: AtomicU64::new(WOKEN) }));
         let waker = wakeup.clone().map_or_else(|| Waker::noop().clone(), Waker::from);
         Box::new(Self { operator, report: None, waker, wakeup })
-    }
-
-    /// Forgets the wake-ups so far. A poll that follows sees what came before them.
-    #[inline]
-    pub(super) fn begin_poll(&self, is_first: bool) {
-        match &self.wakeup {
-            // Whoever can wake it now was given the waker by an earlier message's future.
-            Some(wakeup) if is_first => wakeup.state.store(POLLED, Relaxed),
-            Some(wakeup) => _ = wakeup.state.swap(POLLED, AcqRel),
-            None => {}
-        }
     }
 }
 

@@ -197,7 +197,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         let mut work = run.lock();
         kind.fill(&mut work, &(Arc::downgrade(self) as _), store);
         work.is_doomed = false;
-        let first = work.next(None).expect("it has calls");
+        let first = work.next_call().expect("it has calls");
         let is_long = work.messages.len() + work.resumed.len() > 0 || kind.style == Style::Eager;
         drop(work);
         run.cut.store(false, Relaxed);
@@ -240,15 +240,15 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     #[inline]
     fn accept(&mut self, message: I, tag: Tag, store: &mut Store<O>) {
-        self.backlog.push(Ticket { number: store.accounts.accepted() - 1, tag }, message);
+        self.backlog
+            .extend([(Ticket { number: store.accounts.accepted() - 1, tag }, message)].into_iter());
     }
 
     fn accept_run(&mut self, run: Admitted<'_, I>, store: &mut Store<O>) {
-        let mut number = store.accounts.accepted() - run.len() as u64;
-        run.for_each(|message, tag| {
-            self.backlog.push(Ticket { number, tag }, message);
-            number += 1;
-        });
+        let first = store.accounts.accepted() - run.len() as u64;
+        let ticketed =
+            |(index, (message, tag))| (Ticket { number: first + index as u64, tag }, message);
+        self.backlog.extend(run.into_messages().enumerate().map(ticketed));
     }
 
     #[inline]
@@ -258,10 +258,12 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
         let State { kind, store } = &mut *state;
+        kind.backlog.sort();
         if kind.has_calls(store) {
             return block.run_calls(state);
+        } else if kind.is_through(store) {
+            kind.retire(store);
         }
-        kind.retire(store);
         state
     }
 

@@ -1,30 +1,29 @@
 //! Results that wait for those of earlier messages.
 
-use std::collections::VecDeque;
-
 use smallvec::SmallVec;
 
-use super::backlog::Ticket;
-use crate::core::{Store, trim};
+use super::backlog::{NumberMap, Ticket, trim_map};
+use super::run::Span;
+use crate::core::{Queue, Store};
 
 pub(super) struct Reorder<O> {
-    /// The earliest message that is not finished, which the first slot is for.
+    /// The earliest message that is not finished.
     head: u64,
-    slots: VecDeque<Slot<O>>,
-    /// The number of results in the slots.
+    /// By the number of their first message.
+    early: NumberMap<Early<O>>,
+    /// How many results those have.
     waiting: usize,
 }
 
-struct Slot<O> {
-    results: SmallVec<[O; 1]>,
-    /// That of the message, and so of each result.
-    weight: usize,
-    is_finished: bool,
+struct Early<O> {
+    span: Span,
+    /// With their weights.
+    results: SmallVec<[(O, usize); 1]>,
 }
 
 impl<O: Send + 'static> Reorder<O> {
     pub(super) fn new() -> Self {
-        Self { head: 0, slots: VecDeque::new(), waiting: 0 }
+        Self { head: 0, early: NumberMap::default(), waiting: 0 }
     }
 
     /// How many results take up room that this message's could use. None do for the earliest.
@@ -32,50 +31,61 @@ impl<O: Send + 'static> Reorder<O> {
         if ticket.number == self.head { 0 } else { self.waiting }
     }
 
-    #[inline]
-    pub(super) fn add(&mut self, ticket: Ticket, result: Option<O>, is_finished: bool) {
-        let index = (ticket.number - self.head) as usize;
-        while self.slots.len() <= index {
-            self.slots.push_back(Slot { results: SmallVec::new(), weight: 0, is_finished: false });
+    /// Takes a span and its results, the first of `results`, and moves all whose turn it is to the
+    /// store, as far as message number `end`.
+    pub(super) fn add(
+        &mut self,
+        span: Span,
+        results: &mut Queue<O>,
+        end: u64,
+        store: &mut Store<O>,
+    ) {
+        if span.numbers.start != self.head || self.head >= end {
+            let mut so_far = self
+                .early
+                .remove(&span.numbers.start)
+                .map(|early| early.results)
+                .unwrap_or_default();
+            so_far.extend(results.pop_first(span.results));
+            self.waiting += span.results;
+            self.early.insert(span.numbers.start, Early { span, results: so_far });
+            return;
         }
-        let slot = &mut self.slots[index];
-        (slot.weight, slot.is_finished) = (ticket.tag.weight, is_finished);
-        if let Some(result) = result {
-            slot.results.push(result);
-            self.waiting += 1;
+        if span.results == results.len() {
+            store.produce(|output| output.append(results));
+            self.pass(span, [], store);
+        } else {
+            let results = results.pop_first(span.results);
+            self.pass(span, results, store);
         }
+        while self.head < end
+            && let Some(Early { span, results }) = self.early.remove(&self.head)
+        {
+            self.waiting -= results.len();
+            self.pass(span, results, store);
+        }
+        trim_map(&mut self.early);
     }
 
-    /// Moves the results whose turn it is to the store.
-    pub(super) fn release(&mut self, store: &mut Store<O>) {
-        let (first, mut weight) = (self.head, 0);
+    fn pass(
+        &mut self,
+        span: Span,
+        results: impl IntoIterator<Item = (O, usize)>,
+        store: &mut Store<O>,
+    ) {
         store.produce(|output| {
-            while let Some(slot) = self.slots.front_mut() {
-                self.waiting -= slot.results.len();
-                slot.results.reverse();
-                while let Some(result) = slot.results.pop() {
-                    output.push(result, slot.weight);
-                }
-                if !slot.is_finished {
-                    break;
-                }
-                (self.head, weight) = (self.head + 1, weight + slot.weight as u128);
-                self.slots.pop_front();
-            }
+            results.into_iter().for_each(|(result, weight)| output.push(result, weight))
         });
-        store.count_processed(first..self.head, weight);
-        trim(&mut self.slots);
+        self.head = span.numbers.end;
+        store.count_processed(span.numbers, span.weight);
     }
 
     /// Drops the results of the messages from number `from` on.
     pub(super) fn discard(&mut self, from: u64, store: &mut Store<O>) {
-        let kept = from.saturating_sub(self.head).min(self.slots.len() as u64);
-        for slot in self.slots.drain(kept as usize..) {
-            if slot.is_finished {
-                store.count_dropped_input(1, slot.weight as u128);
-            }
-            self.waiting -= slot.results.len();
-            store.garbage.add_all(slot.results);
+        for (_, Early { span, results }) in self.early.extract_if(|&first, _| first >= from) {
+            store.count_dropped_input(span.len(), span.weight);
+            self.waiting -= results.len();
+            store.garbage.add_all(results);
         }
     }
 }

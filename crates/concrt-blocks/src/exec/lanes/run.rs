@@ -3,9 +3,10 @@
 //! The block shares a run with its worker, so that it can collect what is finished, and take back
 //! what is stuck behind a slow call. The run's lock is taken under the block's, never the other way.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use concrt_scheduler::Error;
 use concrt_scheduler::internal::sync::atomic::AtomicBool;
@@ -14,7 +15,7 @@ use concrt_scheduler::internal::{Activity, busy_clock};
 
 use super::backlog::{Messages, Ticket};
 use super::lane::{Lane, Suspended};
-use crate::core::Node;
+use crate::core::{Node, Queue};
 use crate::exec::call::Failure;
 use crate::exec::emitter::Conditions;
 use crate::exec::{Emitter, Event, OnError, Style, Until};
@@ -34,7 +35,9 @@ pub(super) struct Work<I, O> {
     pub(super) messages: Messages<I>,
     pub(super) idle: Vec<Box<Lane<I, O>>>,
     /// What has come of the calls since the block last looked.
-    pub(super) log: Vec<(Ticket, Entry<I, O>)>,
+    pub(super) log: Vec<Entry<I, O>>,
+    /// Those of the log's spans, in order.
+    pub(super) results: Queue<O>,
     /// The number of the message whose call is running.
     pub(super) current: u64,
     /// That call's result is no longer wanted.
@@ -42,12 +45,30 @@ pub(super) struct Work<I, O> {
 }
 
 pub(super) enum Entry<I, O> {
-    /// A result that more may follow.
-    Result(O),
-    Finished(Option<O>),
-    /// It is finished, with the error if that is fatal.
-    Failed(Option<Box<Error>>),
-    Suspended(Box<Lane<I, O>>, Until, Duration),
+    Progress(Span),
+    /// The message is finished, with the error if that is fatal.
+    Failed(Ticket, Option<Box<Error>>),
+    Suspended(Suspended<I, O>, Until),
+}
+
+/// Consecutive messages of one key that are finished, and how many results they gave. If there are
+/// none, the results are those of the message at its start, which is not finished.
+pub(super) struct Span {
+    pub(super) numbers: Range<u64>,
+    pub(super) key: u64,
+    pub(super) weight: u128,
+    pub(super) results: usize,
+}
+
+impl Span {
+    pub(super) fn of(Ticket { number, tag }: Ticket, is_finished: bool) -> Self {
+        let (count, weight) = if is_finished { (1, tag.weight as u128) } else { (0, 0) };
+        Self { numbers: number..number + count, key: tag.key, weight, results: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        (self.numbers.end - self.numbers.start) as usize
+    }
 }
 
 /// A call that is about to be made.
@@ -74,26 +95,49 @@ impl<I, O> Call<I, O> {
 }
 
 impl<I, O> Work<I, O> {
-    /// Takes the next call, for which `free` is the best lane if it needs one.
+    /// Logs a result of a message, or that it is finished, or both.
     #[inline]
-    pub(super) fn next(&mut self, free: Option<Box<Lane<I, O>>>) -> Option<Call<I, O>> {
-        let call = if self.resumed.is_empty() && !self.messages.is_empty() {
-            let lane = free.or_else(|| self.idle.pop())?;
-            let (ticket, message) = self.messages.pop_front()?;
-            Call { of: Suspended { lane, ticket, since: busy_clock() }, message: Some(message) }
-        } else {
-            self.idle.extend(free);
-            Call { of: self.resumed.pop_front()?, message: None }
-        };
-        self.current = call.of.ticket.number;
-        Some(call)
+    fn record(&mut self, ticket: Ticket, result: Option<O>, is_finished: bool) {
+        let next = Span { results: usize::from(result.is_some()), ..Span::of(ticket, is_finished) };
+        if let Some(result) = result {
+            self.results.push(result, ticket.tag.weight);
+        }
+        match self.log.last_mut() {
+            // Finished messages are kept apart from one that may yet fail, and doom those after it.
+            Some(Entry::Progress(span))
+                if span.numbers.end == ticket.number
+                    && span.key == next.key
+                    && (is_finished || span.len() == 0) =>
+            {
+                span.numbers.end = next.numbers.end;
+                span.weight += next.weight;
+                span.results += next.results;
+            }
+            _ => self.log.push(Entry::Progress(next)),
+        }
+    }
+
+    #[inline]
+    fn next_message(&mut self) -> Option<(Ticket, I)> {
+        self.messages.pop_front().inspect(|(ticket, _)| self.current = ticket.number)
+    }
+
+    pub(super) fn next_call(&mut self) -> Option<Call<I, O>> {
+        if let Some(resumed) = self.resumed.pop_front() {
+            self.current = resumed.ticket.number;
+            return Some(Call { of: resumed, message: None });
+        }
+        let lane = self.idle.pop_if(|_| !self.messages.is_empty())?;
+        let (ticket, message) = self.next_message()?;
+        Some(Call { of: Suspended { lane, ticket, since: busy_clock() }, message: Some(message) })
     }
 }
 
 impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
     pub(super) fn new(block: Arc<dyn Activity>, on_error: OnError, style: Style) -> Arc<Self> {
-        let (resumed, messages, idle, log) = Default::default();
-        let work = Lock::new(Work { resumed, messages, idle, log, current: 0, is_doomed: false });
+        let (resumed, messages, idle, log, results) = Default::default();
+        let work =
+            Lock::new(Work { resumed, messages, idle, log, results, current: 0, is_doomed: false });
         Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, style })
     }
 
@@ -110,75 +154,88 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
         mut conditions: Conditions,
     ) -> Tally {
         let (mut next, mut tally, room) = (Some(first), Tally::default(), conditions.room);
-        while let Some(Call { of: Suspended { mut lane, ticket, since }, message }) = next {
-            let (is_first, mut last) = (message.is_some(), None);
-            // The latest result is held back if the call is about to return, which saves a lock.
-            let mut sink = |result, _| {
-                let due =
-                    if self.style == Style::Eager { Some(result) } else { last.replace(result) };
-                if let Some(result) = due {
-                    self.lock().log.push((ticket, Entry::Result(result)));
-                }
+        while let Some(Call { of: mut current, message }) = next {
+            current.lane.wakeup.iter().for_each(|wakeup| wakeup.begin_poll(message.is_some()));
+            let served = match current.lane.report.take() {
+                None => self.serve(block, &mut current, message, &mut conditions, &mut tally),
+                Some(report) => Err(Failure::Reported(report)),
             };
-            conditions.weight = ticket.tag.weight;
-            let outcome =
-                self.call(block, &mut lane, message, &mut sink, &mut conditions, &mut tally);
-            tally.calls += 1;
+            let outcome = served.or_else(|failure| match failure {
+                // A future's lane waits for its report as for the future, and blocks no worker.
+                Failure::Reported(mut report) if self.style == Style::Async => {
+                    current.lane.report =
+                        report.poll(&current.lane.waker).is_pending().then_some(report);
+                    current.lane.report.as_ref().map(|_| Some(Until::Woken)).ok_or(None)
+                }
+                failure => Err(failure.settle(block)),
+            });
 
-            let mut work = self.lock();
-            let (entry, free) = match outcome {
-                Ok(None) => {
-                    tally.finished_at_once += usize::from(is_first);
-                    (Entry::Finished(last.take()), Some(lane))
+            let (mut work, is_fatal) = (self.lock(), matches!(outcome, Err(Some(_))));
+            match outcome {
+                Ok(Some(until)) => work.log.push(Entry::Suspended(current, until)),
+                Ok(None) => work.idle.push(current.lane),
+                Err(fatal) => {
+                    work.log.push(Entry::Failed(current.ticket, fatal.map(Box::new)));
+                    work.idle.push(current.lane);
                 }
-                Ok(Some(until)) => (Entry::Suspended(lane, until, since), None),
-                Err(fatal) => (Entry::Failed(fatal.map(Box::new)), Some(lane)),
-            };
-            if let Some(result) = last {
-                work.log.push((ticket, Entry::Result(result)));
             }
-            next = if matches!(entry, Entry::Failed(Some(_))) {
-                work.idle.extend(free);
-                None
-            } else {
-                work.next(free)
-            };
-            work.log.push((ticket, entry));
+            next = if is_fatal { None } else { work.next_call() };
         }
         Tally { room_used: room - conditions.room, ..tally }
     }
 
-    /// Tells what the lane now waits for, if anything. An error is `None` if the block goes on.
+    /// Has a lane go on with its message and then take others, until one suspends it or fails.
     #[inline]
-    fn call(
+    fn serve(
         &self,
         block: &dyn Node,
-        lane: &mut Lane<I, O>,
-        message: Option<I>,
-        sink: &mut dyn FnMut(O, usize),
+        Suspended { lane, ticket, since }: &mut Suspended<I, O>,
+        mut message: Option<I>,
         conditions: &mut Conditions,
         tally: &mut Tally,
-    ) -> Result<Option<Until>, Option<Error>> {
-        lane.begin_poll(message.is_some());
-        if lane.report.is_none() {
-            let mut out = Emitter::new(sink, &self.cut, *conditions);
-            out.waker = &lane.waker;
-            let called = self.on_error.call(block, || match message {
-                Some(message) => lane.operator.on_message(message, &mut out),
-                None => lane.operator.on_event(Event::Resume, &mut out),
-            });
-            conditions.room = out.conditions.room;
-            tally.dropped = tally.dropped.saturating_add(out.requests.dropped);
-            match called {
-                Ok(()) => return Ok(out.requests.suspend),
-                Err(Failure::Reported(report)) if self.style == Style::Async => {
-                    lane.report = Some(report)
-                }
-                Err(failure) => return Err(failure.settle(block)),
+    ) -> Result<Option<Until>, Failure> {
+        // A result is held back if the call is about to return, which saves a lock.
+        let (current, last) = (Cell::new(*ticket), Cell::new(None));
+        let mut sink = |result, _| {
+            let due =
+                if self.style == Style::Eager { Some(result) } else { last.replace(Some(result)) };
+            if due.is_some() {
+                self.lock().record(current.get(), due, false);
             }
+        };
+        let Lane { operator, waker, wakeup, .. } = &mut **lane;
+        let mut out = Emitter::new(&mut sink, &self.cut, *conditions);
+        out.waker = waker;
+        let outcome = self.on_error.call(block, || {
+            loop {
+                let is_first = message.is_some();
+                (out.conditions.weight, tally.calls) = (current.get().tag.weight, tally.calls + 1);
+                match message.take() {
+                    Some(message) => operator.on_message(message, &mut out)?,
+                    None => operator.on_event(Event::Resume, &mut out)?,
+                }
+                if out.requests.suspend.is_some() {
+                    return Ok(out.requests.suspend);
+                }
+                tally.finished_at_once += usize::from(is_first);
+                let mut work = self.lock();
+                work.record(current.get(), last.take(), true);
+                let Some((ticket, next)) = work.next_message() else { return Ok(None) };
+                drop(work);
+                current.set(ticket);
+                message = Some(next);
+                wakeup.iter().for_each(|wakeup| wakeup.begin_poll(true));
+            }
+        });
+        (conditions.room, tally.dropped) =
+            (out.conditions.room, tally.dropped.saturating_add(out.requests.dropped));
+        if let result @ Some(_) = last.take() {
+            self.lock().record(current.get(), result, false);
         }
-        let sent = lane.report.take_if(|report| report.poll(&lane.waker).is_ready());
-        if sent.is_some() { Err(None) } else { Ok(Some(Until::Woken)) }
+        if current.get().number != ticket.number {
+            (*ticket, *since) = (current.get(), busy_clock());
+        }
+        outcome
     }
 }
 
