@@ -4,48 +4,11 @@ use concrt_scheduler::internal::of;
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::admission::Permit;
+use super::screen::{Pass, Tags};
 use super::{
-    Delivery, Engine, InPort, Kind, Locked, Node, Overflow, Phase, Queue, Signal, State, Store,
-    TimeLimit, longest_run, signal, total, user_code,
+    Delivery, Engine, InPort, Kind, Locked, Node, Overflow, Phase, Queue, Screen, Signal, State,
+    Store, Tag, TimeLimit, longest_run, signal, total, user_code,
 };
-
-pub(crate) type Filter<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
-type Measure<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
-
-/// The user code that looks at a message before it is admitted, on the thread that offers it.
-pub(crate) struct Screen<T> {
-    pub(crate) filter: Option<Filter<T>>,
-    pub(crate) weight: Option<Measure<T, usize>>,
-    pub(crate) key: Option<Measure<T, u64>>,
-}
-
-impl<T> Default for Screen<T> {
-    fn default() -> Self {
-        Self { filter: None, weight: None, key: None }
-    }
-}
-
-impl<T> Screen<T> {
-    /// `None` if the filter declines it.
-    #[inline(always)]
-    pub(super) fn apply(&self, message: &T) -> Option<Tag> {
-        self.filter.as_ref().is_none_or(|filter| filter(message)).then(|| Tag {
-            weight: self.weight.as_ref().map_or(1, |weight| weight(message)),
-            key: self.key.as_ref().map_or(0, |key| key(message)),
-        })
-    }
-}
-
-/// A message's weight against the capacity, and the hash of its ordering key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Tag {
-    pub(crate) weight: usize,
-    pub(crate) key: u64,
-}
-
-impl Tag {
-    pub(crate) const UNIT: Self = Self { weight: 1, key: 0 };
-}
 
 /// What to do about a full block.
 pub(crate) enum Entry<'a> {
@@ -70,9 +33,8 @@ pub(crate) struct Offer {
     pub(super) permit: Permit,
     link: Option<u64>,
     overflow: Overflow,
-    /// Those of the first messages of the run, as far as they have been screened.
-    weights: Vec<usize>,
-    keys: Vec<u64>,
+    /// As far as the run has been screened.
+    pub(super) tags: Tags,
 }
 
 impl Offer {
@@ -82,29 +44,6 @@ impl Offer {
 
     pub(super) fn overflow(&self) -> Overflow {
         self.overflow
-    }
-
-    /// Notes the tag that `screen` gave the next message of the run.
-    #[inline]
-    pub(super) fn push<T>(&mut self, screen: &Screen<T>, tag: Tag) {
-        if screen.weight.is_some() {
-            self.weights.push(tag.weight);
-        }
-        if screen.key.is_some() {
-            self.keys.push(tag.key);
-        }
-    }
-
-    /// Forgets the tag of the last message.
-    pub(super) fn pop(&mut self) {
-        self.weights.pop();
-        self.keys.pop();
-    }
-
-    /// Forgets the tags of the first `count` messages, or of all if there are fewer.
-    pub(super) fn skip(&mut self, count: usize) {
-        self.weights.drain(..count.min(self.weights.len()));
-        self.keys.drain(..count.min(self.keys.len()));
     }
 }
 
@@ -120,6 +59,10 @@ pub(crate) struct Admitted<'a, T> {
 impl<T> Admitted<'_, T> {
     pub(crate) fn len(&self) -> usize {
         self.count
+    }
+
+    pub(crate) fn is_tagged(&self) -> bool {
+        !self.weights.is_empty() || !self.keys.is_empty()
     }
 
     #[inline]
@@ -255,25 +198,16 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
             return self.admit_screened(run, run.len(), offer, false);
         };
         while !run.is_empty() && limit.allows_another() {
-            // One more than fits is screened, since the wait for room is for its weight.
-            let (mut room, mut count) = (self.room_for(offer), 0);
-            let screened = user_code(|| {
-                for message in run.messages().iter().take(longest_run::<K::In>()) {
-                    let Some(tag) = screen.apply(message) else { return Err(self.declined()) };
-                    offer.push(screen, tag);
-                    count += 1;
-                    if tag.weight > room || limit.is_over() {
-                        break;
-                    }
-                    room -= tag.weight;
-                }
-                Ok(())
-            });
-            let admitted = self.admit_screened(run, count, offer, screened.is_err());
-            offer.skip(count);
-            screened
-                .map_err(|panic| self.fail_by_screen(panic))
-                .and_then(|wanted| admitted.and(wanted))?;
+            let messages = run.messages().iter().take(longest_run::<K::In>());
+            let (count, is_declined) = screen
+                .apply_all(Pass { messages, room: self.room_for(offer), limit }, &mut offer.tags);
+            let admitted = self.admit_screened(run, count, offer, is_declined.is_err());
+            offer.tags.skip(count);
+            let is_declined = is_declined.map_err(|panic| self.fail_by_screen(panic))?;
+            admitted?;
+            if is_declined {
+                return Err(self.declined());
+            }
         }
         Ok(())
     }
@@ -285,7 +219,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
-        let Offer { permit, link, overflow, weights, keys } = offer;
+        let Offer { permit, link, overflow, tags: Tags { weights, keys } } = offer;
         let overflow = if force { Overflow::Grow } else { *overflow };
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
@@ -316,7 +250,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
             });
         }
         self.commit(state);
-        offer.skip(next);
+        offer.tags.skip(next);
         outcome
     }
 

@@ -85,6 +85,13 @@ impl TimeLimit {
         !self.has_cut
     }
 
+    /// Leaves the rest to the next turn, if this is one.
+    pub(super) fn end_turn(&mut self) {
+        if self.ends < u64::MAX {
+            self.ends = 0;
+        }
+    }
+
     pub(super) fn has_cut(&self) -> bool {
         self.has_cut
     }
@@ -152,7 +159,7 @@ impl<T> Route<T> {
     }
 
     /// Runs the filters, the weight and the key.
-    #[inline]
+    #[inline(always)]
     pub(super) fn consider(&mut self, message: &T) -> Interest {
         if self.filter.as_ref().is_some_and(|filter| !filter(message)) {
             return Interest::Declines;
@@ -170,10 +177,10 @@ impl<T> Route<T> {
     }
 
     /// Stages a message that the link wants, and tells whether it is likely to fit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stage(&mut self, (message, own_weight): (T, usize), tag: Tag) -> bool {
         if let Some(screen) = self.is_screened.then(|| self.target.screen()).flatten() {
-            self.offer.push(screen, tag);
+            self.offer.tags.push(screen, tag);
         }
         self.staged.push(message, own_weight);
         let room = self.room.unwrap_or_else(|| self.target.room_for(&self.offer));
@@ -183,7 +190,7 @@ impl<T> Route<T> {
 
     /// Takes back the latest message that was staged and not admitted.
     pub(super) fn unstage(&mut self) -> Option<(T, usize)> {
-        self.staged.pop_back().inspect(|_| self.offer.pop())
+        self.staged.pop_back().inspect(|_| self.offer.tags.pop())
     }
 
     pub(super) fn has_staged(&self) -> bool {
@@ -234,7 +241,7 @@ impl<T> Route<T> {
                 Err(Refusal::Full(_)) if self.offer.overflow() == Overflow::DropNewest => {
                     // Where messages have weights, a later one may fit.
                     let count = if self.is_screened { 1 } else { run.len() };
-                    self.offer.skip(count);
+                    self.offer.tags.skip(count);
                     moved.dropped += count;
                     (0..count).for_each(|_| drop(run.pop()));
                 }

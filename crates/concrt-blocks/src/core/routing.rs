@@ -17,6 +17,8 @@ pub(crate) struct Routing<T> {
     first: u64,
     pub(super) aside: Queue<T>,
     pub(super) limit: TimeLimit,
+    /// The most messages that are dealt out at once.
+    longest: usize,
     pub(super) verdict: Verdict,
     delivered: usize,
     dropped_copies: usize,
@@ -35,7 +37,17 @@ enum Pause {
 impl<T> Routing<T> {
     pub(super) fn new(routes: Box<Routes<T>>, first: u64, run: Queue<T>, limit: TimeLimit) -> Self {
         let (aside, verdict) = Default::default();
-        Self { routes, run, first, aside, limit, verdict, delivered: 0, dropped_copies: 0 }
+        Self {
+            routes,
+            run,
+            first,
+            aside,
+            limit,
+            longest: longest_run::<T>(),
+            verdict,
+            delivered: 0,
+            dropped_copies: 0,
+        }
     }
 
     /// Gives each message to the first link that wants it and has room.
@@ -54,6 +66,7 @@ impl<T> Routing<T> {
                 && self.limit.allows_another()
             {
                 outcome = self.deal(sets_aside, &mut moved);
+                self.limit.end_turn();
             }
             self.verdict.passed_over = usize::from(matches!(outcome, Ok(Pause::PassedOver)));
         }
@@ -68,10 +81,10 @@ impl<T> Routing<T> {
     /// back. So no link gets messages out of order.
     fn deal(&mut self, sets_aside: bool, moved: &mut Moved) -> Result<Pause> {
         const ASIDE: usize = usize::MAX;
-        let Self { routes, run, aside, limit, .. } = self;
+        let Self { routes, run, aside, limit, longest, .. } = self;
         let (mut later, mut reached) = (routes.iter_mut(), SmallVec::<[&mut Route<T>; 8]>::new());
         // For each message, the index of its link.
-        let mut dealt = SmallVec::<[usize; 8]>::with_capacity(run.len().min(longest_run::<T>()));
+        let mut dealt = SmallVec::<[usize; 8]>::with_capacity(run.len().min(*longest));
         let mut deal_next = || -> Result<Option<Pause>> {
             let Some(message) = run.messages().front() else { return Ok(Some(Pause::Send)) };
             let mut is_passed_over = false;
@@ -109,7 +122,7 @@ impl<T> Routing<T> {
             Ok(None)
         };
         let mut outcome = user_code(|| {
-            for _ in 0..longest_run::<T>() {
+            for _ in 0..*longest {
                 if let Some(pause) = deal_next()?.or(limit.is_over().then_some(Pause::Send)) {
                     return Ok(pause);
                 }
@@ -205,6 +218,10 @@ impl<K: Kind> Engine<K> {
         let awaits_demand = kind.awaits_demand();
         let mut routing = store.output.begin_routing(store.accounts.accepted(), limit);
         let (count, weight) = (routing.run.len(), routing.run.weight());
+        if weight > store.admission.capacity() as u128 / 2 {
+            // Senders can fill one half while the filters look at the other.
+            routing.longest = routing.longest.min(count.div_ceil(2));
+        }
         drop(state);
 
         let outcome = user_code(|| {

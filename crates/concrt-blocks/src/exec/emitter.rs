@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::iter::repeat;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -141,19 +142,16 @@ impl<'a, T> Emitter<'a, T> {
         results: &mut impl Iterator<Item = Result<T, E>>,
     ) -> Result<bool, E> {
         // As locals, these stay in registers.
-        let (mut slots, cut, Conditions { weight, mut room, .. }) =
-            (self.slots.take(), self.cut, self.conditions);
-        let outcome = loop {
+        let (mut slots, cut, Conditions { weight, mut room, .. }) = (self.slots.take(), self.cut, self.conditions);
+        let mut emit = |weight| loop {
             if room == 0 || cut.load(Relaxed) {
                 break Ok(false);
             }
-            match results.next() {
-                Some(Ok(result)) => give(&mut slots, self.sink, result, weight),
-                Some(Err(error)) => break Err(error),
-                None => break Ok(true),
-            }
+            let Some(result) = results.next() else { break Ok(true) };
+            give(&mut slots, self.sink, result?, weight);
             room -= 1;
         };
+        let outcome = emit(weight);
         (self.slots, self.conditions.room) = (slots, room);
         outcome
     }
@@ -183,26 +181,37 @@ impl<'a, T> Emitter<'a, T> {
     pub(crate) fn map_run<I, E>(
         &mut self,
         run: &mut VecDeque<I>,
-        mut function: impl FnMut(I) -> Result<Option<T>, E>,
+        function: impl FnMut(I) -> Result<Option<T>, E>,
     ) -> Result<(), E> {
-        let mut slots = self.slots.take().expect("only a serial block gives runs");
-        let (mut weights, cut) = (self.weights.iter(), self.cut);
+        let (slots, weights, cut) = (self.slots.take().expect("only a serial block gives runs"), self.weights, self.cut);
         consume(run, move |messages| {
-            for message in messages {
-                let weight = weights.next().map_or(1, |&weight| weight);
-                match function(message)? {
-                    Some(result) => {
-                        assert!(slots.push(result, weight, true).is_ok(), "each message has a slot")
-                    }
-                    None => slots.finish_input(),
-                }
-                if cut.load(Relaxed) {
-                    break;
-                }
+            // Compiled apart, the loop without weights is half as long.
+            if slots.is_weighted() {
+                map_each(messages.zip(weights.iter().copied().chain(repeat(1))), function, slots, cut)
+            } else {
+                map_each(messages.map(|message| (message, 1)), function, slots, cut)
             }
-            Ok(())
         })
     }
+}
+
+#[inline(always)]
+fn map_each<I, T, E>(
+    messages: impl Iterator<Item = (I, usize)>,
+    mut function: impl FnMut(I) -> Result<Option<T>, E>,
+    mut slots: Slots<'_, T>,
+    cut: &AtomicBool,
+) -> Result<(), E> {
+    for (message, weight) in messages {
+        match function(message)? {
+            Some(result) => assert!(slots.push(result, weight, true).is_ok(), "each message has a slot"),
+            None => slots.finish_input(),
+        }
+        if cut.load(Relaxed) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 #[inline]

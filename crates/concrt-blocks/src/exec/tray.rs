@@ -76,6 +76,11 @@ pub(super) struct Slots<'a, T> {
 }
 
 impl<T> Slots<'_, T> {
+    #[inline]
+    pub(super) fn is_weighted(&self) -> bool {
+        !self.weights.is_empty()
+    }
+
     /// Publishes `value`, and with it that an input is finished, or hands it back if there is no slot for it.
     #[inline]
     pub(super) fn push(&mut self, value: T, weight: usize, finishes_input: bool) -> Result<(), T> {

@@ -48,7 +48,7 @@ impl<T: Send + 'static, const TICKS: bool> Kind for Buffer<T, TICKS> {
     type Out = T;
     const DELIVERY: Delivery = if TICKS { Delivery::Ticks } else { Delivery::Buffered };
 
-    #[inline]
+    #[inline(always)]
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {
         pass_through(message, tag, store);
     }

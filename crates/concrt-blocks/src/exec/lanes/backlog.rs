@@ -4,19 +4,10 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasherDefault, Hasher};
 
-use crate::core::{Tag, trim};
+use super::messages::{Messages, Ticket};
 
 /// The entries of this many keys stay when they have no work, since they are likely to again.
 const KEPT_KEYS: usize = 2048;
-
-/// What the block knows of a message.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket {
-    pub(super) number: u64,
-    pub(super) tag: Tag,
-}
-
-pub(super) type Messages<I> = VecDeque<(Ticket, I)>;
 
 /// A map from hashes or counts, which nobody can choose to collide.
 pub(super) type NumberMap<V> = HashMap<u64, V, BuildHasherDefault<Spread>>;
@@ -59,14 +50,14 @@ pub(super) struct Backlog<I> {
 struct Key<I> {
     /// How many of its messages are ready, or have been taken and are not finished.
     out: usize,
-    waiting: Messages<I>,
+    waiting: VecDeque<(Ticket, I)>,
 }
 
 impl<I> Backlog<I> {
     pub(super) fn new(is_keyed: bool) -> Self {
         Self {
-            ready: VecDeque::new(),
-            unsorted: VecDeque::new(),
+            ready: Messages::default(),
+            unsorted: Messages::default(),
             keys: is_keyed.then(NumberMap::default),
         }
     }
@@ -77,30 +68,27 @@ impl<I> Backlog<I> {
         self.ready.len() + self.unsorted.len()
     }
 
+    /// Where new messages go.
     #[inline]
-    pub(super) fn extend(&mut self, messages: impl Iterator<Item = (Ticket, I)>) {
-        if self.keys.is_some() {
-            self.unsorted.extend(messages)
-        } else {
-            self.ready.extend(messages)
-        }
+    pub(super) fn inbox(&mut self) -> &mut Messages<I> {
+        if self.keys.is_some() { &mut self.unsorted } else { &mut self.ready }
     }
 
     /// Looks up the keys of the messages that have come. That is faster for many at once, and keeps
     /// the keys out of the senders' caches.
     pub(super) fn sort(&mut self) {
         let Some(keys) = &mut self.keys else { return };
-        for (ticket, message) in self.unsorted.drain(..) {
+        while let Some((ticket, message)) = self.unsorted.pop() {
             let key =
                 keys.entry(ticket.tag.key).or_insert(Key { out: 0, waiting: VecDeque::new() });
             if key.out > 0 {
                 key.waiting.push_back((ticket, message));
             } else {
                 key.out = 1;
-                self.ready.push_back((ticket, message));
+                self.ready.push(ticket, message);
             }
         }
-        trim(&mut self.unsorted);
+        self.unsorted.trim();
     }
 
     /// Moves `count` ready messages to `run`. Each is followed by others of its key, as far as the
@@ -108,43 +96,44 @@ impl<I> Backlog<I> {
     pub(super) fn take(&mut self, count: usize, longest: usize, run: &mut Messages<I>) {
         let followers = (longest / count.max(1)).saturating_sub(1);
         match self.keys.as_mut().filter(|_| followers > 0) {
-            None => run.extend(self.ready.drain(..count)),
+            None => run.take_from(&mut self.ready, count),
             Some(keys) => {
-                for (ticket, message) in self.ready.drain(..count) {
-                    run.push_back((ticket, message));
+                for (ticket, message) in std::iter::from_fn(|| self.ready.pop()).take(count) {
+                    run.push(ticket, message);
                     let key = keys.get_mut(&ticket.tag.key).expect("its key is in use");
                     let followers = followers.min(key.waiting.len());
                     key.out += followers;
-                    run.extend(key.waiting.drain(..followers));
+                    key.waiting.drain(..followers).for_each(|(ticket, message)| run.push(ticket, message));
                 }
             }
         }
-        trim(&mut self.ready);
+        self.ready.trim();
     }
 
     /// Takes back the messages of a run that were not begun.
     pub(super) fn put_back(&mut self, run: &mut Messages<I>) {
+        // Without keys they stay in order, also with those that another run has put back.
+        let mut earlier = Vec::new();
         while let Some((ticket, message)) = run.pop_back() {
             match self.keys.as_mut().and_then(|keys| keys.get_mut(&ticket.tag.key)) {
                 Some(key) if key.out > 1 => {
                     key.out -= 1;
                     key.waiting.push_front((ticket, message));
+                    continue;
                 }
-                Some(_) => self.ready.push_front((ticket, message)),
-                None if self
-                    .ready
-                    .front()
-                    .is_none_or(|(first, _)| ticket.number < first.number) =>
-                {
-                    self.ready.push_front((ticket, message))
-                }
+                Some(_) => {}
                 None => {
-                    let place =
-                        self.ready.partition_point(|(other, _)| other.number < ticket.number);
-                    self.ready.insert(place, (ticket, message));
+                    while self.ready.first().is_some_and(|first| first.number < ticket.number) {
+                        earlier.extend(self.ready.pop());
+                    }
+                    while let Some((later, message)) = earlier.pop_if(|(other, _)| other.number > ticket.number) {
+                        self.ready.push_front(later, message);
+                    }
                 }
             }
+            self.ready.push_front(ticket, message);
         }
+        earlier.into_iter().rev().for_each(|(ticket, message)| self.ready.push_front(ticket, message));
     }
 
     /// Notes that `count` messages of a key are finished, which may let its next go.
@@ -156,9 +145,9 @@ impl<I> Backlog<I> {
         let key = entry.get_mut();
         if key.out > count {
             key.out -= count;
-        } else if let Some(next) = key.waiting.pop_front() {
+        } else if let Some((ticket, message)) = key.waiting.pop_front() {
             key.out = 1;
-            self.ready.push_back(next);
+            self.ready.push(ticket, message);
         } else if has_too_many || key.waiting.capacity() > 8 {
             entry.remove();
             trim_map(keys);
@@ -168,16 +157,13 @@ impl<I> Backlog<I> {
     }
 
     /// Removes the messages from number `from` on, or all of them if there are keys.
-    pub(super) fn split_off(&mut self, from: u64) -> Messages<I> {
-        let Some(keys) = self.keys.take() else {
-            return self
-                .ready
-                .split_off(self.ready.partition_point(|(ticket, _)| ticket.number < from));
-        };
-        debug_assert_eq!(from, 0);
-        let mut all = std::mem::take(&mut self.ready);
-        all.append(&mut self.unsorted);
-        all.extend(keys.into_values().flat_map(|key| key.waiting));
-        all
+    pub(super) fn split_off(&mut self, from: u64) -> Vec<(Ticket, I)> {
+        debug_assert!(from == 0 || self.keys.is_none());
+        let (mut ready, mut unsorted) = (std::mem::take(&mut self.ready), std::mem::take(&mut self.unsorted));
+        while ready.first().is_some_and(|first| first.number < from) {
+            self.ready.take_from(&mut ready, 1);
+        }
+        let waiting = self.keys.take().into_iter().flatten().flat_map(|(_, key)| key.waiting);
+        std::iter::from_fn(|| ready.pop().or_else(|| unsorted.pop())).chain(waiting).collect()
     }
 }

@@ -4,7 +4,7 @@ use concrt_scheduler::Error;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 
 use super::Lanes;
-use super::backlog::Ticket;
+use super::messages::Ticket;
 use super::lane::Suspended;
 use super::run::{Entry, Run, Span};
 use crate::core::{Phase, Queue, Store};

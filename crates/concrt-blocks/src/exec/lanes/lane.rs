@@ -7,7 +7,7 @@ use std::time::Duration;
 use concrt_scheduler::internal::sync::atomic::AtomicU64;
 use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use super::backlog::Ticket;
+use super::messages::Ticket;
 use crate::core::{Node, Signal, signal};
 use crate::exec::call::Report;
 use crate::exec::{BoxOperator, Style};

@@ -7,6 +7,7 @@
 mod backlog;
 mod collect;
 mod lane;
+mod messages;
 mod reorder;
 mod run;
 
@@ -17,7 +18,8 @@ use std::time::Duration;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::{Dispatch, busy_clock};
 
-use self::backlog::{Backlog, NumberMap, Ticket, trim_map};
+use self::backlog::{Backlog, NumberMap, trim_map};
+use self::messages::Ticket;
 use self::lane::{Lane, Suspended};
 use self::reorder::Reorder;
 use self::run::{Run, Work};
@@ -166,7 +168,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             }
             _ if !work.resumed.is_empty() => (0, 0, 0),
             // A share is left for each other lane that could begin now.
-            _ => (1, limit.min(ready.div_ceil(self.free_lanes())), limit),
+            _ => (1, limit.min(ready.div_ceil(self.free_lanes() + self.running.len())), limit),
         };
         self.backlog.take(count, longest, &mut work.messages);
         work.idle.extend(self.idle.drain(self.idle.len().saturating_sub(lanes)..));
@@ -240,15 +242,11 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     #[inline]
     fn accept(&mut self, message: I, tag: Tag, store: &mut Store<O>) {
-        self.backlog
-            .extend([(Ticket { number: store.accounts.accepted() - 1, tag }, message)].into_iter());
+        self.backlog.inbox().push(Ticket { number: store.accounts.accepted() - 1, tag }, message);
     }
 
     fn accept_run(&mut self, run: Admitted<'_, I>, store: &mut Store<O>) {
-        let first = store.accounts.accepted() - run.len() as u64;
-        let ticketed =
-            |(index, (message, tag))| (Ticket { number: first + index as u64, tag }, message);
-        self.backlog.extend(run.into_messages().enumerate().map(ticketed));
+        self.backlog.inbox().admit(store.accounts.accepted() - run.len() as u64, run);
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::backlog::{NumberMap, Ticket, trim_map};
+use super::backlog::{NumberMap, trim_map};
+use super::messages::Ticket;
 use super::run::Span;
 use crate::core::{Queue, Store};
 

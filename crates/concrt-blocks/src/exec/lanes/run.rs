@@ -13,7 +13,7 @@ use concrt_scheduler::internal::sync::atomic::AtomicBool;
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Activity, busy_clock};
 
-use super::backlog::{Messages, Ticket};
+use super::messages::{Messages, Ticket};
 use super::lane::{Lane, Suspended};
 use crate::core::{Node, Queue};
 use crate::exec::call::Failure;
@@ -96,7 +96,7 @@ impl<I, O> Call<I, O> {
 
 impl<I, O> Work<I, O> {
     /// Logs a result of a message, or that it is finished, or both.
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, ticket: Ticket, result: Option<O>, is_finished: bool) {
         let next = Span { results: usize::from(result.is_some()), ..Span::of(ticket, is_finished) };
         if let Some(result) = result {
@@ -117,9 +117,9 @@ impl<I, O> Work<I, O> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_message(&mut self) -> Option<(Ticket, I)> {
-        self.messages.pop_front().inspect(|(ticket, _)| self.current = ticket.number)
+        self.messages.pop().inspect(|(ticket, _)| self.current = ticket.number)
     }
 
     pub(super) fn next_call(&mut self) -> Option<Call<I, O>> {
@@ -127,7 +127,7 @@ impl<I, O> Work<I, O> {
             self.current = resumed.ticket.number;
             return Some(Call { of: resumed, message: None });
         }
-        let lane = self.idle.pop_if(|_| !self.messages.is_empty())?;
+        let lane = self.idle.pop_if(|_| self.messages.len() > 0)?;
         let (ticket, message) = self.next_message()?;
         Some(Call { of: Suspended { lane, ticket, since: busy_clock() }, message: Some(message) })
     }
