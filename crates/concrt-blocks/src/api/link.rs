@@ -37,7 +37,8 @@ impl<T> LinkOptions<T> {
     }
 
     /// Makes it take only the messages that `filter` wants. One that it wants waits for room in
-    /// this target, and may be shown to the filter again.
+    /// this target, and may be shown to the filter again. The filter sees a run of messages before
+    /// any of them reaches the target.
     pub fn filter(self, filter: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Box::new(filter)), ..self }
     }

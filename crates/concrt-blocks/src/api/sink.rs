@@ -17,7 +17,7 @@ use super::{SendError, Sender, Sending};
 use crate::core::{Inlet, Parcel};
 
 /// A [`Sender`] as a `Sink`. It holds at most one message until it is flushed, and closing it drops
-/// the sender.
+/// the sender. No room is kept for it, so the senders who wait beside it may overtake it once.
 ///
 /// ```
 /// use concrt_blocks::Source;
@@ -97,8 +97,10 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
         };
         *parcel = Parcel::new(message, None);
         parcel.set_tentative(true);
-        // A refusal is given when it is flushed.
-        _ = parcel.try_admit(&*sender.inlet.port);
+        // A refusal is given by the flush, which must be the only one to ask a filter.
+        if sender.inlet.port.screen().is_none() {
+            _ = parcel.try_admit(&*sender.inlet.port);
+        }
         Ok(())
     }
 
@@ -111,6 +113,8 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
         };
         if !parcel.is_empty() {
             let had_turn = parcel.has_turn(&*inlet.port);
+            // The block may end at any moment, and the scheduler with it.
+            let _hold = had_turn.then(|| inlet.port.place().hold());
             let poll = parcel.poll_admit(&*inlet.port, cx.waker(), false);
             if poll.is_pending() && !had_turn {
                 return Poll::Pending;
@@ -127,9 +131,10 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
             *handover = Some(Handover::new(inlet.clone(), std::mem::take(parcel)));
         }
         let Some(Handover { task, .. }) = handover else { return Poll::Ready(Ok(())) };
-        let sent = ready!(pin!(task.join_async()).poll(cx));
+        // An error says that this thread may not block, for which a sink has none. The task has the waker.
+        let Ok(sent) = ready!(pin!(task.join_async()).poll(cx)) else { return Poll::Pending };
         *handover = None;
-        Poll::Ready(sent.expect("the task runs no user code"))
+        Poll::Ready(sent)
     }
 
     fn poll_close(

@@ -122,7 +122,8 @@ pub fn receive_any<S: Sources>(sources: S) -> Result<S::Any> {
     receive_any_async(sources).block()
 }
 
-/// The future form of [`receive_any`]. Dropping it loses no message.
+/// The future form of [`receive_any`]. Dropping it loses no message. A message wakes only one of those
+/// who wait for it, so poll it when it is woken, or drop it.
 pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
     let sources = Watched::new(sources.set().0, Condition::Message);
     wait_for(Several { sources, reserve: Watched::reserve_any, needs_all: false, missing: None })
@@ -147,7 +148,7 @@ pub fn receive_all<S: Sources>(sources: S) -> Result<S::All> {
     receive_all_async(sources).block()
 }
 
-/// The future form of [`receive_all`]. Dropping it loses no message.
+/// The future form of [`receive_all`], which behaves like [`receive_any_async`].
 pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
     let sources = Watched::new(sources.set().0, Condition::End);
     wait_for(Several { sources, reserve: Watched::reserve_all, needs_all: true, missing: None })

@@ -60,6 +60,7 @@ impl Permit {
     }
 
     /// A sender that may never be polled again must be tentative, or it would keep room for good.
+    #[cfg(feature = "futures")]
     pub(super) fn set_tentative(&mut self, is_tentative: bool) {
         debug_assert!(!self.is_in_use());
         self.request.is_tentative = is_tentative;

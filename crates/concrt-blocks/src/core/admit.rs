@@ -35,6 +35,8 @@ pub(crate) struct Offer {
     overflow: Overflow,
     /// As far as the run has been screened.
     pub(super) tags: Tags,
+    /// How many of a sender's messages have passed the screen, and wait for room.
+    screened: usize,
 }
 
 impl Offer {
@@ -198,11 +200,22 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
             return self.admit_screened(run, run.len(), offer, false);
         };
         while !run.is_empty() && limit.allows_another() {
-            let messages = run.messages().iter().take(longest_run::<K::In>());
-            let (count, is_declined) = screen
-                .apply_all(Pass { messages, room: self.room_for(offer), limit }, &mut offer.tags);
+            let (count, is_declined) = if offer.screened > 0 {
+                (offer.screened, Ok(false))
+            } else {
+                let messages = run.messages().iter().take(longest_run::<K::In>());
+                screen.apply_all(
+                    Pass { messages, room: self.room_for(offer), limit },
+                    &mut offer.tags,
+                )
+            };
+            let unscreened = run.len() - count;
             let admitted = self.admit_screened(run, count, offer, is_declined.is_err());
-            offer.tags.skip(count);
+            match offer.link {
+                // What a link could not pass on may go elsewhere.
+                Some(_) => offer.tags.skip(count),
+                None => offer.screened = run.len() - unscreened,
+            }
             let is_declined = is_declined.map_err(|panic| self.fail_by_screen(panic))?;
             admitted?;
             if is_declined {
@@ -219,7 +232,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
-        let Offer { permit, link, overflow, tags: Tags { weights, keys } } = offer;
+        let Offer { permit, link, overflow, tags: Tags { weights, keys }, .. } = offer;
         let overflow = if force { Overflow::Grow } else { *overflow };
         let mut state = self.lock();
         let State { kind, store } = &mut *state;

@@ -30,11 +30,13 @@ mod port;
 mod queue;
 mod record;
 mod route;
+mod routes;
 mod routing;
 mod screen;
 mod signal;
 mod store;
 mod take;
+mod time_limit;
 mod waiting;
 
 use std::sync::{Arc, Weak};
@@ -61,11 +63,12 @@ pub use self::port::{Inlet, Outlet};
 pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
 pub use self::record::OnRecord;
 pub use self::route::Overflow;
-pub(crate) use self::route::{TimeLimit, link};
+pub(crate) use self::route::link;
 pub(crate) use self::routing::Routing;
 pub(crate) use self::screen::{Filter, Screen, Tag};
 pub(crate) use self::signal::{Signal, signal, signal_waker};
 pub(crate) use self::store::{Room, Store};
+pub(crate) use self::time_limit::TimeLimit;
 pub(crate) use self::waiting::{Condition, Watch};
 
 /// The capacity of a block that was given none.

@@ -12,7 +12,7 @@ use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::links::Ending;
 use super::port::Handles;
-use super::route::Change;
+use super::routes::Change;
 use super::signal::Signals;
 use super::{
     Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Node, Phase, Signal,
@@ -140,7 +140,11 @@ impl<K: Kind> Node for Engine<K> {
             Signal::InputEnded(id, ending) => store.input_ended(id, ending),
             Signal::OutputEnded(id, ending) => store.output_ended(id, ending, K::DELIVERY.copies()),
             Signal::Room(id) => store.output.change_routes(Change::Room(id)),
-            Signal::Wake(token) => kind.wake(token, store),
+            Signal::Wake(token) => {
+                // Its caller may hold a lock that a destructor needs, so it drops nothing.
+                kind.wake(token, store);
+                return self.schedule(state, Dispatch::Next, &mut Wakeups::default());
+            }
             Signal::InletsChanged => store.links.set_has_inlets(self.handles.has_inlets()),
             Signal::LastOutletGone => store.links.lose_outlets(),
         }
@@ -203,9 +207,7 @@ impl<K: Kind> Node for Engine<K> {
             return Poll::Ready(outcome);
         }
         state.store.waiting.enqueue(condition, waiter);
-        if matches!(condition, Condition::Message | Condition::Arrival)
-            && state.kind.awaits_demand()
-        {
+        if condition.is_demand() && state.kind.awaits_demand() {
             self.commit(state);
         }
         Poll::Pending

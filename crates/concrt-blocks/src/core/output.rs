@@ -10,13 +10,16 @@ use std::num::NonZeroUsize;
 use concrt_scheduler::internal::sync::local;
 
 use super::garbage::Garbage;
-use super::route::{Change, Route, Routes};
+use super::route::Route;
+use super::routes::{Change, Routes};
 use super::{Queue, Routing, TimeLimit};
 
-/// For whom the claim was taken.
+/// What the claim was taken for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Claimant {
-    Links,
+    /// Filters or clones, which may take any time.
+    UserCode,
+    /// A receiver that lets go in a moment.
     Receiver,
 }
 
@@ -83,7 +86,7 @@ impl<T: Send + 'static> Output<T> {
         Self {
             queue: Queue::default(),
             holder: None,
-            claimant: Claimant::Links,
+            claimant: Claimant::UserCode,
             is_contended: false,
             is_offer_due: false,
             has_arrival: false,
@@ -275,7 +278,7 @@ impl<T: Send + 'static> Output<T> {
 
     /// Claims the queue and the routes. `accepted` is the number after the queue's last message.
     pub(super) fn begin_routing(&mut self, accepted: u64, limit: TimeLimit) -> Routing<T> {
-        self.claim(Claimant::Links);
+        self.claim(Claimant::UserCode);
         self.is_offer_due = false;
         let linked = self.linked.as_mut().expect("there are links");
         let mut routes = linked.routes.take().unwrap_or_default();

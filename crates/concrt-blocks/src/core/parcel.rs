@@ -29,6 +29,7 @@ impl<T> Parcel<T> {
         Self { message: Some(message), tag, ..Self::default() }
     }
 
+    #[cfg(feature = "futures")]
     pub(crate) fn is_empty(&self) -> bool {
         self.message.is_none()
     }

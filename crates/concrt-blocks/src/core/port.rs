@@ -167,7 +167,7 @@ impl<T> Attempt<T> {
     /// As the last try of a wait. A rival receiver lets go in a moment, where a filter may not.
     pub(crate) fn into_last_try(self) -> Poll<Option<Result<T>>> {
         match self {
-            Self::Empty | Self::Busy(Claimant::Links) => Poll::Ready(None),
+            Self::Empty | Self::Busy(Claimant::UserCode) => Poll::Ready(None),
             attempt => attempt.into_poll().map(Some),
         }
     }

@@ -1,18 +1,16 @@
-//! The source's side of its links. Whoever has the source's claim owns all of this.
+//! The source's side of a link. Whoever has the source's claim owns all of this.
 //!
 //! A link moves runs. Where a filter or a clone must look at each message, those that the link wants
 //! are *staged*, up to the first that is unlikely to fit, and then admitted under one lock.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
-use concrt_scheduler::internal::busy_nanos;
 use concrt_scheduler::{Error, Result};
 
 use super::{
     Edge, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue, Refusal, Signal, Tag,
-    longest_run, signal, signal_waker, user_code,
+    TimeLimit, longest_run, signal, signal_waker, user_code,
 };
 
 /// What a link does when its target is full.
@@ -57,46 +55,6 @@ pub(crate) fn link<T>(
     edge.connect(|end| source.port.add_route(end, route))
 }
 
-/// When, on the busy clock, a turn stops offering messages, since filters and clones may be slow.
-pub(crate) struct TimeLimit {
-    ends: u64,
-    /// A message was not offered because of it.
-    has_cut: bool,
-}
-
-impl TimeLimit {
-    /// For a caller that needs every message to have been offered.
-    pub(super) fn none() -> Self {
-        Self { ends: u64::MAX, has_cut: false }
-    }
-
-    pub(super) fn of_a_turn() -> Self {
-        Self { ends: busy_nanos() + 2_000_000, has_cut: false }
-    }
-
-    #[inline]
-    pub(super) fn is_over(&self) -> bool {
-        busy_nanos() >= self.ends
-    }
-
-    /// Ask it only with a message at hand. If the answer is no, the next turn offers that.
-    pub(super) fn allows_another(&mut self) -> bool {
-        self.has_cut |= self.is_over();
-        !self.has_cut
-    }
-
-    /// Leaves the rest to the next turn, if this is one.
-    pub(super) fn end_turn(&mut self) {
-        if self.ends < u64::MAX {
-            self.ends = 0;
-        }
-    }
-
-    pub(super) fn has_cut(&self) -> bool {
-        self.has_cut
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RouteState {
     Open,
@@ -119,6 +77,21 @@ pub(super) enum Interest {
 pub(super) struct Moved {
     pub(super) taken: usize,
     pub(super) dropped: usize,
+    /// The first in a destructor.
+    panic: Option<Error>,
+}
+
+impl Moved {
+    /// Each is dropped apart, since a second panic during the first would abort.
+    fn discard<T>(&mut self, message: T) {
+        if let Err(panic) = user_code(|| drop(message)) {
+            self.panic.get_or_insert(panic);
+        }
+    }
+
+    pub(super) fn outcome(&mut self) -> Result<()> {
+        self.panic.take().map_or(Ok(()), Err)
+    }
 }
 
 pub(crate) struct Route<T> {
@@ -149,6 +122,19 @@ impl<T> Route<T> {
 
     pub(super) fn is_blocked(&self) -> bool {
         self.state == RouteState::Blocked
+    }
+
+    pub(super) fn target_address(&self) -> usize {
+        Arc::as_ptr(&self.target).addr()
+    }
+
+    pub(super) fn note_grant(&mut self) {
+        self.state = RouteState::Granted;
+    }
+
+    pub(super) fn return_grant(&mut self) {
+        self.state = RouteState::Open;
+        self.offer.withdraw(&*self.target);
     }
 
     /// Whether it had to wait for room, or would have to before it had passed on `count` messages.
@@ -243,7 +229,7 @@ impl<T> Route<T> {
                     let count = if self.is_screened { 1 } else { run.len() };
                     self.offer.tags.skip(count);
                     moved.dropped += count;
-                    (0..count).for_each(|_| drop(run.pop()));
+                    run.drain(count).for_each(|message| moved.discard(message));
                 }
                 Err(_) => return self.state = RouteState::Blocked,
                 Ok(()) => return,
@@ -305,11 +291,12 @@ impl<T> Route<T> {
             };
             let copied = user_code(copy);
             self.send_staged(copied.is_err(), moved);
-            copied?;
-            while self.unstage().is_some() {
+            while let Some(copy) = self.unstage() {
+                moved.discard(copy);
                 self.cursor = numbers.pop().unwrap_or(self.cursor - 1);
             }
             numbers.clear();
+            copied.and(moved.outcome())?;
         }
         Ok(())
     }
@@ -318,97 +305,5 @@ impl<T> Route<T> {
 impl<T> Drop for Route<T> {
     fn drop(&mut self) {
         self.offer.withdraw(&*self.target);
-    }
-}
-
-/// Something that happened to a link, noted under the source's lock for the next claim.
-pub(super) enum Change<T> {
-    Add(Box<Route<T>>),
-    Remove(u64),
-    Room(u64),
-}
-
-pub(super) struct Routes<T> {
-    /// In link order.
-    all: BTreeMap<u64, Box<Route<T>>>,
-    /// All that are not blocked, and some that are, so that an offer need not pass thousands.
-    open: BTreeSet<u64>,
-    /// Those that may hold a grant.
-    granted: Vec<u64>,
-    filtered: usize,
-    changes: Vec<Change<T>>,
-}
-
-impl<T> Default for Routes<T> {
-    fn default() -> Self {
-        let (all, open, granted, changes) = Default::default();
-        Self { all, open, granted, filtered: 0, changes }
-    }
-}
-
-impl<T> Routes<T> {
-    /// Takes `changes`, to be applied under no lock.
-    pub(super) fn note(&mut self, changes: &mut Vec<Change<T>>) {
-        std::mem::swap(&mut self.changes, changes);
-    }
-
-    pub(super) fn apply_changes(&mut self) {
-        // Dropping a filter may panic, so that comes last.
-        let mut removed = Vec::new();
-        for change in self.changes.drain(..) {
-            match change {
-                Change::Add(route) => {
-                    self.filtered += usize::from(route.is_filtered);
-                    self.open.insert(route.id);
-                    self.all.insert(route.id, route);
-                }
-                Change::Remove(id) => {
-                    let Some(route) = self.all.remove(&id) else { continue };
-                    self.filtered -= usize::from(route.is_filtered);
-                    self.open.remove(&id);
-                    removed.push(route);
-                }
-                Change::Room(id) => {
-                    let Some(route) = self.all.get_mut(&id) else { continue };
-                    route.state = RouteState::Granted;
-                    self.open.insert(id);
-                    self.granted.push(id);
-                }
-            }
-        }
-    }
-
-    pub(super) fn has_filters(&self) -> bool {
-        self.filtered > 0
-    }
-
-    /// Calls `visit` on the open routes in link order, until it leaves one that is not blocked.
-    pub(super) fn first_open(&mut self, mut visit: impl FnMut(&mut Route<T>)) -> bool {
-        while let Some(route) = self.open.first().and_then(|id| self.all.get_mut(id)) {
-            if !route.is_blocked() {
-                visit(route);
-            }
-            if !route.is_blocked() {
-                return true;
-            }
-            self.open.pop_first();
-        }
-        false
-    }
-
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Route<T>> {
-        self.all.values_mut().map(|route| &mut **route)
-    }
-
-    /// Gives back the room that was granted for messages that went elsewhere.
-    pub(super) fn return_grants(&mut self) {
-        for id in self.granted.drain(..) {
-            if let Some(route) =
-                self.all.get_mut(&id).filter(|route| route.state == RouteState::Granted)
-            {
-                route.state = RouteState::Open;
-                route.offer.withdraw(&*route.target);
-            }
-        }
     }
 }

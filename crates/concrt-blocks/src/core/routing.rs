@@ -5,7 +5,8 @@ use concrt_scheduler::{ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::output::Verdict;
-use super::route::{Interest, Moved, Route, Routes};
+use super::route::{Interest, Moved, Route};
+use super::routes::Routes;
 use super::{Engine, Kind, Locked, Node, Phase, Queue, State, TimeLimit, longest_run, user_code};
 
 pub(crate) struct Routing<T> {
@@ -17,7 +18,7 @@ pub(crate) struct Routing<T> {
     first: u64,
     pub(super) aside: Queue<T>,
     pub(super) limit: TimeLimit,
-    /// The most messages that are dealt out at once.
+    /// The most messages that a turn deals out.
     longest: usize,
     pub(super) verdict: Verdict,
     delivered: usize,
@@ -61,17 +62,22 @@ impl<T> Routing<T> {
             }
             self.verdict.passed_over = usize::MAX;
         } else {
+            // Links send one after the other, which would reorder messages for a target that has two.
+            let most = if self.routes.share_a_target() { 1 } else { self.longest };
+            let left_over = self.run.len().saturating_sub(self.longest);
             while matches!(outcome, Ok(Pause::Send))
                 && !self.run.is_empty()
                 && self.limit.allows_another()
             {
-                outcome = self.deal(sets_aside, &mut moved);
-                self.limit.end_turn();
+                outcome = self.deal(most, sets_aside, &mut moved);
+                if self.run.len() <= left_over {
+                    self.limit.end_turn();
+                }
             }
             self.verdict.passed_over = usize::from(matches!(outcome, Ok(Pause::PassedOver)));
         }
         self.delivered += moved.taken;
-        outcome.map(drop)
+        outcome.and(moved.outcome())
     }
 
     /// Stages messages with the links that want them, and then has each link send its own.
@@ -79,12 +85,12 @@ impl<T> Routing<T> {
     /// If a link cannot send a message after all, that one is taken back with all later ones that are
     /// not sent yet. Those that are sent went to earlier links, which did not want what is taken
     /// back. So no link gets messages out of order.
-    fn deal(&mut self, sets_aside: bool, moved: &mut Moved) -> Result<Pause> {
+    fn deal(&mut self, most: usize, sets_aside: bool, moved: &mut Moved) -> Result<Pause> {
         const ASIDE: usize = usize::MAX;
-        let Self { routes, run, aside, limit, longest, .. } = self;
+        let Self { routes, run, aside, limit, .. } = self;
         let (mut later, mut reached) = (routes.iter_mut(), SmallVec::<[&mut Route<T>; 8]>::new());
         // For each message, the index of its link.
-        let mut dealt = SmallVec::<[usize; 8]>::with_capacity(run.len().min(*longest));
+        let mut dealt = SmallVec::<[usize; 8]>::with_capacity(run.len().min(most));
         let mut deal_next = || -> Result<Option<Pause>> {
             let Some(message) = run.messages().front() else { return Ok(Some(Pause::Send)) };
             let mut is_passed_over = false;
@@ -122,7 +128,7 @@ impl<T> Routing<T> {
             Ok(None)
         };
         let mut outcome = user_code(|| {
-            for _ in 0..*longest {
+            for _ in 0..most {
                 if let Some(pause) = deal_next()?.or(limit.is_over().then_some(Pause::Send)) {
                     return Ok(pause);
                 }

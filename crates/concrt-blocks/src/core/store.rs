@@ -68,6 +68,10 @@ impl<T: Send + 'static> Store<T> {
         self.garbage.add_all(self.life.replace_cause(cause));
     }
 
+    pub(crate) fn is_disposing(&self) -> bool {
+        self.disposing > 0
+    }
+
     /// Drops the user's functions and state. If the block has failed, so do the senders among them.
     pub(crate) fn retire(&mut self, values: impl Values) {
         self.garbage.add_after(self.life.cause().cloned(), values);

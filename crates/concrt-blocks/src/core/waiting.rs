@@ -31,8 +31,15 @@ pub(crate) enum Condition {
     Message,
     /// This one is a *watcher*: it is woken when there may be something new to receive.
     Arrival,
-    /// This one is woken only when there will be nothing more.
+    /// This one wants a message later, and is woken only when there will be none.
     End,
+}
+
+impl Condition {
+    /// Whether the waiter is there to receive.
+    pub(super) fn is_demand(self) -> bool {
+        matches!(self, Self::Message | Self::Arrival | Self::End)
+    }
 }
 
 /// A wait for a condition of one block.
@@ -115,7 +122,11 @@ impl Waiting {
 
     #[inline]
     pub(super) fn has_receivers(&self) -> bool {
-        self.has_takers() || self.others.as_ref().is_some_and(|others| !others.watchers.is_empty())
+        self.has_takers()
+            || self
+                .others
+                .as_ref()
+                .is_some_and(|others| !others.watchers.is_empty() || !others.end.is_empty())
     }
 
     fn others(&mut self) -> &mut Others {

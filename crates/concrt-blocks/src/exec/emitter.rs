@@ -142,16 +142,16 @@ impl<'a, T> Emitter<'a, T> {
         results: &mut impl Iterator<Item = Result<T, E>>,
     ) -> Result<bool, E> {
         // As locals, these stay in registers.
-        let (mut slots, cut, Conditions { weight, mut room, .. }) = (self.slots.take(), self.cut, self.conditions);
-        let mut emit = |weight| loop {
-            if room == 0 || cut.load(Relaxed) {
-                break Ok(false);
+        let (mut slots, cut, Conditions { weight, mut room, .. }) =
+            (self.slots.take(), self.cut, self.conditions);
+        let outcome = match &slots {
+            Some(open) if !open.is_weighted() && weight == 1 => {
+                emit_each(results, &mut room, cut, |result| give(&mut slots, self.sink, result, 1))
             }
-            let Some(result) = results.next() else { break Ok(true) };
-            give(&mut slots, self.sink, result?, weight);
-            room -= 1;
+            _ => emit_each(results, &mut room, cut, |result| {
+                give(&mut slots, self.sink, result, weight)
+            }),
         };
-        let outcome = emit(weight);
         (self.slots, self.conditions.room) = (slots, room);
         outcome
     }
@@ -183,16 +183,37 @@ impl<'a, T> Emitter<'a, T> {
         run: &mut VecDeque<I>,
         function: impl FnMut(I) -> Result<Option<T>, E>,
     ) -> Result<(), E> {
-        let (slots, weights, cut) = (self.slots.take().expect("only a serial block gives runs"), self.weights, self.cut);
+        let (slots, weights, cut) =
+            (self.slots.take().expect("only a serial block gives runs"), self.weights, self.cut);
         consume(run, move |messages| {
             // Compiled apart, the loop without weights is half as long.
             if slots.is_weighted() {
-                map_each(messages.zip(weights.iter().copied().chain(repeat(1))), function, slots, cut)
+                map_each(
+                    messages.zip(weights.iter().copied().chain(repeat(1))),
+                    function,
+                    slots,
+                    cut,
+                )
             } else {
                 map_each(messages.map(|message| (message, 1)), function, slots, cut)
             }
         })
     }
+}
+
+#[inline(always)]
+fn emit_each<T, E>(
+    results: &mut impl Iterator<Item = Result<T, E>>,
+    room: &mut usize,
+    cut: &AtomicBool,
+    mut give: impl FnMut(T),
+) -> Result<bool, E> {
+    while *room > 0 && !cut.load(Relaxed) {
+        let Some(result) = results.next() else { return Ok(true) };
+        give(result?);
+        *room -= 1;
+    }
+    Ok(false)
 }
 
 #[inline(always)]
@@ -204,7 +225,9 @@ fn map_each<I, T, E>(
 ) -> Result<(), E> {
     for (message, weight) in messages {
         match function(message)? {
-            Some(result) => assert!(slots.push(result, weight, true).is_ok(), "each message has a slot"),
+            Some(result) => {
+                assert!(slots.push(result, weight, true).is_ok(), "each message has a slot")
+            }
             None => slots.finish_input(),
         }
         if cut.load(Relaxed) {

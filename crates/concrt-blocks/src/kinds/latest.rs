@@ -109,7 +109,7 @@ impl<T: Clone + Send + Sync + 'static> Kind for Latest<T> {
             return block.nothing(store);
         };
         if cursor.is_some() {
-            store.output.claim(Claimant::Receiver);
+            store.output.claim(Claimant::UserCode);
         }
         drop(state);
         let mut copy = Copy { block, cursor: cursor.cloned(), count, value: None, taken: false };

@@ -1,6 +1,6 @@
 //! What a `Network` remembers, so that it can report on blocks that have ended.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::survey::{Survey, address};
@@ -49,6 +49,25 @@ impl Known {
         survey
     }
 
+    /// Forgets the buffers of a broadcast's receivers that have come and gone.
+    fn forget_subscribers(&self, survey: &Survey) {
+        let sources: HashSet<usize> =
+            survey.edges.iter().map(|edge| address(&edge.source)).collect();
+        let mut memory = self.lock();
+        for edge in survey
+            .edges
+            .iter()
+            .filter(|edge| !edge.pulled && !sources.contains(&address(&edge.target)))
+        {
+            let target = &survey.blocks[survey.position(&edge.target)].state;
+            if target.needs_reader && target.done && target.cause.is_none() {
+                memory.edges.remove(&edge.id);
+                memory.blocks.remove(&address(&edge.target));
+                memory.surveyed = memory.surveyed.saturating_sub(1);
+            }
+        }
+    }
+
     /// Remembers these, and all that is linked to those blocks that are new to it.
     fn learn(self: &Arc<Self>, mut blocks: Vec<Arc<dyn Node>>, mut edges: Vec<Arc<Edge>>) {
         loop {
@@ -78,7 +97,7 @@ impl LinkObserver for Known {
             self.learn(Vec::new(), vec![edge.clone()]);
         }
         if has_doubled {
-            self.survey();
+            self.forget_subscribers(&self.survey());
         }
     }
 }

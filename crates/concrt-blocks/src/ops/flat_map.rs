@@ -23,14 +23,21 @@ struct FlatMap<I, F, R> {
 }
 
 impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
-    /// It owns `results`, so an iterator that fails or panics is never asked again.
+    /// An iterator that fails or panics is never asked again.
     #[inline]
     fn emit(&mut self, mut results: R, out: &mut Emitter<'_, O>) -> Result<()> {
-        let is_through = out.conditions.is_unread || out.emit_from(&mut results).map_err(failed)?;
-        // Keeping an empty one would hold up the next message, or the end, until there is room.
-        if !is_through && results.size_hint().1 != Some(0) {
-            out.suspend(Until::Room);
-            self.rest = Some(results);
+        match if out.conditions.is_unread { Ok(true) } else { out.emit_from(&mut results) } {
+            // Keeping an empty one would hold up the next message, or the end, until there is room.
+            Ok(is_through) if is_through || results.size_hint().1 == Some(0) => {}
+            Ok(_) => {
+                out.suspend(Until::Room);
+                self.rest = Some(results);
+            }
+            Err(cause) => {
+                // It is dropped with the failed block, so that a `Sender` in it fails too.
+                self.rest = Some(results);
+                return Err(failed(cause));
+            }
         }
         Ok(())
     }
@@ -54,7 +61,7 @@ where
         self.emit(results, out)
     }
 
-    fn on_event(&mut self, _: Event, out: &mut Emitter<'_, O>) -> Result<()> {
-        self.rest.take().map_or(Ok(()), |rest| self.emit(rest, out))
+    fn on_event(&mut self, event: Event, out: &mut Emitter<'_, O>) -> Result<()> {
+        self.rest.take_if(|_| event == Event::Resume).map_or(Ok(()), |rest| self.emit(rest, out))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::Wake;
+use std::task::{Wake, Waker};
 
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::Interrupt;
@@ -26,15 +26,15 @@ pub(super) fn consume<T: Send + 'static>(
     mut each: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
     let (mut run, limit) = (Vec::new(), if in_runs { usize::MAX } else { 1 });
-    // What it has taken is out of reach of a cancellation, so it looks for one before each call.
-    let (is_aborted, mut watch) =
-        (Arc::new(Flag::default()), Watch::new(results.outlet().port.node(), Condition::Aborted));
-    watch.renew(&is_aborted.clone().into());
+    // What it has taken is out of reach of a cancellation or a stop, so they raise a flag. The next
+    // receive then gives the error.
+    let is_over = Arc::new(Flag::default());
+    let waker = Waker::from(is_over.clone());
+    let (mut aborted, mut interrupt) =
+        (Watch::new(results.outlet().port.node(), Condition::Aborted), Interrupt::default());
+    _ = interrupt.guard(&waker, || aborted.poll(&waker));
     while unless_closed(results.receive_many(&mut run, limit))?.is_some() {
-        for result in run.drain(..).take_while(|_| !is_aborted.0.load(Relaxed)) {
-            Interrupt::check()?;
-            each(result)?;
-        }
+        run.drain(..).take_while(|_| !is_over.0.load(Relaxed)).try_for_each(&mut each)?;
     }
     Ok(())
 }

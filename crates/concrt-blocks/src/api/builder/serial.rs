@@ -73,7 +73,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     }
 
     /// A call with state and a last step, such as writing and then flushing. `finish` runs only
-    /// after a normal end, and its error always fails the block.
+    /// after a normal end, and its error always fails the block. By then it has dropped the
+    /// state, so [`tie`](Self::tie) a `Sender` that is to learn of that error.
     #[track_caller]
     pub fn call_with<S: Send + 'static>(
         self,

@@ -1,41 +1,13 @@
 //! The messages that wait for a lane.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasherDefault, Hasher};
 
 use super::messages::{Messages, Ticket};
+use super::number_map::{NumberMap, trim_map};
 
 /// The entries of this many keys stay when they have no work, since they are likely to again.
 const KEPT_KEYS: usize = 2048;
-
-/// A map from hashes or counts, which nobody can choose to collide.
-pub(super) type NumberMap<V> = HashMap<u64, V, BuildHasherDefault<Spread>>;
-
-#[derive(Default)]
-pub(super) struct Spread(u64);
-
-impl Hasher for Spread {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("the keys are `u64`");
-    }
-
-    #[inline]
-    fn write_u64(&mut self, number: u64) {
-        self.0 = number.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    }
-}
-
-/// Gives back the memory of a burst, once most of it has gone.
-pub(super) fn trim_map<V>(map: &mut NumberMap<V>) {
-    if map.capacity() > 8 * map.len().max(KEPT_KEYS) {
-        map.shrink_to(2 * map.len());
-    }
-}
 
 pub(super) struct Backlog<I> {
     /// Those that may begin: all in order, or with keys the oldest of each key that has none out.
@@ -103,7 +75,9 @@ impl<I> Backlog<I> {
                     let key = keys.get_mut(&ticket.tag.key).expect("its key is in use");
                     let followers = followers.min(key.waiting.len());
                     key.out += followers;
-                    key.waiting.drain(..followers).for_each(|(ticket, message)| run.push(ticket, message));
+                    key.waiting
+                        .drain(..followers)
+                        .for_each(|(ticket, message)| run.push(ticket, message));
                 }
             }
         }
@@ -126,14 +100,19 @@ impl<I> Backlog<I> {
                     while self.ready.first().is_some_and(|first| first.number < ticket.number) {
                         earlier.extend(self.ready.pop());
                     }
-                    while let Some((later, message)) = earlier.pop_if(|(other, _)| other.number > ticket.number) {
+                    while let Some((later, message)) =
+                        earlier.pop_if(|(other, _)| other.number > ticket.number)
+                    {
                         self.ready.push_front(later, message);
                     }
                 }
             }
             self.ready.push_front(ticket, message);
         }
-        earlier.into_iter().rev().for_each(|(ticket, message)| self.ready.push_front(ticket, message));
+        earlier
+            .into_iter()
+            .rev()
+            .for_each(|(ticket, message)| self.ready.push_front(ticket, message));
     }
 
     /// Notes that `count` messages of a key are finished, which may let its next go.
@@ -159,7 +138,8 @@ impl<I> Backlog<I> {
     /// Removes the messages from number `from` on, or all of them if there are keys.
     pub(super) fn split_off(&mut self, from: u64) -> Vec<(Ticket, I)> {
         debug_assert!(from == 0 || self.keys.is_none());
-        let (mut ready, mut unsorted) = (std::mem::take(&mut self.ready), std::mem::take(&mut self.unsorted));
+        let (mut ready, mut unsorted) =
+            (std::mem::take(&mut self.ready), std::mem::take(&mut self.unsorted));
         while ready.first().is_some_and(|first| first.number < from) {
             self.ready.take_from(&mut ready, 1);
         }

@@ -4,8 +4,9 @@ use concrt_scheduler::Error;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 
 use super::Lanes;
-use super::messages::Ticket;
 use super::lane::Suspended;
+use super::messages::Ticket;
+use super::number_map::remove_range;
 use super::run::{Entry, Run, Span};
 use crate::core::{Phase, Queue, Store};
 use crate::exec::{Style, Until};
@@ -98,7 +99,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             run.cut.store(true, Relaxed);
             found |= self.collect(run, store);
         }
-        (self.running, self.first_unflushed) = (running, self.next_run);
+        (self.running, self.first_unflushed, self.run_ahead) = (running, self.next_run, None);
         found
     }
 
@@ -109,7 +110,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         }
         self.cut_runs(store);
         let from = from.min(self.failed_before.unwrap_or(from));
-        self.doomed_from = from;
+        let doomed = from..std::mem::replace(&mut self.doomed_from, from);
         for (run, _) in self.running.values() {
             let mut work = run.lock();
             work.is_doomed = work.current >= from;
@@ -117,9 +118,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         let is_doomed = |suspended: &Suspended<I, O>| suspended.ticket.number >= from;
         let (mut lanes, spared): (Vec<_>, Vec<_>) = self.woken.drain(..).partition(is_doomed);
         self.woken = spared.into();
-        lanes.extend(
-            self.parked.extract_if(|_, parked| is_doomed(parked)).map(|(_, parked)| parked),
-        );
+        lanes.extend(remove_range(&mut self.parked, doomed.clone()));
         lanes.extend(self.stalled.extract_if(.., |stalled| is_doomed(stalled)));
         let messages = self.backlog.split_off(from);
         let tickets =
@@ -128,7 +127,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         store.garbage.add_all(messages);
         store.retire(lanes);
         if let Some(reorder) = &mut self.reorder {
-            reorder.discard(from, store);
+            reorder.discard(doomed, store);
         }
     }
 }

@@ -8,6 +8,7 @@ mod backlog;
 mod collect;
 mod lane;
 mod messages;
+mod number_map;
 mod reorder;
 mod run;
 
@@ -18,9 +19,10 @@ use std::time::Duration;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::{Dispatch, busy_clock};
 
-use self::backlog::{Backlog, NumberMap, trim_map};
-use self::messages::Ticket;
+use self::backlog::Backlog;
 use self::lane::{Lane, Suspended};
+use self::messages::Ticket;
+use self::number_map::{NumberMap, trim_map};
 use self::reorder::Reorder;
 use self::run::{Run, Work};
 use super::call::Meter;
@@ -77,6 +79,7 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
         spare_runs: Vec::new(),
         next_run: 0,
         first_unflushed: 0,
+        run_ahead: None,
         failed_before: None,
         doomed_from: u64::MAX,
         finished_at_once: 0,
@@ -108,6 +111,9 @@ struct Lanes<I, O> {
     next_run: u64,
     /// The runs before this one have nothing but their current call.
     first_unflushed: u64,
+    /// The run that has more messages than lanes. While it does no other takes any, so futures begin
+    /// in order, and those that wait for earlier ones cannot take all lanes.
+    run_ahead: Option<u64>,
 
     /// If a call has failed the block: the number of the first message that this dooms.
     failed_before: Option<u64>,
@@ -137,9 +143,15 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         self.stalled.iter().position(|stalled| self.room_for(stalled.ticket, store).is_ample())
     }
 
+    /// How many messages a run may take.
+    #[inline]
+    fn available(&self) -> usize {
+        if self.run_ahead.is_some() { 0 } else { self.backlog.ready() }
+    }
+
     #[inline]
     fn has_calls(&self, store: &Store<O>) -> bool {
-        (self.backlog.ready() > 0 && self.free_lanes() > 0)
+        (self.available() > 0 && self.free_lanes() > 0)
             || !self.woken.is_empty()
             || self.resumable(store).is_some()
     }
@@ -150,11 +162,13 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             && store.accounts.pending() == 0
             && self.running.is_empty()
             && self.source.is_some()
+            // Or lanes that were one too many could be the last to drop the function.
+            && !store.is_disposing()
     }
 
     /// Gives a run its lanes and messages.
     fn fill(&mut self, work: &mut Work<I, O>, block: &Weak<dyn Node>, store: &Store<O>) {
-        let (limit, ready) = (self.pace.limit(), self.backlog.ready());
+        let (limit, ready) = (self.pace.limit(), self.available());
         work.resumed.extend(self.resumable(store).map(|index| self.stalled.swap_remove(index)));
         work.resumed.extend(self.woken.drain(..limit.min(self.woken.len())));
         let (lanes, count, longest) = match self.style {
@@ -164,11 +178,18 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
                     .free_lanes()
                     .saturating_add(work.resumed.len() + 2 * self.finished_at_once);
                 let count = likely.min(limit).min(ready);
+                if count > self.free_lanes() {
+                    self.run_ahead = Some(self.next_run);
+                }
                 (count.min(self.free_lanes()), count, count)
             }
             _ if !work.resumed.is_empty() => (0, 0, 0),
             // A share is left for each other lane that could begin now.
-            _ => (1, limit.min(ready.div_ceil(self.free_lanes() + self.running.len())), limit),
+            _ => (
+                1,
+                limit.min(ready.div_ceil(self.free_lanes().saturating_add(self.running.len()))),
+                limit,
+            ),
         };
         self.backlog.take(count, longest, &mut work.messages);
         work.idle.extend(self.idle.drain(self.idle.len().saturating_sub(lanes)..));
@@ -221,6 +242,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
         kind.running.remove(&id);
+        kind.run_ahead.take_if(|ahead| *ahead == id);
         kind.collect(&run, store);
         kind.follow_up(store);
         kind.finished_at_once = tally.finished_at_once;

@@ -1,9 +1,11 @@
 //! Results that wait for those of earlier messages.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::backlog::{NumberMap, trim_map};
 use super::messages::Ticket;
+use super::number_map::{NumberMap, remove_range, trim_map};
 use super::run::Span;
 use crate::core::{Queue, Store};
 
@@ -81,9 +83,9 @@ impl<O: Send + 'static> Reorder<O> {
         store.count_processed(span.numbers, span.weight);
     }
 
-    /// Drops the results of the messages from number `from` on.
-    pub(super) fn discard(&mut self, from: u64, store: &mut Store<O>) {
-        for (_, Early { span, results }) in self.early.extract_if(|&first, _| first >= from) {
+    /// Drops the results of these messages.
+    pub(super) fn discard(&mut self, numbers: Range<u64>, store: &mut Store<O>) {
+        for Early { span, results } in remove_range(&mut self.early, numbers) {
             store.count_dropped_input(span.len(), span.weight);
             self.waiting -= results.len();
             store.garbage.add_all(results);

@@ -13,8 +13,8 @@ use concrt_scheduler::internal::sync::atomic::AtomicBool;
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Activity, busy_clock};
 
-use super::messages::{Messages, Ticket};
 use super::lane::{Lane, Suspended};
+use super::messages::{Messages, Ticket};
 use crate::core::{Node, Queue};
 use crate::exec::call::Failure;
 use crate::exec::emitter::Conditions;

@@ -90,9 +90,9 @@ impl<T: Send + 'static, const WHEN: u8> Select<T, WHEN> {
         }
     }
 
-    fn take_out(&mut self, claimant: Claimant, store: &mut Store<T>) -> Box<dyn Selector<T>> {
+    fn take_out(&mut self, store: &mut Store<T>) -> Box<dyn Selector<T>> {
         if WHEN == ON_DEMAND {
-            store.output.claim(claimant);
+            store.output.claim(Claimant::UserCode);
         }
         self.busy_since = Some(busy_clock());
         self.selector.take().expect("it is in")
@@ -150,8 +150,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
             store.garbage.add(kind.selector.take());
             return state;
         }
-        // The sources are often only looked at, which a taker can wait out as it would a rival.
-        let (wanted, mut selector) = (kind.wanted(store), kind.take_out(Claimant::Receiver, store));
+        let (wanted, mut selector) = (kind.wanted(store), kind.take_out(store));
         kind.is_woken = false;
         block.commit(state);
 
@@ -231,7 +230,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
             }
             return block.reserve_queued(state);
         }
-        let selector = Some(kind.take_out(Claimant::Receiver, store));
+        let selector = Some(kind.take_out(store));
         drop(state);
         let mut direct = Direct { reserved: None, selector, taken: 0, block };
         let selector = direct.selector.as_deref_mut().expect("only the destructor takes it");

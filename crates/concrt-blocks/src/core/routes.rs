@@ -1,0 +1,105 @@
+//! All links of one source. Whoever has its claim owns them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::route::Route;
+
+/// Something that happened to a link, noted under the source's lock for the next claim.
+pub(super) enum Change<T> {
+    Add(Box<Route<T>>),
+    Remove(u64),
+    Room(u64),
+}
+
+pub(super) struct Routes<T> {
+    /// In link order.
+    all: BTreeMap<u64, Box<Route<T>>>,
+    /// All that are not blocked, and some that are, so that an offer need not pass thousands.
+    open: BTreeSet<u64>,
+    /// Those that may hold a grant.
+    granted: Vec<u64>,
+    filtered: usize,
+    /// How many lead to each target, by its address.
+    targets: BTreeMap<usize, usize>,
+    changes: Vec<Change<T>>,
+}
+
+impl<T> Default for Routes<T> {
+    fn default() -> Self {
+        let (all, open, granted, targets, changes) = Default::default();
+        Self { all, open, granted, filtered: 0, targets, changes }
+    }
+}
+
+impl<T> Routes<T> {
+    /// Takes `changes`, to be applied under no lock.
+    pub(super) fn note(&mut self, changes: &mut Vec<Change<T>>) {
+        std::mem::swap(&mut self.changes, changes);
+    }
+
+    pub(super) fn apply_changes(&mut self) {
+        // Dropping a filter may panic, so that comes last.
+        let mut removed = Vec::new();
+        for change in self.changes.drain(..) {
+            match change {
+                Change::Add(route) => {
+                    self.filtered += usize::from(route.is_filtered());
+                    self.open.insert(route.id);
+                    *self.targets.entry(route.target_address()).or_default() += 1;
+                    self.all.insert(route.id, route);
+                }
+                Change::Remove(id) => {
+                    let Some(route) = self.all.remove(&id) else { continue };
+                    self.filtered -= usize::from(route.is_filtered());
+                    self.open.remove(&id);
+                    let target = route.target_address();
+                    if let Some(count @ 2..) = self.targets.remove(&target) {
+                        self.targets.insert(target, count - 1);
+                    }
+                    removed.push(route);
+                }
+                Change::Room(id) => {
+                    let Some(route) = self.all.get_mut(&id) else { continue };
+                    route.note_grant();
+                    self.open.insert(id);
+                    self.granted.push(id);
+                }
+            }
+        }
+    }
+
+    pub(super) fn share_a_target(&self) -> bool {
+        self.targets.len() < self.all.len()
+    }
+
+    pub(super) fn has_filters(&self) -> bool {
+        self.filtered > 0
+    }
+
+    /// Calls `visit` on the open routes in link order, until it leaves one that is not blocked.
+    pub(super) fn first_open(&mut self, mut visit: impl FnMut(&mut Route<T>)) -> bool {
+        while let Some(route) = self.open.first().and_then(|id| self.all.get_mut(id)) {
+            if !route.is_blocked() {
+                visit(route);
+            }
+            if !route.is_blocked() {
+                return true;
+            }
+            self.open.pop_first();
+        }
+        false
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Route<T>> {
+        self.all.values_mut().map(|route| &mut **route)
+    }
+
+    /// Gives back the room that was granted for messages that went elsewhere.
+    pub(super) fn return_grants(&mut self) {
+        for id in self.granted.drain(..) {
+            if let Some(route) = self.all.get_mut(&id).filter(|route| !route.is_blocked()) {
+                route.return_grant();
+            }
+        }
+    }
+}

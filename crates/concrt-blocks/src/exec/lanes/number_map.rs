@@ -1,0 +1,41 @@
+//! A map from hashes or counts, which nobody can choose to collide.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+use std::ops::Range;
+
+pub(super) type NumberMap<V> = HashMap<u64, V, BuildHasherDefault<Spread>>;
+
+#[derive(Default)]
+pub(super) struct Spread(u64);
+
+impl Hasher for Spread {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("the keys are `u64`");
+    }
+
+    #[inline]
+    fn write_u64(&mut self, number: u64) {
+        self.0 = number.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    }
+}
+
+/// Gives back the memory of a burst, once most of it has gone.
+pub(super) fn trim_map<V>(map: &mut NumberMap<V>) {
+    if map.capacity() > 8 * map.len().max(2048) {
+        map.shrink_to(2 * map.len());
+    }
+}
+
+/// It costs the lesser of the sizes of the map and the range.
+pub(super) fn remove_range<V>(map: &mut NumberMap<V>, numbers: Range<u64>) -> Vec<V> {
+    if numbers.end - numbers.start < map.len() as u64 {
+        numbers.filter_map(|number| map.remove(&number)).collect()
+    } else {
+        map.extract_if(|number, _| numbers.contains(number)).map(|(_, value)| value).collect()
+    }
+}
