@@ -78,7 +78,7 @@ impl<T> Queue<T> {
         self.messages.push_front(message);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<(T, usize)> {
         Some((self.messages.pop_front()?, self.pop_weight(VecDeque::pop_front)))
     }

@@ -24,6 +24,7 @@ impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError> + Send> Operator for Map<I
         Style::Function
     }
 
+    #[inline]
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
         if let Some(result) = (self.0)(message).map_err(failed)? {
             out.emit(result);

@@ -118,6 +118,7 @@ impl<P: Operator> Operator for Lent<P> {
         self.inner.style()
     }
 
+    #[inline]
     fn on_message(&mut self, message: P::In, out: &mut Emitter<'_, P::Out>) -> Result<()> {
         self.inner.on_message(message, out)
     }

@@ -8,7 +8,7 @@ use super::{BlockBuilder, Setting, positive};
 use crate::api::{
     BoundedBuffer, Broadcast, Call, OverwriteBuffer, SingleAssignment, Transformer, UnboundedBuffer,
 };
-use crate::exec::{BoxOperator, serial};
+use crate::exec::{BoxOperator, Operator, serial};
 use crate::kinds::latest::{self, Keep};
 use crate::kinds::{broadcast, buffer};
 use crate::ops::{Batch, Behavior, Custom, flat_map, map, map_async, sink};
@@ -41,7 +41,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
-        self.in_one_lane(&"transformer", Box::new(map_async(function, Some)))
+        self.in_one_lane(&"transformer", map_async(function, Some))
     }
 
     /// A call of `function` on each message.
@@ -69,7 +69,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.in_one_lane(&"call", Box::new(map_async(function, |()| None))).into_call()
+        self.in_one_lane(&"call", map_async(function, |()| None)).into_call()
     }
 
     /// A call with state and a last step, such as writing and then flushing. `finish` runs only
@@ -187,12 +187,12 @@ impl<I: Send + 'static> BlockBuilder<I> {
     fn in_one_lane<O: Send + 'static>(
         self,
         kind: &'static &'static str,
-        operator: BoxOperator<'static, I, O>,
+        operator: impl Operator<In = I, Out = O> + 'static,
     ) -> Transformer<I, O> {
         let mut operator = Some(operator);
         self.parallel(1)
             .unordered()
-            .in_lanes(kind, Box::new(move || operator.take().expect("there is one lane")))
+            .in_lanes(kind, Box::new(move || Box::new(operator.take().expect("there is one lane"))))
     }
 }
 

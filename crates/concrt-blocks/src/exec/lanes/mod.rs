@@ -11,6 +11,7 @@ mod messages;
 mod number_map;
 mod reorder;
 mod run;
+mod serve;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
@@ -25,10 +26,11 @@ use self::messages::Ticket;
 use self::number_map::{NumberMap, trim_map};
 use self::reorder::Reorder;
 use self::run::{Run, Work};
+use self::serve::Serve;
 use super::call::Meter;
 use super::emitter::Conditions;
 use super::pace::Pace;
-use super::{BoxOperator, OnError, Style};
+use super::{OnError, Style};
 use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, Locked, Node, Outlet, Phase, Progress, Room, Setup,
     State, Status, Store, Tag,
@@ -49,7 +51,7 @@ pub(crate) enum Order {
 
 /// Makes the operator of a lane, at most `width` times unless that is over 1024. It runs under the
 /// block's lock, so it must leave all user code to the operator.
-pub(crate) type Factory<'env, I, O> = Box<dyn FnMut() -> BoxOperator<'env, I, O> + Send + 'env>;
+pub(crate) type Factory<'env, I, O> = Box<dyn FnMut() -> Box<dyn Serve<I, O> + 'env> + Send + 'env>;
 
 pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
     setup: Setup<I>,

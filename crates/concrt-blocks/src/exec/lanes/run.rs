@@ -15,10 +15,11 @@ use concrt_scheduler::internal::{Activity, busy_clock};
 
 use super::lane::{Lane, Suspended};
 use super::messages::{Messages, Ticket};
+use super::serve::Shift;
 use crate::core::{Node, Queue};
 use crate::exec::call::Failure;
 use crate::exec::emitter::Conditions;
-use crate::exec::{Emitter, Event, OnError, Style, Until};
+use crate::exec::{OnError, Style, Until};
 
 pub(super) struct Run<I, O> {
     work: Lock<Work<I, O>>,
@@ -97,7 +98,7 @@ impl<I, O> Call<I, O> {
 impl<I, O> Work<I, O> {
     /// Logs a result of a message, or that it is finished, or both.
     #[inline(always)]
-    fn record(&mut self, ticket: Ticket, result: Option<O>, is_finished: bool) {
+    pub(super) fn record(&mut self, ticket: Ticket, result: Option<O>, is_finished: bool) {
         let next = Span { results: usize::from(result.is_some()), ..Span::of(ticket, is_finished) };
         if let Some(result) = result {
             self.results.push(result, ticket.tag.weight);
@@ -118,7 +119,7 @@ impl<I, O> Work<I, O> {
     }
 
     #[inline(always)]
-    fn next_message(&mut self) -> Option<(Ticket, I)> {
+    pub(super) fn next_message(&mut self) -> Option<(Ticket, I)> {
         self.messages.pop().inspect(|(ticket, _)| self.current = ticket.number)
     }
 
@@ -133,17 +134,19 @@ impl<I, O> Work<I, O> {
     }
 }
 
+impl<I, O> Run<I, O> {
+    #[inline]
+    pub(super) fn lock(&self) -> Guard<'_, Work<I, O>> {
+        self.work.lock()
+    }
+}
+
 impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
     pub(super) fn new(block: Arc<dyn Activity>, on_error: OnError, style: Style) -> Arc<Self> {
         let (resumed, messages, idle, log, results) = Default::default();
         let work =
             Lock::new(Work { resumed, messages, idle, log, results, current: 0, is_doomed: false });
         Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, style })
-    }
-
-    #[inline]
-    pub(super) fn lock(&self) -> Guard<'_, Work<I, O>> {
-        self.work.lock()
     }
 
     /// Makes calls until there are no more, or one fails the block.
@@ -157,7 +160,24 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
         while let Some(Call { of: mut current, message }) = next {
             current.lane.wakeup.iter().for_each(|wakeup| wakeup.begin_poll(message.is_some()));
             let served = match current.lane.report.take() {
-                None => self.serve(block, &mut current, message, &mut conditions, &mut tally),
+                None => {
+                    let Suspended { lane, ticket, since } = &mut current;
+                    let Lane { operator, waker, wakeup, .. } = &mut **lane;
+                    let (first, wakeup) = (ticket.number, wakeup.as_deref());
+                    let shift = Shift {
+                        run: self,
+                        ticket: Cell::from_mut(ticket),
+                        waker,
+                        wakeup,
+                        conditions: &mut conditions,
+                        tally: &mut tally,
+                    };
+                    let served = self.on_error.call(block, || operator.serve(message, shift));
+                    if ticket.number != first {
+                        *since = busy_clock();
+                    }
+                    served
+                }
                 Some(report) => Err(Failure::Reported(report)),
             };
             let outcome = served.or_else(|failure| match failure {
@@ -182,60 +202,6 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
             next = if is_fatal { None } else { work.next_call() };
         }
         Tally { room_used: room - conditions.room, ..tally }
-    }
-
-    /// Has a lane go on with its message and then take others, until one suspends it or fails.
-    #[inline]
-    fn serve(
-        &self,
-        block: &dyn Node,
-        Suspended { lane, ticket, since }: &mut Suspended<I, O>,
-        mut message: Option<I>,
-        conditions: &mut Conditions,
-        tally: &mut Tally,
-    ) -> Result<Option<Until>, Failure> {
-        // A result is held back if the call is about to return, which saves a lock.
-        let (current, last) = (Cell::new(*ticket), Cell::new(None));
-        let mut sink = |result, _| {
-            let due =
-                if self.style == Style::Eager { Some(result) } else { last.replace(Some(result)) };
-            if due.is_some() {
-                self.lock().record(current.get(), due, false);
-            }
-        };
-        let Lane { operator, waker, wakeup, .. } = &mut **lane;
-        let mut out = Emitter::new(&mut sink, &self.cut, *conditions);
-        out.waker = waker;
-        let outcome = self.on_error.call(block, || {
-            loop {
-                let is_first = message.is_some();
-                (out.conditions.weight, tally.calls) = (current.get().tag.weight, tally.calls + 1);
-                match message.take() {
-                    Some(message) => operator.on_message(message, &mut out)?,
-                    None => operator.on_event(Event::Resume, &mut out)?,
-                }
-                if out.requests.suspend.is_some() {
-                    return Ok(out.requests.suspend);
-                }
-                tally.finished_at_once += usize::from(is_first);
-                let mut work = self.lock();
-                work.record(current.get(), last.take(), true);
-                let Some((ticket, next)) = work.next_message() else { return Ok(None) };
-                drop(work);
-                current.set(ticket);
-                message = Some(next);
-                wakeup.iter().for_each(|wakeup| wakeup.begin_poll(true));
-            }
-        });
-        (conditions.room, tally.dropped) =
-            (out.conditions.room, tally.dropped.saturating_add(out.requests.dropped));
-        if let result @ Some(_) = last.take() {
-            self.lock().record(current.get(), result, false);
-        }
-        if current.get().number != ticket.number {
-            (*ticket, *since) = (current.get(), busy_clock());
-        }
-        outcome
     }
 }
 
