@@ -268,3 +268,56 @@ fn an_idle_actor_is_small_and_is_never_run() {
         assert!(each < 850 && scheduler.stats().tasks_run == runs, "{each} bytes");
     }
 }
+
+#[test]
+fn a_panic_in_making_the_state_uses_up_one_restart() {
+    let _setup = setup(1);
+    for (restarts, outcome) in [(3, Ok(4)), (2, Err(ErrorKind::Panicked))] {
+        let mut made = 0;
+        let make = move || {
+            made += 1;
+            assert!(!matches!(made, 2 | 3), "planted");
+            Logger { log: UnboundedBuffer::new(), count: made }
+        };
+        let actor = AgentBuilder::new().spawn_actor(
+            UnboundedBuffer::new(),
+            Restart::at_most(restarts, Duration::MAX),
+            make,
+        );
+        actor.send(Message::Panic(None)).unwrap();
+        assert_eq!(actor.ask(Message::Count).map_err(|error| error.kind()), outcome);
+    }
+}
+
+#[test]
+fn its_mailbox_is_closed_before_stopped_is_called() {
+    /// Sets the first event in `stopped`, and waits there for the second.
+    struct Lingering(Event, Event);
+    impl Actor for Lingering {
+        type Message = Reply<()>;
+
+        async fn handle(
+            &mut self,
+            _: Reply<()>,
+            _: &ActorContext<Reply<()>>,
+        ) -> Result<(), BoxError> {
+            Ok(())
+        }
+
+        async fn stopped(&mut self) -> Result<(), BoxError> {
+            self.0.set();
+            Ok(self.1.wait_async().await?)
+        }
+    }
+    let (_setup, leaving, release) = (setup(1), Event::new(), Event::new());
+    let events = (leaving.clone(), release.clone());
+    let make = move || Lingering(events.0.clone(), events.1.clone());
+    let actor = AgentBuilder::new().spawn_actor(BoundedBuffer::new(4), Restart::never(), make);
+    actor.agent().stop();
+    leaving.wait().unwrap();
+    assert!(matches!(
+        poll_once(&mut actor.ask_async(|reply| reply)),
+        std::task::Poll::Ready(Err(_))
+    ));
+    release.set();
+}

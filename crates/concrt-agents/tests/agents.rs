@@ -390,3 +390,27 @@ proptest! {
         prop_assert!(starts <= 1 && runs.load(SeqCst) + won(1) == 1);
     }
 }
+
+#[test]
+fn a_stop_ends_the_calls_of_a_pipeline_on_the_results_that_it_has_taken() {
+    let (_setup, (calls, called), (introduce, own)) =
+        (setup(2), std::sync::mpsc::channel(), channel(1));
+    let agent = Agent::new(move |_| {
+        let (this, jobs): (concrt_agents::AgentHandle, _) =
+            (own.receive()?, UnboundedBuffer::new());
+        jobs.send(0)?;
+        Ok(Pipeline::from_source(&jobs).map(|n| n).for_each(|n| {
+            calls.send(n).unwrap();
+            if n == 0 {
+                (1..=500).for_each(|n| jobs.send_and_wait(n).unwrap());
+                eventually(|| jobs.network().stats()[1].held == 500);
+            } else {
+                this.stop();
+            }
+        })?)
+    });
+    introduce.send(agent.handle().clone()).unwrap();
+    agent.start();
+    assert_eq!(agent.join().unwrap_err().kind(), ErrorKind::Canceled);
+    assert!(called.into_iter().eq([0, 1]));
+}

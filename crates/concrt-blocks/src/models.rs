@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Waker};
 
-use concrt_scheduler::ErrorKind;
 use concrt_scheduler::internal::sync::{model, thread};
+use concrt_scheduler::{ErrorKind, Event};
 
 use crate::api::block::Sealed;
 use crate::*;
@@ -117,5 +117,77 @@ fn a_receiver_of_a_non_greedy_join_is_woken_though_the_join_is_looking_too() {
         source.send(7).unwrap();
         let join = Join::new([&source], JoinType::NonGreedy);
         assert_eq!(join.receive_async().block().unwrap(), [7]);
+    });
+}
+
+// With two workers there are many more schedules, so these allow fewer preemptions.
+
+#[test]
+fn two_lanes_keep_the_order_of_their_results() {
+    model(2, 2, || {
+        let block = BlockBuilder::new().parallel(2).transform(|n: u8| n);
+        (&block).into_sender().send_many(&mut vec![1, 2]).unwrap();
+        assert_eq!(rest(&block), [1, 2]);
+    });
+}
+
+#[test]
+fn two_lanes_give_nothing_that_comes_after_a_failure() {
+    model(2, 2, || {
+        let block = BlockBuilder::new().parallel(2);
+        let block = block.try_transform(|n: u8| if n == 1 { Err("planted".into()) } else { Ok(n) });
+        (&block).into_sender().send_many(&mut vec![1, 2]).unwrap();
+        assert_eq!(
+            (rest(&block), block.wait().is_err(), block.stats().dropped_input),
+            (vec![], true, 1)
+        );
+    });
+}
+
+#[test]
+fn a_future_that_is_woken_while_its_lane_is_put_aside_is_polled_again() {
+    model(2, 2, || {
+        let gate = Event::new();
+        let opener = gate.clone();
+        let block = BlockBuilder::new().parallel(2).transform_async(move |n: u8| {
+            let gate = gate.clone();
+            async move { gate.wait_async().await.map(|()| n).map_err(Into::into) }
+        });
+        block.send(1).unwrap();
+        opener.set();
+        assert_eq!(block.receive().unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_greedy_join_misses_no_message_that_comes_while_it_looks() {
+    model(1, 2, || {
+        let [a, b] = [(); 2].map(|()| UnboundedBuffer::new());
+        let join = Join::new([&a, &b], JoinType::Greedy);
+        a.send(1).and(b.send(2)).unwrap();
+        assert_eq!(join.receive().unwrap(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_choice_that_was_woken_for_a_message_and_takes_none_passes_it_on() {
+    model(2, 2, || {
+        let source = UnboundedBuffer::new();
+        let [first, second] = [(); 2].map(|()| Choice::new([&source]));
+        source.send(7).unwrap();
+        first.close();
+        assert_eq!(first.receive().or_else(|_| second.receive()).unwrap(), (0, 7));
+    });
+}
+
+#[test]
+fn a_drain_closes_a_cycle_only_when_nothing_is_in_flight() {
+    model(1, 2, || {
+        let (step, back) =
+            (BlockBuilder::new().flat_map(|n: u8| n.checked_sub(1)), UnboundedBuffer::new());
+        step.link_target(&back).and(back.link_target(&step)).unwrap();
+        step.send(1).unwrap();
+        step.network().drain().unwrap();
+        assert_eq!(step.stats().processed, 2);
     });
 }

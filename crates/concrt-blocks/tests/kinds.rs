@@ -315,3 +315,42 @@ fn a_flat_map_makes_results_only_as_there_is_room() {
     expand.wait().unwrap();
     assert!(made.load(SeqCst) <= 108);
 }
+
+#[test]
+fn a_link_that_was_full_goes_on_with_the_latest_value_of_an_overwrite_buffer() {
+    let _setup = setup(1);
+    for capacity in [1, 2] {
+        let (latest, full, began, release) =
+            (OverwriteBuffer::new(), BoundedBuffer::new(capacity), Event::new(), Event::new());
+        latest.link_target(&full).unwrap();
+        (0..=capacity).for_each(|_| latest.send_and_wait(0).unwrap());
+        let (busy, until) = (began.clone(), release.clone());
+        scheduler::CurrentScheduler::schedule_task(move || {
+            (busy.set(), concrt_testing::compute_until(&until)).1
+        });
+        began.wait().unwrap();
+        send_all(&latest, 1..=5);
+        (0..capacity).for_each(|_| assert_eq!(full.receive().unwrap(), 0));
+        release.set();
+        latest.close();
+        assert_eq!(collect(&full), [5]);
+    }
+}
+
+#[test]
+fn a_batch_that_is_cut_short_counts_what_it_had_gathered_as_dropped() {
+    let _setup = setup(2);
+    for is_canceled in [true, false] {
+        let batch = BlockBuilder::new().batch(10, None);
+        let receiver = (&batch).into_receiver();
+        (0..3).for_each(|n| batch.send_and_wait(n).unwrap());
+        if is_canceled {
+            batch.cancel()
+        } else {
+            receiver.clone().fail("planted")
+        }
+        batch.wait().unwrap_err();
+        let BlockStats { processed, produced, dropped_output, .. } = batch.stats();
+        assert_eq!((processed, produced, dropped_output), (3, 1, 1));
+    }
+}

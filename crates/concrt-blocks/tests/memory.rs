@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use concrt_blocks::scheduler::Event;
+use concrt_blocks::scheduler::{Context, Event};
 use concrt_blocks::*;
 use concrt_testing::allocations::{Counting, bytes, calls};
 use concrt_testing::{is_alone, poll_once, send_all, setup};
@@ -80,5 +80,51 @@ fn the_memory_of_a_burst_is_given_back() {
         (0..5_000_000).for_each(|_| _ = buffer.receive().unwrap());
         buffer.link_target(&Call::new(|_| {})).unwrap();
         concrt_testing::eventually(|| bytes() < 2 * MEGABYTE);
+    }
+}
+
+#[test]
+fn futures_keys_weights_and_filters_allocate_nothing_per_message() {
+    if is_alone("futures_keys_weights_and_filters_allocate_nothing_per_message", &[]) {
+        let (_setup, weighted) =
+            (setup(2), || BlockBuilder::new().capacity_by(4096, |n: &u64| *n as usize % 7));
+        let head = weighted()
+            .parallel(64)
+            .transform_async(async |n| Ok(Context::yield_async().await.map(|()| n)?));
+        let keyed = weighted().parallel(2).ordered_by(|n| n % 5000).transform(|n| n);
+        head.link_with(&keyed, LinkOptions::new().filter(|n| n % 2 == 0)).unwrap();
+        let sink = Call::new(|_| {});
+        head.link_target(&sink).and(keyed.link_target(&sink)).unwrap();
+        send_all(&head, 0..50_000);
+        let before = calls();
+        send_all(&head, 0..200_000);
+        assert!(calls() - before < 50_000, "{} allocations", calls() - before);
+    }
+}
+
+#[test]
+fn the_memory_of_a_burst_is_given_back_by_every_kind_of_lanes() {
+    if is_alone("the_memory_of_a_burst_is_given_back_by_every_kind_of_lanes", &[]) {
+        const COUNT: u64 = 300_000;
+        let (_setup, wide) =
+            (setup(1), |width| BlockBuilder::new().capacity(usize::MAX).parallel(width));
+        let gates = [(); 4].map(|()| Event::new());
+        let [ordered, many_keys, one_key, futures] = gates.clone();
+        let stages = [
+            wide(2).call(move |n: u64| _ = (n == 0).then(|| ordered.wait())),
+            wide(2).ordered_by(|&n| n).call(move |_| many_keys.wait().unwrap()),
+            wide(2).ordered_by(|_| ()).call(move |_| one_key.wait().unwrap()),
+            wide(usize::MAX).call_async(move |_| {
+                let gate = futures.clone();
+                async move { Ok(gate.wait_async().await?) }
+            }),
+        ];
+        for (stage, gate) in stages.iter().zip(gates) {
+            send_all(stage, 0..COUNT);
+            gate.set();
+            concrt_testing::eventually(|| {
+                stage.stats().processed == COUNT && bytes() < 3 * MEGABYTE
+            });
+        }
     }
 }

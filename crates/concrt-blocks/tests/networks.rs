@@ -2,7 +2,7 @@
 
 use concrt_blocks::scheduler::{ErrorKind, Event};
 use concrt_blocks::*;
-use concrt_testing::{MOMENT, collect, eventually, poll_once, read_all, send_all, setup};
+use concrt_testing::{MOMENT, Tracker, collect, eventually, poll_once, read_all, send_all, setup};
 
 fn named<T>(name: &str) -> BlockBuilder<T> {
     BlockBuilder::new().name(name)
@@ -221,4 +221,46 @@ fn ten_thousand_links_lead_into_and_out_of_one_block() {
         all.sort();
         assert_eq!(all, (0..10_000).collect::<Vec<_>>());
     });
+}
+
+#[test]
+fn a_network_keeps_a_block_that_was_linked_later_and_has_ended_unseen() {
+    let (_setup, (sender, receiver), tracker) = (setup(2), channel(4), Tracker::default());
+    let networks = [sender.network(), receiver.network()];
+    let middle = named("middle").transform(|n: u8| n);
+    let flush = |_| Err("planted".into());
+    middle.link_target(&named("writer").call_with(tracker.track(), |_, _| Ok(()), flush)).unwrap();
+    receiver.link_target(&middle).unwrap();
+    drop((sender, receiver, middle));
+    eventually(|| tracker.alive() == 0);
+    for network in networks {
+        assert_eq!(network.wait().unwrap_err().origin(), Some("writer"));
+        assert!(network.stats()[1..].iter().map(|block| &*block.name).eq(["middle", "writer"]));
+    }
+}
+
+#[test]
+fn a_network_lets_go_of_blocks_that_were_unlinked_whether_or_not_it_is_asked() {
+    let (_setup, hub, tracker) = (setup(1), UnboundedBuffer::<u8>::new(), Tracker::default());
+    let network = hub.network();
+    for is_asked in [true, false] {
+        for _ in 0..1000 {
+            let state = tracker.track();
+            let link = hub.link_target(
+                &BlockBuilder::new().filter(move |_| (true, &state).0).bounded_buffer(),
+            );
+            assert!(!is_asked || network.stats().len() == 2);
+            link.unwrap().unlink();
+        }
+        eventually(|| tracker.alive() < 100);
+    }
+    assert_eq!(network.stats().len(), 1);
+}
+
+#[test]
+fn a_network_does_not_collect_the_past_receivers_of_a_broadcast() {
+    let (_setup, news) = (setup(1), Broadcast::<u8>::new());
+    let network = news.network();
+    (0..1000).for_each(|_| drop((&news).into_receiver()));
+    assert!(network.stats().len() < 100, "{} blocks", network.stats().len());
 }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
-use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Scheduler};
+use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Event, Scheduler};
 use concrt_blocks::*;
 use concrt_testing::{Tracker, collect, eventually, policy, send_all, setup, watchdog};
 
@@ -29,12 +29,17 @@ fn it_gives_what_the_iterator_would() {
 #[test]
 fn it_is_lazy_and_works_from_a_task_on_one_worker() {
     let _setup = setup(1);
-    drop(Pipeline::new(std::iter::repeat_with(|| panic!("it ran"))).map(|()| ()));
+    let (asked, questions) = mpsc::channel();
+    let unrun = Pipeline::new(std::iter::repeat_with(move || asked.send(()).is_ok())).map(|_| ());
     let task = CurrentScheduler::get().spawn(|| {
         let mut sum = 0;
         Pipeline::new(1..=5000).map(|n| n * 2).for_each(|n| sum += n).map(|()| sum)
     });
     assert_eq!(task.join().unwrap().unwrap(), 25_005_000);
+    // The one worker would have got to it meanwhile.
+    assert_eq!(questions.try_recv(), Err(mpsc::TryRecvError::Empty));
+    drop(unrun);
+    assert_eq!(questions.try_recv(), Err(mpsc::TryRecvError::Disconnected));
 }
 
 #[test]
@@ -145,4 +150,36 @@ fn in_an_async_task_it_is_refused_with_advice_that_fits() {
     let run = async { Pipeline::new([1]).for_each(|_| unreachable!("nothing has run")) };
     let error = concrt_testing::scheduler(1).spawn_async(run).join().unwrap().unwrap_err();
     assert!(error.to_string().contains("`start` the pipeline"), "{error}");
+}
+
+#[test]
+fn after_a_cancel_for_each_begins_no_call_on_the_results_that_it_has_taken() {
+    let (_setup, jobs, mut calls) = (setup(2), UnboundedBuffer::new(), 0);
+    jobs.send(0).unwrap();
+    let outcome = Pipeline::from_source(&jobs).map(|n| n).for_each(|n| {
+        calls += 1;
+        if n == 0 {
+            send_all(&jobs, 1..=500);
+            eventually(|| jobs.network().stats()[1].held == 500);
+        } else {
+            jobs.cancel();
+        }
+    });
+    assert_eq!((outcome.unwrap_err().kind(), calls), (ErrorKind::Canceled, 2));
+}
+
+#[test]
+fn dropping_the_receiver_discards_what_is_queued_and_only_closes_the_source() {
+    let (_setup, jobs, began, release) =
+        (setup(2), UnboundedBuffer::new(), Event::new(), Event::new());
+    let (running, gate) = (began.clone(), release.clone());
+    let results = Pipeline::from_source(&jobs).map(move |_| (running.set(), gate.wait())).start();
+    let network = jobs.network();
+    send_all(&jobs, 0..100);
+    began.wait().unwrap();
+    eventually(|| jobs.stats().delivered == 100);
+    drop(results);
+    release.set();
+    network.wait().unwrap();
+    assert_eq!(network.stats()[1].dropped_input, 99);
 }

@@ -270,3 +270,29 @@ fn messages_may_be_zero_sized_over_aligned_or_not_sync() {
         .unwrap();
     assert_eq!(count, 3000);
 }
+
+#[test]
+fn two_links_to_one_target_keep_the_order_between_them() {
+    let (_setup, source, target) = (setup(2), UnboundedBuffer::new(), BoundedBuffer::new(100));
+    source.link_with(&target, evens()).unwrap();
+    source.link_with(&target, LinkOptions::new().filter(|n| n % 2 == 1)).unwrap();
+    send_all(&source.into_sender(), 0..10_000);
+    assert!(collect(&target).into_iter().eq(0..10_000));
+}
+
+#[test]
+fn messages_that_a_link_drops_may_all_panic_at_that() {
+    struct Brittle(bool);
+    impl Drop for Brittle {
+        fn drop(&mut self) {
+            assert!(!self.0, "planted");
+        }
+    }
+    let (_setup, source, target) = (setup(1), UnboundedBuffer::new(), BoundedBuffer::new(1));
+    send_all(&source, [false, true, true, true].map(Brittle));
+    source
+        .link_with(&target, LinkOptions::new().filter(|_| true).overflow(Overflow::DropNewest))
+        .unwrap();
+    assert_eq!(source.wait().unwrap_err().kind(), ErrorKind::Panicked);
+    assert_eq!((source.stats().delivered, source.stats().dropped_output), (1, 3));
+}

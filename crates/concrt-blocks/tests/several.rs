@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind};
+use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Event};
 use concrt_blocks::*;
 use concrt_testing::{
-    MOMENT, Patiently, collect, eventually, poll_once, read_all, send_all, setup,
+    MOMENT, Patiently, collect, eventually, poll_once, poll_with, read_all, send_all, setup, waker,
 };
 
 const BOTH: [JoinType; 2] = [JoinType::Greedy, JoinType::NonGreedy];
@@ -242,4 +242,78 @@ fn a_join_of_stages_of_capacity_one_wakes_whoever_takes_its_results() {
             (0..COUNT).for_each(|n| assert_eq!(pairs.receive_async().patiently().unwrap(), [n; 2]));
         });
     }
+}
+
+/// How many wake-ups it takes for all `waits` to end, when `let_one_go` is called once for each.
+fn wake_ups<F: Future + Unpin>(waits: impl Iterator<Item = F>, let_one_go: impl Fn()) -> usize {
+    let (wake, woken) = std::sync::mpsc::channel();
+    let with_waker = |(index, wait)| {
+        let wake = wake.clone();
+        (wait, waker(move || _ = wake.send(index)))
+    };
+    let mut waits: Vec<_> = waits.enumerate().map(with_waker).map(Some).collect();
+    assert!(waits.iter_mut().flatten().all(|(wait, waker)| poll_with(wait, waker).is_pending()));
+    let mut count = 0;
+    for _ in 0..waits.len() {
+        let_one_go();
+        let mut ends = |index: usize| {
+            waits[index].take_if(|(wait, waker)| poll_with(wait, waker).is_ready()).is_some()
+        };
+        assert!(woken.try_iter().inspect(|_| count += 1).any(&mut ends), "nobody was woken for it");
+    }
+    count + woken.try_iter().count()
+}
+
+#[test]
+fn a_message_wakes_few_of_those_who_wait_for_several_sources() {
+    const HERD: usize = 300;
+    let (_setup, [a, b]) = (setup(1), buffers());
+    let any = wake_ups((0..HERD).map(|_| receive_any_async([&a, &b])), || b.send(0).unwrap());
+    let send_both = || [&a, &b].into_iter().for_each(|source| source.send(0).unwrap());
+    let all = wake_ups((0..HERD).map(|_| receive_all_async([&a, &b])), send_both);
+    assert!(any.max(all) < 5 * HERD, "{any} and {all} wake-ups");
+}
+
+#[test]
+fn a_rival_that_takes_a_message_hides_no_other_from_a_wait_without_patience() {
+    let (_setup, [queue, empty]) = (setup(2), buffers());
+    // Each sends one before it takes one, so the queue is never empty during a try.
+    let rival = || {
+        for round in 0..30_000 {
+            queue.send(0).unwrap();
+            let taken = match round % 3 {
+                0 => receive_any_async([&empty, &queue]).timeout(Duration::ZERO).block().map(drop),
+                1 => receive_all_async([&queue]).timeout(Duration::ZERO).block().map(drop),
+                _ => queue.receive_async().timeout(Duration::ZERO).block().map(drop),
+            };
+            taken.unwrap();
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(rival)));
+}
+
+#[test]
+fn a_rival_that_is_slow_to_clone_does_not_put_off_a_timeout() {
+    #[derive(Debug)]
+    struct Slow(Event, Event);
+    impl Clone for Slow {
+        fn clone(&self) -> Self {
+            self.0.set();
+            self.1.wait().unwrap();
+            Self(Event::new(), Event::new())
+        }
+    }
+    let (_setup, latest, began, release) =
+        (setup(1), OverwriteBuffer::new(), Event::new(), Event::new());
+    let receiver = (&latest).into_receiver();
+    latest.send(Slow(began.clone(), release.clone())).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| receiver.receive().unwrap());
+        began.wait().unwrap();
+        assert_eq!(
+            receiver.receive_async().timeout(MOMENT).block().unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
+        release.set();
+    });
 }

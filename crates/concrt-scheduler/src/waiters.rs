@@ -232,3 +232,27 @@ impl Drop for Wakeups {
         }
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use super::*;
+
+    fn join(queue: &mut Waiters<usize>, waiter: &mut Waiter, note: usize) {
+        waiter.arm(Waker::noop());
+        queue.enqueue(waiter, note);
+    }
+
+    #[test]
+    fn waiters_keep_their_places_whoever_leaves_or_comes_again() {
+        let (mut queue, mut waiters) = (Waiters::default(), <[Waiter; 8]>::default());
+        waiters.iter_mut().enumerate().for_each(|(note, waiter)| join(&mut queue, waiter, note));
+        join(&mut queue, &mut waiters[1], 1);
+        assert!([0, 3, 4, 5, 6].into_iter().all(|index| !queue.leave(&mut waiters[index])));
+        assert_eq!((queue.len(), queue.wake_first(&mut Wakeups::default())), (3, Some(1)));
+        assert!(queue.has_woken(&waiters[1]) && !queue.has_woken(&waiters[2]));
+        join(&mut queue, &mut waiters[1], 1);
+        assert!(queue.notes(usize::MAX).eq(&[2, 7, 1]));
+        queue.wake_all(&mut Wakeups::default());
+        assert!(queue.is_empty() && queue.leave(&mut waiters[7]) && !waiters[7].has_ticket());
+    }
+}

@@ -145,7 +145,7 @@ impl Behavior for Custom {
     type Out = M;
 
     fn on_message(&mut self, _: M, _: &mut Emitter<'_, M>) -> Result<(), BoxError> {
-        has!(Self: on_demand on_timer on_close held; Emitter<'_, M>: emit set_timer close;);
+        has!(Self: on_demand on_timer on_close held; Emitter<'_, M>: emit set_timer close count_dropped;);
         Ok(())
     }
 }
@@ -163,7 +163,8 @@ fn blocks(
         Inlet<M>: inlet send try_send send_and_wait send_unbounded send_async send_and_wait_async into_sender;
         Outlet<M>: outlet receive try_receive receive_async into_receiver link_target link_with;
         Call<M>: name stats network close cancel wait wait_async;
-        Receiver<M>: next_async into_iter;
+        Receiver<M>: next_async into_iter receive_many receive_many_async network;
+        Sender<M>: send_many send_many_async network;
         Link: unlink;
         LinkOptions<M>: new isolated overflow;
         Overflow: Wait Grow DropNewest;
@@ -231,6 +232,7 @@ fn blocks(
             .capacity_by(1, |_| 1)
             .filter(|_| true)
             .errors_to(errors)
+            .tie(&channel::<u8>(1).0)
     };
     (
         serial().transform(|m| m),

@@ -108,3 +108,34 @@ fn an_agents_span_is_its_makers_child_but_a_line_of_them_is_not_endless() {
         );
     }
 }
+
+#[test]
+fn an_option_that_is_ignored_gives_one_warning_for_each_place() {
+    if is_alone("an_option_that_is_ignored_gives_one_warning_for_each_place", &[]) {
+        let _setup = setup(1);
+        tracing::subscriber::set_global_default(Logger).unwrap();
+        let source = BlockBuilder::<u8>::new().capacity(2).filter(|_| true).bounded_buffer();
+        for _ in 0..3 {
+            BlockBuilder::<u8>::new().capacity(2).overwrite_buffer();
+            BlockBuilder::<u8>::new().capacity(2).skip_errors().single_assignment();
+            BlockBuilder::<u8>::new().capacity(2).errors_to(&UnboundedBuffer::new()).batch(2, None);
+            BlockBuilder::new().capacity(2).join([&source], JoinType::Greedy);
+            BlockBuilder::new().capacity_by(2, |_| 1).join([&source], JoinType::Greedy);
+            BlockBuilder::new().filter(|_| true).timer(Duration::ZERO, None, ());
+        }
+        let log = LOG.lock().unwrap();
+        let options = log.lines().filter_map(|line| line.strip_prefix("option="));
+        assert!(
+            options.eq([
+                "capacity",
+                "capacity",
+                "skip_errors",
+                "errors_to",
+                "capacity_by",
+                "filter"
+            ]),
+            "{log}"
+        );
+        assert_eq!(log.matches(&format!("site={}:", file!())).count(), 6, "{log}");
+    }
+}

@@ -62,7 +62,7 @@ pub trait Actor: Send + Sized + 'static {
         context: &ActorContext<Self::Message>,
     ) -> impl Future<Output = Result<(), BoxError>> + Send;
 
-    /// Called once when the actor ends, unless its own failure ends it.
+    /// Called once when the actor ends, unless its own failure ends it. The mailbox is closed by then.
     fn stopped(&mut self) -> impl Future<Output = Result<(), BoxError>> + Send {
         async { Ok(()) }
     }

@@ -169,3 +169,62 @@ impl Admission {
         Sample::new(parties, self.waiting.len())
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use super::*;
+
+    fn enter(admission: &mut Admission, permit: &mut Permit, weight: usize) -> bool {
+        permit.arm(Waker::noop(), None);
+        let has_entered = admission.enter(permit, weight);
+        admission.add(if has_entered { weight as u128 } else { 0 });
+        has_entered
+    }
+
+    fn free(admission: &mut Admission, weight: u128) {
+        admission.remove(weight);
+        admission.grant(false, &mut Wakeups::default());
+    }
+
+    #[test]
+    fn room_is_granted_in_order_and_no_newcomer_takes_it() {
+        let (mut admission, [mut first, mut heavy, mut light]) =
+            (Admission::new(10), Default::default());
+        assert!(enter(&mut admission, &mut first, 8));
+        assert!(!enter(&mut admission, &mut heavy, 9) && !enter(&mut admission, &mut light, 2));
+        free(&mut admission, 6);
+        assert!(!admission.has_granted(&heavy) && !admission.has_granted(&light));
+        free(&mut admission, 1);
+        assert!(admission.has_granted(&heavy) && !admission.has_granted(&light));
+        assert!(!admission.is_free_for(0) && admission.room_for(&heavy) == 9);
+        assert!(enter(&mut admission, &mut heavy, 9));
+        assert_eq!(admission.load(), 10);
+    }
+
+    #[test]
+    fn a_waiter_that_leaves_gives_its_grant_to_the_next() {
+        let (mut admission, [mut first, mut leaving, mut next]) =
+            (Admission::new(1), Default::default());
+        assert_eq!(
+            [&mut first, &mut leaving, &mut next].map(|permit| enter(&mut admission, permit, 1)),
+            [true, false, false]
+        );
+        free(&mut admission, 1);
+        assert!(!admission.has_granted(&next));
+        admission.leave(&mut leaving);
+        free(&mut admission, 0);
+        assert!(enter(&mut admission, &mut next, 1));
+    }
+
+    #[test]
+    fn a_message_heavier_than_the_capacity_passes_alone() {
+        let (mut admission, [mut light, mut huge]) = (Admission::new(4), Default::default());
+        assert!(
+            enter(&mut admission, &mut light, 1) && !enter(&mut admission, &mut huge, usize::MAX)
+        );
+        free(&mut admission, 1);
+        assert!(
+            enter(&mut admission, &mut huge, usize::MAX) && !enter(&mut admission, &mut light, 1)
+        );
+    }
+}

@@ -273,3 +273,65 @@ pub(crate) fn trim<T>(queue: &mut VecDeque<T>) {
         queue.shrink_to_fit();
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Messages are told apart by their value, and a weight of 1 is the usual one.
+    type Model = VecDeque<(u32, usize)>;
+
+    fn weight() -> impl Strategy<Value = usize> {
+        prop_oneof![6 => Just(1), 1 => 0..5usize, 1 => Just(usize::MAX)]
+    }
+
+    proptest! {
+        #![proptest_config(concrt_testing::properties(256))]
+
+        #[test]
+        fn it_agrees_with_a_list_of_pairs(steps in prop::collection::vec((0..9u8, any::<bool>(), weight()), 0..80)) {
+            let (mut queues, mut models) = ([Queue::default(), Queue::default()], [Model::new(), Model::new()]);
+            for (message, (step, swaps, weight)) in (0..).zip(steps) {
+                if swaps {
+                    queues.reverse();
+                    models.reverse();
+                }
+                let ([queue, other], [model, other_model]) = (&mut queues, &mut models);
+                let count = other.len() * 2 / 3;
+                match step {
+                    0..3 => (queue.push(message, weight), model.push_back((message, weight))).1,
+                    3 => (queue.push_front(message, weight), model.push_front((message, weight))).1,
+                    4 => prop_assert_eq!(queue.pop(), model.pop_front()),
+                    5 => prop_assert_eq!(queue.pop_back(), model.pop_back()),
+                    6 => (queue.append(other), model.append(other_model)).1,
+                    7 => {
+                        queue.prepend(other);
+                        other_model.append(model);
+                        std::mem::swap(model, other_model);
+                    }
+                    _ => {
+                        queue.take_from(other, count, &vec![weight; if weight == 1 { 0 } else { count }]);
+                        model.extend(other_model.drain(..count).map(|(message, _)| (message, weight)));
+                    }
+                }
+                for (queue, model) in queues.iter().zip(&models) {
+                    prop_assert!(queue.messages().iter().eq(model.iter().map(|(message, _)| message)));
+                    prop_assert_eq!(queue.weight(), model.iter().map(|&(_, weight)| weight as u128).sum::<u128>());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn what_is_not_consumed_stays_even_after_a_panic() {
+        let mut run = VecDeque::from([1, 2, 3, 4]);
+        assert_eq!(consume(&mut run, |messages| messages.next()), Some(1));
+        let panicked = crate::core::user_code(|| {
+            consume(&mut run, |messages| assert_eq!(messages.next(), None))
+        });
+        assert!(panicked.is_err());
+        assert_eq!(run, [3, 4]);
+    }
+}

@@ -239,3 +239,67 @@ impl Waiting {
         self.others().awaited = awaited;
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use super::*;
+
+    const QUIET: Outlook = Outlook {
+        takeable: 0,
+        has_arrival: false,
+        has_ended: false,
+        is_aborted: false,
+        is_done: false,
+    };
+
+    fn waiters<const N: usize>(
+        waiting: &mut Waiting,
+        conditions: [Condition; N],
+    ) -> [(Condition, Waiter); N] {
+        conditions.map(|condition| {
+            let mut waiter = Waiter::default();
+            waiter.arm(Waker::noop());
+            waiting.enqueue(condition, &mut waiter);
+            (condition, waiter)
+        })
+    }
+
+    /// The indices of those that have been woken by now.
+    fn wake(
+        waiting: &mut Waiting,
+        outlook: Outlook,
+        waiters: &[(Condition, Waiter)],
+    ) -> Vec<usize> {
+        waiting.wake(outlook, &mut Wakeups::default());
+        let mut is_woken = |(condition, waiter): &(_, _)| {
+            waiting.queue(*condition).is_none_or(|queue| queue.has_woken(waiter))
+        };
+        (0..waiters.len()).filter(|&index| is_woken(&waiters[index])).collect()
+    }
+
+    #[test]
+    fn one_taker_is_woken_for_each_message_and_another_if_that_one_leaves() {
+        let mut waiting = Waiting::default();
+        let mut takers = waiters(&mut waiting, [Condition::Message; 4]);
+        assert_eq!(wake(&mut waiting, Outlook { takeable: 2, ..QUIET }, &takers), [0, 1]);
+        assert_eq!(wake(&mut waiting, Outlook { takeable: 2, ..QUIET }, &takers), [0, 1]);
+        waiting.leave(Condition::Message, &mut takers[0].1);
+        assert_eq!(wake(&mut waiting, Outlook { takeable: 2, ..QUIET }, &takers), [1, 2]);
+        assert_eq!(wake(&mut waiting, Outlook { has_ended: true, ..QUIET }, &takers), [1, 2, 3]);
+    }
+
+    #[test]
+    fn the_others_are_woken_only_for_their_own_condition() {
+        use Condition::*;
+        let mut waiting = Waiting::default();
+        [5, 6].into_iter().for_each(|number| waiting.expect_receipt(number));
+        let all =
+            waiters(&mut waiting, [Idle, Arrival, Processed(5), Aborted, End, Processed(6), Done]);
+        assert_eq!(wake(&mut waiting, QUIET, &all), [0]);
+        assert_eq!(wake(&mut waiting, Outlook { has_arrival: true, ..QUIET }, &all), [0, 1]);
+        waiting.settle(0..6);
+        assert_eq!(wake(&mut waiting, Outlook { is_aborted: true, ..QUIET }, &all), [0, 1, 2, 3]);
+        assert_eq!(wake(&mut waiting, Outlook { has_ended: true, ..QUIET }, &all).len(), 5);
+        assert_eq!(wake(&mut waiting, Outlook { is_done: true, ..QUIET }, &all).len(), 7);
+    }
+}

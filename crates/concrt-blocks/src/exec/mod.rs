@@ -14,6 +14,8 @@ pub(crate) mod serial;
 mod tray;
 
 pub(crate) use self::call::OnError;
+#[cfg(all(test, not(concrt_loom)))]
+pub(crate) use self::emitter::Conditions;
 pub use self::emitter::Emitter;
 pub(crate) use self::emitter::Until;
 pub(crate) use self::operator::{BoxOperator, Event, Operator, Style, failed};

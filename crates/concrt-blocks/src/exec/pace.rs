@@ -59,3 +59,44 @@ impl Pace {
         self.is_brief
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use super::*;
+
+    /// The limits of successive runs whose messages take `each`.
+    fn limits<const N: usize>(pace: &mut Pace, each: Duration) -> [usize; N] {
+        [(); N].map(|()| {
+            pace.learn(pace.limit(), each * pace.limit() as u32);
+            pace.limit()
+        })
+    }
+
+    #[test]
+    fn runs_grow_slowly_up_to_the_target_time_and_shrink_at_once() {
+        let mut pace = Pace::new::<u8, u8>(1024);
+        assert_eq!(limits(&mut pace, TARGET / 100), [4, 16, 64, 100, 100]);
+        assert!(!pace.is_brief());
+        assert_eq!(limits(&mut pace, TARGET * 3), [1]);
+    }
+
+    #[test]
+    fn a_run_takes_at_most_half_the_capacity_and_stays_in_the_cache() {
+        let (mut small, mut bulky) =
+            (Pace::new::<u8, u8>(20), Pace::new::<u8, [u8; 16 << 10]>(1024));
+        assert_eq!(limits(&mut small, Duration::ZERO), [4, 10, 10]);
+        assert_eq!(limits(&mut bulky, Duration::ZERO), [4, 8, 8]);
+        assert!(small.is_brief());
+        small.reset();
+        assert_eq!((small.limit(), small.is_brief()), (1, false));
+    }
+
+    #[test]
+    fn a_lone_message_is_timed_only_now_and_then_where_all_are_lone() {
+        let timed = |capacity, available| {
+            let mut pace = Pace::new::<u8, u8>(capacity);
+            (0..64).filter(|_| pace.start(available).is_some()).count()
+        };
+        assert_eq!([timed(1024, 2), timed(1024, 1), timed(1, 1)], [64, 0, 4]);
+    }
+}

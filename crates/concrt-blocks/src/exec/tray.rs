@@ -125,9 +125,9 @@ impl<T> Reader<T> {
         if let Some(column) = self.tray.weights.get(range.clone()) {
             weights.extend(column.iter().map(|weight| weight.load(Relaxed)));
         }
-        // SAFETY: the acquire load saw these slots written, and `taken` has moved past them, so each
-        // is read once. The iterator borrows the reader, so no `rewind` lets the writer at them.
         let read = |slot: &UnsafeCell<MaybeUninit<T>>| {
+            // SAFETY: the acquire load saw these slots written, and `taken` has moved past them, so each
+            // is read once. The iterator borrows the reader, so no `rewind` lets the writer at them.
             slot.with_mut(|slot| unsafe { slot.read().assume_init() })
         };
         (((progress - before) / ONE_INPUT) as usize, self.tray.slots[range].iter().map(read))

@@ -147,3 +147,51 @@ impl<I> Backlog<I> {
         std::iter::from_fn(|| ready.pop().or_else(|| unsorted.pop())).chain(waiting).collect()
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use super::*;
+    use crate::core::Tag;
+
+    fn backlog(is_keyed: bool, keys: &[u64]) -> Backlog<u64> {
+        let mut backlog = Backlog::new(is_keyed);
+        for (number, &key) in (0..).zip(keys) {
+            backlog.inbox().push(Ticket { number, tag: Tag { weight: 1, key } }, number);
+        }
+        backlog.sort();
+        backlog
+    }
+
+    fn take(backlog: &mut Backlog<u64>, count: usize, longest: usize) -> Messages<u64> {
+        let mut run = Messages::default();
+        backlog.take(count, longest, &mut run);
+        run
+    }
+
+    fn numbers(mut run: Messages<u64>) -> Vec<u64> {
+        let messages = std::iter::from_fn(|| run.pop());
+        messages
+            .inspect(|(ticket, message)| assert_eq!(ticket.number, *message))
+            .map(|(_, message)| message)
+            .collect()
+    }
+
+    #[test]
+    fn runs_that_are_put_back_in_any_order_leave_the_messages_in_theirs() {
+        let mut backlog = backlog(false, &[0; 8]);
+        let [mut first, mut second, mut third] = [(); 3].map(|()| take(&mut backlog, 2, 2));
+        [&mut first, &mut third, &mut second].into_iter().for_each(|run| backlog.put_back(run));
+        assert_eq!(numbers(take(&mut backlog, 8, 8)), [0, 1, 2, 3, 4, 5, 6, 7]);
+    }
+
+    #[test]
+    fn a_key_gives_its_next_message_only_when_those_out_are_finished_or_back() {
+        let mut backlog = backlog(true, &[7, 7, 7, 8, 7]);
+        let mut run = take(&mut backlog, 1, 3);
+        assert_eq!((run.len(), run.pop().unwrap().1), (3, 0));
+        backlog.put_back(&mut run);
+        assert_eq!(backlog.ready(), 1);
+        backlog.finish(7, 1);
+        assert_eq!(numbers(take(&mut backlog, 2, 8)), [3, 1, 2, 4]);
+    }
+}

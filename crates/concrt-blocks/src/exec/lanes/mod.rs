@@ -3,6 +3,7 @@
 //! A lane is a copy of the operator, not a thread. A turn takes a [`Run`] of messages, and of lanes
 //! that can go on. A function needs one lane for the whole run. A future that is pending leaves its
 //! lane *parked* in the block until its waker names it, and the run goes on with another.
+#![expect(clippy::vec_box, reason = "lanes move from list to list")]
 
 mod backlog;
 mod collect;

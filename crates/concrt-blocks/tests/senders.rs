@@ -1,0 +1,122 @@
+//! What becomes of a `Sender` that a block holds, when the block ends.
+
+use concrt_blocks::scheduler::{BoxError, ErrorKind};
+use concrt_blocks::*;
+use concrt_testing::{collect, read_all, send_all, setup};
+
+type Forward = Box<dyn Fn(u8) -> Result<(), BoxError> + Send + Sync>;
+
+/// Passes on 1 and 2, and fails on 3.
+fn forward(sender: Sender<u8>) -> Forward {
+    Box::new(move |n| if n < 3 { Ok(sender.send(n)?) } else { Err("planted".into()) })
+}
+
+struct Forwarder(Forward);
+
+impl Behavior for Forwarder {
+    type In = u8;
+    type Out = ();
+
+    fn on_message(&mut self, n: u8, _: &mut Emitter<'_, ()>) -> Result<(), BoxError> {
+        self.0(n)
+    }
+}
+
+trait Holder: Block + Target<In = u8> {}
+
+impl<B: Block + Target<In = u8>> Holder for B {}
+
+type Build = fn(BlockBuilder<u8>, Forward) -> Box<dyn Holder>;
+
+/// Every way in which a block can hold a function.
+const HOLDERS: [Build; 8] = [
+    |builder, f| Box::new(builder.try_call(f)),
+    |builder, f| Box::new(builder.flat_map(move |n| [f(n).unwrap()])),
+    |builder, f| Box::new(builder.call_with(f, |f, n| f(n), |_| Ok(()))),
+    |builder, f| Box::new(builder.custom(Forwarder(f))),
+    |builder, f| Box::new(builder.call_async(move |n| std::future::ready(f(n)))),
+    |builder, f| Box::new(builder.parallel(3).try_call(f)),
+    |builder, f| Box::new(builder.parallel(3).ordered_by(|_| ()).try_call(f)),
+    |builder, f| Box::new(builder.parallel(3).call_async(move |n| std::future::ready(f(n)))),
+];
+
+#[test]
+fn the_last_clone_ends_as_the_block_does_and_after_what_was_sent() {
+    let _setup = setup(2);
+    type End = fn(&dyn Holder);
+    let ends: [(End, _); 4] = [
+        (|block| block.close(), None),
+        (|block| block.cancel(), Some("holder")),
+        (|block| block.send(3).unwrap(), Some("holder")),
+        (|block| block.inlet().into_sender().fail("upstream"), Some("holder")),
+    ];
+    for (index, (holder, (end, origin))) in
+        HOLDERS.iter().flat_map(|holder| ends.map(|end| (holder, end))).enumerate()
+    {
+        let (sender, receiver) = channel(4);
+        let block = holder(BlockBuilder::new().name("holder"), forward(sender));
+        (1..=2).for_each(|n| block.send_and_wait(n).unwrap());
+        end(&*block);
+        let (sent, failure) = read_all(&receiver);
+        assert_eq!(
+            (sent, failure.as_ref().and_then(|cause| cause.origin())),
+            (vec![1, 2], origin),
+            "case {index}"
+        );
+    }
+}
+
+#[test]
+fn while_another_clone_lives_nothing_changes() {
+    let (_setup, (sender, receiver)) = (setup(2), channel(4));
+    let block = BlockBuilder::new().try_call(forward(sender.clone()));
+    send_all(&block, [1, 3]);
+    block.wait().unwrap_err();
+    sender.send(2).unwrap();
+    drop(sender);
+    assert_eq!(collect(&receiver), [1, 2]);
+}
+
+#[test]
+fn a_pipeline_fails_its_senders_when_it_fails_and_not_when_it_is_stopped() {
+    let (_setup, (sender, receiver)) = (setup(2), channel(4));
+    let forward_all = forward(sender);
+    Pipeline::try_new((1..).map(forward_all)).for_each(drop).unwrap_err();
+    let (sent, failure) = read_all(&receiver);
+    assert_eq!((sent, failure.map(|cause| cause.kind())), (vec![1, 2], Some(ErrorKind::Failed)));
+
+    let (sender, receiver) = channel::<u8>(4);
+    let results = Pipeline::new(0u64..).par_map(2, move |n| (n, &sender).0).start();
+    results.receive().unwrap();
+    drop(results);
+    assert_eq!(collect(&receiver), []);
+}
+
+#[test]
+fn a_tied_sender_fails_though_other_clones_live_and_ends_no_sooner_than_the_block() {
+    let _setup = setup(2);
+    for holder in HOLDERS {
+        let (sender, receiver) = channel(4);
+        let block =
+            holder(BlockBuilder::new().name("holder").tie(&sender), forward(sender.clone()));
+        [1, 3].into_iter().for_each(|n| block.send_and_wait(n).unwrap());
+        let (sent, failure) = read_all(&receiver);
+        assert_eq!((sent, failure.unwrap().origin()), (vec![1], Some("holder")));
+    }
+
+    let (sender, receiver) = channel::<u8>(4);
+    let writer = BlockBuilder::new().tie(&sender).call_with(
+        sender,
+        |_, ()| Ok(()),
+        |_| Err("planted".into()),
+    );
+    writer.close();
+    assert_eq!(receiver.receive().unwrap_err().kind(), ErrorKind::Failed);
+
+    let (sender, receiver) = channel::<u8>(4);
+    let buffer = BlockBuilder::<u8>::new().tie(&sender).bounded_buffer();
+    drop(sender);
+    assert_eq!(receiver.try_receive().unwrap_err().kind(), ErrorKind::Empty);
+    buffer.close();
+    assert_eq!(collect(&receiver), []);
+}
