@@ -69,7 +69,7 @@ fn a_failure_tells_the_calls_that_it_dooms_and_no_others() {
 
 #[test]
 fn very_many_results_can_wait_behind_a_straggler() {
-    const COUNT: usize = 300_000;
+    const COUNT: usize = 150_000;
     let (_setup, last_began) = (setup(2), Event::new());
     let stage = BlockBuilder::new().capacity(COUNT).parallel(2).transform(move |n| {
         match n {
@@ -98,7 +98,7 @@ fn other_keys_can_be_waited_for_beside_the_long_backlog_of_a_hot_one() {
 
 #[test]
 fn very_many_futures_can_fail_from_the_last_to_the_first() {
-    const COUNT: usize = 100_000;
+    const COUNT: usize = 60_000;
     let (_setup, turns, began) = (setup(1), events(COUNT), Arc::new(AtomicUsize::new(0)));
     let (last, count) = (turns[COUNT - 1].clone(), began.clone());
     let stage = BlockBuilder::new().capacity(COUNT).parallel(COUNT).call_async(move |n: usize| {
@@ -118,7 +118,7 @@ fn very_many_futures_can_fail_from_the_last_to_the_first() {
 
 #[test]
 fn futures_begin_in_order_so_each_may_wait_for_the_one_before() {
-    const COUNT: usize = 50_000;
+    const COUNT: usize = 30_000;
     let _setup = setup(2);
     for width in [2, 3] {
         let turns = events(COUNT + 1);

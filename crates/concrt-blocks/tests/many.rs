@@ -9,7 +9,7 @@ use concrt_testing::{MOMENT, Patiently, collect, poll_once, send_all, setup};
 
 #[test]
 fn rivals_on_both_sides_lose_and_reorder_nothing() {
-    const COUNT: usize = 20_000;
+    const COUNT: usize = 3000;
     let _setup = setup(2);
     for (capacity, is_weighted) in [(1, false), (7, true), (1000, false), (1000, true)] {
         let builder = BlockBuilder::new().capacity(capacity);

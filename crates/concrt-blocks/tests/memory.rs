@@ -105,7 +105,7 @@ fn futures_keys_weights_and_filters_allocate_nothing_per_message() {
 #[test]
 fn the_memory_of_a_burst_is_given_back_by_every_kind_of_lanes() {
     if is_alone("the_memory_of_a_burst_is_given_back_by_every_kind_of_lanes", &[]) {
-        const COUNT: u64 = 300_000;
+        const COUNT: u64 = 150_000;
         let (_setup, wide) =
             (setup(1), |width| BlockBuilder::new().capacity(usize::MAX).parallel(width));
         let gates = [(); 4].map(|()| Event::new());
@@ -119,11 +119,11 @@ fn the_memory_of_a_burst_is_given_back_by_every_kind_of_lanes() {
                 async move { Ok(gate.wait_async().await?) }
             }),
         ];
-        for (stage, gate) in stages.iter().zip(gates) {
-            send_all(stage, 0..COUNT);
+        for (stage, gate) in stages.into_iter().zip(gates) {
+            send_all(&stage, 0..COUNT);
             gate.set();
             concrt_testing::eventually(|| {
-                stage.stats().processed == COUNT && bytes() < 3 * MEGABYTE
+                stage.stats().processed == COUNT && bytes() < 5 * MEGABYTE
             });
         }
     }

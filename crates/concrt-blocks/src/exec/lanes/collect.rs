@@ -8,7 +8,7 @@ use super::lane::Suspended;
 use super::messages::Ticket;
 use super::number_map::remove_range;
 use super::run::{Entry, Run, Span};
-use crate::core::{Phase, Queue, Store};
+use crate::core::{Phase, Queue, Store, trim};
 use crate::exec::{Style, Until};
 
 /// A burst of futures leaves no more idle lanes than this.
@@ -83,12 +83,14 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         if let Some(from) = self.failed_before {
             self.doom(from, store);
         }
+        trim(&mut self.woken);
         if self.style == Style::Async
             && self.idle.len() > 2 * KEPT_LANES
             && self.backlog.ready() == 0
         {
             self.unmade += self.idle.len() - KEPT_LANES;
             store.garbage.add_all(self.idle.split_off(KEPT_LANES));
+            self.idle.shrink_to(2 * KEPT_LANES);
         }
     }
 
