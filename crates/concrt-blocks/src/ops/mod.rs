@@ -49,7 +49,8 @@ mod tests {
         let stage: crate::Transformer<u32, (u32, concrt_testing::Tracked)> =
             BlockBuilder::new().capacity(64).parallel(3).in_lanes(&"flat_map", Box::new(lane));
         let sender = stage.inlet.into_sender();
-        (0..6).for_each(move |n| sender.send(n).unwrap());
+        // The results of the first may fill the block before the last is sent.
+        std::thread::spawn(move || (0..6).for_each(|n| sender.send(n).unwrap()));
         let mut results = std::iter::from_fn(|| crate::Source::receive(&stage.outlet).ok());
         assert!(
             (0..6 * LENGTH).all(|n| results.next().unwrap().0 == n && tracker.alive() < 8 * 64)
