@@ -95,21 +95,21 @@ fn models(sh: &Shell) -> Result {
 }
 
 fn hwloc(sh: &Shell) -> Result {
-    let packages = [
-        "--package=concrt-resource",
-        "--package=concrt-scheduler",
-        "--package=concrt-examples",
-        "--package=concrt-examples-heavy",
-        "--features=hwloc",
-    ];
+    let layers = ["--package=concrt-resource", "--package=concrt-scheduler", "--features=hwloc"];
+    let examples = ["--package=concrt-examples", "--package=concrt-examples-heavy"];
+    let packages = &[&layers[..], &examples].concat();
     clippy(sh, &[&packages[..], &["--all-targets"]].concat())?;
-    Ok(cmd!(sh, "cargo test --locked {packages...}").run()?)
+    cmd!(sh, "cargo test --locked {layers...}").run()?;
+    // Of the examples, only `topology` makes use of it.
+    cmd!(sh, "cargo build --locked {packages...} --example topology --test demos").run()?;
+    Ok(cmd!(sh, "cargo test --locked {packages...} --test demos topology").run()?)
 }
 
 fn nats(sh: &Shell) -> Result {
     let package = ["--package=concrt-examples-heavy", "--features=nats"];
-    clippy(sh, &[&package[..], &["--all-targets"]].concat())?;
-    cmd!(sh, "cargo build --locked {package...} --example nats_workers").run()?;
+    let targets = [&package[..], &["--example=nats_workers", "--test=nats"]].concat();
+    clippy(sh, &targets)?;
+    cmd!(sh, "cargo build --locked {targets...}").run()?;
     Ok(cmd!(sh, "cargo test --locked {package...} --test nats").run()?)
 }
 
