@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Waker};
 
 use concrt_scheduler::internal::sync::{model, thread};
-use concrt_scheduler::{ErrorKind, Event};
+use concrt_scheduler::{CurrentScheduler, ErrorKind, Event};
 
 use crate::api::block::Sealed;
 use crate::*;
@@ -164,7 +164,9 @@ fn a_greedy_join_misses_no_message_that_comes_while_it_looks() {
     model(1, 2, || {
         let source = UnboundedBuffer::new();
         let join = Join::new([&source], JoinType::Greedy);
-        source.send(1).unwrap();
+        // One worker sends while the other looks.
+        let inlet = source.clone();
+        let _sender = CurrentScheduler::get().spawn(move || inlet.send(1).unwrap());
         assert_eq!(join.receive().unwrap(), [1]);
     });
 }
