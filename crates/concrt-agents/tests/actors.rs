@@ -291,8 +291,8 @@ fn a_panic_in_making_the_state_uses_up_one_restart() {
 
 #[test]
 fn its_mailbox_is_closed_before_stopped_is_called() {
-    /// Sets the first event in `stopped`, and waits there for the second.
-    struct Lingering(Event, Event);
+    /// It stays in `stopped` until its target closes. It sends, because a stop would end any other wait.
+    struct Lingering(BoundedBuffer<()>);
     impl Actor for Lingering {
         type Message = Reply<()>;
 
@@ -305,19 +305,19 @@ fn its_mailbox_is_closed_before_stopped_is_called() {
         }
 
         async fn stopped(&mut self) -> Result<(), BoxError> {
-            self.0.set();
-            Ok(self.1.wait_async().await?)
+            while self.0.send_async(()).await.is_ok() {}
+            Ok(())
         }
     }
-    let (_setup, leaving, release) = (setup(1), Event::new(), Event::new());
-    let events = (leaving.clone(), release.clone());
-    let make = move || Lingering(events.0.clone(), events.1.clone());
+    let (_setup, farewells) = (setup(1), BoundedBuffer::new(1));
+    let target = farewells.clone();
+    let make = move || Lingering(target.clone());
     let actor = AgentBuilder::new().spawn_actor(BoundedBuffer::new(4), Restart::never(), make);
     actor.agent().stop();
-    leaving.wait().unwrap();
+    farewells.receive().unwrap();
     assert!(matches!(
         poll_once(&mut actor.ask_async(|reply| reply)),
         std::task::Poll::Ready(Err(_))
     ));
-    release.set();
+    farewells.close();
 }

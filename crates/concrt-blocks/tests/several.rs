@@ -256,12 +256,13 @@ fn wake_ups<F: Future + Unpin>(waits: impl Iterator<Item = F>, let_one_go: impl 
     let mut count = 0;
     for _ in 0..waits.len() {
         let_one_go();
-        let mut ends = |index: usize| {
+        // All who were woken are polled, as on an executor, and so wait again.
+        let ends = |&index: &usize| {
             waits[index].take_if(|(wait, waker)| poll_with(wait, waker).is_ready()).is_some()
         };
-        assert!(woken.try_iter().inspect(|_| count += 1).any(&mut ends), "nobody was woken for it");
+        assert_eq!(woken.try_iter().inspect(|_| count += 1).filter(ends).count(), 1);
     }
-    count + woken.try_iter().count()
+    count
 }
 
 #[test]
