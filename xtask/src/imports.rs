@@ -12,8 +12,8 @@ const ORDER: [(&str, &[&str]); 2] = [
     (
         "crates/concrt-scheduler/src",
         &[
-            "error", "trace", "os", "sync", "waiters", "event", "activity", "time", "policy",
-            "stats", "runtime", "wait",
+            "error", "trace", "os", "world", "sync", "waiters", "event", "activity", "census",
+            "time", "policy", "stats", "runtime", "wait",
         ],
     ),
 ];

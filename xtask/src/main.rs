@@ -46,7 +46,10 @@ fn run() -> Result {
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("test-all", [])) => test_all::run(&sh),
         Some(("bench", rest)) => {
-            Ok(cmd!(sh, "cargo run --release --package concrt-bench -- {rest...}").run()?)
+            // The other workloads are measured as most programs are built, without it.
+            let sim = rest.iter().any(|name| name.starts_with("sim-")).then_some("--features=sim");
+            Ok(cmd!(sh, "cargo run --release --package concrt-bench {sim...} -- {rest...}")
+                .run()?)
         }
         Some(("loom", rest)) => loom(&sh, rest),
         Some(("stress", rest)) => stress(&sh, rest),

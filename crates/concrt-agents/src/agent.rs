@@ -9,7 +9,7 @@ use concrt_blocks::{Outlet, Source};
 
 use crate::life::Life;
 use crate::scheduler::internal::sync::Lock;
-use crate::scheduler::internal::{Activity, Operation, error, wait_for};
+use crate::scheduler::internal::{Activity, Operation, error, wait_for, world};
 use crate::scheduler::{BoxError, Error, ErrorKind, Result, Wait};
 use crate::wait::End;
 use crate::{AgentBuilder, AgentContext, AgentStatus};
@@ -136,29 +136,31 @@ pub struct AgentHandle(pub(crate) Arc<Life>);
 impl AgentHandle {
     /// Makes a created agent runnable, and tells whether it was one.
     pub fn start(&self) -> bool {
-        self.0.start()
+        world::before_spawn();
+        self.0.in_this_world().start()
     }
 
     /// Cancels an agent whose body has not begun, and tells whether it was one. The body then
     /// never runs.
     pub fn cancel(&self) -> bool {
-        self.0.cancel()
+        self.0.in_this_world().cancel()
     }
 
     /// Asks the agent to end. From now on its receives, sleeps and event waits return `Canceled`,
     /// while its sends still work. An actor stops after the message that it is handling.
     pub fn stop(&self) {
-        self.0.stop();
+        self.0.in_this_world().stop();
     }
 
     /// Where it is in its life.
     pub fn status(&self) -> AgentStatus {
-        self.0.status()
+        world::checkpoint();
+        self.0.in_this_world().status()
     }
 
     /// Its status as an overwrite buffer, which closes after the final one.
     pub fn status_port(&self) -> &Outlet<AgentStatus> {
-        self.0.status_port().outlet()
+        self.0.in_this_world().status_port().outlet()
     }
 
     /// Waits for it to end.
@@ -186,7 +188,7 @@ impl fmt::Debug for AgentHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AgentHandle")
             .field("name", self.0.name())
-            .field("status", &self.status())
+            .field("status", &world::outside(|| self.0.status()))
             .finish()
     }
 }

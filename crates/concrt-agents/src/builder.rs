@@ -9,7 +9,7 @@ use concrt_blocks::{Source, Target};
 
 use crate::agent::Value;
 use crate::life::{Body, Life, catch_async};
-use crate::scheduler::internal::{Activity, Place, catch, error, long_running};
+use crate::scheduler::internal::{Activity, Place, catch, error, long_running, world};
 use crate::scheduler::{BoxError, ErrorKind, Result, ScheduleGroup};
 use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Restart, actor};
 
@@ -91,6 +91,7 @@ impl AgentBuilder {
         restart: Restart,
         make: impl FnMut() -> A + Send + 'static,
     ) -> Address<A::Message> {
+        world::before_spawn();
         actor::spawn(self.life(&"actor", None), mailbox.inlet(), mailbox.outlet(), restart, make)
     }
 

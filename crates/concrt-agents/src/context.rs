@@ -6,7 +6,7 @@ use concrt_blocks::internal::{Tied, set_reader};
 use concrt_blocks::{Receiver, Sender, Source};
 
 use crate::AgentHandle;
-use crate::scheduler::internal::{Activity, error};
+use crate::scheduler::internal::{Activity, error, world};
 use crate::scheduler::{BoxError, ErrorKind};
 
 /// An agent, seen from its body. See the [crate's example](crate).
@@ -21,6 +21,7 @@ impl AgentContext {
 
     /// Whether it has been asked to stop.
     pub fn is_stopping(&self) -> bool {
+        world::checkpoint();
         self.0.0.is_canceling()
     }
 

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
-use concrt_blocks::internal::{Name, Tied, status_buffer};
+use concrt_blocks::internal::{Name, Tied, explain_world, force, status_buffer};
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
@@ -14,6 +14,7 @@ use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Starte
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
 use crate::scheduler::internal::sync::{Guard, Lock};
+use crate::scheduler::internal::world::{self, Report, Resident};
 use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
 use crate::scheduler::internal::{catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
@@ -86,14 +87,24 @@ impl Life {
             rest: body.map(|body| Box::new(Rest { body: Some(body), ..Rest::default() })),
         };
         let span = Span::new(|| name.get());
-        Arc::new(Self {
+        let life = Arc::new(Self {
             name,
             place,
             span,
             stopping: AtomicBool::new(false),
             state: Lock::new(state),
             lazy: OnceBox::new(),
-        })
+        });
+        world::enrol(&life);
+        life
+    }
+
+    /// # Panics
+    /// If it belongs to another simulated world than the calling thread.
+    #[inline]
+    pub(crate) fn in_this_world(self: &Arc<Self>) -> &Arc<Self> {
+        self.place.stamp().check(|| format!("the agent {:?}", self.name()));
+        self
     }
 
     pub(crate) fn status(&self) -> AgentStatus {
@@ -244,7 +255,7 @@ impl Life {
 
     fn announce(&self, status: AgentStatus) {
         let port = self.port();
-        _ = port.send_unbounded(status);
+        _ = force(port.inlet(), status);
         if status.is_final() {
             port.close();
         }
@@ -300,6 +311,18 @@ pub(crate) fn catch_async<F: Future + ?Sized>(
 fn release(tied: Tied, cause: Option<&Error>) {
     if let Some(cause) = cause {
         tied.fail(cause.clone());
+    }
+}
+
+impl Resident for Life {
+    fn evict(self: Arc<Self>) {
+        if !self.cancel() {
+            self.stop();
+        }
+    }
+
+    fn report(self: Arc<Self>, report: &mut Report) {
+        report.add_party(self, explain_world);
     }
 }
 

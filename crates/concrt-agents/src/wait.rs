@@ -47,7 +47,7 @@ impl End {
     ) -> Poll<Result<()>> {
         self.record.note(|| Awaited { verb, object: Arc::downgrade(&self.life) as _ });
         self.waiter.arm(waker);
-        self.life.poll_end(&mut self.waiter)
+        self.life.in_this_world().poll_end(&mut self.waiter)
     }
 }
 

@@ -40,7 +40,7 @@ pub use self::pipeline::Pipeline;
 /// What the agents layer needs and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::api::{Taker, WeakInlet, set_reader, status_buffer, subscribe};
+    pub use crate::api::{Taker, WeakInlet, force, set_reader, status_buffer, subscribe};
     pub use crate::core::{Name, OnRecord, Tied};
-    pub use crate::network::stall_report;
+    pub use crate::network::{explain_world, stall_report};
 }

@@ -2,8 +2,11 @@
 //! our API.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 
+use concrt_scheduler::internal::sync::Lock;
+use concrt_scheduler::internal::world::{checkpoint, thread_number};
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
@@ -20,13 +23,16 @@ use thread_local::ThreadLocal;
 #[doc(alias = "combinable")]
 pub struct Combinable<T: Send> {
     values: ThreadLocal<CachePadded<RefCell<T>>>,
+    /// In a simulation they are here, by thread, because the whole process decides which thread gets
+    /// which of `values`. One that is in use is out.
+    simulated: Lock<BTreeMap<u64, Option<T>>>,
     init: Box<dyn Fn() -> T + Send + Sync>,
 }
 
 impl<T: Send> Combinable<T> {
     /// Each thread's value starts as `init()`.
     pub fn new(init: impl Fn() -> T + Send + Sync + 'static) -> Self {
-        Self { values: ThreadLocal::new(), init: Box::new(init) }
+        Self { values: ThreadLocal::new(), simulated: Lock::default(), init: Box::new(init) }
     }
 
     /// Lets `f` change this thread's value.
@@ -35,14 +41,34 @@ impl<T: Send> Combinable<T> {
     /// If it is called from inside `f`, also by way of a parallel loop.
     #[doc(alias = "local")]
     pub fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
-        f(&mut self.values.get_or(|| RefCell::new((self.init)()).into()).borrow_mut())
+        match thread_number() {
+            None => f(&mut self.values.get_or(|| RefCell::new((self.init)()).into()).borrow_mut()),
+            Some(thread) => self.with_simulated(thread, f),
+        }
+    }
+
+    #[cold]
+    fn with_simulated<R>(&self, thread: u64, f: impl FnOnce(&mut T) -> R) -> R {
+        struct Lent<'a, T: Send>(&'a Combinable<T>, u64, Option<T>);
+        impl<T: Send> Drop for Lent<'_, T> {
+            fn drop(&mut self) {
+                self.0.simulated.lock().insert(self.1, self.2.take());
+            }
+        }
+        let known = self.simulated.lock().get_mut(&thread).map(Option::take);
+        let value =
+            known.map_or_else(&self.init, |value| value.expect("`with` is called inside `with`"));
+        self.simulated.lock().insert(thread, None);
+        f(Lent(self, thread, None).2.insert(value))
     }
 
     /// Combines the values in no particular order. If there are none, it gives `init()`.
     pub fn combine(self, f: impl FnMut(T, T) -> T) -> T {
+        let simulated = std::mem::take(&mut *self.simulated.lock());
         self.values
             .into_iter()
             .map(|value| value.into_inner().into_inner())
+            .chain(simulated.into_values().flatten())
             .reduce(f)
             .unwrap_or_else(self.init)
     }
@@ -73,22 +99,26 @@ impl<T> ConcurrentQueue<T> {
 
     /// Adds an item at the back.
     pub fn push(&self, item: T) {
+        checkpoint();
         self.0.push(item);
     }
 
     /// Takes the item at the front.
     #[doc(alias = "try_pop")]
     pub fn pop(&self) -> Option<T> {
+        checkpoint();
         self.0.pop()
     }
 
     /// How many items it has now.
     pub fn len(&self) -> usize {
+        checkpoint();
         self.0.len()
     }
 
     /// Whether it has none now.
     pub fn is_empty(&self) -> bool {
+        checkpoint();
         self.0.is_empty()
     }
 }
@@ -119,26 +149,31 @@ impl<T> ConcurrentVec<T> {
     /// Adds an item, and gives its index.
     #[doc(alias = "push_back")]
     pub fn push(&self, item: T) -> usize {
+        checkpoint();
         self.0.push(item)
     }
 
     /// The item at `index`, once its `push` has finished.
     pub fn get(&self, index: usize) -> Option<&T> {
+        checkpoint();
         self.0.get(index)
     }
 
     /// How many items it has now.
     pub fn len(&self) -> usize {
+        checkpoint();
         self.0.count()
     }
 
     /// Whether it has none now.
     pub fn is_empty(&self) -> bool {
+        checkpoint();
         self.0.is_empty()
     }
 
     /// The items whose `push` has finished, by index.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
+        checkpoint();
         self.0.iter().map(|(_, item)| item)
     }
 

@@ -10,17 +10,16 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::block_on;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicUsize};
 use concrt_scheduler::internal::sync::{Lock, MODEL, local};
 use concrt_scheduler::internal::{
-    Activity, Hold, Place, abort_on_panic, catch, long_running, on_behalf_of, with_activity,
+    Activity, Hold, Place, abort_on_panic, block_regardless, catch, long_running, on_behalf_of,
+    with_activity,
 };
 use crossbeam_utils::Backoff;
 
@@ -240,8 +239,8 @@ impl Group {
                 backoff.spin();
                 looks += 1;
             } else {
-                block_on(poll_fn(|cx| {
-                    let mut waiter = Some(cx.waker().clone());
+                block_regardless("for a task group or a parallel loop", |waker| {
+                    let mut waiter = Some(waker.clone());
                     let mut state = self.state.lock();
                     if state.unfinished == 0 || (takes_part && !state.jobs.is_empty()) {
                         return Poll::Ready(());
@@ -249,7 +248,7 @@ impl Group {
                     std::mem::swap(&mut state.waiter, &mut waiter);
                     state.wakes_for_jobs = takes_part;
                     Poll::Pending
-                }));
+                });
             }
         }
     }

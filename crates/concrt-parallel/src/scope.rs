@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{Activity, of};
+use concrt_scheduler::internal::{Activity, of, world};
 use concrt_scheduler::{ErrorKind, Result};
 
 use crate::group::{Group, Job, OnCancel};
@@ -85,6 +85,7 @@ impl<'env> TaskGroup<'env> {
     #[doc(alias = "run")]
     pub fn spawn(&self, task: impl FnOnce(&Self) + Send + 'env) {
         type Borrowing<'env> = Box<dyn FnOnce(&Arc<Group>) + Send + 'env>;
+        world::before_spawn();
         let job: Borrowing<'env> = Box::new(|group| task(&Self::of(group)));
         // SAFETY: only the lifetime changes. `'env` outlives the call of `scope`, and `self` proves
         // that the group's body or one of its jobs is running, so that call will wait for this job.
@@ -100,12 +101,13 @@ impl<'env> TaskGroup<'env> {
     /// Whether this group or one around it has been canceled.
     #[doc(alias = "is_canceling")]
     pub fn is_canceled(&self) -> bool {
+        world::checkpoint();
         self.group.is_halted()
     }
 }
 
 impl fmt::Debug for TaskGroup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TaskGroup").field("is_canceled", &self.is_canceled()).finish()
+        f.debug_struct("TaskGroup").field("is_canceled", &self.group.is_halted()).finish()
     }
 }

@@ -11,6 +11,8 @@ use crate::{Claim, Cpu, Topology, allot, budget};
 
 type Listener = Arc<dyn Fn() + Send + Sync>;
 
+static GLOBAL: OnceLock<ResourceManager> = OnceLock::new();
+
 /// Divides a machine among the parties that register with it. Clones share one manager.
 ///
 /// ```
@@ -45,8 +47,13 @@ struct Party {
 impl ResourceManager {
     /// The process's own manager, over [`Topology::current`] and [`budget`].
     pub fn global() -> Self {
-        static GLOBAL: OnceLock<ResourceManager> = OnceLock::new();
         GLOBAL.get_or_init(|| Self::with_budget(Topology::current(), budget())).clone()
+    }
+
+    /// For concrt's simulation, which has another in its place. It can change in any release.
+    #[doc(hidden)]
+    pub fn is_global(&self) -> bool {
+        GLOBAL.get().is_some_and(|global| Arc::ptr_eq(&global.0, &self.0))
     }
 
     /// A manager of its own that gives out all of `topology`.

@@ -10,11 +10,11 @@ use crate::event::Listener;
 use crate::sync::local;
 use crate::time::{self, Alarm};
 use crate::wait::{Operation, Timeout, wait_for};
-use crate::{Event, Result, Wait, runtime};
+use crate::{Event, Result, Wait, runtime, world};
 
 local! {
     /// With the number of the job that it belongs to, so that a late `unblock` cannot reach the next.
-    static CURRENT: RefCell<Option<(Option<u64>, Context)>> = RefCell::new(None);
+    pub(crate) static CURRENT: RefCell<Option<(Option<u64>, Context)>> = RefCell::new(None);
 }
 
 /// The context in which code runs: a task on a worker, or any other thread. It is the means to
@@ -73,6 +73,7 @@ impl Context {
     /// Lets other work of the scheduler run first, if there is any and a thread to run it.
     #[doc(alias = "Yield")]
     pub fn yield_now() {
+        world::checkpoint();
         flush_activity();
         runtime::yield_processor();
     }
@@ -96,7 +97,8 @@ impl Context {
         wait_for(Sleep(Alarm::new(time::now().checked_add(duration))))
     }
 
-    /// The time on the clock that concrt's timers, sleeps and deadlines go by.
+    /// The time on the clock that concrt's timers, sleeps and deadlines go by. In a simulation it is
+    /// virtual, which `Instant::now` and `elapsed` never are.
     ///
     /// ```
     /// use std::time::Duration;
@@ -108,6 +110,7 @@ impl Context {
     /// ```
     #[inline]
     pub fn now() -> Instant {
+        world::checkpoint();
         time::now()
     }
 
@@ -147,6 +150,7 @@ impl Context {
     /// Whether the agent, block or task group that runs this code no longer wants its result.
     #[doc(alias = "is_current_task_group_canceling")]
     pub fn is_canceling() -> bool {
+        world::checkpoint();
         with_innermost(|activity| activity.is_canceling()).unwrap_or(false)
     }
 }
@@ -159,6 +163,10 @@ impl Operation for Unblocked<'_> {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         self.0.poll_set(waker).map(Ok)
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some("in `Context::block`".into())
     }
 }
 
@@ -176,6 +184,10 @@ impl Operation for Yield {
         waker.wake_by_ref();
         Poll::Pending
     }
+
+    fn describe(&self) -> Option<String> {
+        Some("for its turn, after a yield".into())
+    }
 }
 
 struct Sleep(Alarm);
@@ -185,6 +197,10 @@ impl Operation for Sleep {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         self.0.poll(waker)
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some("in a sleep".into())
     }
 
     fn is_interruptible(&self) -> bool {

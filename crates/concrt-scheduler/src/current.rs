@@ -3,23 +3,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use crate::error::error;
 use crate::runtime::{self, Core, Place};
 use crate::sync::fork::PerProcess;
 use crate::sync::local;
+use crate::world::{self, Exclusive, PerWorld};
 use crate::{ErrorKind, Event, Policy, Result, ScheduleGroup, Scheduler};
 
 local! {
-    static ATTACHED: RefCell<Vec<(u64, Scheduler)>> = RefCell::new(Vec::new());
+    pub(crate) static ATTACHED: RefCell<Vec<(u64, Scheduler)>> = RefCell::new(Vec::new());
     static NEXT_ENTRY: Cell<u64> = Cell::new(0);
 }
 
-static DEFAULT: PerProcess<Scheduler> = PerProcess::new();
-static DEFAULT_POLICY: Mutex<DefaultPolicy> =
-    Mutex::new(DefaultPolicy { policy: None, used: false });
-
+#[derive(Default)]
 struct DefaultPolicy {
     policy: Option<Policy>,
     used: bool,
@@ -83,11 +81,12 @@ impl CurrentScheduler {
 
     /// [`Scheduler::schedule_task`] on the current scheduler.
     pub fn schedule_task(task: impl FnOnce() + Send + 'static) {
+        world::before_spawn();
         // A worker queues it without touching the reference count that all workers share.
         match attached(|scheduler| Place::current_in(scheduler.core().clone())) {
             Some(place) => place.call(task),
             None => runtime::call_here(Box::new(task))
-                .unwrap_or_else(|task| default().schedule_task(task)),
+                .unwrap_or_else(|task| with_default(|default| default.schedule_task(task))),
         }
     }
 }
@@ -132,34 +131,43 @@ fn chosen() -> Option<Arc<Core>> {
 }
 
 pub(crate) fn core() -> Arc<Core> {
-    chosen().unwrap_or_else(|| default().core().clone())
+    chosen().unwrap_or_else(|| with_default(|default| default.core().clone()))
 }
 
-fn default_policy() -> MutexGuard<'static, DefaultPolicy> {
-    DEFAULT_POLICY.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn default() -> &'static Scheduler {
-    DEFAULT.get_or_init(|| {
-        let mut setting = default_policy();
-        setting.used = true;
-        let policy = setting.policy.clone().unwrap_or_default();
-        drop(setting);
+/// Looks at the default scheduler, which is made on first use.
+fn with_default<R>(look: impl FnOnce(&Scheduler) -> R) -> R {
+    static DEFAULT: PerProcess<OnceLock<Scheduler>> = PerProcess::new();
+    let default = PerWorld::or(|| DEFAULT.get_or_init(OnceLock::new));
+    // In a simulation, a second thread would wait for the first where the world cannot see it.
+    let exclusive = Exclusive::begin();
+    let scheduler = default.get_or_init(|| {
+        let policy = with_default_policy(|setting| {
+            setting.used = true;
+            setting.policy.clone().unwrap_or_default()
+        });
         Scheduler::new(policy).unwrap_or_else(|error| {
-            default_policy().used = false;
+            with_default_policy(|setting| setting.used = false);
             panic!("cannot start the default scheduler: {error}")
         })
-    })
+    });
+    drop(exclusive);
+    look(scheduler)
+}
+
+fn with_default_policy<R>(edit: impl FnOnce(&mut DefaultPolicy) -> R) -> R {
+    static SETTING: Mutex<DefaultPolicy> = Mutex::new(DefaultPolicy { policy: None, used: false });
+    edit(&mut PerWorld::or(|| &SETTING).lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 pub(crate) fn set_default_policy(mut policy: Option<Policy>) -> Result<()> {
-    let mut setting = default_policy();
-    if setting.used {
-        let cause = "the default scheduler exists already; set its policy before its first use";
-        return Err(error(ErrorKind::InvalidState, None, cause));
-    }
-    std::mem::swap(&mut setting.policy, &mut policy);
-    Ok(())
+    with_default_policy(|setting| {
+        if setting.used {
+            let cause = "the default scheduler exists already; set its policy before its first use";
+            return Err(error(ErrorKind::InvalidState, None, cause));
+        }
+        std::mem::swap(&mut setting.policy, &mut policy);
+        Ok(())
+    })
 }
 
 impl Place {

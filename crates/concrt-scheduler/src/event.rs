@@ -5,8 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::sync::Lock;
+use crate::sync::{Guard, Lock};
 use crate::waiters::{Waiter, Waiters, Wakeups};
+use crate::world::{self, Stamp};
 
 /// A flag that stays set until it is reset, and that any number of tasks can wait for.
 /// Clones share one flag.
@@ -18,9 +19,14 @@ use crate::waiters::{Waiter, Waiters, Wakeups};
 /// done.wait()?;
 /// # Ok::<(), concrt_scheduler::Error>(())
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone)]
 #[doc(alias = "event")]
-pub struct Event(Arc<Lock<State>>);
+pub struct Event(Arc<Shared>);
+
+struct Shared {
+    state: Lock<State>,
+    stamp: Stamp,
+}
 
 #[derive(Default)]
 struct State {
@@ -37,38 +43,58 @@ impl State {
 
 impl Event {
     /// An event that is not set.
+    #[track_caller]
     pub fn new() -> Self {
-        Self::default()
+        Self(Arc::new(Shared { state: Lock::default(), stamp: Stamp::here() }))
+    }
+
+    #[inline]
+    fn lock(&self) -> Guard<'_, State> {
+        self.0.stamp.check(|| self.describe());
+        self.0.state.lock()
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        self.0.stamp.describe("Event")
     }
 
     /// Sets it and releases everyone who waits, even if it is reset before they run.
     pub fn set(&self) {
         let mut wakeups = Wakeups::default();
-        let mut state = self.0.lock();
+        let mut state = self.lock();
         state.changes |= 1;
         state.waiters.wake_all(&mut wakeups);
     }
 
     /// Clears it.
     pub fn reset(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.lock();
         state.changes = state.changes.next_multiple_of(2);
     }
 
     /// Whether it is set now.
     pub fn is_set(&self) -> bool {
-        self.0.lock().is_set()
+        world::checkpoint();
+        self.lock().is_set()
     }
 
     /// Counts its changes, so it is odd while the event is set.
     pub(crate) fn changes(&self) -> u64 {
-        self.0.lock().changes
+        self.lock().changes
+    }
+}
+
+impl Default for Event {
+    #[track_caller]
+    fn default() -> Self {
+        Self::new()
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("is_set", &self.is_set()).finish()
+        let is_set = world::outside(|| self.0.state.lock().is_set());
+        f.debug_struct("Event").field("is_set", &is_set).finish()
     }
 }
 
@@ -87,9 +113,13 @@ impl<E: Borrow<Event>> Listener<E> {
         Arc::ptr_eq(&self.event.borrow().0, &event.0)
     }
 
+    pub(crate) fn event(&self) -> &Event {
+        self.event.borrow()
+    }
+
     pub(crate) fn poll_set(&mut self, waker: &Waker) -> Poll<()> {
         self.waiter.arm(waker);
-        let mut state = self.event.borrow().0.lock();
+        let mut state = self.event.borrow().lock();
         if state.is_set() || state.waiters.has_woken(&self.waiter) {
             state.waiters.leave(&mut self.waiter);
             return Poll::Ready(());
@@ -102,7 +132,7 @@ impl<E: Borrow<Event>> Listener<E> {
 impl<E: Borrow<Event>> Drop for Listener<E> {
     fn drop(&mut self) {
         if self.waiter.has_ticket() {
-            self.event.borrow().0.lock().waiters.leave(&mut self.waiter);
+            self.event.borrow().0.state.lock().waiters.leave(&mut self.waiter);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::runtime::{Core, Hold, Place};
-use crate::{Scheduler, Task};
+use crate::{Scheduler, Task, world};
 
 /// Related tasks, which a worker serves by the scheduler's [`Protocol`](crate::Protocol).
 /// It counts as a handle to its scheduler.
@@ -40,8 +40,23 @@ impl ScheduleGroup {
         Self { place, owner: Owner::Other(Arc::new(scheduler)) }
     }
 
+    /// # Panics
+    /// If it belongs to another simulated world than the calling thread.
+    #[inline]
     pub(crate) fn place(&self) -> &Place {
+        self.place.core().check_world();
         &self.place
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        self.place.core()
+    }
+
+    /// Its place, for a call that puts work there.
+    #[inline]
+    pub(crate) fn enter(&self) -> &Place {
+        world::before_spawn();
+        self.place()
     }
 
     /// The scheduler that it belongs to.
@@ -54,20 +69,22 @@ impl ScheduleGroup {
 
     /// [`Scheduler::schedule_task`] in this group.
     pub fn schedule_task(&self, task: impl FnOnce() + Send + 'static) {
-        self.place.call(task);
+        self.enter().call(task);
     }
 
     /// [`Scheduler::spawn`] in this group.
+    #[track_caller]
     pub fn spawn<T: Send + 'static>(&self, task: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        Task::spawn(&self.place, task)
+        Task::spawn(self.enter(), task)
     }
 
     /// [`Scheduler::spawn_async`] in this group.
+    #[track_caller]
     pub fn spawn_async<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Task<T> {
-        Task::spawn_async(&self.place, task)
+        Task::spawn_async(self.enter(), task)
     }
 }
 
@@ -86,6 +103,6 @@ impl fmt::Debug for ScheduleGroup {
 impl Place {
     /// Where `group`'s work runs.
     pub fn of(group: &ScheduleGroup) -> Self {
-        group.place.clone()
+        group.place().clone()
     }
 }

@@ -2,6 +2,8 @@
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 mod activity;
+#[cfg_attr(not(feature = "sim"), expect(dead_code, reason = "`sim` reads what it collects"))]
+mod census;
 mod context;
 mod current;
 mod error;
@@ -11,6 +13,8 @@ mod os;
 mod policy;
 mod runtime;
 mod scheduler;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod stats;
 #[allow(missing_docs, missing_debug_implementations, reason = "exported only to the other layers")]
 mod sync;
@@ -19,6 +23,8 @@ mod time;
 mod trace;
 mod wait;
 mod waiters;
+#[cfg_attr(not(feature = "sim"), expect(dead_code, unused_imports, reason = "`sim` makes worlds"))]
+mod world;
 
 pub use concrt_resource as resource;
 
@@ -42,12 +48,22 @@ pub mod internal {
     pub use crate::task::poll_as_task;
     pub use crate::time::{Alarm, busy_clock, busy_nanos};
     pub use crate::trace::trace;
-    pub use crate::wait::{Interrupt, Operation, may_block, outwait, take_turns, wait_for};
+    pub use crate::wait::{
+        Interrupt, Operation, block_regardless, may_block, outwait, take_turns, wait_for,
+    };
     pub use crate::waiters::{Waiter, Waiters, Wakeups};
 
     /// The primitives that loom replaces.
     pub mod sync {
         pub use crate::sync::*;
+    }
+
+    /// What a layer does for a simulation. Outside one it all does nothing.
+    pub mod world {
+        pub use crate::census::{Report, Resident, enrol, note_wait, rank};
+        pub use crate::world::{
+            Stamp, before_spawn, checkpoint, choose, is_inside, outside, thread_number,
+        };
     }
 
     #[cfg(concrt_loom)]

@@ -5,10 +5,11 @@ use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use concrt_resource::{Claim, ResourceManager};
+use concrt_resource::{Claim, ResourceManager, Topology};
 
 use crate::error::{ErrorKind, Result, catch, error};
 use crate::sync::fork::{self, PerProcess};
+use crate::world;
 
 /// In which order a worker serves schedule groups.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -223,7 +224,9 @@ impl Policy {
 
     /// What [`with_resource_manager`](Self::with_resource_manager) set.
     pub fn resource_manager(&self) -> ResourceManager {
-        self.resource_manager.clone().unwrap_or_else(default_manager)
+        // A simulated world must not share the real machine.
+        let is_own = |manager: &ResourceManager| !(world::is_inside() && manager.is_global());
+        self.resource_manager.clone().filter(is_own).unwrap_or_else(default_manager)
     }
 
     /// Runs each worker thread inside `wrapper`, which sets the thread up and calls
@@ -286,9 +289,21 @@ impl Policy {
     }
 }
 
+/// The machine of a simulated world, which is the same on every real one.
+struct ImaginaryMachine(ResourceManager);
+
+impl Default for ImaginaryMachine {
+    fn default() -> Self {
+        Self(ResourceManager::new(Topology::flat(0..4).expect("it has CPUs")))
+    }
+}
+
 /// In the child of a fork, the global manager has parties that will never give their cores back.
 fn default_manager() -> ResourceManager {
     static OWN: PerProcess<ResourceManager> = PerProcess::new();
+    if let Some(machine) = world::with_me(|me| me.world().local::<ImaginaryMachine>()) {
+        return machine.0.clone();
+    }
     let global = ResourceManager::global();
     if fork::generation() == 0 {
         return global;

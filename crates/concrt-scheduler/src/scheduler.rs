@@ -9,6 +9,7 @@ use crate::error::error;
 use crate::runtime::{Core, Place};
 use crate::{
     AttachGuard, ErrorKind, Event, Policy, Result, ScheduleGroup, SchedulerStats, Task, current,
+    world,
 };
 
 /// A pool of virtual processors with a policy of its own.
@@ -71,17 +72,19 @@ impl Scheduler {
 
     /// What it has and does now.
     pub fn stats(&self) -> SchedulerStats {
-        self.core().stats()
+        world::checkpoint();
+        self.0.place().core().stats()
     }
 
     /// Makes it the calling thread's current scheduler while the guard lives.
     pub fn attach(&self) -> AttachGuard {
+        self.core().check_world();
         current::attach(self.clone())
     }
 
     /// Has `event` set once the scheduler has finished its work and its workers have ended.
     pub fn register_shutdown_event(&self, event: &Event) {
-        self.core().on_shutdown(event.clone());
+        self.0.place().core().on_shutdown(event.clone());
     }
 
     /// A new group for related tasks.
@@ -110,24 +113,26 @@ impl Scheduler {
     /// [`spawn`](Self::spawn) and [`spawn_async`](Self::spawn_async).
     #[doc(alias = "ScheduleTask")]
     pub fn schedule_task(&self, task: impl FnOnce() + Send + 'static) {
-        self.in_group(|place| place.call(task));
+        self.inherited().as_ref().unwrap_or(self.0.enter()).call(task);
     }
 
     /// Runs a task whose result or panic can be joined.
+    #[track_caller]
     pub fn spawn<T: Send + 'static>(&self, task: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        self.in_group(|place| Task::spawn(place, task))
+        Task::spawn(self.inherited().as_ref().unwrap_or(self.0.enter()), task)
     }
 
     /// Runs a future, which holds no thread while it waits.
+    #[track_caller]
     pub fn spawn_async<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Task<T> {
-        self.in_group(|place| Task::spawn_async(place, task))
+        Task::spawn_async(self.inherited().as_ref().unwrap_or(self.0.enter()), task)
     }
 
-    fn in_group<R>(&self, spawn: impl FnOnce(&Place) -> R) -> R {
-        spawn(Place::inherited(self.core()).as_ref().unwrap_or(self.0.place()))
+    fn inherited(&self) -> Option<Place> {
+        Place::inherited(self.core())
     }
 
     pub(crate) fn of(core: &Arc<Core>) -> Self {
@@ -138,7 +143,7 @@ impl Scheduler {
     pub(crate) fn of_default_group(group: &ScheduleGroup) -> &Self;
 
     pub(crate) fn core(&self) -> &Arc<Core> {
-        self.0.place().core()
+        self.0.core()
     }
 }
 

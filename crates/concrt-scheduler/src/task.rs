@@ -11,9 +11,11 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use async_task::{FallibleTask, Runnable, ScheduleInfo, WithInfo};
 use pin_project_lite::pin_project;
 
+use crate::census::InWorld;
 use crate::error::{catch, error};
 use crate::runtime::{Dispatch, Hold, Place};
 use crate::wait::{Operation, forbid_blocking, wait_for, with_budget};
+use crate::world::{self, IfEnabled, Stamp};
 use crate::{ErrorKind, Result, Wait};
 
 /// A task's result, once it has one. Dropping this lets the task run on.
@@ -23,21 +25,23 @@ use crate::{ErrorKind, Result, Wait};
 /// assert_eq!(task.join()?, 42);
 /// # Ok::<(), concrt_scheduler::Error>(())
 /// ```
-pub struct Task<T>(Option<FallibleTask<Contained<Result<T>>>>);
+pub struct Task<T>(Option<FallibleTask<Contained<Result<T>>>>, Stamp);
 
 impl<T: Send + 'static> Task<T> {
+    #[track_caller]
     pub(crate) fn spawn(place: &Place, task: impl FnOnce() -> T + Send + 'static) -> Self {
         let once = async move { Contained(Some(catch(task))) };
         let (runnable, task) = async_task::spawn(once, |_| unreachable!("it never suspends"));
         place.poll(runnable, Dispatch::Share);
-        Self(Some(task.fallible()))
+        Self(Some(task.fallible()), Stamp::here())
     }
 
+    #[track_caller]
     pub(crate) fn spawn_async(
         place: &Place,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Self {
-        let body = Body { future: Some(task), hold: place.hold() };
+        let body = Body { future: Some(task), hold: place.hold(), in_world: Default::default() };
         let home = place.clone();
         let schedule = move |runnable: Runnable, info: ScheduleInfo| {
             home.poll(
@@ -47,7 +51,7 @@ impl<T: Send + 'static> Task<T> {
         };
         let (runnable, task) = async_task::spawn(body, WithInfo(schedule));
         place.poll(runnable, Dispatch::Share);
-        Self(Some(task.fallible()))
+        Self(Some(task.fallible()), Stamp::here())
     }
 
     /// Waits for the task's result.
@@ -106,6 +110,7 @@ impl<T: Send> Operation for Join<'_, T> {
     type Output = T;
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
+        self.0.1.check(|| self.0.1.describe("task"));
         let invalid = |why| Err(error(ErrorKind::InvalidState, None, why));
         let Some(task) = &mut self.0.0 else {
             return Poll::Ready(invalid("the task has been joined already"));
@@ -120,6 +125,10 @@ impl<T: Send> Operation for Join<'_, T> {
         self.0.0 = None;
         let outcome = outcome.and_then(|mut outcome| outcome.0.take());
         Poll::Ready(outcome.unwrap_or_else(|| invalid("its scheduler did not survive a fork")))
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some(format!("for the end of {}", self.0.1.describe("task")))
     }
 }
 
@@ -144,6 +153,7 @@ pin_project! {
         #[pin]
         future: Option<F>,
         hold: Hold,
+        in_world: IfEnabled<InWorld>,
     }
 
     impl<F> PinnedDrop for Body<F> {
@@ -157,11 +167,17 @@ impl<F: Future> Future for Body<F> {
     type Output = Contained<Result<F::Output>>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let future = self.project().future.as_pin_mut().expect("only the destructor takes it");
-        let outcome = match poll_as_task(cx.waker(), || future.poll(cx)) {
-            Ok(poll) => Ok(ready!(poll)),
-            Err(panic) => Err(panic),
+        let this = self.project();
+        let mut future = this.future.as_pin_mut().expect("only the destructor takes it");
+        let mut poll = |waker: &Waker| {
+            let poll =
+                poll_as_task(waker, || future.as_mut().poll(&mut Context::from_waker(waker)));
+            poll.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))
         };
-        Poll::Ready(Contained(Some(outcome)))
+        let outcome = match this.in_world.first_mut().filter(|_| world::is_inside()) {
+            Some(task) => task.poll(cx.waker(), &mut poll),
+            None => poll(cx.waker()),
+        };
+        outcome.map(|outcome| Contained(Some(outcome)))
     }
 }

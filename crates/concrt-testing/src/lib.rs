@@ -146,15 +146,7 @@ pub fn is_alone(name: &str, wrapper: &[&str]) -> bool {
 
 /// As [`is_alone`], and gives what that process wrote to standard error, or in that process `None`.
 pub fn run_alone(name: &str, wrapper: &[&str]) -> Option<String> {
-    const MARK: &str = "CONCRT_TEST_IS_ALONE";
-    if std::env::var_os(MARK).is_some() {
-        return None;
-    }
-    let program = std::env::current_exe().expect("the test has a path");
-    let mut words = wrapper.iter().map(std::ffi::OsString::from).chain([program.into()]);
-    let mut command = std::process::Command::new(words.next().expect("there is a program"));
-    let output =
-        command.args(words).args(["--exact", name]).env(MARK, "1").output().expect("it starts");
+    let output = outcome_alone(name, wrapper)?;
     let [text, errors] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(
@@ -163,6 +155,18 @@ pub fn run_alone(name: &str, wrapper: &[&str]) -> Option<String> {
         output.status
     );
     Some(errors.into())
+}
+
+/// As [`run_alone`], for a process that may fail.
+pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Output> {
+    const MARK: &str = "CONCRT_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return None;
+    }
+    let program = std::env::current_exe().expect("the test has a path");
+    let mut words = wrapper.iter().map(std::ffi::OsString::from).chain([program.into()]);
+    let mut command = std::process::Command::new(words.next().expect("there is a program"));
+    Some(command.args(words).args(["--exact", name]).env(MARK, "1").output().expect("it starts"))
 }
 
 /// Makes doc tests of the code in the README and the manual.

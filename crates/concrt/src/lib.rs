@@ -7,6 +7,9 @@ pub use {
     concrt_parallel as parallel,
 };
 
+#[cfg(feature = "sim")]
+#[doc(inline)]
+pub use scheduler::sim;
 pub use scheduler::{BoxError, Error, ErrorKind, Result};
 
 /// The names that most programs need. It never grows, since a new name could clash with yours.

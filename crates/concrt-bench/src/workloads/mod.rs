@@ -5,6 +5,8 @@ mod chains;
 mod fork_join;
 mod junctions;
 mod latency;
+#[cfg(feature = "sim")]
+mod simulation;
 mod stages;
 mod tasks;
 
@@ -55,6 +57,10 @@ pub fn all() -> Vec<Workload> {
         chains::tight().crowded("crowded-tight"),
         chains::chain_beside_tokio().crowded("crowded-chain"),
         tasks::allot(),
+        #[cfg(feature = "sim")]
+        simulation::schedules(),
+        #[cfg(feature = "sim")]
+        simulation::month(),
     ]
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Awaited, Operation, wait_for};
+use concrt_scheduler::internal::{Awaited, Operation, wait_for, world};
 use concrt_scheduler::{Error, Result, Wait};
 
 use crate::core::{BlockStats, Condition, Node, OnRecord, Signal, Watch, signal};
@@ -42,6 +42,7 @@ pub trait Block: Sealed {
 
     /// Its accounts at one moment.
     fn stats(&self) -> BlockStats {
+        world::checkpoint();
         let node = self.hidden().0;
         node.inspect(0).accounts.stats(node.name())
     }

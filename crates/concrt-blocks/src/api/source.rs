@@ -1,6 +1,6 @@
 //! Anything that can be received from or linked.
 
-use concrt_scheduler::internal::{Interrupt, wait_for};
+use concrt_scheduler::internal::{Interrupt, wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
 use super::receiving::{Receive, try_receive};
@@ -37,6 +37,7 @@ pub trait Source {
     /// that was asked to stop, and those of [`Wait::block`].
     #[inline]
     fn receive(&self) -> Result<Self::Out> {
+        world::checkpoint();
         Interrupt::check()?;
         match self.outlet().try_take(false) {
             Attempt::Got(message) => Ok(message),
@@ -49,6 +50,7 @@ pub trait Source {
     /// # Errors
     /// `Empty`; after the last message, `Closed` or the cause of the block's failure.
     fn try_receive(&self) -> Result<Self::Out> {
+        world::checkpoint();
         try_receive(self.outlet())
     }
 

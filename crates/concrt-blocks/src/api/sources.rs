@@ -195,6 +195,11 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
         self.try_take().into_last_try()
     }
 
+    fn describe(&self) -> Option<String> {
+        let names: Vec<_> = self.sources.as_ref().ok()?.nodes().map(|node| node.name()).collect();
+        Some(format!("to receive from {} of {names:?}", if self.needs_all { "all" } else { "any" }))
+    }
+
     fn is_interruptible(&self) -> bool {
         true
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use concrt_scheduler::ErrorKind;
-use concrt_scheduler::internal::of;
+use concrt_scheduler::internal::{of, world};
 
 use super::sending::Receipt;
 use super::{SendError, Sender, Sending};
@@ -40,6 +40,7 @@ pub trait Target {
     /// A refusal, or one of [`Wait::block`](concrt_scheduler::Wait::block).
     #[inline]
     fn send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        world::checkpoint();
         self.inlet().port.try_admit(message).or_else(|refused| wait_for_room(self.inlet(), refused))
     }
 
@@ -48,6 +49,7 @@ pub trait Target {
     /// # Errors
     /// A refusal, or `Full`.
     fn try_send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
+        world::checkpoint();
         self.inlet().port.try_admit(message).map_err(|refused| send_error(self.inlet(), refused))
     }
 
@@ -68,8 +70,8 @@ pub trait Target {
     /// A refusal.
     #[doc(alias = "asend")]
     fn send_unbounded(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
-        let admitted = self.inlet().port.admit(message, None, Entry::Force);
-        admitted.map(drop).map_err(|refused| send_error(self.inlet(), refused))
+        world::checkpoint();
+        force(self.inlet(), message)
     }
 
     /// The future form of [`send`](Self::send).
@@ -91,6 +93,15 @@ pub trait Target {
     {
         Sender::new(self.inlet().clone())
     }
+}
+
+/// `send_unbounded` for concrt's own use, which must not unwind when a simulated world ends.
+///
+/// # Errors
+/// A refusal.
+pub fn force<T>(inlet: &Inlet<T>, message: T) -> Result<(), SendError<T>> {
+    let admitted = inlet.port.admit(message, None, Entry::Force);
+    admitted.map(drop).map_err(|refused| send_error(inlet, refused))
 }
 
 #[cold]

@@ -149,6 +149,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
     }
 
     fn try_admit(&self, message: K::In) -> Result<(), (K::In, Refusal)> {
+        self.check_world();
         let tag = match self.tag(&message) {
             Ok(tag) => tag,
             Err(refusal) => return Err((message, refusal)),
@@ -168,6 +169,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         tag: Option<Tag>,
         entry: Entry<'_>,
     ) -> Result<u64, (K::In, Refusal)> {
+        self.check_world();
         let tag = match tag.map_or_else(|| self.tag(&message), Ok) {
             Ok(tag) => tag,
             Err(refusal) => return Err((message, refusal)),
@@ -196,6 +198,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         offer: &mut Offer,
         limit: &mut TimeLimit,
     ) -> Result<(), Refusal> {
+        self.check_world();
         let Some(screen) = &self.screen else {
             return self.admit_screened(run, run.len(), offer, false);
         };

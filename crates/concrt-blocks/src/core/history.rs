@@ -10,6 +10,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use concrt_scheduler::internal::world::rank;
 use crossbeam_queue::SegQueue;
 
 use super::{Edge, Node};
@@ -104,11 +105,12 @@ pub(crate) fn component_of(
         .get(&Arc::as_ptr(node).addr())
         .filter(|&&id| is_new(id))
         .map(|id| &history.components[id]);
-    let (members, links): (Vec<_>, _) = component
+    let (mut members, links): (Vec<Weak<dyn Node>>, _) = component
         .map(|component| (component.members.values().cloned().collect(), component.links.clone()))
         .unwrap_or_default();
     // Letting go of a block may free it, which takes the lock.
     drop(history);
+    members.sort_by_cached_key(|member| rank(member.as_ptr().addr()));
     let edge = |Ended { id, ends: [source, target], isolated }| {
         let mut edge = Edge::new(source.upgrade()?, target.upgrade()?);
         (edge.id, edge.isolated) = (id, isolated);

@@ -43,7 +43,7 @@ use std::sync::{Arc, Weak};
 
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::Lock;
-use concrt_scheduler::internal::{Dispatch, Place, Turn};
+use concrt_scheduler::internal::{Dispatch, Place, Turn, world};
 
 pub(crate) use self::accounts::Accounts;
 pub use self::accounts::BlockStats;
@@ -128,12 +128,22 @@ impl<K: Kind> Engine<K> {
             let (state, this) = (Lock::new(State { kind: kind(this), store }), this.clone());
             Self { state, this, name, place, screen, handles: Default::default() }
         });
+        world::enrol(&block);
         (Inlet::new(block.clone()), Outlet::new(block, None))
     }
 
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_, K> {
         Locked::new(&self.state)
+    }
+
+    /// Call it in each operation that a handle can begin, other than its drop.
+    ///
+    /// # Panics
+    /// If the block belongs to another simulated world than the calling thread.
+    #[inline]
+    pub(crate) fn check_world(&self) {
+        self.place.stamp().check(|| format!("the block {:?}", self.name.get()));
     }
 
     #[inline]

@@ -131,6 +131,10 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn deliver(&self, signal: Signal, signals: &mut Signals) {
+        if let Signal::Close | Signal::Fail(..) | Signal::OutputEnded(_, Ending::Unlinked) = signal
+        {
+            self.check_world();
+        }
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
         match signal {
@@ -156,6 +160,7 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn add_input(&self, id: u64, end: End) -> Result<()> {
+        self.check_world();
         let store = &mut self.lock().store;
         if !store.life.is_open() {
             return Err(self.end(store));
@@ -170,6 +175,7 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn add_output(&self, id: u64, end: End) {
+        self.check_world();
         let mut state = self.lock();
         state.store.links.outputs().insert(id, end);
         self.commit(state);
@@ -188,14 +194,17 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn link_observers(&self) -> Vec<Arc<dyn LinkObserver>> {
+        self.check_world();
         self.lock().store.links.observers()
     }
 
     fn set_reader(&self, reader: Weak<dyn Activity>) {
+        self.check_world();
         self.lock().store.waiting.set_reader(reader);
     }
 
     fn poll(&self, condition: Condition, waiter: &mut Waiter) -> Poll<Result<()>> {
+        self.check_world();
         let (condition, mut state) = (Self::effective(condition), self.lock());
         // Every commit would wake a taker of a block that has ended.
         if state.holds(condition) || (condition == Condition::Message && state.store.has_ended()) {
@@ -223,6 +232,7 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn inspect(&self, most: usize) -> Inspection {
+        self.check_world();
         let state = self.lock();
         let State { kind, store } = &*state;
         let (status, [inputs, outputs]) = (kind.status(store), store.links.sample(most));

@@ -118,6 +118,7 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
     }
 
     fn try_take(&self, cursor: Option<&Cursor>, now: bool) -> Attempt<K::Out> {
+        self.check_world();
         if !K::DELIVERY.is_queued() {
             return self.reserve(cursor).map(|mut reserved| reserved.take());
         }
@@ -139,6 +140,7 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
     }
 
     fn poll_take(&self, cursor: Option<&Cursor>, waiter: &mut Waiter) -> Poll<Result<K::Out>> {
+        self.check_world();
         if !K::DELIVERY.is_queued() {
             _ = self.poll(Condition::Message, waiter);
             return self.try_take(cursor, false).into_poll();
@@ -156,6 +158,7 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
     }
 
     fn take_as_woken(&self, waiter: &mut Waiter) -> Option<K::Out> {
+        self.check_world();
         let mut state = K::DELIVERY.is_queued().then(|| self.lock())?;
         let Attempt::Got(message) = self.take_queued(&mut state.store) else { return None };
         state.store.waiting.leave(Condition::Message, waiter);
@@ -164,12 +167,14 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
     }
 
     fn peek(&self, cursor: Option<&Cursor>) -> Attempt<()> {
+        self.check_world();
         let State { kind, store } = &mut *self.lock_for_taking();
         let has_message = store.output.takeable() > 0 || kind.may_give(store, cursor);
         if has_message { Attempt::Got(()) } else { self.nothing(store) }
     }
 
     fn reserve(&self, cursor: Option<&Cursor>) -> Attempt<Reservation<K::Out>> {
+        self.check_world();
         K::reserve(self.arc(), cursor)
     }
 }

@@ -1,12 +1,14 @@
 //! How many messages a block takes for one run.
 //!
 //! Long runs spread the cost of a turn, and short ones keep results moving and workers fair. So a
-//! run is sized to take about [`TARGET`], from one reading of the clock on either side of it.
+//! run is sized to take about [`TARGET`], from one reading of the clock on either side of it. In a
+//! simulation, where code takes no time, the seed picks the size.
 
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::Context;
 use concrt_scheduler::internal::sync::MODEL;
+use concrt_scheduler::internal::world;
 
 use crate::core::longest_run;
 
@@ -37,8 +39,20 @@ impl Pace {
     /// runs are all lone messages times a few, to find out whether they are brief.
     #[inline]
     pub(super) fn start(&mut self, available: usize) -> Option<Instant> {
+        if world::is_inside() {
+            self.draw();
+            return None;
+        }
         self.lone_runs = self.lone_runs.wrapping_add(u8::from(self.most == 1));
         ((available > 1 || self.lone_runs % 16 == 1) && !MODEL).then(Context::now)
+    }
+
+    /// Short runs are as likely as long ones.
+    #[cold]
+    fn draw(&mut self) {
+        let choose = |bound: usize| world::choose(bound as u64).unwrap_or(0) as usize;
+        self.limit = 1 + choose(self.most.min(2 << choose(9)));
+        self.is_brief = choose(2) == 0;
     }
 
     /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.

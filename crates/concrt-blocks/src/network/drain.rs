@@ -119,6 +119,10 @@ impl Operation for Shutdown<'_> {
         }
     }
 
+    fn describe(&self) -> Option<String> {
+        Some(format!("for the network around {:?}", self.network.0.root.name()))
+    }
+
     fn explain(&self, error: Error) -> Error {
         let awaited = self
             .steps

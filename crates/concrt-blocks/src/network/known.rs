@@ -1,7 +1,9 @@
 //! What a `Network` remembers, so that it can report on blocks that have ended.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use concrt_scheduler::internal::world::rank;
 
 use super::survey::{Survey, address};
 use crate::core::{Edge, LinkObserver, Node};
@@ -14,11 +16,15 @@ pub(super) struct Known {
 
 #[derive(Clone, Default)]
 struct Memory {
-    /// By address, those that tell it of new links.
-    blocks: HashMap<usize, Arc<dyn Node>>,
+    /// Those that tell it of new links. They are freed in order of [`key`].
+    blocks: BTreeMap<usize, Arc<dyn Node>>,
     edges: BTreeMap<u64, Arc<Edge>>,
     /// How many links the latest survey found.
     surveyed: usize,
+}
+
+fn key(block: &Arc<dyn Node>) -> usize {
+    rank(address(block))
 }
 
 impl Known {
@@ -40,8 +46,8 @@ impl Known {
                 memory.edges.remove(id);
             }
         }
-        for (address, _) in before.blocks.iter().filter(|(_, block)| !survey.contains(block)) {
-            memory.blocks.remove(address);
+        for (key, _) in before.blocks.iter().filter(|(_, block)| !survey.contains(block)) {
+            memory.blocks.remove(key);
         }
         memory.surveyed = survey.edges.len();
         drop(memory);
@@ -62,7 +68,7 @@ impl Known {
             let target = &survey.blocks[survey.position(&edge.target)].state;
             if target.needs_reader && target.done && target.cause.is_none() {
                 memory.edges.remove(&edge.id);
-                memory.blocks.remove(&address(&edge.target));
+                memory.blocks.remove(&key(&edge.target));
                 memory.surveyed = memory.surveyed.saturating_sub(1);
             }
         }
@@ -76,7 +82,7 @@ impl Known {
                 blocks.extend([edge.source.clone(), edge.target.clone()]);
             }
             let Some(block) = blocks.pop() else { return };
-            if self.lock().blocks.insert(address(&block), block.clone()).is_none() {
+            if self.lock().blocks.insert(key(&block), block.clone()).is_none() {
                 edges.extend(block.observe_links(Arc::downgrade(self) as _));
             }
         }
@@ -87,9 +93,8 @@ impl LinkObserver for Known {
     fn linked(self: Arc<Self>, edge: &Arc<Edge>) {
         let memory = self.lock();
         // A block that it has forgotten still tells it.
-        let is_news = [&edge.source, &edge.target]
-            .iter()
-            .any(|end| memory.blocks.contains_key(&address(end)));
+        let is_news =
+            [&edge.source, &edge.target].iter().any(|end| memory.blocks.contains_key(&key(end)));
         // So links that are undone do not pile up, though nobody asks for a survey.
         let has_doubled = memory.edges.len() > 2 * memory.surveyed + 16;
         drop(memory);

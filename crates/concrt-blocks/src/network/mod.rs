@@ -3,16 +3,17 @@
 mod dot;
 mod drain;
 mod known;
+mod resident;
 mod stall;
 mod survey;
 
 use std::fmt;
 use std::sync::Arc;
 
-use concrt_scheduler::internal::wait_for;
+use concrt_scheduler::internal::{wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
-pub use stall::{StallReport, stall_report};
+pub use stall::{StallReport, explain_world, stall_report};
 pub(crate) use stall::{explain, explain_all};
 
 use self::drain::Shutdown;
@@ -91,6 +92,7 @@ impl Network {
 
     /// The accounts of every block, upstream first.
     pub fn stats(&self) -> Vec<BlockStats> {
+        world::checkpoint();
         self.survey()
             .blocks
             .iter()

@@ -3,7 +3,7 @@
 //! The walk follows links, and also waits: from a block to the agent that reads it, and on to the
 //! block that this agent waits for. That is how it finds a cycle in which nothing is linked.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fmt::{self, Write};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -73,6 +73,18 @@ pub fn stall_report(reason: Error, awaited: impl Iterator<Item = Arc<dyn Activit
     error(ErrorKind::TimedOut, origin.as_ref(), StallReport::of(awaited, NEAREST, FIRST))
 }
 
+/// The report's lines on all of a simulated world. It knows of waits that are on no record.
+pub fn explain_world(parties: Vec<(Arc<dyn Activity>, Option<String>)>) -> Vec<String> {
+    let mut walk = Walk { breadth: usize::MAX, ..Walk::default() };
+    for (party, wait) in parties {
+        walk.waits.extend(wait.map(|wait| (address(&party), wait)));
+        walk.meet(party);
+    }
+    let StallReport { mut findings, omitted } = walk.report(usize::MAX);
+    findings.extend((omitted > 0).then(|| format!("and {omitted} more")));
+    findings
+}
+
 /// Whether the block itself, rather than something further on, is in the way.
 pub(super) fn is_stuck(state: &Inspection) -> bool {
     let held_up = !state.senders.is_empty();
@@ -98,23 +110,7 @@ impl StallReport {
     ) -> Self {
         let mut walk = Walk { breadth, ..Walk::default() };
         starts.take(limit.saturating_add(1)).for_each(|start| walk.meet(start));
-        for _ in 0..limit {
-            let Some(party) = walk.queue.pop_front() else { break };
-            walk.visit(&*party);
-        }
-        if !walk.queue.is_empty() || walk.has_skipped {
-            let (rank, seen) = (
-                if walk.has_skipped { Rank::Blocked } else { Rank::Cause },
-                walk.seen.len() - walk.queue.len(),
-            );
-            let finding =
-                format!("only the nearest {seen} were examined; `Network::stall_report` sees all");
-            walk.findings.insert(0, (rank, finding));
-        }
-        walk.findings.sort_by_key(|&(rank, _)| rank);
-        let omitted = walk.findings.len().saturating_sub(MOST_LINES);
-        walk.findings.truncate(MOST_LINES);
-        Self { findings: walk.findings.into_iter().map(|(_, finding)| finding).collect(), omitted }
+        walk.report(limit)
     }
 }
 
@@ -124,10 +120,36 @@ struct Walk {
     has_skipped: bool,
     queue: VecDeque<Arc<dyn Activity>>,
     seen: HashSet<usize>,
+    /// By address, what a simulation knows that parties wait for.
+    waits: HashMap<usize, String>,
     findings: Vec<(Rank, String)>,
 }
 
 impl Walk {
+    /// Visits at most `limit` of those that it has met or meets.
+    fn report(mut self, limit: usize) -> StallReport {
+        for _ in 0..limit {
+            let Some(party) = self.queue.pop_front() else { break };
+            self.visit(&*party);
+        }
+        if !self.queue.is_empty() || self.has_skipped {
+            let (rank, seen) = (
+                if self.has_skipped { Rank::Blocked } else { Rank::Cause },
+                self.seen.len() - self.queue.len(),
+            );
+            let finding =
+                format!("only the nearest {seen} were examined; `Network::stall_report` sees all");
+            self.findings.insert(0, (rank, finding));
+        }
+        self.findings.sort_by_key(|&(rank, _)| rank);
+        let omitted = self.findings.len().saturating_sub(MOST_LINES);
+        self.findings.truncate(MOST_LINES);
+        StallReport {
+            findings: self.findings.into_iter().map(|(_, finding)| finding).collect(),
+            omitted,
+        }
+    }
+
     fn meet(&mut self, party: Arc<dyn Activity>) {
         if self.seen.insert(address(&party)) {
             self.queue.push_back(party);
@@ -158,6 +180,9 @@ impl Walk {
                     let stop = "has been asked to stop, which does not end that wait";
                     self.say(Rank::Blocked, format!("{who} {name:?} {stop}"));
                 }
+            }
+            None if let Some(wait) = self.waits.remove(&std::ptr::from_ref(party).addr()) => {
+                self.say(Rank::Blocked, format!("{who} {name:?} waits {wait}"))
             }
             None if let Some(state) = party.state() => {
                 self.say(Rank::Open, format!("{who} {name:?} {state}"))

@@ -36,8 +36,9 @@ pub struct CriticalSectionGuard<'a, T> {
 
 impl<T: Send> CriticalSection<T> {
     /// An unlocked one.
+    #[track_caller]
     pub fn new(value: T) -> Self {
-        Self { turnstile: Turnstile::default(), value: Lock::new(Some(Box::new(value))) }
+        Self { turnstile: Turnstile::new(), value: Lock::new(Some(Box::new(value))) }
     }
 
     /// Waits for the lock.
@@ -76,6 +77,7 @@ impl<T: Send> CriticalSection<T> {
 }
 
 impl<T: Default + Send> Default for CriticalSection<T> {
+    #[track_caller]
     fn default() -> Self {
         Self::new(T::default())
     }

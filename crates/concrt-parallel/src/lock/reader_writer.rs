@@ -44,8 +44,9 @@ pub struct WriteGuard<'a, T> {
 
 impl<T: Send + Sync> ReaderWriterLock<T> {
     /// An unlocked one.
+    #[track_caller]
     pub fn new(value: T) -> Self {
-        Self { turnstile: Turnstile::default(), value: Lock::new(Some(Arc::new(value))) }
+        Self { turnstile: Turnstile::new(), value: Lock::new(Some(Arc::new(value))) }
     }
 
     /// Waits for shared access.
@@ -107,6 +108,7 @@ impl<T: Send + Sync> ReaderWriterLock<T> {
 }
 
 impl<T: Default + Send + Sync> Default for ReaderWriterLock<T> {
+    #[track_caller]
     fn default() -> Self {
         Self::new(T::default())
     }

@@ -2,7 +2,8 @@
 
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::sync::Lock;
+use concrt_scheduler::internal::sync::{Guard, Lock};
+use concrt_scheduler::internal::world::{self, Stamp};
 use concrt_scheduler::internal::{Operation, Waiter, Waiters, Wakeups, wait_for};
 use concrt_scheduler::{Result, Wait};
 
@@ -12,8 +13,10 @@ pub(super) enum Access {
     Exclusive,
 }
 
-#[derive(Default)]
-pub(super) struct Turnstile(Lock<State>);
+pub(super) struct Turnstile {
+    state: Lock<State>,
+    stamp: Stamp,
+}
 
 #[derive(Default)]
 struct State {
@@ -37,8 +40,20 @@ impl State {
 pub(super) struct Admission<'a>(&'a Turnstile);
 
 impl Turnstile {
+    #[track_caller]
+    pub(super) fn new() -> Self {
+        Self { state: Lock::default(), stamp: Stamp::here() }
+    }
+
+    /// Locks it for somebody who wants to enter.
+    fn approach(&self) -> Guard<'_, State> {
+        self.stamp.check(|| self.stamp.describe("lock"));
+        self.state.lock()
+    }
+
     pub(super) fn try_enter(&self, access: Access) -> Option<Admission<'_>> {
-        let mut state = self.0.lock();
+        world::checkpoint();
+        let mut state = self.approach();
         (state.waiters.is_empty() && state.enter(access)).then(|| Admission(self))
     }
 
@@ -54,7 +69,7 @@ impl Turnstile {
     /// Lets somebody out if `leaves` says so, and admits who is next.
     fn advance(&self, leaves: impl FnOnce(&mut State) -> bool) {
         let mut wakeups = Wakeups::default();
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.inside -= usize::from(leaves(&mut state));
         while state.waiters.first().copied().is_some_and(|next| state.enter(next)) {
             state.waiters.wake_first(&mut wakeups);
@@ -80,7 +95,7 @@ impl<'a, G, F: Fn(Admission<'a>) -> G + Send> Operation for Entering<'a, F> {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<G>> {
         self.waiter.arm(waker);
-        let mut state = self.turnstile.0.lock();
+        let mut state = self.turnstile.approach();
         if !(state.waiters.has_woken(&self.waiter)
             || (state.waiters.is_empty() && state.enter(self.access)))
         {
@@ -90,6 +105,10 @@ impl<'a, G, F: Fn(Admission<'a>) -> G + Send> Operation for Entering<'a, F> {
         state.waiters.leave(&mut self.waiter);
         drop(state);
         Poll::Ready(Ok((self.guard)(Admission(self.turnstile))))
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some(format!("for {}", self.turnstile.stamp.describe("lock")))
     }
 }
 

@@ -11,9 +11,9 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::os;
 use crate::sync::{CachePadded, local, threads};
 use crate::time::now;
+use crate::{os, world};
 
 /// Well below a time slice, and well above a run of ours.
 const LATE: Duration = Duration::from_micros(500);
@@ -75,6 +75,9 @@ impl Pause {
 
 /// The monitor calls it at each tick, with how many workers of all schedulers are computing.
 pub(super) fn note_computing(workers: usize) {
+    if world::is_inside() {
+        return;
+    }
     let (before, is_full) = (SATURATION.load(Relaxed), workers >= concrt_resource::budget());
     let after = if is_full { (before + 1).min(2 * SATURATED) } else { before.saturating_sub(2) };
     SATURATION.store(if workers > 0 { after } else { 0 }, Relaxed);

@@ -50,7 +50,8 @@ impl Core {
     pub(super) fn take_lease(self: &Arc<Self>) {
         let claim = self.policy.claim(self.per_core).with_demand(0);
         let core = Arc::downgrade(self);
-        let on_change = move || _ = core.upgrade().inspect(Core::follow_grant);
+        let on_change =
+            move || _ = core.upgrade().inspect(|core| core.stamp.visit(|| core.follow_grant()));
         let lease = self.policy.resource_manager().register(claim, on_change);
         self.pool.lock().lease = Some(Arc::new(lease));
         self.follow_grant();

@@ -30,17 +30,21 @@ use std::sync::atomic::AtomicU64;
 
 pub use job::{Dispatch, Turn};
 pub(crate) use parker::Parker;
+#[cfg(feature = "sim")]
+pub(crate) use patience::wait;
 pub use place::{Hold, Place};
 pub(crate) use worker::here::{
     call_here, current_core, job_number, lend_processor, slice_is_over, yield_processor,
 };
 pub use worker::here::{long_running, watch};
 
+use crate::census::{self, Report, Resident};
 use crate::error::Result;
 use crate::policy::Policy;
 use crate::stats::SchedulerStats;
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sync::{CachePadded, Mutex, fork};
+use crate::world::Stamp;
 
 /// One scheduler. It works whether or not it has handles: they only say when its threads may end.
 pub(crate) struct Core {
@@ -48,6 +52,7 @@ pub(crate) struct Core {
     pub(crate) policy: Policy,
     /// Of the process that has its threads.
     generation: usize,
+    stamp: Stamp,
     /// Virtual processors per core.
     per_core: usize,
     most_concurrency: usize,
@@ -69,6 +74,7 @@ impl Core {
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             generation: fork::generation(),
+            stamp: Stamp::here(),
             per_core,
             most_concurrency: policy.concurrency(manager.budget(), per_core),
             queues: queues::Queues::new(&manager.topology().nodes()),
@@ -83,13 +89,34 @@ impl Core {
 
     /// Takes a share of the machine, and starts the one thread that a scheduler always has.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
+        census::enrol(self);
         self.start_first_thread()?;
         self.take_lease();
         monitor::register(self)
     }
 
+    /// # Panics
+    /// If it belongs to another simulated world than the calling thread.
+    #[inline]
+    pub(crate) fn check_world(&self) {
+        self.stamp.check(|| format!("the scheduler {:?}", self.policy.name));
+    }
+
     pub(crate) fn stats(&self) -> SchedulerStats {
         let tasks_run = self.queues.seats.all().map(|seat| seat.progress()).sum();
         self.pool.lock().stats(tasks_run)
+    }
+}
+
+impl Resident for Core {
+    /// If it is busy, the last worker to rest does this.
+    fn evict(self: Arc<Self>) {
+        self.end_if_finished();
+    }
+
+    fn report(self: Arc<Self>, report: &mut Report) {
+        if self.queues.has_work() && self.pool.lock().running() == 0 {
+            report.say(self.unstaffed());
+        }
     }
 }

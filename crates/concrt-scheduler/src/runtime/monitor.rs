@@ -16,6 +16,7 @@ use crate::sync::fork::PerProcess;
 use crate::sync::threads::{self, Bell};
 use crate::sync::{MODEL, Mutex};
 use crate::time::{self, TimerHold};
+use crate::world::PerWorld;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// While a worker runs, the ticks end its time slices.
@@ -37,16 +38,17 @@ struct State {
     bell: Option<Bell>,
 }
 
-fn monitor() -> &'static Monitor {
+fn monitor() -> PerWorld<Monitor> {
     static MONITOR: PerProcess<Monitor> = PerProcess::new();
-    MONITOR.get_or_init(Monitor::default)
+    PerWorld::or(|| MONITOR.get_or_init(Monitor::default))
 }
 
 pub(super) fn register(core: &Arc<Core>) -> Result<()> {
     if MODEL {
         return Ok(());
     }
-    let mut state = monitor().state.lock();
+    let monitor = monitor();
+    let mut state = monitor.state.lock();
     if state.bell.is_none() {
         let timers = TimerHold::new()?;
         let body = || threads::as_mask_model(|| run(timers));
@@ -59,7 +61,8 @@ pub(super) fn register(core: &Arc<Core>) -> Result<()> {
 
 pub(super) fn unregister(core: &Core) {
     if !MODEL {
-        let mut state = monitor().state.lock();
+        let monitor = monitor();
+        let mut state = monitor.state.lock();
         state.schedulers_changed |= state.schedulers.remove(&core.id).is_some();
         state.bell.as_ref().inspect(|bell| bell.ring());
     }
@@ -74,10 +77,10 @@ pub(super) fn rouse() {
 }
 
 fn run(_timers: TimerHold) {
-    let bell = Bell::for_this_thread();
+    let (monitor, bell) = (monitor(), Bell::for_this_thread());
     let mut ticker = Ticker { patrols: BTreeMap::new(), last: None, period: SHORTEST_TICK };
     loop {
-        let mut state = monitor().state.lock();
+        let mut state = monitor.state.lock();
         let changed = std::mem::take(&mut state.schedulers_changed);
         let ended = if changed { ticker.follow(&state.schedulers) } else { BTreeMap::new() };
         let is_over = state.schedulers.is_empty();
@@ -87,11 +90,11 @@ fn run(_timers: TimerHold) {
             // A policy holds user code.
             time::run_soon(move || drop(ended));
         }
-        let now = time::now();
+        let now = time::monitor_time();
         match ticker.next(now) {
             _ if is_over => return,
             Some(tick) if tick <= now => ticker.tick(now),
-            tick => bell.wait(tick.map(|tick| tick - now)),
+            tick => bell.await_tick(tick.map(|tick| tick - now)),
         }
     }
 }

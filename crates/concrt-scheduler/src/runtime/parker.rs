@@ -20,6 +20,7 @@ use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use crate::sync::threads::{self, Bell};
 use crate::sync::{Lock, MODEL, fork, local};
 use crate::time::now;
+use crate::world::Stamp;
 
 local! {
     static OWN: Cell<Option<(Arc<Parker>, Waker)>> = Cell::new(None);
@@ -47,6 +48,7 @@ pub(crate) struct Parker {
     state: AtomicU8,
     gift: Lock<Option<Gift>>,
     bell: Bell,
+    stamp: Stamp,
     /// The scheduler that the thread works for.
     core: Option<Arc<Core>>,
     /// Its key among the pool's refusable waits. Only the pool's lock orders its use.
@@ -61,7 +63,7 @@ impl Parker {
 
     pub(super) fn with_bell(bell: Bell, core: Option<Arc<Core>>) -> Arc<Self> {
         let (state, gift, ticket) = (AtomicU8::new(AWAKE), Lock::new(None), AtomicU64::new(0));
-        Arc::new(Self { state, gift, bell, core, ticket })
+        Arc::new(Self { state, gift, bell, stamp: Stamp::here(), core, ticket })
     }
 
     /// Lends the calling thread's parker, and a waker of it. A nested wait gets another, so that it
@@ -77,9 +79,14 @@ impl Parker {
         output
     }
 
-    /// Call it when the thread becomes a worker or stops being one: a parker knows which it is.
-    pub(super) fn forget_own() {
+    /// Call it when the thread becomes a worker or enters a world, and when that ends: a parker knows.
+    pub(crate) fn forget_own() {
         OWN.with(|own| own.set(None));
+    }
+
+    /// Whether the next wait would end at once.
+    pub(crate) fn is_woken(&self) -> bool {
+        self.state.load(Relaxed) == WOKEN
     }
 
     /// Sleeps until woken. A worker hands its processor over meanwhile, or fails if it cannot.
@@ -93,10 +100,9 @@ impl Parker {
     }
 
     fn sleep(self: &Arc<Self>, pause: Pause<'_>) -> Result<()> {
-        let woken = || self.state.load(Relaxed) == WOKEN;
-        let spin = patience::spin(|| woken() || here::is_needed());
+        let spin = patience::spin(|| self.is_woken() || here::is_needed());
         match &self.core {
-            _ if woken() => {}
+            _ if self.is_woken() => {}
             Some(core) if here::hand_over(core, pause)? => {
                 if self.state.compare_exchange(AWAKE, HANDED_OVER, AcqRel, Acquire).is_err() {
                     core.end_wait(self.clone());
@@ -167,10 +173,10 @@ impl Wake for Parker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        match (self.state.swap(WOKEN, AcqRel), &self.core) {
+        self.stamp.visit(|| match (self.state.swap(WOKEN, AcqRel), &self.core) {
             (PARKED, _) => self.bell.ring(),
             (HANDED_OVER, Some(core)) => core.end_wait(self.clone()),
             _ => {}
-        }
+        });
     }
 }

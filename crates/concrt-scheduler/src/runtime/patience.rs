@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use super::crowding::{self, Yielder};
 use crate::sync::{MODEL, local};
 use crate::time::now;
+use crate::world;
 
 /// About the cost of a sleep and a wake-up.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
@@ -40,9 +41,10 @@ pub(super) struct Spin {
 /// Spins until `done`, for as long as that has lately been worth it.
 pub(super) fn spin(mut done: impl FnMut() -> bool) -> Spin {
     let began = now();
-    // Each look of a spin is like the first, so a model takes just that.
-    let budget = if MODEL { LONGEST_SPIN } else { BUDGET.with(Cell::get) };
-    if budget.is_zero() || done() || MODEL {
+    // Each look of a spin is like the first, so a model or a simulation takes just that.
+    let looks_once = MODEL || world::is_inside();
+    let budget = if looks_once { LONGEST_SPIN } else { BUDGET.with(Cell::get) };
+    if budget.is_zero() || done() || looks_once {
         return Spin { began };
     }
     let is_crowded = crowding::is_crowded(began);
@@ -74,7 +76,18 @@ fn is_worth_a_try() -> bool {
 impl Spin {
     /// Call it when the wait is over.
     pub(super) fn learn(self) {
+        if world::is_inside() {
+            return;
+        }
         let short = now() - self.began < SHORT_WAIT;
         BUDGET.with(|budget| budget.set(if short { LONGEST_SPIN } else { budget.get() / 4 }));
     }
+}
+
+/// How a world's thread waits for the baton, which is back within microseconds more often than not.
+#[cfg(feature = "sim")]
+pub(crate) fn wait(done: &dyn Fn() -> bool, sleep: &dyn Fn()) {
+    BUDGET.with(|budget| budget.set(LONGEST_SPIN));
+    _ = spin(done);
+    sleep();
 }

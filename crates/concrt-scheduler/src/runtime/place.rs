@@ -11,6 +11,7 @@ use super::queues::Group;
 use super::worker::here;
 use super::{Core, Dispatch, Turn};
 use crate::sync::atomic::Ordering::{AcqRel, Relaxed};
+use crate::world::Stamp;
 
 /// A group of a scheduler. It does not count as a handle.
 #[derive(Clone)]
@@ -39,6 +40,12 @@ impl Place {
 
     pub(crate) fn core(&self) -> &Arc<Core> {
         &self.core
+    }
+
+    /// That of its scheduler, which stands for all that runs there.
+    #[inline]
+    pub fn stamp(&self) -> &Stamp {
+        &self.core.stamp
     }
 
     /// Keeps the scheduler alive.
@@ -101,7 +108,7 @@ impl Clone for Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if self.0.handles.fetch_sub(1, AcqRel) == 1 {
-            self.0.end_if_finished();
+            self.0.stamp.visit(|| self.0.end_if_finished());
         }
     }
 }

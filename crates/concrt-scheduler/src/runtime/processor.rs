@@ -17,6 +17,7 @@ use crate::policy::Protocol;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Deque, MODEL, Steal};
 use crate::time::busy_nanos;
+use crate::world;
 
 /// Every so many jobs, one comes from the source whose turn it is, so that none starves.
 const FAIR_EVERY: usize = 16;
@@ -124,7 +125,9 @@ impl Processor {
             .group
             .as_ref()
             .is_none_or(|group| group.node.is_none() || group.node == self.node());
-        if !matches!(dispatch, Dispatch::Next | Dispatch::Keep) || !belongs || self.seat.is_slow() {
+        // Any job can turn out slow, which in a simulation is for the seed to decide.
+        let is_slow = || self.seat.is_slow() || world::choose(2) == Some(0);
+        if !matches!(dispatch, Dispatch::Next | Dispatch::Keep) || !belongs || is_slow() {
             return self.share(core, job, dispatch);
         }
         self.has_next = true;

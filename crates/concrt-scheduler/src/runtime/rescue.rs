@@ -12,7 +12,7 @@ use super::Core;
 use super::seat::Seat;
 use crate::time::{busy_clock, run_soon};
 use crate::waiters::Wakeups;
-use crate::{os, trace};
+use crate::{os, trace, world};
 
 /// The most workers of one scheduler that are replaced at a time.
 const MOST_STAND_INS: usize = 512;
@@ -84,7 +84,9 @@ impl Patrol {
     pub(super) fn tick(&mut self) -> Finding {
         let core = &self.core;
         let has_work = core.queues.has_work();
-        let may_replace = has_work && !core.sleep.has_vacancy() && core.policy.replace_blocked();
+        let may_replace = has_work && !core.sleep.has_vacancy() && core.policy.replace_blocked()
+            // To the kernel all of a world's threads are asleep, but for this one.
+            && !world::is_inside();
         let (mut finding, mut stand_ins) = (Finding::Idle, 0);
         for index in core.queues.seats.listed() {
             self.seats.resize(self.seats.len().max(index + 1), Seen::default());
@@ -141,13 +143,20 @@ impl Patrol {
         if self.unstaffed_since.is_some_and(|since| busy_clock() - since >= LONG_UNSTAFFED)
             && !std::mem::replace(&mut self.has_complained, true)
         {
-            let message = format!(
-                "scheduler {:?} has tasks and no thread to run them: it can start no more, and each \
-                 is in `block_on`, `oversubscribe` or a scope; use async tasks, or raise max_threads",
-                self.core.policy.name
-            );
+            let message = self.core.unstaffed();
             run_soon(move || trace::complain(&message));
         }
+    }
+}
+
+impl Core {
+    /// What to say when its work waits for a thread.
+    pub(super) fn unstaffed(&self) -> String {
+        format!(
+            "scheduler {:?} has tasks and no thread to run them: it can start no more, and each \
+             is in `block_on`, `oversubscribe` or a scope; use async tasks, or raise max_threads",
+            self.policy.name
+        )
     }
 }
 

@@ -11,12 +11,15 @@ mod native;
 mod spin;
 pub(crate) mod threads;
 
+use std::ops::{Deref, DerefMut};
+
 #[cfg(concrt_loom)]
 pub use model::*;
 #[cfg(not(concrt_loom))]
 pub use native::*;
 
 pub use crate::__local as local;
+use crate::world::Exclusive;
 
 /// Whether this is a loom model, in which no time passes, no monitor runs, and a spin is one look.
 pub const MODEL: bool = cfg!(concrt_loom);
@@ -26,7 +29,12 @@ pub const MODEL: bool = cfg!(concrt_loom);
 pub struct Mutex<T>(base::Mutex<T>);
 
 /// Proof that a [`Mutex`] is held.
-pub type MutexGuard<'a, T> = base::MutexGuard<'a, T>;
+#[derive(Debug)]
+#[must_use]
+pub struct MutexGuard<'a, T> {
+    guard: base::MutexGuard<'a, T>,
+    _exclusive: Exclusive,
+}
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
@@ -35,6 +43,24 @@ impl<T> Mutex<T> {
 
     /// No user code runs under a lock, so poison means nothing here.
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        let _exclusive = Exclusive::begin();
+        let guard = self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        MutexGuard { guard, _exclusive }
+    }
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
     }
 }

@@ -17,8 +17,8 @@ pub use {SegQueue as Deque, SegQueue as Injector, SegQueue as Stealer};
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __local {
-    ($($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;)+) => {
-        $crate::internal::loom::thread_local! { $(static $name: $type = $value;)+ }
+    ($($(#[$doc:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)+) => {
+        $crate::internal::loom::thread_local! { $($vis static $name: $type = $value;)+ }
     };
 }
 
@@ -69,12 +69,12 @@ impl<T> SegQueue<T> {
     }
 }
 
-/// loom's own `unpark` also wakes a thread that waits for a lock. Time never passes in a model.
+/// Wakes one of the model's threads. loom's own `unpark` also wakes a thread that waits for a lock. Time never passes in a model.
 #[derive(Clone)]
-pub(crate) struct Bell(Arc<(Lock<bool>, base::Condvar)>);
+pub(crate) struct Unparker(Arc<(Lock<bool>, base::Condvar)>);
 
-impl Bell {
-    pub(crate) fn for_this_thread() -> Self {
+impl Unparker {
+    pub(super) fn for_this_thread() -> Self {
         Self(Arc::new((Lock::new(false), base::Condvar::new())))
     }
 
@@ -82,13 +82,13 @@ impl Bell {
         Self::for_this_thread()
     }
 
-    pub(crate) fn ring(&self) {
+    pub(super) fn ring(&self) {
         *self.0.0.lock() = true;
         self.0.1.notify_one();
     }
 
-    pub(crate) fn wait(&self, _: Option<std::time::Duration>) {
-        let mut rung = self.0.0.lock();
+    pub(super) fn wait(&self, _: Option<std::time::Duration>) {
+        let mut rung = self.0.0.lock().guard;
         while !std::mem::take(&mut *rung) {
             rung = self.0.1.wait(rung).unwrap();
         }

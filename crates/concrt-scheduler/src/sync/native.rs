@@ -14,8 +14,8 @@ pub use super::spin::{Guard, Lock};
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __local {
-    ($($(#[$doc:meta])* static $name:ident: $type:ty = $value:expr;)+) => {
-        ::std::thread_local! { $($(#[$doc])* static $name: $type = const { $value };)+ }
+    ($($(#[$doc:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)+) => {
+        ::std::thread_local! { $($(#[$doc])* $vis static $name: $type = const { $value };)+ }
     };
 }
 

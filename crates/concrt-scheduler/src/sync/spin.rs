@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use super::threads::{is_crowded, nap, yield_now};
+use crate::world::Exclusive;
 
 /// A lock that spins, then yields unless the machine is crowded, then naps. Nothing that can block
 /// may run under it.
@@ -36,6 +37,7 @@ pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
     /// Makes the guard `Sync` only if the value is.
     access: PhantomData<&'a mut T>,
+    _exclusive: Exclusive,
 }
 
 impl<T> Lock<T> {
@@ -45,10 +47,11 @@ impl<T> Lock<T> {
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
+        let _exclusive = Exclusive::begin();
         if self.held.swap(true, Acquire) {
             contend(&self.held);
         }
-        Guard { lock: self, access: PhantomData }
+        Guard { lock: self, access: PhantomData, _exclusive }
     }
 }
 

@@ -1,17 +1,21 @@
 //! The seam to the system's threads: no other library code starts, parks, yields or joins one.
+//!
+//! In a simulation each call goes to the world instead, where masks and priorities mean nothing.
 #![allow(clippy::disallowed_methods)]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
-#[cfg(not(concrt_loom))]
 use std::time::Duration;
+
+use concrt_resource::{Cpu, Topology};
 
 use super::fork::{self, PerProcess};
 #[cfg(concrt_loom)]
-pub(crate) use super::model::Bell;
+use super::model::Unparker;
 use super::{MODEL, thread};
 use crate::error::{ErrorKind, Result, error};
 use crate::os;
+use crate::world::{self, Member, Until};
 
 /// How many of our threads are alive.
 static ALIVE: PerProcess<AtomicUsize> = PerProcess::new();
@@ -22,16 +26,31 @@ static MASK_MODEL: PerProcess<AtomicU32> = PerProcess::new();
 /// What the latest wait found, for those who read no clock.
 static CROWDED: AtomicBool = AtomicBool::new(false);
 
+/// The system's `T`, or a world's thread in its place.
+#[derive(Clone)]
+enum Kind<T> {
+    Real(T),
+    Simulated(Member),
+}
+
 /// One of our threads. Dropping this lets it run on.
-pub(crate) struct Thread(thread::JoinHandle<()>);
+pub(crate) struct Thread(Kind<thread::JoinHandle<()>>);
 
 impl Thread {
     pub(crate) fn bell(&self) -> Bell {
-        Bell::for_thread(self.0.thread())
+        Bell(match &self.0 {
+            Kind::Real(handle) => Kind::Real(Unparker::for_thread(handle.thread())),
+            Kind::Simulated(member) => Kind::Simulated(member.clone()),
+        })
     }
 
     pub(crate) fn join(self) {
-        _ = self.0.join();
+        match self.0 {
+            Kind::Real(handle) => _ = handle.join(),
+            Kind::Simulated(member) => {
+                _ = world::with_me(|me| me.wait(Until::Exit(member.number())))
+            }
+        }
     }
 }
 
@@ -51,20 +70,21 @@ pub(crate) fn start_worker(
         );
         return Err(error(ErrorKind::TooManyThreads, Some(owner), advice));
     }
-    start(owner, thread::Builder::new().name(format!("{owner}-{id}")).stack_size(stack_size), body)
+    start(owner, format!("{owner}-{id}"), Some(stack_size), body)
 }
 
 /// Starts a thread that serves every scheduler. There are few, so they fit in above the limit.
 pub(crate) fn start_service(name: &str, body: impl FnOnce() + Send + 'static) -> Result<Thread> {
-    start(&name.into(), thread::Builder::new().name(name.into()), move || {
-        _ = os::set_niceness(0);
+    start(&name.into(), name.into(), None, move || {
+        _ = set_niceness(0);
         body();
     })
 }
 
 fn start(
     owner: &Arc<str>,
-    builder: thread::Builder,
+    name: String,
+    stack_size: Option<usize>,
     body: impl FnOnce() + Send + 'static,
 ) -> Result<Thread> {
     struct Counted(&'static AtomicUsize);
@@ -77,11 +97,22 @@ fn start(
     fork::watch();
     let counted = Counted(ALIVE.get_or_init(AtomicUsize::default));
     counted.0.fetch_add(1, Relaxed);
-    let started = builder.spawn(move || {
+    let body = move || {
         let _counted = counted;
         unpin();
         body();
-    });
+    };
+    let started = match world::with_me(Member::clone) {
+        Some(me) => me.spawn(name, stack_size, body).map(Kind::Simulated),
+        None => {
+            let builder = thread::Builder::new().name(name);
+            stack_size
+                .into_iter()
+                .fold(builder, thread::Builder::stack_size)
+                .spawn(body)
+                .map(Kind::Real)
+        }
+    };
     let refused =
         |cause| error(ErrorKind::Os, Some(owner), format!("cannot start a thread: {cause}"));
     started.map(Thread).map_err(refused)
@@ -90,14 +121,30 @@ fn start(
 /// Runs `body`, and meanwhile has new threads take the calling one's CPU mask. Nobody pins it, so that
 /// changes only when the whole process is moved, as by `taskset --all-tasks`.
 pub(crate) fn as_mask_model(body: impl FnOnce()) {
+    if world::is_inside() {
+        return body();
+    }
     let (model, me) = (MASK_MODEL.get_or_init(AtomicU32::default), os::thread_id());
     model.store(me, Relaxed);
     body();
     _ = model.compare_exchange(me, 0, Relaxed, Relaxed);
 }
 
+/// Makes the calling thread `steps` nicer than the main thread.
+pub(crate) fn set_niceness(steps: i32) -> std::io::Result<()> {
+    if world::is_inside() { Ok(()) } else { os::set_niceness(steps) }
+}
+
+/// Lets the calling thread use only `cpus`.
+pub(crate) fn pin(topology: &Topology, cpus: &[Cpu]) -> Result<(), String> {
+    if world::is_inside() { Ok(()) } else { os::pin(topology, cpus) }
+}
+
 /// Lets the calling thread use all the process's CPUs.
 pub(crate) fn unpin() {
+    if world::is_inside() {
+        return;
+    }
     let model =
         Some(MASK_MODEL.get_or_init(AtomicU32::default).load(Relaxed)).filter(|&id| id != 0);
     // The child of a fork is often given CPUs of its own.
@@ -106,12 +153,14 @@ pub(crate) fn unpin() {
 
 /// Whether this process was forked from one in which our threads were running.
 pub(crate) fn were_lost_in_a_fork() -> bool {
-    ALIVE.inherited().any(|alive| alive.load(Relaxed) > 0)
+    ALIVE.inherited().any(|alive| alive.load(Relaxed) > 0) && !world::is_inside()
 }
 
 /// Lets another thread have the core. On a crowded machine that lasts a whole time slice.
 pub(crate) fn yield_now() {
-    thread::yield_now();
+    if !world::yield_now() {
+        thread::yield_now();
+    }
 }
 
 pub(crate) fn set_crowded(crowded: bool) {
@@ -121,7 +170,7 @@ pub(crate) fn set_crowded(crowded: bool) {
 }
 
 pub(crate) fn is_crowded() -> bool {
-    CROWDED.load(Relaxed)
+    CROWDED.load(Relaxed) && !world::is_inside()
 }
 
 /// Gives up the core for a moment, and unlike a yield is soon given it back.
@@ -131,13 +180,47 @@ pub(super) fn nap(duration: Duration) {
 }
 
 /// Wakes one thread. A ring that comes first is kept, and a wait may end without one.
-#[cfg(not(concrt_loom))]
 #[derive(Clone)]
-pub(crate) struct Bell(thread::Thread);
+pub(crate) struct Bell(Kind<Unparker>);
 
-#[cfg(not(concrt_loom))]
 impl Bell {
     pub(crate) fn for_this_thread() -> Self {
+        let simulated = world::with_me(Member::clone).map(Kind::Simulated);
+        Self(simulated.unwrap_or_else(|| Kind::Real(Unparker::for_this_thread())))
+    }
+
+    pub(crate) fn ring(&self) {
+        match &self.0 {
+            Kind::Real(unparker) => unparker.ring(),
+            Kind::Simulated(member) => member.ring(),
+        }
+    }
+
+    /// Only the bell's own thread may call it.
+    pub(crate) fn wait(&self, timeout: Option<Duration>) {
+        self.wait_as(timeout, Until::Rung(timeout));
+    }
+
+    /// As [`Bell::wait`], with a timeout on the monitor's clock.
+    pub(crate) fn await_tick(&self, timeout: Option<Duration>) {
+        self.wait_as(timeout, timeout.map_or(Until::Rung(None), Until::Tick));
+    }
+
+    fn wait_as(&self, timeout: Option<Duration>, until: Until) {
+        match &self.0 {
+            Kind::Real(unparker) => unparker.wait(timeout),
+            Kind::Simulated(member) => member.wait(until),
+        }
+    }
+}
+
+#[cfg(not(concrt_loom))]
+#[derive(Clone)]
+struct Unparker(thread::Thread);
+
+#[cfg(not(concrt_loom))]
+impl Unparker {
+    fn for_this_thread() -> Self {
         Self(thread::current())
     }
 
@@ -145,12 +228,11 @@ impl Bell {
         Self(thread.clone())
     }
 
-    pub(crate) fn ring(&self) {
+    fn ring(&self) {
         self.0.unpark();
     }
 
-    /// Only the bell's own thread may call it.
-    pub(crate) fn wait(&self, timeout: Option<Duration>) {
+    fn wait(&self, timeout: Option<Duration>) {
         timeout.map_or_else(thread::park, thread::park_timeout);
     }
 }

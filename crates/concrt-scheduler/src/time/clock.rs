@@ -5,12 +5,19 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use crate::world;
+
 static BUSY_NANOS: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
 
 #[inline]
 #[allow(clippy::disallowed_methods)]
 pub(crate) fn now() -> Instant {
-    Instant::now()
+    world::now().unwrap_or_else(Instant::now)
+}
+
+/// The time that the monitor ticks by. Unlike a simulation's own, it passes while code runs.
+pub(crate) fn monitor_time() -> Instant {
+    world::busy_now().unwrap_or_else(now)
 }
 
 /// A clock that costs one load. It advances at each tick of the monitor, and so only while a worker
@@ -23,9 +30,11 @@ pub fn busy_clock() -> Duration {
 /// [`busy_clock`] for a loop that looks at it for each message.
 #[inline]
 pub fn busy_nanos() -> u64 {
-    BUSY_NANOS.load(Relaxed)
+    world::busy_time().map_or_else(|| BUSY_NANOS.load(Relaxed), |time| time.as_nanos() as u64)
 }
 
 pub(crate) fn advance_busy_clock(by: Duration) {
-    BUSY_NANOS.fetch_add(by.as_nanos() as u64, Relaxed);
+    if !world::is_inside() {
+        BUSY_NANOS.fetch_add(by.as_nanos() as u64, Relaxed);
+    }
 }

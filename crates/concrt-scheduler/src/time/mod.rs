@@ -5,6 +5,6 @@ mod clock;
 mod timers;
 
 pub use alarm::Alarm;
-pub(crate) use clock::{advance_busy_clock, now};
+pub(crate) use clock::{advance_busy_clock, monitor_time, now};
 pub use clock::{busy_clock, busy_nanos};
-pub(crate) use timers::{TimerHold, is_timer_thread, run_soon};
+pub(crate) use timers::{TimerHold, held_up, is_timer_thread, run_soon};

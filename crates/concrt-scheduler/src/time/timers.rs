@@ -23,6 +23,7 @@ use crate::error::{Result, catch};
 use crate::sync::fork::PerProcess;
 use crate::sync::threads::{self, Bell};
 use crate::sync::{MODEL, Mutex, MutexGuard, local};
+use crate::world::{self, PerWorld};
 
 /// How late a timer may be before the backup steps in.
 const GRACE: Duration = Duration::from_millis(2);
@@ -47,6 +48,8 @@ struct State {
     keeper: Option<Sleeper>,
     backup: Option<Sleeper>,
     firing: usize,
+    /// How many of those wait. It is counted only in a simulation.
+    waiting: usize,
     /// A thread has been started, and has yet to take up a role.
     starting: bool,
     backup_was_needed: bool,
@@ -58,18 +61,22 @@ struct Sleeper {
     until: Option<Instant>,
 }
 
-type Locked = MutexGuard<'static, State>;
+type Timers = Mutex<State>;
+type Locked<'a> = MutexGuard<'a, State>;
 
-fn lock() -> Locked {
-    static STATE: PerProcess<Mutex<State>> = PerProcess::new();
-    STATE.get_or_init(Mutex::default).lock()
+fn timers() -> PerWorld<Timers> {
+    static TIMERS: PerProcess<Timers> = PerProcess::new();
+    PerWorld::or(|| TIMERS.get_or_init(Mutex::default))
 }
 
 /// Has `waker` woken at `deadline`, in place of the waker of `timer` if that is given.
 pub(super) fn set(deadline: Instant, timer: Option<TimerId>, waker: Waker) -> Result<TimerId> {
-    let mut state = lock();
+    let timers = timers();
+    let mut state = timers.lock();
     state.ensure_thread()?;
-    let timer = timer.unwrap_or(TimerId(NonZeroU64::MIN.saturating_add(state.ever_set)));
+    // The lower id wins a tie, which in a simulation is for the seed to decide.
+    let rank = || world::choose(1 << 24).unwrap_or(0) << 40 | state.ever_set;
+    let timer = timer.unwrap_or_else(|| TimerId(NonZeroU64::MIN.saturating_add(rank())));
     state.ever_set += 1;
     let replaced = state.timers.insert((deadline, timer), waker);
     cover_and_unlock(state);
@@ -78,7 +85,8 @@ pub(super) fn set(deadline: Instant, timer: Option<TimerId>, waker: Waker) -> Re
 }
 
 pub(super) fn cancel(deadline: Instant, timer: TimerId) {
-    let mut state = lock();
+    let timers = timers();
+    let mut state = timers.lock();
     let waker = state.timers.remove(&(deadline, timer));
     state.dismiss_if_unneeded();
     drop(state);
@@ -104,12 +112,26 @@ pub(crate) fn is_timer_thread() -> bool {
     IS_TIMER_THREAD.try_with(Cell::get).unwrap_or(false)
 }
 
+/// Runs a wait that cannot be refused, which may be that of a waker on a timer thread.
+pub(crate) fn held_up(wait: impl FnOnce()) {
+    if !(world::is_inside() && is_timer_thread()) {
+        return wait();
+    }
+    let timers = timers();
+    let mut state = timers.lock();
+    state.waiting += 1;
+    cover_and_unlock(state);
+    wait();
+    timers.lock().waiting -= 1;
+}
+
 /// Keeps a timer thread alive, so that timers work even after workers have used up all threads.
 pub(crate) struct TimerHold(());
 
 impl TimerHold {
     pub(crate) fn new() -> Result<Self> {
-        let mut state = lock();
+        let timers = timers();
+        let mut state = timers.lock();
         state.ensure_thread()?;
         state.holds += 1;
         Ok(Self(()))
@@ -118,13 +140,14 @@ impl TimerHold {
 
 impl Drop for TimerHold {
     fn drop(&mut self) {
-        let mut state = lock();
+        let timers = timers();
+        let mut state = timers.lock();
         state.holds -= 1;
         state.dismiss_if_unneeded();
     }
 }
 
-fn cover_and_unlock(mut state: Locked) {
+fn cover_and_unlock(mut state: Locked<'_>) {
     let bell = state.cover();
     drop(state);
     bell.inspect(Bell::ring);
@@ -167,8 +190,10 @@ impl State {
             (Some(keeper), _) => (keeper, deadline),
             (None, Some(backup)) => (backup, deadline.max(now()).checked_add(grace)?),
             (None, None) => {
+                // Virtual time stands still unless they wait, so nothing else can make a timer late.
+                let may_be_late = !world::is_inside() || self.waiting == self.firing;
                 // If the system refuses, the timer waits for a thread that is firing.
-                if !self.starting && self.firing < MOST_THREADS {
+                if may_be_late && !self.starting && self.firing < MOST_THREADS {
                     _ = self.start_thread();
                 }
                 return None;
@@ -182,23 +207,25 @@ impl State {
 }
 
 /// Takes up `role`, and sleeps until `until` or the bell.
-fn sleep_as(
+fn sleep_as<'a>(
     role: fn(&mut State) -> &mut Option<Sleeper>,
-    mut state: Locked,
+    timers: &'a Timers,
+    mut state: Locked<'a>,
     until: Option<Instant>,
-) -> Locked {
+) -> Locked<'a> {
     let bell = Bell::for_this_thread();
     *role(&mut state) = Some(Sleeper { bell: bell.clone(), until });
     drop(state);
     bell.wait(until.map(|until| until.saturating_duration_since(now())));
-    let mut state = lock();
+    let mut state = timers.lock();
     *role(&mut state) = None;
     state
 }
 
 fn run() {
     IS_TIMER_THREAD.with(|flag| flag.set(true));
-    let mut state = lock();
+    let timers = timers();
+    let mut state = timers.lock();
     state.starting = false;
     // One that was started as a backup must wait its grace, or it would start the next at once.
     let mut may_keep = state.firing == 0;
@@ -208,23 +235,23 @@ fn run() {
                 return;
             }
             let until = state.earliest();
-            state = sleep_as(|state| &mut state.keeper, state, until);
+            state = sleep_as(|state| &mut state.keeper, &timers, state, until);
         } else {
-            let Some(relieved) = back_up(state) else { return };
+            let Some(relieved) = back_up(&timers, state) else { return };
             state = relieved;
         }
-        state = fire(state);
+        state = fire(&timers, state);
         may_keep = true;
     }
 }
 
-fn fire(mut state: Locked) -> Locked {
+fn fire<'a>(timers: &'a Timers, mut state: Locked<'a>) -> Locked<'a> {
     while let Some(timer) = state.timers.first_entry().filter(|timer| timer.key().0 <= now()) {
         let waker = timer.remove();
         state.firing += 1;
         cover_and_unlock(state);
         _ = catch(|| waker.wake());
-        state = lock();
+        state = timers.lock();
         state.firing -= 1;
         state.ever_fired += 1;
     }
@@ -232,7 +259,7 @@ fn fire(mut state: Locked) -> Locked {
 }
 
 /// Returns when the threads that are firing are held up, or with `None` if this one is not needed.
-fn back_up(mut state: Locked) -> Option<Locked> {
+fn back_up<'a>(timers: &'a Timers, mut state: Locked<'a>) -> Option<Locked<'a>> {
     let mut leaves = now() + BACKUP_LIFETIME;
     while state.backup.is_none() {
         let (began, fired, haste) = (now(), state.ever_fired, state.haste());
@@ -243,7 +270,7 @@ fn back_up(mut state: Locked) -> Option<Locked> {
             break;
         }
         let due = state.earliest().map_or(leaves, |deadline| deadline.clamp(began, leaves));
-        state = sleep_as(|state| &mut state.backup, state, Some(due + GRACE / haste));
+        state = sleep_as(|state| &mut state.backup, timers, state, Some(due + GRACE / haste));
         let late =
             state.earliest().map(|deadline| now().saturating_duration_since(deadline.max(began)));
         if late >= Some(GRACE / haste)

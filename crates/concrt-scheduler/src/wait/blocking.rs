@@ -7,10 +7,12 @@ use std::task::{Context, Poll, Waker};
 
 use super::budget::without_budget;
 use crate::activity::{flush_activity, with_activity};
+use crate::census::{Waiting, note_wait};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::runtime::Parker;
 use crate::sync::local;
-use crate::time::is_timer_thread;
+use crate::time::{held_up, is_timer_thread};
+use crate::world;
 
 local! {
     /// Why the thread may not block, while `block_on` lets the future find out.
@@ -34,11 +36,36 @@ local! {
 /// ```
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let mut future = pin!(future.into_future());
+    block(true, |waker| future.as_mut().poll(&mut Context::from_waker(waker)))
+}
+
+/// Waits until `poll` is ready, whatever happens. Not even the end of a simulated world makes it unwind.
+/// A simulation says that it waits `what`.
+pub fn block_regardless(what: &str, mut poll: impl FnMut(&Waker) -> Poll<()>) {
+    block(false, |waker| {
+        note_wait(|| Some(what.into()));
+        poll(waker)
+    });
+}
+
+/// When its simulated world has ended, a wait that does not fail by itself unwinds if it `may_unwind`.
+#[inline]
+fn block<T>(may_unwind: bool, mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
     let wait = |parker: &Arc<Parker>, waker: &Waker| {
-        let mut poll = || future.as_mut().poll(&mut Context::from_waker(waker));
+        let waiting = Waiting::enrol(waker);
+        let mut poll = || match &waiting {
+            Some(waiting) => waiting.observe(true, || poll(waker)),
+            None => poll(waker),
+        };
         loop {
+            if may_unwind {
+                world::checkpoint();
+            }
+            let is_last_poll = may_unwind && world::has_ended();
             if let Poll::Ready(output) = poll() {
                 return output;
+            } else if is_last_poll && !parker.is_woken() {
+                world::unwind();
             }
             flush_activity();
             if let Err(reason) = may_block().and_then(|()| parker.wait()) {
@@ -46,7 +73,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
                     return output;
                 }
                 // A foreign future has no way to fail, so it gets its wait after all.
-                parker.wait_regardless();
+                held_up(|| parker.wait_regardless());
             }
         }
     };
@@ -81,9 +108,12 @@ fn refusing<R>(reason: Error, poll: impl FnOnce() -> R) -> R {
     poll()
 }
 
-/// The error with which a pending wait must end, if its thread may not block.
+/// The error with which a pending wait must end, if its thread may not block or its world has ended.
 #[inline]
 pub(super) fn refusal() -> Option<Error> {
+    if world::has_ended() {
+        return Some(world::canceled());
+    }
     REFUSAL.try_with(|refusal| refusal.borrow().clone()).ok().flatten()
 }
 

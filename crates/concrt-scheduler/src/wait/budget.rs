@@ -35,10 +35,14 @@ pub(crate) fn with_budget<R>(waker: &Waker, poll: impl FnOnce() -> R) -> R {
 
 /// Runs a blocking call, from which there is no yielding.
 pub(super) fn without_budget<R>(call: impl FnOnce() -> R) -> R {
-    let budget = LEFT.with(Cell::take);
-    let output = call();
-    LEFT.with(|left| left.set(budget));
-    output
+    struct Restore(Option<u8>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            LEFT.with(|left| left.set(self.0));
+        }
+    }
+    let _restore = Restore(LEFT.with(Cell::take));
+    call()
 }
 
 /// Polls a future that is about to be given up. It gets a whole budget, whatever the time.

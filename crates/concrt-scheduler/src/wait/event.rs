@@ -4,7 +4,7 @@ use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 
-use super::{Operation, Wait, block_on, wait_for};
+use super::{Operation, Wait, block_regardless, wait_for};
 use crate::error::{ErrorKind, Result, abort_on_panic, error};
 use crate::event::{Event, Listener};
 
@@ -38,7 +38,8 @@ impl Event {
 /// Waits for `event` whatever happens, as a scope must before what it borrows goes away.
 pub fn outwait(event: &Event) {
     let mut listener = Listener::new(event);
-    abort_on_panic(|| block_on(std::future::poll_fn(|cx| listener.poll_set(cx.waker()))));
+    let what = "for the calls that borrow from it to return";
+    abort_on_panic(|| block_regardless(what, |waker| listener.poll_set(waker)));
 }
 
 impl Operation for Listener<&Event> {
@@ -46,6 +47,10 @@ impl Operation for Listener<&Event> {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         self.poll_set(waker).map(Ok)
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some(format!("for {}", self.event().describe()))
     }
 
     fn is_interruptible(&self) -> bool {
@@ -68,6 +73,11 @@ impl Operation for Any<'_> {
         }
         let first = self.0.iter_mut().position(|listener| listener.poll_set(waker).is_ready());
         first.map_or(Poll::Pending, |index| Poll::Ready(Ok(index)))
+    }
+
+    fn describe(&self) -> Option<String> {
+        let more = self.0.len() - 1;
+        Some(format!("{}, or any of {more} more", self.0.first()?.describe()?))
     }
 
     fn is_interruptible(&self) -> bool {
@@ -96,6 +106,10 @@ impl Operation for All<'_> {
                 return Poll::Ready(Ok(()));
             }
         }
+    }
+
+    fn describe(&self) -> Option<String> {
+        self.missing.as_ref()?.describe()
     }
 
     fn is_interruptible(&self) -> bool {

@@ -17,13 +17,14 @@ use std::time::{Duration, Instant};
 use smallbox::{SmallBox, smallbox, space::S8};
 
 pub(crate) use blocking::forbid_blocking;
-pub use blocking::{block_on, may_block};
+pub use blocking::{block_on, block_regardless, may_block};
 pub use budget::take_turns;
 pub(crate) use budget::with_budget;
 pub use event::outwait;
 pub use interrupt::Interrupt;
 pub(crate) use timeout::Timeout;
 
+use crate::census::note_wait;
 use crate::error::{Error, Result};
 use crate::time::{self, Alarm};
 
@@ -44,6 +45,11 @@ pub trait Operation: Send {
     /// moment, so that it is too soon to tell.
     fn last_try(&mut self) -> Poll<Option<Result<Self::Output>>> {
         Poll::Ready(None)
+    }
+
+    /// What a simulation is to say that it waits for, unless it keeps that on record itself.
+    fn describe(&self) -> Option<String> {
+        None
     }
 
     /// Adds what it knows to the error with which the wait is given up.
@@ -109,6 +115,7 @@ impl<T> Wait<'_, T> {
             if let ready @ Poll::Ready(_) = operation.poll(waker) {
                 return ready;
             }
+            note_wait(|| operation.describe());
             let reason = std::task::ready!(alarm.poll_give_up(waker));
             let last = operation.last_try();
             if last.is_pending() {

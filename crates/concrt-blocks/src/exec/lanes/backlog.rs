@@ -143,7 +143,10 @@ impl<I> Backlog<I> {
         while ready.first().is_some_and(|first| first.number < from) {
             self.ready.take_from(&mut ready, 1);
         }
-        let waiting = self.keys.take().into_iter().flatten().flat_map(|(_, key)| key.waiting);
+        let keys = self.keys.take().into_iter().flatten();
+        let mut waiting: Vec<_> = keys.flat_map(|(_, key)| key.waiting).collect();
+        // Their destructors are to run in an order that no hash decides.
+        waiting.sort_unstable_by_key(|(ticket, _)| ticket.number);
         std::iter::from_fn(|| ready.pop().or_else(|| unsorted.pop())).chain(waiting).collect()
     }
 }

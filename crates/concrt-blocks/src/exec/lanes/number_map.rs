@@ -1,6 +1,6 @@
 //! A map from hashes or counts, which nobody can choose to collide.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 
@@ -36,6 +36,8 @@ pub(super) fn remove_range<V>(map: &mut NumberMap<V>, numbers: Range<u64>) -> Ve
     if numbers.end - numbers.start < map.len() as u64 {
         numbers.filter_map(|number| map.remove(&number)).collect()
     } else {
-        map.extract_if(|number, _| numbers.contains(number)).map(|(_, value)| value).collect()
+        let removed: BTreeMap<_, _> =
+            map.extract_if(|number, _| numbers.contains(number)).collect();
+        removed.into_values().collect()
     }
 }

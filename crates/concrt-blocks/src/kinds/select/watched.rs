@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use concrt_scheduler::internal::error;
+use concrt_scheduler::internal::{error, world};
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::BoxSet;
@@ -24,7 +24,7 @@ impl<Any, All> Watched<Any, All> {
     /// It watches each source for `condition`.
     pub(crate) fn new(set: BoxSet<Any, All>, condition: Condition) -> Result<Self> {
         let nodes = set.nodes();
-        let address = |&index: &usize| Arc::as_ptr(&nodes[index]).addr();
+        let address = |&index: &usize| world::rank(Arc::as_ptr(&nodes[index]).addr());
         let mut by_address: Vec<usize> = (0..nodes.len()).collect();
         by_address.sort_by_key(address);
         if nodes.is_empty() {

@@ -25,6 +25,7 @@ use crate::event::Event;
 use crate::stats::SchedulerStats;
 use crate::sync::MutexGuard;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed};
+use crate::world;
 
 #[derive(Default)]
 pub(super) struct Pool {
@@ -219,7 +220,7 @@ impl Core {
         if searching {
             self.sleep.end_search();
         }
-        let unwanted = self.handles.load(Acquire) == 0;
+        let unwanted = !self.is_wanted();
         locked.unlock();
         self.look_again();
         if unwanted {
@@ -288,15 +289,17 @@ impl Core {
         processor.is_surplus = pool.running > pool.layout.limit();
     }
 
+    /// A handle cannot keep it beyond the end of a simulated world.
+    fn is_wanted(&self) -> bool {
+        self.handles.load(Acquire) > 0 && !world::has_ended()
+    }
+
     /// Dismisses every thread if there is no handle and no work. Only a running task can make a new
     /// handle, so none can appear once this has seen that no task runs.
     pub(super) fn end_if_finished(self: &Arc<Self>) {
         let mut locked = self.lock_pool();
         let pool = &mut *locked.pool;
-        if pool.running + pool.waiting > 0
-            || self.handles.load(Acquire) > 0
-            || self.queues.has_work()
-        {
+        if pool.running + pool.waiting > 0 || self.is_wanted() || self.queues.has_work() {
             return;
         }
         let (spares, lease) = (std::mem::take(&mut pool.spares), pool.lease.take());

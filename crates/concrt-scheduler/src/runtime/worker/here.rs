@@ -180,6 +180,11 @@ pub(in crate::runtime) fn submit(core: &Arc<Core>, job: Job, dispatch: Dispatch)
     if let Some(job) = job {
         if core.generation != fork::generation() {
             return fork::explain();
+        } else if !core.stamp.is_here() {
+            return core.stamp.visit(|| {
+                core.queues.push(job);
+                core.notify();
+            });
         }
         core.queues.push(job);
     }

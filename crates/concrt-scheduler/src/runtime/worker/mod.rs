@@ -13,6 +13,7 @@ use super::parker::{Gift, Parker};
 use super::processor::pop_ring;
 use super::{Core, patience};
 use crate::error::catch;
+use crate::world;
 
 /// How long a surplus thread stays, in case another wait needs it.
 const SPARE_LIFETIME: Duration = Duration::from_secs(1);
@@ -131,6 +132,7 @@ impl Shift {
                     return false;
                 }
             };
+            world::after_job();
             let mut wake = false;
             next = here::begin_next(&self.core, &mut wake);
             if wake {

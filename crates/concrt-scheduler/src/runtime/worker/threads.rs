@@ -8,11 +8,10 @@ use concrt_resource::Cpu;
 use super::Shift;
 use crate::error::Result;
 use crate::event::Event;
-use crate::os;
 use crate::policy::Pinning;
 use crate::runtime::Core;
 use crate::runtime::parker::Parker;
-use crate::sync::threads::{Thread, start_worker, unpin};
+use crate::sync::threads::{Thread, pin, set_niceness, start_worker, unpin};
 
 /// The threads of one scheduler that have not ended. It lives under the pool's lock.
 #[derive(Default)]
@@ -46,7 +45,7 @@ impl Threads {
 
 fn live(core: &Arc<Core>, id: u64) {
     let priority = core.policy.thread_priority();
-    let niceness = os::set_niceness(priority.niceness());
+    let niceness = set_niceness(priority.niceness());
     let mut pool = core.pool.lock();
     if let Err(why) = niceness {
         pool.threads.priority_error = Some(format!("{priority:?} priority was refused: {why}"));
@@ -88,7 +87,7 @@ impl Pin {
         let near =
             |other: &Cpu| *other == cpu || (pinning == Pinning::Node && other.node() == cpu.node());
         let cpus: Vec<Cpu> = manager.topology().cpus().iter().copied().filter(near).collect();
-        let outcome = os::pin(manager.topology(), &cpus);
+        let outcome = pin(manager.topology(), &cpus);
         if outcome.is_err() && self.holds {
             unpin();
         }

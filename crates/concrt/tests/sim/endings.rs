@@ -1,0 +1,197 @@
+//! A world leaves no thread and no message behind.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
+
+use concrt::agents::{ActorContext, Restart};
+use concrt::blocks::{LinkOptions, Overflow, channel};
+use concrt::parallel::{CriticalSection, parallel_for};
+use concrt::prelude::*;
+use concrt::scheduler::{Context, block_on};
+use concrt::{BoxError, ErrorKind, sim};
+use concrt_testing::{Tracked, Tracker, eventually, is_alone, threads_named};
+
+use crate::{HOUR, assert_says, panic_of, start};
+
+/// Keeps what it is sent, which may be its own address.
+struct Hoarder(Vec<Box<dyn Send>>);
+
+impl Actor for Hoarder {
+    type Message = Box<dyn Send>;
+
+    async fn handle(
+        &mut self,
+        message: Self::Message,
+        _: &ActorContext<Self::Message>,
+    ) -> Result<(), BoxError> {
+        self.0.push(message);
+        Ok(())
+    }
+}
+
+fn spawn_for_ever(value: Tracked) {
+    CurrentScheduler::schedule_task(|| spawn_for_ever(value));
+}
+
+/// Leaves values wherever they can stay, and threads in every kind of wait and loop.
+fn make_a_mess(tracker: &Tracker) {
+    thread_local! {
+        static KEPT: RefCell<Vec<Box<dyn Send>>> = const { RefCell::new(Vec::new()) };
+    }
+    let scheduler = Scheduler::new(concrt_testing::policy(16)).unwrap();
+    std::mem::forget(scheduler.attach());
+    let value = || tracker.track();
+
+    let cycle = BlockBuilder::new().parallel(2).transform_async(|value: Tracked| async {
+        Ok(Context::sleep_async(HOUR).await.map(|()| value)?)
+    });
+    cycle.link_with(&cycle, LinkOptions::new().overflow(Overflow::Grow)).unwrap();
+    cycle.send(value()).unwrap();
+    let (latest, ticks) = (OverwriteBuffer::new(), Timer::repeating(HOUR, value()));
+    latest.send(value()).and(latest.send(value())).unwrap();
+    ticks.link_target(&latest).unwrap();
+    ticks.start();
+    let (sender, receiver) = channel(1);
+    sender.send(value()).unwrap();
+    std::mem::forget((receiver, latest));
+
+    let hoarder = Address::spawn(Hoarder(Vec::new()));
+    hoarder.send(Box::new((value(), hoarder.clone()))).unwrap();
+    let held = value();
+    std::mem::forget(Agent::new(move |_| Ok(drop(held))));
+
+    let waits: [fn(); 8] = [
+        || _ = Event::new().wait(),
+        || block_on(std::future::pending()),
+        || parallel_for(0..2, |_| block_on(std::future::pending())),
+        || _ = Pipeline::new(0..).map(|_| Context::sleep(HOUR)).for_each(drop),
+        || {
+            loop {
+                _ = Context::sleep(HOUR);
+            }
+        },
+        || {
+            let lock = CriticalSection::new(());
+            let _guards = (lock.lock(), lock.lock());
+        },
+        || {
+            let empty = UnboundedBuffer::<()>::new();
+            _ = empty.receive();
+            while empty.try_receive().is_err() {}
+        },
+        || KEPT.with_borrow_mut(|kept| kept.push(Box::new(channel::<()>(1)))),
+    ];
+    for wait in waits {
+        let held = value();
+        scheduler.schedule_task(move || (wait(), drop(held)).0);
+    }
+    let held = value();
+    start("sender", move || Ok(sender.send(held)?)).handle();
+
+    let (held, (wake, woken)) = (value(), futures::channel::oneshot::channel::<()>());
+    scheduler.spawn_async(async move { (woken.await, wake, held) });
+    let held = value();
+    scheduler.spawn_async(async move {
+        _ = Context::sleep_async(HOUR).await;
+        spawn_for_ever(held);
+    });
+}
+
+#[test]
+fn nothing_is_left_whether_the_body_returns_or_panics_or_is_stuck() {
+    if !is_alone("endings::nothing_is_left_whether_the_body_returns_or_panics_or_is_stuck", &[]) {
+        return;
+    }
+    let (tracker, threads) = (Tracker::default(), threads_named("").len());
+    for seed in 0..90 {
+        let mess = || {
+            make_a_mess(&tracker);
+            (seed % 2 == 0).then(sim::settle);
+        };
+        match seed % 3 {
+            0 => sim::run(seed, mess),
+            1 => assert_says(
+                &panic_of(|| {
+                    sim::run(seed, || {
+                        mess();
+                        panic!("oh")
+                    })
+                }),
+                &["oh"],
+            ),
+            _ => {
+                let foreign = Event::new();
+                let fail = || start("trespasser", move || Ok(foreign.wait()?));
+                let body = || (mess(), fail().join(), Event::new().wait());
+                assert_says(&panic_of(|| sim::run(seed, body)), &["was made outside"]);
+            }
+        }
+        assert_eq!(tracker.alive(), 0, "seed {seed}");
+        // They are joined, but the kernel lists them for a moment longer.
+        eventually(|| threads_named("").len() == threads);
+    }
+}
+
+#[test]
+fn waits_that_are_left_fail_with_canceled() {
+    for seed in 0..50 {
+        let kinds = Arc::new(Mutex::new(Vec::new()));
+        sim::run(seed, || {
+            let (scheduler, full) = (CurrentScheduler::get(), BoundedBuffer::new(1));
+            full.send(()).unwrap();
+            let waits: [Box<dyn FnOnce() -> concrt::Result<()> + Send>; 5] = [
+                Box::new(|| Event::new().wait()),
+                Box::new(|| Context::sleep(HOUR)),
+                Box::new(Context::block),
+                Box::new(|| UnboundedBuffer::new().receive()),
+                Box::new(move || Ok(full.send(())?)),
+            ];
+            let note = |kinds: Arc<Mutex<Vec<_>>>| {
+                move |end: concrt::Result<()>| kinds.lock().unwrap().push(end.unwrap_err().kind())
+            };
+            for wait in waits {
+                let note = note(kinds.clone());
+                scheduler.schedule_task(move || note(wait()));
+            }
+            let note = note(kinds.clone());
+            scheduler.spawn_async(async move { note(Event::new().wait_async().await) });
+            (seed % 2 == 0).then(sim::settle);
+        });
+        assert_eq!(*kinds.lock().unwrap(), [ErrorKind::Canceled; 6], "seed {seed}");
+    }
+}
+
+#[test]
+fn each_of_many_actors_is_told_that_it_has_stopped() {
+    struct Clerk(Arc<concrt::parallel::ConcurrentVec<()>>);
+    impl Actor for Clerk {
+        type Message = ();
+
+        async fn handle(&mut self, (): (), _: &ActorContext<()>) -> Result<(), BoxError> {
+            Ok(())
+        }
+
+        async fn stopped(&mut self) -> Result<(), BoxError> {
+            self.0.push(());
+            Ok(())
+        }
+    }
+    let stopped = Arc::default();
+    let addresses = sim::run(1, || {
+        let spawn = |stopped: Arc<_>| {
+            let make = move || Clerk(Arc::clone(&stopped));
+            AgentBuilder::new().spawn_actor(UnboundedBuffer::new(), Restart::never(), make)
+        };
+        std::iter::repeat_n(Arc::clone(&stopped), 5000).map(spawn).collect::<Vec<_>>()
+    });
+    assert_eq!((stopped.len(), Arc::strong_count(&stopped)), (addresses.len(), 1));
+}
+
+#[test]
+fn a_task_that_nothing_can_wake_is_dropped_as_it_is_outside() {
+    sim::check(20, || {
+        let agent = Agent::<()>::new_async(|_| std::future::pending());
+        agent.start();
+        assert_says(&agent.join().unwrap_err().to_string(), &["a future that nothing can wake"]);
+    });
+}
