@@ -26,7 +26,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test-all                          every check that must pass
   bench [WORKLOAD...] [--chart F]   concrt beside its peers; `scaling` runs the sweeps
   loom [FILTER]                     the model checks alone
-  stress [--minutes N] [--seed S]   random networks and agents; with --crowded, beside busy threads
+  stress [--minutes N] [--seed S]   random networks and agents; also --crowded and --simulated
   sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check
   cross                             type-check for Windows, macOS and Arm Linux
   package                           package the crates, and build programs against the packages";
@@ -61,7 +61,11 @@ fn run() -> Result {
 }
 
 fn stress(sh: &Shell, arguments: &[String]) -> Result {
-    Ok(cmd!(sh, "cargo run --profile stress --package concrt-testing -- {arguments...}").run()?)
+    Ok(cmd!(
+        sh,
+        "cargo run --profile stress --package concrt-testing --features sim -- {arguments...}"
+    )
+    .run()?)
 }
 
 /// Runs cargo on the crates that have models, with loom's primitives in place of the real ones.

@@ -29,7 +29,7 @@ pub fn cross(sh: &Shell) -> Result {
         ]);
         // With DOCS_RS set, hwloc's bindings do not look for the target's library.
         check
-            .arg("--features=concrt/futures,concrt/tracing,concrt/hwloc")
+            .arg("--features=concrt/futures,concrt/tracing,concrt/hwloc,concrt/sim")
             .env("DOCS_RS", "1")
             .run()?;
     }
@@ -61,7 +61,11 @@ pub fn sanitize(sh: &Shell) -> Result {
         ]
         .map(String::from);
         run("test", &[&published()[..], &tests].concat())?;
-        run("run", &["--package=concrt-testing", "--", "--minutes", "1"].map(String::from))?;
+        run(
+            "run",
+            &["--package=concrt-testing", "--features=sim", "--", "--minutes", "1"]
+                .map(String::from),
+        )?;
     }
     Ok(())
 }

@@ -26,7 +26,12 @@ type Step = (&'static str, Option<Tool>, fn(&Shell) -> Result);
 const STEPS: [Step; 10] = [
     ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
     ("layers", None, |sh| layers::check(sh).and(imports::check(sh))),
-    ("clippy", None, |sh| clippy(sh, &["--workspace", "--all-targets", PORTABLE_FEATURES])),
+    ("clippy", None, |sh| {
+        clippy(
+            sh,
+            &["--workspace", "--all-targets", PORTABLE_FEATURES, "--features=concrt-bench/sim"],
+        )
+    }),
     ("each crate and feature alone", None, alone),
     ("tests, examples and stress", None, tests),
     ("docs", None, docs),
@@ -36,7 +41,7 @@ const STEPS: [Step; 10] = [
     ("cargo-deny", Some(DENY), deny),
 ];
 
-const PORTABLE_FEATURES: &str = "--features=concrt/futures,concrt/tracing";
+const PORTABLE_FEATURES: &str = "--features=concrt/futures,concrt/tracing,concrt/sim";
 
 pub fn run(sh: &Shell) -> Result {
     let in_ci = sh.var("CI").is_ok_and(|ci| ci == "true");
@@ -69,7 +74,7 @@ fn clippy(sh: &Shell, arguments: &[&str]) -> Result {
 /// In a build of the workspace, one crate's features can hide that another lacks them.
 fn alone(sh: &Shell) -> Result {
     PUBLISHED.iter().try_for_each(|package| clippy(sh, &["--package", package]))?;
-    ["futures", "tracing"]
+    ["futures", "sim", "tracing"]
         .iter()
         .try_for_each(|feature| clippy(sh, &["--package=concrt", "--features", feature]))
 }

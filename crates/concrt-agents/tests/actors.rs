@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use concrt_agents::blocks::scheduler::{BoxError, ErrorKind, Event};
+use concrt_agents::blocks::scheduler::{BoxError, ErrorKind, Event, sim};
 use concrt_agents::blocks::*;
 use concrt_agents::{Actor, ActorContext, Address, AgentBuilder, AgentStatus, Reply, Restart};
 use concrt_testing::allocations::{Counting, bytes};
@@ -171,20 +171,21 @@ fn an_ask_whose_handler_is_stopped_gets_that_as_the_cause() {
 
 #[test]
 fn a_dropped_reply_and_asking_oneself_are_errors_and_a_clients_panic_is_harmless() {
-    let (_setup, (actor, _log)) = (setup(2), logger(1, Restart::never()));
-    let client = actor.clone();
-    std::thread::spawn(move || {
-        let _held = client;
-        panic!("planted")
-    })
-    .join()
-    .unwrap_err();
-    assert_eq!(actor.ask(Message::Ignore).unwrap_err().kind(), ErrorKind::NoReply);
-    assert_eq!(actor.ask(Message::AskSelf).unwrap(), ErrorKind::InvalidState);
-    let _gate = held_up(&actor);
-    let error = actor.ask_async(Message::Count).timeout(MOMENT).block().unwrap_err();
-    assert_eq!((error.kind(), error.origin()), (ErrorKind::TimedOut, Some("logger")));
-    actor.agent().stop();
+    sim::check(20, || {
+        let (_setup, (actor, _log)) = (setup(2), logger(1, Restart::never()));
+        let client = actor.clone();
+        let careless = concrt_testing::threads::spawn(move || {
+            let _held = client;
+            panic!("planted")
+        });
+        assert_eq!(careless.join(), None::<()>);
+        assert_eq!(actor.ask(Message::Ignore).unwrap_err().kind(), ErrorKind::NoReply);
+        assert_eq!(actor.ask(Message::AskSelf).unwrap(), ErrorKind::InvalidState);
+        let _gate = held_up(&actor);
+        let error = actor.ask_async(Message::Count).timeout(MOMENT).block().unwrap_err();
+        assert_eq!((error.kind(), error.origin()), (ErrorKind::TimedOut, Some("logger")));
+        actor.agent().stop();
+    });
 }
 
 #[test]

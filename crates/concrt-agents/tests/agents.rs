@@ -6,7 +6,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use concrt_agents::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
-use concrt_agents::blocks::scheduler::{BoxError, Context, CurrentScheduler, ErrorKind, Event};
+use concrt_agents::blocks::scheduler::{
+    BoxError, Context, CurrentScheduler, ErrorKind, Event, sim,
+};
 use concrt_agents::blocks::*;
 use concrt_agents::{Agent, AgentBuilder, wait_for_all, wait_for_all_async, wait_for_one};
 use concrt_testing::*;
@@ -49,33 +51,31 @@ fn an_agent_sends_lines_to_a_checksum() {
 
 #[test]
 fn start_and_cancel_succeed_once_and_a_token_keeps_an_agent_started() {
-    let (_setup, fresh) = (setup(2), || Agent::new(|_| Ok(())));
-    let (first, second) = (fresh(), fresh());
-    assert_eq!([first.cancel(), first.cancel(), first.start()], [true, false, false]);
-    assert_eq!((first.status(), first.join().unwrap_err().kind()), (Canceled, ErrorKind::Canceled));
-    assert_eq!([second.start(), second.start()], [true, false]);
+    sim::check(20, || {
+        let (_setup, fresh) = (setup(2), || Agent::new(|_| Ok(())));
+        let (first, second) = (fresh(), fresh());
+        assert_eq!([first.cancel(), first.cancel(), first.start()], [true, false, false]);
+        assert_eq!(
+            (first.status(), first.join().unwrap_err().kind()),
+            (Canceled, ErrorKind::Canceled)
+        );
+        assert_eq!([second.start(), second.start()], [true, false]);
 
-    for (ending, status) in [("done", Done), ("fail", Failed), ("drop", Failed)] {
-        let (sender, tokens) = mpsc::channel();
-        let agent = started(Agent::new(move |cx| Ok(sender.send(cx.defer_done())?)));
-        let token = tokens.recv().unwrap();
-        eventually(|| {
-            agent
-                .wait_async()
-                .timeout(MOMENT)
-                .block()
-                .unwrap_err()
-                .to_string()
-                .contains("Done token")
-        });
-        assert!(agent.status() == Started && !agent.cancel());
-        match ending {
-            "done" => token.done(),
-            "fail" => token.fail("late"),
-            _ => drop(token),
+        for (ending, status) in [("done", Done), ("fail", Failed), ("drop", Failed)] {
+            let (sender, tokens) = channel(1);
+            let agent = started(Agent::new(move |cx| Ok(sender.send(cx.defer_done())?)));
+            let token = tokens.receive().unwrap();
+            let error = agent.wait_async().timeout(MOMENT).block().unwrap_err();
+            assert!(error.to_string().contains("Done token"), "{error}");
+            assert!(agent.status() == Started && !agent.cancel());
+            match ending {
+                "done" => token.done(),
+                "fail" => token.fail("late"),
+                _ => drop(token),
+            }
+            assert_eq!((agent.wait().is_ok(), agent.status()), (status == Done, status));
         }
-        assert_eq!((agent.wait().is_ok(), agent.status()), (status == Done, status));
-    }
+    });
 }
 
 #[test]
@@ -105,55 +105,62 @@ fn an_error_or_panic_reaches_whoever_waits_with_the_agents_name() {
 
 #[test]
 fn one_can_wait_for_all_or_for_the_first() {
-    let (_setup, gates) = (setup(2), [Event::new(), Event::new()]);
-    let agents = gates
-        .clone()
-        .map(|gate| started(Agent::new_async(|_| async move { Ok(gate.wait_async().await?) })));
-    gates[1].set();
-    assert_eq!(wait_for_one(&agents).unwrap(), 1);
-    assert_eq!(
-        wait_for_all_async(&agents).timeout(MOMENT).block().unwrap_err().kind(),
-        ErrorKind::TimedOut
-    );
-    gates[0].set();
-    wait_for_all(&agents).unwrap();
-    assert_eq!(wait_for_one(&agents[..0]).unwrap_err().kind(), ErrorKind::InvalidState);
+    sim::check(20, || {
+        let (_setup, gates) = (setup(2), [Event::new(), Event::new()]);
+        let agents = gates
+            .clone()
+            .map(|gate| started(Agent::new_async(|_| async move { Ok(gate.wait_async().await?) })));
+        gates[1].set();
+        assert_eq!(wait_for_one(&agents).unwrap(), 1);
+        assert_eq!(
+            wait_for_all_async(&agents).timeout(MOMENT).block().unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
+        gates[0].set();
+        wait_for_all(&agents).unwrap();
+        assert_eq!(wait_for_one(&agents[..0]).unwrap_err().kind(), ErrorKind::InvalidState);
+    });
 }
 
 #[test]
 fn stop_interrupts_receives_sleeps_and_event_waits_but_not_sends() {
-    let _setup = setup(2);
-    for (wait, is_async) in (0..4).flat_map(|wait| [(wait, false), (wait, true)]) {
-        let (out, never) = (BoundedBuffer::new(1), [(); 2].map(|()| UnboundedBuffer::<()>::new()));
-        let results = out.clone();
-        let body = async move {
-            out.send_async(0).await?;
-            let outcome = match wait {
-                0 => never[0].receive_async().await,
-                1 => receive_any_async(never.each_ref()).await.map(drop),
-                2 => Context::sleep_async(Duration::MAX).await,
-                _ => Event::new().wait_async().await,
+    sim::check(20, || {
+        let _setup = setup(2);
+        for (wait, is_async) in (0..4).flat_map(|wait| [(wait, false), (wait, true)]) {
+            let (out, never) =
+                (BoundedBuffer::new(1), [(); 2].map(|()| UnboundedBuffer::<()>::new()));
+            let results = out.clone();
+            let body = async move {
+                out.send_async(0).await?;
+                let outcome = match wait {
+                    0 => never[0].receive_async().await,
+                    1 => receive_any_async(never.each_ref()).await.map(drop),
+                    2 => Context::sleep_async(Duration::MAX).await,
+                    _ => Event::new().wait_async().await,
+                };
+                assert!(
+                    Context::is_canceling()
+                        && never[0].send(()).is_ok()
+                        && never[0].receive().is_err()
+                );
+                out.send_async(1).await?;
+                out.send_async(2).await?;
+                Ok::<(), BoxError>(outcome?)
             };
-            assert!(
-                Context::is_canceling() && never[0].send(()).is_ok() && never[0].receive().is_err()
+            let agent = started(if is_async {
+                Agent::new_async(|_| body)
+            } else {
+                Agent::new(|_| scheduler::block_on(body))
+            });
+            results.receive().unwrap();
+            agent.stop();
+            assert_eq!([(); 2].map(|()| results.receive().unwrap()), [1, 2]);
+            assert_eq!(
+                (agent.wait().unwrap_err().kind(), agent.status()),
+                (ErrorKind::Canceled, Canceled)
             );
-            out.send_async(1).await?;
-            out.send_async(2).await?;
-            Ok::<(), BoxError>(outcome?)
-        };
-        let agent = started(if is_async {
-            Agent::new_async(|_| body)
-        } else {
-            Agent::new(|_| scheduler::block_on(body))
-        });
-        results.receive().unwrap();
-        agent.stop();
-        assert_eq!([(); 2].map(|()| results.receive().unwrap()), [1, 2]);
-        assert_eq!(
-            (agent.wait().unwrap_err().kind(), agent.status()),
-            (ErrorKind::Canceled, Canceled)
-        );
-    }
+        }
+    });
 }
 
 #[test]
@@ -217,20 +224,22 @@ fn a_join_delivers_what_a_tied_agent_sent_before_it_was_stopped() {
 
 #[test]
 fn a_tied_sender_lasts_as_long_as_the_agent_and_carries_its_panic() {
-    let (_setup, (sender, receiver), gate) = (setup(2), channel::<u8>(1), Event::new());
-    let release = gate.clone();
-    let _agent = started(Agent::<()>::new(move |cx| {
-        cx.tie(&sender);
-        let _dropped_in_the_panic = sender;
-        gate.wait()?;
-        panic!("its own words")
-    }));
-    assert_eq!(
-        receiver.receive_async().timeout(MOMENT).block().unwrap_err().kind(),
-        ErrorKind::TimedOut
-    );
-    release.set();
-    assert!(receiver.receive().unwrap_err().to_string().contains("its own words"));
+    sim::check(20, || {
+        let (_setup, (sender, receiver), gate) = (setup(2), channel::<u8>(1), Event::new());
+        let release = gate.clone();
+        let _agent = started(Agent::<()>::new(move |cx| {
+            cx.tie(&sender);
+            let _dropped_in_the_panic = sender;
+            gate.wait()?;
+            panic!("its own words")
+        }));
+        assert_eq!(
+            receiver.receive_async().timeout(MOMENT).block().unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
+        release.set();
+        assert!(receiver.receive().unwrap_err().to_string().contains("its own words"));
+    });
 }
 
 #[test]
@@ -265,29 +274,34 @@ fn the_stall_report_tells_of_a_stop_that_waits_and_of_a_failure_behind_it() {
 
 #[test]
 fn the_stall_report_names_agents_that_flood_each_other() {
-    let _setup = setup(2);
-    let [(to_a, a_in), (to_b, b_in)] = ["a's mail", "b's mail"].map(|name| {
-        let mailbox = BlockBuilder::new().name(name).capacity(1).bounded_buffer();
-        (mailbox.clone(), mailbox.into_receiver())
-    });
-    let flood = |name, inbox: Receiver<u32>, out: BoundedBuffer<u32>| {
-        started(AgentBuilder::new().name(name).build(move |cx| {
-            cx.tie(&inbox);
-            Ok((0..).try_for_each(|n| out.send(n))?)
-        }))
-    };
-    let agents = [flood("a", a_in, to_b), flood("b", b_in, to_a.clone())];
-    let findings =
-        [r#"agent "a" waits to send to "b's mail""#, r#"agent "b" waits to send to "a's mail""#];
-    eventually(|| {
+    sim::check(20, || {
+        let _setup = setup(2);
+        let [(to_a, a_in), (to_b, b_in)] = ["a's mail", "b's mail"].map(|name| {
+            let mailbox = BlockBuilder::new().name(name).capacity(1).bounded_buffer();
+            (mailbox.clone(), mailbox.into_receiver())
+        });
+        let flood = |name, inbox: Receiver<u32>, out: BoundedBuffer<u32>| {
+            started(AgentBuilder::new().name(name).build(move |cx| {
+                cx.tie(&inbox);
+                Ok((0..).try_for_each(|n| out.send(n))?)
+            }))
+        };
+        let agents = [flood("a", a_in, to_b), flood("b", b_in, to_a.clone())];
+        let findings = [
+            r#"agent "a" waits to send to "b's mail""#,
+            r#"agent "b" waits to send to "a's mail""#,
+        ];
+        sim::settle();
         let reports = [
             to_a.network().stall_report().to_string(),
             agents[0].wait_async().timeout(MOMENT).block().unwrap_err().to_string(),
         ];
-        reports.iter().all(|report| findings.iter().all(|finding| report.contains(finding)))
+        assert!(
+            reports.iter().all(|report| findings.iter().all(|finding| report.contains(finding)))
+        );
+        to_a.cancel();
+        assert!(wait_for_all(&agents).is_err());
     });
-    to_a.cancel();
-    assert!(wait_for_all(&agents).is_err());
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use concrt_blocks::scheduler::{BoxError, ErrorKind, Event};
+use concrt_blocks::scheduler::{BoxError, ErrorKind, Event, sim};
 use concrt_blocks::*;
-use concrt_testing::{collect, compute_until, eventually, send_all, setup};
+use concrt_testing::{collect, compute_until, send_all, setup};
 
 /// Highest priority first, and in order of arrival within one.
 #[derive(Default)]
@@ -109,11 +109,15 @@ fn a_timer_that_is_always_due_starves_neither_the_input_nor_the_close() {
 
 #[test]
 fn the_stall_report_names_a_block_that_waits_for_its_timer() {
-    let (_setup, batch) =
-        (setup(1), BlockBuilder::new().name("hourly").batch(9, Some(Duration::from_secs(3600))));
-    batch.send(1).unwrap();
-    eventually(|| {
-        batch.network().stall_report().to_string().contains(r#""hourly" waits for the timer"#)
+    sim::check(20, || {
+        let (_setup, batch) = (
+            setup(1),
+            BlockBuilder::new().name("hourly").batch(9, Some(Duration::from_secs(3600))),
+        );
+        batch.send(1).unwrap();
+        sim::settle();
+        let report = batch.network().stall_report().to_string();
+        assert!(report.contains(r#""hourly" waits for the timer"#), "{report}");
     });
 }
 

@@ -2,21 +2,23 @@
 
 use std::sync::mpsc;
 
-use concrt_blocks::scheduler::{Context, CurrentScheduler, ErrorKind, Event};
+use concrt_blocks::scheduler::{Context, CurrentScheduler, ErrorKind, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::*;
 
 #[test]
 fn a_block_ends_with_its_last_input_not_its_first() {
-    let (_setup, [a, b]) = (setup(2), [(); 2].map(|()| Transformer::new(|n: u8| n)));
-    let c = Call::new(|_| {});
-    a.link_target(&c).and(b.link_target(&c)).unwrap();
-    send_all(&(&a).into_sender(), 0..10);
-    a.wait().unwrap();
-    assert_eq!(c.wait_async().timeout(MOMENT).block().unwrap_err().kind(), ErrorKind::TimedOut);
-    send_all(&b.into_sender(), 0..10);
-    c.wait().unwrap();
-    assert_eq!(c.stats().processed, 20);
+    sim::check(20, || {
+        let (_setup, [a, b]) = (setup(2), [(); 2].map(|()| Transformer::new(|n: u8| n)));
+        let c = Call::new(|_| {});
+        a.link_target(&c).and(b.link_target(&c)).unwrap();
+        send_all(&(&a).into_sender(), 0..10);
+        a.wait().unwrap();
+        assert_eq!(c.wait_async().timeout(MOMENT).block().unwrap_err().kind(), ErrorKind::TimedOut);
+        send_all(&b.into_sender(), 0..10);
+        c.wait().unwrap();
+        assert_eq!(c.stats().processed, 20);
+    });
 }
 
 #[test]
@@ -165,49 +167,63 @@ impl Drop for Bomb {
 
 #[test]
 fn a_panic_in_a_filter_a_weight_a_clone_or_a_drop_fails_the_right_block() {
-    let _setup = setup(1);
-    let named = |name| BlockBuilder::<Bomb>::new().name(name);
-    let blame = |source: &dyn Source<Out = Bomb>,
-                 inlet: &Inlet<Bomb>,
-                 target: BoundedBuffer<Bomb>,
-                 options,
-                 on_clone| {
-        source.link_with(&target, options).unwrap();
-        _ = inlet.send(Bomb { on_clone, on_drop: false });
-        let error = read_all(&target).1.unwrap();
-        assert_eq!(error.kind(), ErrorKind::Panicked);
-        error.origin().unwrap().to_owned()
-    };
-    let through_buffer = |target: BlockBuilder<Bomb>, options| {
-        let source = named("source").bounded_buffer();
-        blame(&source, source.inlet(), target.bounded_buffer(), options, false)
-    };
-    assert_eq!(through_buffer(named("target"), LinkOptions::new().filter(|_| panic!())), "source");
-    assert_eq!(through_buffer(named("target").filter(|_| panic!()), LinkOptions::new()), "target");
-    assert_eq!(
-        through_buffer(named("target").capacity_by(1, |_| panic!()), LinkOptions::new()),
-        "target"
-    );
-    let (news, latest) = (named("news").broadcast(), named("latest").overwrite_buffer());
-    assert_eq!(
-        blame(&news, news.inlet(), named("target").bounded_buffer(), LinkOptions::new(), true),
-        "news"
-    );
-    assert_eq!(
-        blame(&latest, latest.inlet(), named("target").bounded_buffer(), LinkOptions::new(), true),
-        "latest"
-    );
+    sim::check(5, || {
+        let _setup = setup(1);
+        let named = |name| BlockBuilder::<Bomb>::new().name(name);
+        let blame = |source: &dyn Source<Out = Bomb>,
+                     inlet: &Inlet<Bomb>,
+                     target: BoundedBuffer<Bomb>,
+                     options,
+                     on_clone| {
+            source.link_with(&target, options).unwrap();
+            _ = inlet.send(Bomb { on_clone, on_drop: false });
+            let error = read_all(&target).1.unwrap();
+            assert_eq!(error.kind(), ErrorKind::Panicked);
+            error.origin().unwrap().to_owned()
+        };
+        let through_buffer = |target: BlockBuilder<Bomb>, options| {
+            let source = named("source").bounded_buffer();
+            blame(&source, source.inlet(), target.bounded_buffer(), options, false)
+        };
+        assert_eq!(
+            through_buffer(named("target"), LinkOptions::new().filter(|_| panic!())),
+            "source"
+        );
+        assert_eq!(
+            through_buffer(named("target").filter(|_| panic!()), LinkOptions::new()),
+            "target"
+        );
+        assert_eq!(
+            through_buffer(named("target").capacity_by(1, |_| panic!()), LinkOptions::new()),
+            "target"
+        );
+        let (news, latest) = (named("news").broadcast(), named("latest").overwrite_buffer());
+        assert_eq!(
+            blame(&news, news.inlet(), named("target").bounded_buffer(), LinkOptions::new(), true),
+            "news"
+        );
+        assert_eq!(
+            blame(
+                &latest,
+                latest.inlet(),
+                named("target").bounded_buffer(),
+                LinkOptions::new(),
+                true
+            ),
+            "latest"
+        );
 
-    let timer = Timer::repeating(MOMENT, Bomb { on_clone: true, on_drop: false });
-    timer.start();
-    assert_eq!(timer.receive().unwrap_err().kind(), ErrorKind::Panicked);
+        let timer = Timer::repeating(MOMENT, Bomb { on_clone: true, on_drop: false });
+        timer.start();
+        assert_eq!(timer.receive().unwrap_err().kind(), ErrorKind::Panicked);
 
-    let unread = named("unread").unbounded_buffer();
-    let (network, inlet) = (unread.network(), unread.inlet().clone());
-    send_all(&inlet, [(); 3].map(|()| Bomb { on_clone: false, on_drop: true }));
-    drop(unread);
-    assert_eq!(network.wait().unwrap_err().to_string(), r#""unread" panicked: drop"#);
-    assert_eq!(CurrentScheduler::get().spawn(|| 7).join().unwrap(), 7);
+        let unread = named("unread").unbounded_buffer();
+        let (network, inlet) = (unread.network(), unread.inlet().clone());
+        send_all(&inlet, [(); 3].map(|()| Bomb { on_clone: false, on_drop: true }));
+        drop(unread);
+        assert_eq!(network.wait().unwrap_err().to_string(), r#""unread" panicked: drop"#);
+        assert_eq!(CurrentScheduler::get().spawn(|| 7).join().unwrap(), 7);
+    });
 }
 
 type Built = (Box<dyn Block>, Inlet<Tracked>);
@@ -289,17 +305,22 @@ fn every_order_of_close_cancel_and_fail_ends_every_kind_and_drops_each_value_onc
 #[test]
 fn a_closed_block_that_holds_messages_can_still_be_canceled_and_a_finished_one_frees_its_scheduler()
 {
-    let (_watchdog, scheduler, ended, tracker) =
-        (watchdog(), scheduler(1), Event::new(), Tracker::default());
-    scheduler.register_shutdown_event(&ended);
-    let state = tracker.track();
-    let block = BlockBuilder::new().on(scheduler).transform(move |()| state.clone());
-    block.send(()).unwrap();
-    block.close();
-    block.wait().unwrap();
-    assert_eq!(tracker.alive(), 1, "the function is gone and the result is not");
-    assert!(ended.wait_async().timeout(MOMENT).block().is_err());
-    block.cancel();
-    assert_eq!((tracker.alive(), block.receive().unwrap_err().kind()), (0, ErrorKind::Canceled));
-    ended.wait().unwrap();
+    sim::check(20, || {
+        let (_watchdog, scheduler, ended, tracker) =
+            (watchdog(), scheduler(1), Event::new(), Tracker::default());
+        scheduler.register_shutdown_event(&ended);
+        let state = tracker.track();
+        let block = BlockBuilder::new().on(scheduler).transform(move |()| state.clone());
+        block.send(()).unwrap();
+        block.close();
+        block.wait().unwrap();
+        assert_eq!(tracker.alive(), 1, "the function is gone and the result is not");
+        assert!(ended.wait_async().timeout(MOMENT).block().is_err());
+        block.cancel();
+        assert_eq!(
+            (tracker.alive(), block.receive().unwrap_err().kind()),
+            (0, ErrorKind::Canceled)
+        );
+        ended.wait().unwrap();
+    });
 }

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use concrt_blocks::scheduler::{Context, ErrorKind, Event};
+use concrt_blocks::scheduler::{Context, ErrorKind, Event, sim};
 use concrt_blocks::*;
-use concrt_testing::{MOMENT, collect, compute_until, eventually, send_all, setup};
+use concrt_testing::{collect, compute_until, send_all, setup};
 
 fn three_in_three_out(block: impl Target<In = u8> + Source<Out = u8>) -> ([bool; 3], [u8; 3]) {
     ([33, 44, 55].map(|n| block.send(n).is_ok()), [(); 3].map(|()| block.receive().unwrap()))
@@ -157,24 +157,25 @@ fn a_broadcast_outlives_its_subscribers_and_a_new_one_starts_with_the_next_messa
 
 #[test]
 fn a_parallel_block_runs_as_many_calls_as_its_width_and_no_more() {
-    let (_setup, running) = (setup(2), Arc::new(AtomicUsize::new(0)));
-    let (count, gate) = (running.clone(), Event::new());
-    let release = gate.clone();
-    let wide = BlockBuilder::new().parallel(5).transform(move |n: usize| {
-        if n >= 1000 {
-            count.fetch_add(1, SeqCst);
-            gate.wait().unwrap();
-        }
-        n
+    sim::check(10, || {
+        let (_setup, running) = (setup(2), Arc::new(AtomicUsize::new(0)));
+        let (count, gate) = (running.clone(), Event::new());
+        let release = gate.clone();
+        let wide = BlockBuilder::new().parallel(5).transform(move |n: usize| {
+            if n >= 1000 {
+                count.fetch_add(1, SeqCst);
+                gate.wait().unwrap();
+            }
+            n
+        });
+        // The quick ones make the runs long, so the slow ones get into one run and must be taken back.
+        send_all(&wide, 0..1020);
+        sim::settle();
+        assert_eq!(running.load(SeqCst), 5);
+        release.set();
+        wide.close();
+        assert_eq!(collect(&wide), (0..1020).collect::<Vec<_>>());
     });
-    // The quick ones make the runs long, so the slow ones get into one run and must be taken back.
-    send_all(&wide, 0..1020);
-    eventually(|| running.load(SeqCst) == 5);
-    Context::sleep(MOMENT).unwrap();
-    assert_eq!(running.load(SeqCst), 5);
-    release.set();
-    wide.close();
-    assert_eq!(collect(&wide), (0..1020).collect::<Vec<_>>());
 }
 
 #[test]
@@ -285,20 +286,22 @@ fn two_tasks_that_wake_each_other_do_not_starve_a_brief_block() {
 
 #[test]
 fn a_batch_leaves_when_it_is_full_old_or_closed() {
-    let _setup = setup(2);
-    let by_size = BlockBuilder::new().capacity(2).batch(3, None);
-    send_all(&by_size, 0..4);
-    by_size.close();
-    assert_eq!(collect(&by_size), [vec![0, 1, 2], vec![3]]);
+    sim::check(20, || {
+        let _setup = setup(2);
+        let by_size = BlockBuilder::new().capacity(2).batch(3, None);
+        send_all(&by_size, 0..4);
+        by_size.close();
+        assert_eq!(collect(&by_size), [vec![0, 1, 2], vec![3]]);
 
-    // A steady trickle must not put the deadline off, as it would if the age were the newest's.
-    let (age, start) = (Duration::from_millis(50), Instant::now());
-    let by_age = BlockBuilder::new().batch(usize::MAX, Some(age));
-    let batch = (0..).find_map(|n| {
-        by_age.send(n).unwrap();
-        by_age.receive_async().timeout(age / 5).block().ok()
+        // A steady trickle must not put the deadline off, as it would if the age were the newest's.
+        let (age, start) = (Duration::from_millis(50), Context::now());
+        let by_age = BlockBuilder::new().batch(usize::MAX, Some(age));
+        let batch = (0..).find_map(|n| {
+            by_age.send(n).unwrap();
+            by_age.receive_async().timeout(age * 3 / 10).block().ok()
+        });
+        assert_eq!((batch.unwrap(), Context::now() - start), (vec![0, 1, 2, 3], age));
     });
-    assert!(batch.unwrap()[0] == 0 && start.elapsed() >= age);
 }
 
 #[test]

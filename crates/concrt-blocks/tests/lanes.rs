@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use concrt_blocks::scheduler::{BoxError, Context, CurrentScheduler, Event};
+use concrt_blocks::scheduler::{BoxError, Context, CurrentScheduler, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::{Patiently, collect, eventually, read_all, send_all, setup};
 
@@ -15,21 +15,23 @@ fn events(count: usize) -> Arc<[Event]> {
 
 #[test]
 fn keys_with_work_take_turns() {
-    let (_setup, all_sent) = (setup(2), Event::new());
-    let gate = all_sent.clone();
-    let stage =
-        BlockBuilder::new().capacity(10_000).parallel(2).ordered_by(|&key: &u8| key).transform(
-            move |key| {
-                gate.wait().unwrap();
-                Context::sleep(concrt_testing::MOMENT / 100).unwrap();
-                key
-            },
-        );
-    // There are more hot keys than lanes.
-    send_all(&stage, (0..3000).map(|n| (n % 3) as u8).chain([9]));
-    all_sent.set();
-    let before = stage.into_receiver().into_iter().position(|key| key.unwrap() == 9).unwrap();
-    assert!(before < 100, "{before} calls came before that of the quiet key");
+    sim::check(10, || {
+        let (_setup, all_sent) = (setup(2), Event::new());
+        let gate = all_sent.clone();
+        let stage =
+            BlockBuilder::new().capacity(10_000).parallel(2).ordered_by(|&key: &u8| key).transform(
+                move |key| {
+                    gate.wait().unwrap();
+                    Context::sleep(concrt_testing::MOMENT / 100).unwrap();
+                    key
+                },
+            );
+        // There are more hot keys than lanes.
+        send_all(&stage, (0..3000).map(|n| (n % 3) as u8).chain([9]));
+        all_sent.set();
+        let before = stage.into_receiver().into_iter().position(|key| key.unwrap() == 9).unwrap();
+        assert!(before < 100, "{before} calls came before that of the quiet key");
+    });
 }
 
 /// Makes message 1 fail while 0 and 2 are running. Each goes on until it is released or told to stop.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use concrt_blocks::scheduler::ErrorKind;
+use concrt_blocks::scheduler::{ErrorKind, sim};
 use concrt_blocks::*;
 use concrt_testing::{MOMENT, Patiently, collect, poll_once, send_all, setup};
 
@@ -47,22 +47,25 @@ fn rivals_on_both_sides_lose_and_reorder_nothing() {
 
 #[test]
 fn what_is_not_admitted_stays_and_keeps_no_room() {
-    let (_setup, (sender, receiver), mut messages) = (setup(1), channel(2), vec![1, 2, 3, 4, 5]);
-    let timed_out = sender.send_many_async(&mut messages).timeout(MOMENT).block().unwrap_err();
-    assert!(timed_out.to_string().contains("is full (2 of 2)"), "{timed_out}");
-    assert_eq!(messages, [3, 4, 5]);
+    sim::check(20, || {
+        let (_setup, (sender, receiver), mut messages) =
+            (setup(1), channel(2), vec![1, 2, 3, 4, 5]);
+        let timed_out = sender.send_many_async(&mut messages).timeout(MOMENT).block().unwrap_err();
+        assert!(timed_out.to_string().contains("is full (2 of 2)"), "{timed_out}");
+        assert_eq!(messages, [3, 4, 5]);
 
-    let mut dropped = sender.send_many_async(&mut messages);
-    assert!(poll_once(&mut dropped).is_pending());
-    assert_eq!(receiver.receive().unwrap(), 1);
-    drop(dropped);
-    sender.try_send(9).unwrap();
-    assert_eq!(receiver.receive_many(&mut messages, 10).unwrap(), 2);
-    assert_eq!(messages, [3, 4, 5, 2, 9]);
+        let mut dropped = sender.send_many_async(&mut messages);
+        assert!(poll_once(&mut dropped).is_pending());
+        assert_eq!(receiver.receive().unwrap(), 1);
+        drop(dropped);
+        sender.try_send(9).unwrap();
+        assert_eq!(receiver.receive_many(&mut messages, 10).unwrap(), 2);
+        assert_eq!(messages, [3, 4, 5, 2, 9]);
 
-    drop(receiver);
-    assert_eq!(sender.send_many(&mut messages).unwrap_err().kind(), ErrorKind::Closed);
-    assert_eq!(messages, [3, 4, 5, 2, 9]);
+        drop(receiver);
+        assert_eq!(sender.send_many(&mut messages).unwrap_err().kind(), ErrorKind::Closed);
+        assert_eq!(messages, [3, 4, 5, 2, 9]);
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Whole networks: their ends, their reports, and their size.
 
-use concrt_blocks::scheduler::{ErrorKind, Event};
+use concrt_blocks::scheduler::{ErrorKind, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::{MOMENT, Tracker, collect, eventually, poll_once, read_all, send_all, setup};
 
@@ -27,17 +27,19 @@ fn a_cycle_is_drained() {
 
 #[test]
 fn draining_waits_for_messages_that_a_timer_throttles() {
-    let _setup = setup(2);
-    for join_type in [JoinType::Greedy, JoinType::NonGreedy] {
-        let (queue, ticks) = (UnboundedBuffer::new(), Timer::repeating(MOMENT / 5, ()));
-        let count_down = BlockBuilder::new().flat_map(|((), n): ((), u8)| n.checked_sub(1));
-        Join::new((&ticks, &queue), join_type).link_target(&count_down).unwrap();
-        count_down.link_target(&queue).unwrap();
-        queue.send(9).unwrap();
-        ticks.start();
-        queue.network().drain().unwrap();
-        assert_eq!(count_down.stats().processed, 10);
-    }
+    sim::check(20, || {
+        let _setup = setup(2);
+        for join_type in [JoinType::Greedy, JoinType::NonGreedy] {
+            let (queue, ticks) = (UnboundedBuffer::new(), Timer::repeating(MOMENT / 5, ()));
+            let count_down = BlockBuilder::new().flat_map(|((), n): ((), u8)| n.checked_sub(1));
+            Join::new((&ticks, &queue), join_type).link_target(&count_down).unwrap();
+            count_down.link_target(&queue).unwrap();
+            queue.send(9).unwrap();
+            ticks.start();
+            queue.network().drain().unwrap();
+            assert_eq!(count_down.stats().processed, 10);
+        }
+    });
 }
 
 #[test]
@@ -56,19 +58,22 @@ fn draining_passes_on_a_last_batch() {
 
 #[test]
 fn the_network_of_a_finished_block_still_reaches_those_that_work() {
-    let (_setup, head, release) = (setup(2), named("head").unbounded_buffer(), Event::new());
-    let (gate, middle) = (release.clone(), Transformer::new(|()| ()));
-    let tail = named("tail").call(move |()| gate.wait().unwrap());
-    head.link_target(&middle).and(middle.link_target(&tail)).unwrap();
-    drop(middle);
-    send_all(&(&head).into_sender(), [()]);
-    eventually(|| head.network().stats().len() == 2);
-    assert_eq!(
-        head.network().wait_async().timeout(MOMENT).block().unwrap_err().origin(),
-        Some("tail")
-    );
-    release.set();
-    head.network().wait().unwrap();
+    sim::check(20, || {
+        let (_setup, head, release) = (setup(2), named("head").unbounded_buffer(), Event::new());
+        let (gate, middle) = (release.clone(), Transformer::new(|()| ()));
+        let tail = named("tail").call(move |()| gate.wait().unwrap());
+        head.link_target(&middle).and(middle.link_target(&tail)).unwrap();
+        drop(middle);
+        send_all(&(&head).into_sender(), [()]);
+        sim::settle();
+        assert_eq!(head.network().stats().len(), 2);
+        assert_eq!(
+            head.network().wait_async().timeout(MOMENT).block().unwrap_err().origin(),
+            Some("tail")
+        );
+        release.set();
+        head.network().wait().unwrap();
+    });
 }
 
 #[test]
@@ -115,22 +120,21 @@ fn a_timeout_says_which_sender_is_open_which_output_is_unread_and_what_runs_long
 
 #[test]
 fn the_report_names_the_blocks_of_a_diamond_with_unequal_rates() {
-    let (_setup, fork) = (setup(2), named("fork").capacity(2).broadcast());
-    let (all, few) = (
-        named("all").capacity(2).bounded_buffer(),
-        named("few").flat_map(|n: u32| (n % 100 == 99).then_some(n)),
-    );
-    let _join = named("zip").join((&all, &few), JoinType::Greedy);
-    fork.link_target(&all).and(fork.link_target(&few)).unwrap();
-    let mut numbers = 0..100;
-    eventually(|| {
-        fork.try_send(numbers.start).map(|()| numbers.next()).is_err() && numbers.start == 5
+    sim::check(20, || {
+        let (_setup, fork) = (setup(2), named("fork").capacity(2).broadcast());
+        let (all, few) = (
+            named("all").capacity(2).bounded_buffer(),
+            named("few").flat_map(|n: u32| (n % 100 == 99).then_some(n)),
+        );
+        let _join = named("zip").join((&all, &few), JoinType::Greedy);
+        fork.link_target(&all).and(fork.link_target(&few)).unwrap();
+        send_all(&fork, 0..5);
+        let report = fork.send_async(5).timeout(MOMENT).block().unwrap_err().to_string();
+        assert!(
+            ["fork", "all", "few", "zip"].iter().all(|name| report.contains(&format!("{name:?}"))),
+            "{report}"
+        );
     });
-    let report = fork.send_async(5).timeout(MOMENT).block().unwrap_err().to_string();
-    assert!(
-        ["fork", "all", "few", "zip"].iter().all(|name| report.contains(&format!("{name:?}"))),
-        "{report}"
-    );
 }
 
 #[test]

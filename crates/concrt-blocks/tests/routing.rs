@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 
-use concrt_blocks::scheduler::{ErrorKind, Event};
+use concrt_blocks::scheduler::{ErrorKind, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::{MOMENT, collect, poll_once, poll_with, read_all, send_all, setup, waker};
 
@@ -36,19 +36,24 @@ fn a_later_link_gets_what_was_set_aside_in_order() {
 
 #[test]
 fn unmatched_messages_fail_a_buffer_that_they_fill_unless_it_has_a_receiver() {
-    let (_setup, even) = (setup(2), UnboundedBuffer::new());
-    let (clogged, read) = (BoundedBuffer::new(2), BoundedBuffer::new(2));
-    clogged
-        .link_with(&even, evens().isolated())
-        .and(read.link_with(&even, evens().isolated()))
-        .unwrap();
-    let receiver = (&read).into_receiver();
-    send_all(&clogged, [1, 3]);
-    send_all(&read, [1, 3]);
-    assert_eq!(clogged.send(5).unwrap_err().kind(), ErrorKind::Unrouted);
-    assert_eq!(read_all(&clogged).0, [1, 3], "nothing is lost");
-    assert_eq!(read.send_async(5).timeout(MOMENT).block().unwrap_err().kind(), ErrorKind::TimedOut);
-    assert_eq!(receiver.receive().unwrap(), 1);
+    sim::check(20, || {
+        let (_setup, even) = (setup(2), UnboundedBuffer::new());
+        let (clogged, read) = (BoundedBuffer::new(2), BoundedBuffer::new(2));
+        clogged
+            .link_with(&even, evens().isolated())
+            .and(read.link_with(&even, evens().isolated()))
+            .unwrap();
+        let receiver = (&read).into_receiver();
+        send_all(&clogged, [1, 3]);
+        send_all(&read, [1, 3]);
+        assert_eq!(clogged.send(5).unwrap_err().kind(), ErrorKind::Unrouted);
+        assert_eq!(read_all(&clogged).0, [1, 3], "nothing is lost");
+        assert_eq!(
+            read.send_async(5).timeout(MOMENT).block().unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
+        assert_eq!(receiver.receive().unwrap(), 1);
+    });
 }
 
 #[test]

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Event};
+use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::{
-    MOMENT, Patiently, collect, eventually, poll_once, poll_with, read_all, send_all, setup, waker,
+    MOMENT, Patiently, collect, poll_once, poll_with, read_all, send_all, setup, waker,
 };
 
 const BOTH: [JoinType; 2] = [JoinType::Greedy, JoinType::NonGreedy];
@@ -120,17 +120,20 @@ fn a_join_pairs_the_nth_with_the_nth_and_ends_with_its_shortest_source() {
 
 #[test]
 fn a_join_throttles_by_a_timer_and_stops_it() {
-    let _setup = setup(2);
-    for join_type in BOTH {
-        let ([data], timer) = (buffers(), Timer::repeating(Duration::from_millis(1), ()));
-        let join = Join::new((&timer, &data), join_type);
-        send_all(&data, 0..5);
-        data.close();
-        timer.start();
-        assert_eq!(collect(&join), (0..5).map(|n| ((), n)).collect::<Vec<_>>());
-        timer.wait().unwrap();
-        assert!(timer.stats().delivered >= 5);
-    }
+    sim::check(20, || {
+        let _setup = setup(2);
+        for join_type in BOTH {
+            let ([data], timer) = (buffers(), Timer::repeating(Duration::from_millis(1), ()));
+            let join = Join::new((&timer, &data), join_type);
+            send_all(&data, 0..5);
+            data.close();
+            timer.start();
+            assert_eq!(collect(&join), (0..5).map(|n| ((), n)).collect::<Vec<_>>());
+            timer.wait().unwrap();
+            sim::settle();
+            assert_eq!(timer.stats().delivered, 5);
+        }
+    });
 }
 
 #[test]
@@ -154,21 +157,27 @@ fn an_abandoned_join_unlinks_and_a_failed_source_fails_it() {
 
 #[test]
 fn a_non_greedy_join_takes_nothing_without_a_taker() {
-    let (_setup, [a, b, c], full) = (setup(2), buffers(), BoundedBuffer::new(1));
-    let (left, right) =
-        (Join::new((&a, &b), JoinType::NonGreedy), Join::new((&b, &c), JoinType::NonGreedy));
-    full.send((0, 0)).unwrap();
-    left.link_target(&full).unwrap();
-    assert!(poll_once(&mut right.receive_async()).is_pending());
-    [&a, &b, &c].into_iter().for_each(|source| send_all(source, [1, 2]));
-    scheduler::Context::sleep(MOMENT).unwrap();
-    let held = || [&a, &b, &c].map(|source| source.stats().held);
-    assert_eq!(held(), [2, 2, 2]);
+    sim::check(20, || {
+        let (_setup, [a, b, c], full) = (setup(2), buffers(), BoundedBuffer::new(1));
+        let (left, right) =
+            (Join::new((&a, &b), JoinType::NonGreedy), Join::new((&b, &c), JoinType::NonGreedy));
+        full.send((0, 0)).unwrap();
+        left.link_target(&full).unwrap();
+        assert!(poll_once(&mut right.receive_async()).is_pending());
+        [&a, &b, &c].into_iter().for_each(|source| send_all(source, [1, 2]));
+        sim::settle();
+        let held = || [&a, &b, &c].map(|source| source.stats().held);
+        assert_eq!(held(), [2, 2, 2]);
 
-    assert_eq!((collect(&Choice::new([&right, &left])), held()), (vec![(0, (1, 1))], [2, 1, 1]));
-    full.receive().unwrap();
-    assert_eq!(full.receive().unwrap(), (1, 2));
-    eventually(|| held() == [1, 0, 1]);
+        assert_eq!(
+            (collect(&Choice::new([&right, &left])), held()),
+            (vec![(0, (1, 1))], [2, 1, 1])
+        );
+        full.receive().unwrap();
+        assert_eq!(full.receive().unwrap(), (1, 2));
+        sim::settle();
+        assert_eq!(held(), [1, 0, 1]);
+    });
 }
 
 #[test]
@@ -295,26 +304,28 @@ fn a_rival_that_takes_a_message_hides_no_other_from_a_wait_without_patience() {
 
 #[test]
 fn a_rival_that_is_slow_to_clone_does_not_put_off_a_timeout() {
-    #[derive(Debug)]
-    struct Slow(Event, Event);
-    impl Clone for Slow {
-        fn clone(&self) -> Self {
-            self.0.set();
-            self.1.wait().unwrap();
-            Self(Event::new(), Event::new())
+    sim::check(20, || {
+        #[derive(Debug)]
+        struct Slow(Event, Event);
+        impl Clone for Slow {
+            fn clone(&self) -> Self {
+                self.0.set();
+                self.1.wait().unwrap();
+                Self(Event::new(), Event::new())
+            }
         }
-    }
-    let (_setup, latest, began, release) =
-        (setup(1), OverwriteBuffer::new(), Event::new(), Event::new());
-    let receiver = (&latest).into_receiver();
-    latest.send(Slow(began.clone(), release.clone())).unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| receiver.receive().unwrap());
+        let (_setup, latest, began, release) =
+            (setup(1), OverwriteBuffer::new(), Event::new(), Event::new());
+        let receiver = (&latest).into_receiver();
+        latest.send(Slow(began.clone(), release.clone())).unwrap();
+        let clone = receiver.clone();
+        let rival = concrt_testing::threads::spawn(move || clone.receive());
         began.wait().unwrap();
         assert_eq!(
             receiver.receive_async().timeout(MOMENT).block().unwrap_err().kind(),
             ErrorKind::TimedOut
         );
         release.set();
+        rival.join().unwrap().unwrap();
     });
 }

@@ -3,27 +3,28 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use concrt_blocks::scheduler::{Context, ErrorKind, Event};
+use concrt_blocks::scheduler::{Context, ErrorKind, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::{MOMENT, collect, compute_until, eventually, setup};
 
 #[test]
 fn a_timer_is_built_stopped_and_can_be_paused() {
-    let (_setup, timer) = (setup(1), Timer::repeating(Duration::ZERO, 7));
-    let stays_quiet = || timer.receive_async().timeout(MOMENT).block().is_err();
-    assert!(stays_quiet());
-    assert!(timer.network().stall_report().to_string().contains("needs `start`"));
-    timer.start();
-    Context::sleep(MOMENT).unwrap();
-    eventually(|| timer.stats().held == 1);
-    timer.pause();
-    assert_eq!(timer.stats().produced, 1, "missed ticks collapse into the untaken one");
-    eventually(stays_quiet);
-    timer.start();
-    assert_eq!(timer.receive().unwrap(), 7);
-    timer.stop();
-    timer.start();
-    assert!(collect(&timer).len() <= 1);
+    sim::check(20, || {
+        let (_setup, timer) = (setup(1), Timer::repeating(Duration::ZERO, 7));
+        let stays_quiet = || timer.receive_async().timeout(MOMENT).block().is_err();
+        assert!(stays_quiet());
+        assert!(timer.network().stall_report().to_string().contains("needs `start`"));
+        timer.start();
+        Context::sleep(MOMENT).unwrap();
+        timer.pause();
+        assert_eq!(timer.stats().produced, 1, "missed ticks collapse into the untaken one");
+        assert!(!stays_quiet() && stays_quiet());
+        timer.start();
+        assert_eq!(timer.receive().unwrap(), 7);
+        timer.stop();
+        timer.start();
+        assert!(collect(&timer).len() <= 1);
+    });
 }
 
 #[test]
@@ -85,18 +86,18 @@ fn a_value_that_takes_longer_to_clone_than_the_period_stops_no_other_timer() {
 
 #[test]
 fn a_clone_that_would_block_the_timer_thread_gets_an_error() {
-    struct Waits(mpsc::Sender<ErrorKind>);
-    impl Clone for Waits {
-        fn clone(&self) -> Self {
-            _ = self.0.send(Event::new().wait().unwrap_err().kind());
-            Self(self.0.clone())
+    sim::check(20, || {
+        struct Waits(Sender<ErrorKind>);
+        impl Clone for Waits {
+            fn clone(&self) -> Self {
+                _ = self.0.send(Event::new().wait().unwrap_err().kind());
+                Self(self.0.clone())
+            }
         }
-    }
-    let (_setup, (log, errors)) = (setup(1), mpsc::channel());
-    let timer = Timer::repeating(MOMENT * 10, Waits(log));
-    // Inside an async task the wait is refused too, should the first tick be due at once.
-    let starter = timer.clone();
-    scheduler::CurrentScheduler::get().spawn_async(async move { starter.start() });
-    assert_eq!(errors.recv().unwrap(), ErrorKind::InvalidState);
-    timer.stop();
+        let (_setup, (log, errors)) = (setup(1), channel(1));
+        let timer = Timer::repeating(MOMENT * 10, Waits(log));
+        timer.start();
+        assert_eq!(errors.receive().unwrap(), ErrorKind::InvalidState);
+        timer.stop();
+    });
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use concrt_parallel::scheduler::{Context, CurrentScheduler, ErrorKind};
+use concrt_parallel::scheduler::{Context, CurrentScheduler, ErrorKind, sim};
 use concrt_parallel::*;
 use concrt_testing::{MOMENT, poll_once, setup};
 
@@ -27,21 +27,28 @@ fn holding_a_lock_across_a_parallel_loop_cannot_deadlock_on_unrelated_tasks() {
 
 #[test]
 fn a_critical_section_serves_in_order_and_one_who_leaves_passes_it_on() {
-    let lock = CriticalSection::new(std::cell::Cell::new(0));
-    let guard = lock.lock().unwrap();
-    assert_eq!(lock.lock_async().timeout(MOMENT).block().unwrap_err().kind(), ErrorKind::TimedOut);
-    let [mut first, mut second, mut third] = [(); 3].map(|()| lock.lock_async());
-    assert!(
-        [&mut first, &mut second, &mut third].into_iter().all(|wait| poll_once(wait).is_pending())
-    );
-    drop(guard);
-    assert!(lock.try_lock().is_none() && poll_once(&mut second).is_pending());
-    drop(first);
-    assert!(
-        poll_once(&mut third).is_pending()
-            && poll_once(&mut second).is_ready()
-            && poll_once(&mut third).is_ready()
-    );
+    sim::check(20, || {
+        let lock = CriticalSection::new(std::cell::Cell::new(0));
+        let guard = lock.lock().unwrap();
+        assert_eq!(
+            lock.lock_async().timeout(MOMENT).block().unwrap_err().kind(),
+            ErrorKind::TimedOut
+        );
+        let [mut first, mut second, mut third] = [(); 3].map(|()| lock.lock_async());
+        assert!(
+            [&mut first, &mut second, &mut third]
+                .into_iter()
+                .all(|wait| poll_once(wait).is_pending())
+        );
+        drop(guard);
+        assert!(lock.try_lock().is_none() && poll_once(&mut second).is_pending());
+        drop(first);
+        assert!(
+            poll_once(&mut third).is_pending()
+                && poll_once(&mut second).is_ready()
+                && poll_once(&mut third).is_ready()
+        );
+    });
 }
 
 #[test]

@@ -110,7 +110,7 @@ impl Context {
     /// ```
     #[inline]
     pub fn now() -> Instant {
-        world::checkpoint();
+        world::quiet_checkpoint();
         time::now()
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use concrt_scheduler::{Context, CurrentScheduler, ErrorKind, Event, Policy, Scheduler};
+use concrt_scheduler::{Context, CurrentScheduler, ErrorKind, Event, Policy, Scheduler, sim};
 use concrt_testing::{MOMENT, eventually, is_alone, scheduler, status_of, threads_named, watchdog};
 
 fn with_shutdown_event(scheduler: Scheduler) -> (Scheduler, Event) {
@@ -82,23 +82,25 @@ fn a_reset_restores_the_built_in_default_policy() {
 
 #[test]
 fn all_work_is_finished_before_the_shutdown_event() {
-    let _watchdog = watchdog();
-    let ((scheduler, ended), ran) =
-        (with_shutdown_event(scheduler(2)), Arc::new(AtomicUsize::new(0)));
-    for _ in 0..100 {
-        let (first, second) = (ran.clone(), ran.clone());
-        scheduler.schedule_task(move || {
-            Context::sleep(Duration::from_millis(1)).unwrap();
-            CurrentScheduler::schedule_task(move || _ = first.fetch_add(1, SeqCst));
-        });
-        scheduler.spawn_async(async move {
-            Context::sleep_async(Duration::from_millis(2)).await.unwrap();
-            second.fetch_add(1, SeqCst);
-        });
-    }
-    drop(scheduler);
-    ended.wait().unwrap();
-    assert_eq!(ran.load(SeqCst), 200);
+    sim::check(10, || {
+        let _watchdog = watchdog();
+        let ((scheduler, ended), ran) =
+            (with_shutdown_event(scheduler(2)), Arc::new(AtomicUsize::new(0)));
+        for _ in 0..100 {
+            let (first, second) = (ran.clone(), ran.clone());
+            scheduler.schedule_task(move || {
+                Context::sleep(Duration::from_millis(1)).unwrap();
+                CurrentScheduler::schedule_task(move || _ = first.fetch_add(1, SeqCst));
+            });
+            scheduler.spawn_async(async move {
+                Context::sleep_async(Duration::from_millis(2)).await.unwrap();
+                second.fetch_add(1, SeqCst);
+            });
+        }
+        drop(scheduler);
+        ended.wait().unwrap();
+        assert_eq!(ran.load(SeqCst), 200);
+    });
 }
 
 #[test]

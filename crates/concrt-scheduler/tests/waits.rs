@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use concrt_scheduler::{Context, ErrorKind, Event, Scheduler, block_on};
+use concrt_scheduler::{Context, ErrorKind, Event, Scheduler, block_on, sim};
 use concrt_testing::*;
 
 #[test]
@@ -37,19 +37,23 @@ fn any_gives_the_lowest_that_is_set_and_all_needs_one_moment() {
 
 #[test]
 fn deadlines_may_be_zero_endless_or_several() {
-    let (_watchdog, event) = (watchdog(), Event::new());
-    let start = Instant::now();
-    let waits = [
-        event.wait_async().timeout(Duration::ZERO),
-        event.wait_async().timeout(MOMENT).timeout(Duration::MAX),
-        event.wait_async().deadline(start + MOMENT * 2),
-        Context::sleep_async(Duration::MAX).timeout(MOMENT),
-    ];
-    assert!(waits.into_iter().all(|wait| wait.block().unwrap_err().kind() == ErrorKind::TimedOut));
-    assert!(start.elapsed() >= MOMENT * 2);
-    event.set();
-    event.wait_async().timeout(Duration::ZERO).block().unwrap();
-    Context::sleep(Duration::ZERO).unwrap();
+    sim::check(20, || {
+        let (_watchdog, event) = (watchdog(), Event::new());
+        let start = Context::now();
+        let waits = [
+            event.wait_async().timeout(Duration::ZERO),
+            event.wait_async().timeout(MOMENT).timeout(Duration::MAX),
+            event.wait_async().deadline(start + MOMENT * 2),
+            Context::sleep_async(Duration::MAX).timeout(MOMENT),
+        ];
+        assert!(
+            waits.into_iter().all(|wait| wait.block().unwrap_err().kind() == ErrorKind::TimedOut)
+        );
+        assert_eq!(Context::now() - start, MOMENT * 2);
+        event.set();
+        event.wait_async().timeout(Duration::ZERO).block().unwrap();
+        Context::sleep(Duration::ZERO).unwrap();
+    });
 }
 
 #[test]
@@ -113,54 +117,62 @@ fn timers_fire_while_every_worker_is_busy() {
 
 #[test]
 fn a_semaphore_can_be_built_on_block_and_unblock() {
-    struct Semaphore(Mutex<(usize, VecDeque<Context>)>);
-    impl Semaphore {
-        fn acquire(&self) {
-            let mut state = self.0.lock().unwrap();
-            if state.0 > 0 {
-                state.0 -= 1;
-            } else {
-                state.1.push_back(Context::current());
+    sim::check(20, || {
+        struct Semaphore(Mutex<(usize, VecDeque<Context>)>);
+        impl Semaphore {
+            fn acquire(&self) {
+                let mut state = self.0.lock().unwrap();
+                if state.0 > 0 {
+                    state.0 -= 1;
+                } else {
+                    state.1.push_back(Context::current());
+                    drop(state);
+                    Context::block().unwrap();
+                }
+            }
+
+            fn release(&self) {
+                let mut state = self.0.lock().unwrap();
+                let Some(next) = state.1.pop_front() else { return state.0 += 1 };
                 drop(state);
-                Context::block().unwrap();
+                next.unblock();
             }
         }
-
-        fn release(&self) {
-            let (free, waiting) = &mut *self.0.lock().unwrap();
-            waiting.pop_front().map_or_else(|| *free += 1, |next| next.unblock());
-        }
-    }
-    let (_watchdog, scheduler) = (watchdog(), scheduler(2));
-    let shared = Arc::new((Semaphore(Mutex::new((3, VecDeque::new()))), AtomicUsize::new(0)));
-    let hold = |shared: Arc<(Semaphore, AtomicUsize)>| {
-        scheduler.spawn(move || {
-            shared.0.acquire();
-            let holders = shared.1.fetch_add(1, SeqCst) + 1;
-            Context::sleep(MOMENT).unwrap();
-            shared.1.fetch_sub(1, SeqCst);
-            shared.0.release();
-            holders
-        })
-    };
-    let tasks: Vec<_> = std::iter::repeat_n(shared, 10).map(hold).collect();
-    assert!(tasks.into_iter().all(|task| task.join().unwrap() <= 3));
+        let (_watchdog, scheduler) = (watchdog(), scheduler(2));
+        let shared = Arc::new((Semaphore(Mutex::new((3, VecDeque::new()))), AtomicUsize::new(0)));
+        let hold = |shared: Arc<(Semaphore, AtomicUsize)>| {
+            scheduler.spawn(move || {
+                shared.0.acquire();
+                let holders = shared.1.fetch_add(1, SeqCst) + 1;
+                Context::sleep(MOMENT).unwrap();
+                shared.1.fetch_sub(1, SeqCst);
+                shared.0.release();
+                holders
+            })
+        };
+        let tasks: Vec<_> = std::iter::repeat_n(shared, 10).map(hold).collect();
+        assert_eq!(tasks.into_iter().map(|task| task.join().unwrap()).max(), Some(3));
+    });
 }
 
 #[test]
 fn an_unblock_may_come_first_and_never_reaches_another_task() {
-    let (_watchdog, scheduler) = (watchdog(), scheduler(1));
-    Context::current().unblock();
-    Context::block().unwrap();
-    let finished = scheduler.spawn(Context::current).join().unwrap();
-    finished.unblock();
-    let (sender, contexts) = std::sync::mpsc::channel();
-    let mut next =
-        scheduler.spawn(move || sender.send(Context::current()).map(|()| Context::block()));
-    let context = contexts.recv().unwrap();
-    assert!(context.id() != finished.id() && next.join_async().timeout(MOMENT).block().is_err());
-    context.unblock();
-    next.join().unwrap().unwrap().unwrap();
+    sim::check(20, || {
+        let (_watchdog, scheduler) = (watchdog(), scheduler(1));
+        Context::current().unblock();
+        Context::block().unwrap();
+        let finished = scheduler.spawn(Context::current).join().unwrap();
+        finished.unblock();
+        let (sender, contexts) = futures::channel::oneshot::channel();
+        let mut next =
+            scheduler.spawn(move || sender.send(Context::current()).map(|()| Context::block()));
+        let context = block_on(contexts).unwrap();
+        assert!(
+            context.id() != finished.id() && next.join_async().timeout(MOMENT).block().is_err()
+        );
+        context.unblock();
+        next.join().unwrap().unwrap().unwrap();
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ pub mod allocations;
 mod crowd;
 pub mod model;
 mod patience;
+pub mod threads;
 mod tracked;
 
 use std::sync::Arc;
@@ -42,7 +43,7 @@ pub fn scheduler(workers: usize) -> Scheduler {
 /// Keeps a worker computing, where the scheduler cannot see that it waits, until `event` is set.
 pub fn compute_until(event: &Event) {
     while !event.is_set() {
-        std::thread::yield_now();
+        threads::yield_now();
     }
 }
 
@@ -176,4 +177,5 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
 #[doc = include_str!("../../../docs/interop.md")]
 #[doc = include_str!("../../../docs/schedulers.md")]
 #[doc = include_str!("../../../docs/stalls.md")]
+#[cfg_attr(feature = "sim", doc = include_str!("../../../docs/testing.md"))]
 pub struct Manual;

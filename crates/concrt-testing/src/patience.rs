@@ -6,10 +6,11 @@
 use std::io::Write;
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use concrt::blocks::Sending;
-use concrt::scheduler::{Wait, block_on};
+use concrt::scheduler::internal::world;
+use concrt::scheduler::{Context, Wait, block_on};
 
 use crate::status_of;
 
@@ -37,9 +38,9 @@ async fn woken_within<T, E: std::fmt::Display>(
     limit: Duration,
     wait: impl Patiently<T, E>,
 ) -> Result<T, E> {
-    let start = Instant::now();
+    let start = Context::now();
     match wait.limited_to(limit).await {
-        outcome if start.elapsed() < limit => outcome,
+        outcome if Context::now() - start < limit => outcome,
         Ok(_) => panic!("a wake-up was lost: the wait succeeded only at its timeout"),
         Err(error) => panic!("the wait ended only at its timeout: {error}"),
     }
@@ -60,10 +61,15 @@ impl<T> Patiently<(), concrt::blocks::SendError<T>> for Sending<'_, T> {
 /// Waits for a state that no event announces, such as a count in the statistics.
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
+    let (start, pause) = (Context::now(), Duration::from_micros(200));
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "the condition never came to hold");
-        std::thread::sleep(Duration::from_micros(200));
+        let waited = Context::now() - start;
+        assert!(waited < PATIENCE, "the condition never came to hold");
+        if world::is_inside() {
+            Context::sleep(pause.max(waited)).expect("the world goes on");
+        } else {
+            std::thread::sleep(pause);
+        }
     }
 }
 
@@ -73,9 +79,12 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 #[must_use]
 pub struct Watchdog(#[expect(dead_code, reason = "it acts by being dropped")] mpsc::Sender<()>);
 
-/// Starts a watchdog for the calling test.
+/// Starts a watchdog for the calling test, unless this is a simulation, which has its own.
 pub fn watchdog() -> Watchdog {
     let (alive, finished) = mpsc::channel();
+    if world::is_inside() {
+        return Watchdog(alive);
+    }
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     std::thread::spawn(move || {
         if finished.recv_timeout(PATIENCE * 2) == Err(RecvTimeoutError::Timeout) {
@@ -104,7 +113,7 @@ fn kill_children() {
 #[cfg(test)]
 mod tests {
     use std::pin::Pin;
-    use std::task::{Context, Poll};
+    use std::task::{self, Poll};
 
     use super::*;
 
@@ -114,7 +123,7 @@ mod tests {
     impl Future for Forgotten {
         type Output = concrt::Result<()>;
 
-        fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
             Pin::new(&mut self.0).poll(cx).map(|_| Ok(()))
         }
     }
@@ -128,7 +137,7 @@ mod tests {
     #[test]
     #[should_panic(expected = "a wake-up was lost")]
     fn a_wait_that_succeeds_only_at_its_timeout_fails_the_test() {
-        let endless = concrt::scheduler::Context::sleep_async(Duration::MAX);
+        let endless = Context::sleep_async(Duration::MAX);
         _ = block_on(woken_within(crate::MOMENT, Forgotten(endless)));
     }
 }

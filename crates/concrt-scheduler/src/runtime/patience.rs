@@ -84,10 +84,15 @@ impl Spin {
     }
 }
 
-/// How a world's thread waits for the baton, which is back within microseconds more often than not.
+/// How a world's thread waits for the baton. That is back within microseconds more often than not, and
+/// the thread does not live long enough to learn so. Sleeping at once halves the schedules a second.
 #[cfg(feature = "sim")]
 pub(crate) fn wait(done: &dyn Fn() -> bool, sleep: &dyn Fn()) {
-    BUDGET.with(|budget| budget.set(LONGEST_SPIN));
-    _ = spin(done);
+    let began = now();
+    let (mut latest, mut yielder) = (began, None);
+    while !done() && latest - began < SHORT_WAIT && !crowding::is_crowded(latest) {
+        latest = yielder.get_or_insert_with(Yielder::new).step_aside(latest);
+    }
+    drop(yielder);
     sleep();
 }

@@ -68,7 +68,8 @@ fn run(charge: &Charge) {
             world.give_up(&format!(
                 "thread {name:?} of a simulated world has made no call to concrt for {silent:.0?}, \
                  and no other can run meanwhile. It is in a wait or a loop that concrt cannot see: \
-                 on a std lock, channel or atomic, another executor, or I/O."
+                 on a std lock, channel or atomic, another executor, or I/O. Look also for a std lock \
+                 that another thread holds across a call to concrt."
             ));
         }
     }

@@ -36,7 +36,7 @@ impl Chance {
         };
         chance.has_priorities = chance.below(2) == 0;
         chance.scale =
-            if chance.has_priorities { 32 << chance.below(8) } else { 2 << chance.below(5) };
+            if chance.has_priorities { 32 << chance.below(8) } else { 4 << chance.below(5) };
         chance.step_time = Duration::from_nanos(250 << chance.below(8));
         chance
     }

@@ -28,7 +28,7 @@ use crate::error::{Error, ErrorKind, error};
 const ENABLED: bool = cfg!(feature = "sim");
 /// The payload with which a thread unwinds when its world ends.
 pub(crate) const ENDED: &str = "the simulated world has ended";
-/// So many checkpoints after the world has ended, a thread is taken to ignore that.
+/// A thread that passes so many checkpoints, quiet ones or after its world has ended, is in a loop.
 const GRACE: u32 = 1000;
 
 // None has a destructor, so they also work while the thread's other values are dropped.
@@ -37,6 +37,8 @@ thread_local! {
     static ME: RefCell<ManuallyDrop<Option<Member>>> = const { RefCell::new(ManuallyDrop::new(None)) };
     /// How many [`Exclusive`]s the thread has.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
+    /// The quiet checkpoints since the last step.
+    static QUIET_CALLS: Cell<u32> = const { Cell::new(0) };
     /// The checkpoints since the world's end: those of the running job, and those that start one.
     static LATE_CALLS: Cell<u32> = const { Cell::new(0) };
     static LATE_SPAWNS: Cell<u32> = const { Cell::new(0) };
@@ -64,6 +66,7 @@ pub(crate) fn with_me<R>(look: impl FnOnce(&Member) -> R) -> Option<R> {
 /// Makes the calling thread `member`, or with `None` an ordinary thread again.
 fn become_member(member: Option<Member>) -> Option<Member> {
     IS_INSIDE.set(member.is_some());
+    QUIET_CALLS.set(0);
     ME.with_borrow_mut(|me| std::mem::replace(&mut **me, member))
 }
 
@@ -83,7 +86,10 @@ pub fn outside<R>(code: impl FnOnce() -> R) -> R {
 /// A point at which the seed may let another thread run.
 #[inline(always)]
 pub(crate) fn step() {
-    with_me(|me| if DEPTH.get() == 0 { me.step(false) } else { me.world().beat() });
+    with_me(|me| {
+        QUIET_CALLS.set(0);
+        if DEPTH.get() == 0 { me.step(false) } else { me.world().beat() }
+    });
 }
 
 /// A step at which the thread asks the others to go first. It tells whether that was possible.
@@ -97,6 +103,18 @@ pub(crate) fn yield_now() -> bool {
 #[inline(always)]
 pub fn checkpoint() {
     with_me(|me| pass_checkpoint(me, &LATE_CALLS));
+}
+
+/// The [`checkpoint`] of a call that shares nothing with other threads. Users make those under their own
+/// locks, so it is a step only if the thread seems to do nothing else.
+#[inline(always)]
+pub(crate) fn quiet_checkpoint() {
+    with_me(|me| {
+        if QUIET_CALLS.replace(QUIET_CALLS.get().saturating_add(1)) >= GRACE {
+            pass_checkpoint(me, &LATE_CALLS);
+            QUIET_CALLS.set(GRACE);
+        }
+    });
 }
 
 /// The [`checkpoint`] of a call that starts a job. It also ends a chain of jobs that start each other.

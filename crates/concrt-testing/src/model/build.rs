@@ -9,6 +9,7 @@ use concrt::prelude::*;
 use concrt::scheduler::Context;
 
 use super::{Kind, Message, Order, Shape, Stage, mix};
+use crate::threads;
 
 #[derive(Clone)]
 pub(super) struct Ends(pub(super) Inlet<Message>, pub(super) Outlet<Message>);
@@ -118,7 +119,7 @@ impl Built {
                 Some(Poison { panics: true, .. }) => std::panic::resume_unwind(Box::new("poison")),
                 Some(_) => return Err("poison".into()),
                 // Some calls are overtaken, and some hand their processor over.
-                None if message.identity.value % 16 == 0 => std::thread::yield_now(),
+                None if message.identity.value % 16 == 0 => threads::yield_now(),
                 None if message.identity.value % 64 == 1 => Context::yield_now(),
                 None => {}
             }

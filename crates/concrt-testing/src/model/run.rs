@@ -1,7 +1,6 @@
 //! Runs a network under traffic and a disturbance, and checks every promise.
 
 use std::collections::HashMap;
-use std::thread;
 
 use concrt::blocks::{Network, Receiver, Sender};
 use concrt::prelude::*;
@@ -12,7 +11,7 @@ use proptest::sample::Index;
 use super::build::{Built, Ends, Poison};
 use super::shape::shapes;
 use super::{Identity, Message, Order, Shape};
-use crate::{Patiently, Tracker, eventually, policy};
+use crate::{Patiently, Tracker, eventually, policy, threads};
 
 /// What is done to a network while it runs.
 #[derive(Clone, Debug)]
@@ -102,23 +101,22 @@ impl Scenario {
         // A link can be made again only while its target is open.
         let keep_open = matches!(self.disturbance, Disturbance::Relink(_)).then(|| input.clone());
         let relinked = Event::new();
-        let (results, end) = thread::scope(|scope| {
-            let counts =
-                self.senders.iter().enumerate().zip(std::iter::repeat_n(input, self.senders.len()));
-            let feeders: Vec<_> = counts
-                .map(|((sender, &count), input)| {
-                    scope.spawn(move || feed(&input, sender, count, tracker))
-                })
-                .collect();
-            scope.spawn(|| {
-                feeders.into_iter().for_each(|feeder| feeder.join().unwrap());
-                relinked.wait().unwrap();
-                if has_cycle {
-                    _ = network.drain_async().patiently();
-                }
-            });
-            self.consume(output, &mut built, keep_open, &relinked)
+        let start = |((sender, &count), input): (_, Sender<Message>)| {
+            let tracker = tracker.clone();
+            threads::spawn(move || feed(&input, sender, count, &tracker))
+        };
+        let inputs = std::iter::repeat_n(input, self.senders.len());
+        let feeders: Vec<_> = self.senders.iter().enumerate().zip(inputs).map(start).collect();
+        let (all_fed, is_relinked) = (network.clone(), relinked.clone());
+        let closer = threads::spawn(move || {
+            feeders.into_iter().for_each(|feeder| feeder.join().unwrap());
+            is_relinked.wait().unwrap();
+            if has_cycle {
+                _ = all_fed.drain_async().patiently();
+            }
         });
+        let (results, end) = self.consume(output, &mut built, keep_open, &relinked);
+        closer.join().unwrap();
         self.check_order(&results);
         self.check_results(results, end, &built);
         self.check_accounts(&network);
@@ -147,7 +145,7 @@ impl Scenario {
                 {
                     let (source, target, link) = links[count].get_mut(&mut built.links);
                     link.clone().unlink();
-                    thread::yield_now();
+                    threads::yield_now();
                     *link = source.link_target(target).unwrap();
                 }
                 other => {

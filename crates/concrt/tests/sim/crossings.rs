@@ -91,7 +91,13 @@ fn handles_may_be_printed_and_dropped_anywhere() {
 #[test]
 fn a_panic_that_an_agent_would_swallow_still_fails_the_world() {
     let foreign = Event::new();
-    let body = || _ = start("careless", move || Ok(foreign.set())).join();
+    let body = || {
+        _ = start("careless", move || {
+            foreign.set();
+            Ok(())
+        })
+        .join()
+    };
     assert_says(&panic_of(|| sim::run(1, body)), &["the Event made at", "was made outside"]);
 }
 

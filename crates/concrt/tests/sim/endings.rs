@@ -30,7 +30,7 @@ impl Actor for Hoarder {
 }
 
 fn spawn_for_ever(value: Tracked) {
-    CurrentScheduler::schedule_task(|| spawn_for_ever(value));
+    CurrentScheduler::schedule_task(move || spawn_for_ever(value.clone()));
 }
 
 /// Leaves values wherever they can stay, and threads in every kind of wait and loop.
@@ -58,7 +58,10 @@ fn make_a_mess(tracker: &Tracker) {
     let hoarder = Address::spawn(Hoarder(Vec::new()));
     hoarder.send(Box::new((value(), hoarder.clone()))).unwrap();
     let held = value();
-    std::mem::forget(Agent::new(move |_| Ok(drop(held))));
+    std::mem::forget(Agent::new(move |_| {
+        drop(held);
+        Ok(())
+    }));
 
     let waits: [fn(); 8] = [
         || _ = Event::new().wait(),

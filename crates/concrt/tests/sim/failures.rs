@@ -96,7 +96,10 @@ fn a_world_that_only_spins_is_a_livelock() {
         sim::run(3, || {
             let never = Event::new();
             let flag = never.clone();
-            let _spinner = start("spinner", move || Ok(while !flag.is_set() {}));
+            let _spinner = start("spinner", move || {
+                while !flag.is_set() {}
+                Ok(())
+            });
             let deadline = Context::now() + HOUR;
             while Context::now() < deadline {}
         })

@@ -125,3 +125,12 @@ fn a_waker_that_waits_does_not_stop_the_other_timers() {
         done.wait().unwrap();
     });
 }
+
+#[test]
+fn the_time_can_be_read_under_a_std_lock() {
+    sim::check(50, || {
+        let times = std::sync::Mutex::new(Vec::new());
+        concrt::parallel::parallel_for(0..20, |_| times.lock().unwrap().push(Context::now()));
+        assert_eq!(times.into_inner().unwrap(), [Context::now(); 20]);
+    });
+}

@@ -13,7 +13,7 @@ use concrt::parallel::{CriticalSection, parallel_invoke, parallel_reduce};
 use concrt::prelude::*;
 use concrt::scheduler::{Context, Protocol, block_on};
 use concrt::{BoxError, ErrorKind};
-use concrt_testing::{Patiently, Tracked, Tracker, eventually, policy};
+use concrt_testing::{Patiently, Tracked, Tracker, eventually, policy, threads};
 use proptest::prelude::*;
 
 const BUFFERS: usize = 4;
@@ -104,7 +104,7 @@ impl Table {
                 let sum = || parallel_reduce(&[1; 50], || 0, |&one| one, |a, b| a + b);
                 assert_eq!(parallel_invoke(sum, sum), (50, 50));
                 if may_block {
-                    Context::oversubscribe(std::thread::yield_now);
+                    Context::oversubscribe(threads::yield_now);
                 }
                 *count += 1;
             }
@@ -187,7 +187,7 @@ impl Scenario {
             match fate {
                 Fate::Canceled => _ = agent.cancel(),
                 Fate::Stopped => agent.stop(),
-                Fate::Finishes | Fate::Panics => std::thread::yield_now(),
+                Fate::Finishes | Fate::Panics => threads::yield_now(),
             }
         }
         agents

@@ -1,8 +1,9 @@
 //! Random networks and agents on several schedulers, for as long as is asked.
 //!
-//! `stress [--minutes N] [--seed S] [--crowded]`. Each round has a seed of its own, which a failure
+//! `stress [--minutes N] [--seed S] [--crowded] [--simulated]`. Each round has a seed of its own, which a failure
 //! prints, and which gives that round first. `--crowded` runs two spinning threads for each core
 //! meanwhile, which makes the runtime wait in another way, and preempts it anywhere.
+//! `--simulated` runs each round in a world of its seed, so that its schedule is replayed too.
 
 mod agents;
 
@@ -26,7 +27,7 @@ const SLACK: usize = 4 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (mut minutes, mut seed) = (1.0, SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as u64);
-    let mut is_crowded = false;
+    let (mut is_crowded, mut is_simulated) = (false, false);
     let mut arguments = std::env::args().skip(1);
     while let Some(option) = arguments.next() {
         let mut value = || arguments.next().ok_or(format!("{option} needs a value"));
@@ -34,9 +35,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             "--minutes" => minutes = value()?.parse()?,
             "--seed" => seed = value()?.parse()?,
             "--crowded" => is_crowded = true,
+            "--simulated" => is_simulated = true,
             _ => {
                 return Err(format!(
-                    "unknown option {option}; there are --minutes, --seed and --crowded"
+                    "unknown option {option}; there are --minutes, --seed, --crowded and --simulated"
                 )
                 .into());
             }
@@ -51,7 +53,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             for _ in 0..LANES {
                 scope.spawn(|| {
                     while Instant::now() < deadline {
-                        run_round(next.fetch_add(1, Relaxed));
+                        run_round(next.fetch_add(1, Relaxed), is_simulated);
                     }
                 });
             }
@@ -74,7 +76,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// The thread is named for the seed, so a panic or the watchdog tells it.
-fn run_round(seed: u64) {
+fn run_round(seed: u64, is_simulated: bool) {
     let round = move || {
         let _watchdog = watchdog();
         let mut runner =
@@ -85,7 +87,9 @@ fn run_round(seed: u64) {
             check(model::scenarios(64, 600), &mut runner, model::Scenario::check);
         }
     };
-    let thread = std::thread::Builder::new().name(format!("--seed {seed}")).spawn(round);
+    let thread = std::thread::Builder::new()
+        .name(format!("--seed {seed}"))
+        .spawn(move || if is_simulated { concrt::sim::run(seed, round) } else { round() });
     if thread.expect("a thread starts").join().is_err() {
         std::process::exit(1);
     }
