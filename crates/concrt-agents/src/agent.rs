@@ -63,9 +63,8 @@ impl<T: Send + 'static> Agent<T> {
     /// As [`AgentHandle::wait`], and `InvalidState` if the value has been taken, or if the agent
     /// has not been started and no other handle is left to start it.
     pub fn join(mut self) -> Result<T> {
-        if let Some(life) = Arc::get_mut(&mut self.handle.0)
-            && life.status() == AgentStatus::Created
-        {
+        let life = self.handle.0.in_this_world();
+        if Arc::strong_count(life) == 1 && life.status() == AgentStatus::Created {
             let cause = "it would wait for ever; call `start` before `join`";
             return Err(error(ErrorKind::InvalidState, Some(life.name()), cause));
         }

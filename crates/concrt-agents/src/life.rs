@@ -315,10 +315,12 @@ fn release(tied: Tied, cause: Option<&Error>) {
 }
 
 impl Resident for Life {
+    fn notify(&self) {
+        self.stop();
+    }
+
     fn evict(self: Arc<Self>) {
-        if !self.cancel() {
-            self.stop();
-        }
+        self.cancel();
     }
 
     fn report(self: Arc<Self>, report: &mut Report) {

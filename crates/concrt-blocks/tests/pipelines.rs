@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 
-use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Event, Scheduler};
+use concrt_blocks::scheduler::{CurrentScheduler, ErrorKind, Event, Scheduler, sim};
 use concrt_blocks::*;
 use concrt_testing::{Tracker, collect, eventually, policy, send_all, setup, watchdog};
 
@@ -104,18 +104,20 @@ fn a_failure_anywhere_comes_after_the_results_before_it_and_every_closure_is_dro
 
 #[test]
 fn it_reads_a_source_and_fails_it_like_any_link() {
-    let (_setup, (sender, receiver)) = (setup(2), channel(4));
-    let pipeline = Pipeline::from_source(&receiver)
-        .try_map(|n: u8| if n < 3 { Ok(n) } else { Err("large".into()) })
-        .name("check");
-    drop(receiver);
-    send_all(&sender, [1, 2, 3]);
-    assert_eq!(pipeline.for_each(drop).unwrap_err().origin(), Some("check"));
-    assert_eq!(sender.send(4).unwrap_err().error().origin(), Some("check"));
+    sim::check(100, || {
+        let (_setup, (sender, receiver)) = (setup(2), channel(4));
+        let pipeline = Pipeline::from_source(&receiver)
+            .try_map(|n: u8| if n < 3 { Ok(n) } else { Err("large".into()) })
+            .name("check");
+        drop(receiver);
+        send_all(&sender, [1, 2, 3]);
+        assert_eq!(pipeline.for_each(drop).unwrap_err().origin(), Some("check"));
+        assert_eq!(sender.send(4).unwrap_err().error().origin(), Some("check"));
 
-    let buffer = UnboundedBuffer::new();
-    send_all(&(&buffer).into_sender(), [1, 2]);
-    assert_eq!(collect(&Pipeline::from_source(&buffer).start()), [1, 2]);
+        let buffer = UnboundedBuffer::new();
+        send_all(&(&buffer).into_sender(), [1, 2]);
+        assert_eq!(collect(&Pipeline::from_source(&buffer).start()), [1, 2]);
+    });
 }
 
 #[test]

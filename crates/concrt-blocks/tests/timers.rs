@@ -16,6 +16,7 @@ fn a_timer_is_built_stopped_and_can_be_paused() {
         assert!(timer.network().stall_report().to_string().contains("needs `start`"));
         timer.start();
         Context::sleep(MOMENT).unwrap();
+        sim::settle();
         timer.pause();
         assert_eq!(timer.stats().produced, 1, "missed ticks collapse into the untaken one");
         assert!(!stays_quiet() && stays_quiet());

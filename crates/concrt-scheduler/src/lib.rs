@@ -62,7 +62,7 @@ pub mod internal {
     pub mod world {
         pub use crate::census::{Report, Resident, enrol, note_wait, rank};
         pub use crate::world::{
-            Stamp, before_spawn, checkpoint, choose, is_inside, outside, thread_number,
+            Stamp, afresh, before_spawn, checkpoint, choose, is_inside, outside, thread_number,
         };
     }
 

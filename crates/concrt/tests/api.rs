@@ -32,6 +32,11 @@ macro_rules! are {
     }};
 }
 
+fn simulation() {
+    let _: M = concrt::sim::run(0u64, || -> M { unimplemented!() });
+    sim::check(1u64, sim::settle);
+}
+
 fn traits() {
     are!([Clone + Debug + Send + Sync + Unpin] Scheduler, ScheduleGroup, Event, Context, Policy, Error, ResourceManager, Topology);
     are!([Clone + Debug + Send + Sync + Unpin] Link, Network, StallReport, AgentHandle, Address<M>, BlockStats, SchedulerStats);

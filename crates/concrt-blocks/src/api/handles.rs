@@ -251,7 +251,7 @@ impl<T: Clone + Send + 'static> Timer<T> {
         self.ticker.start();
     }
 
-    /// Stops its clock until the next [`start`](Self::start).
+    /// Stops its clock until the next [`start`](Self::start). A tick that was due already still comes.
     pub fn pause(&self) {
         self.ticker.pause();
     }

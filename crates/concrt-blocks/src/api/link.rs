@@ -81,12 +81,13 @@ impl<T> fmt::Debug for LinkOptions<T> {
 /// # Ok::<(), concrt_blocks::scheduler::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Link(Arc<Edge>);
+pub struct Link(pub(crate) Arc<Edge>);
 
 impl Link {
     /// Undoes the link, without ending either block. No message crosses it after this returns.
     #[doc(alias = "unlink_target")]
     pub fn unlink(self) {
+        self.0.source.check_world();
         self.0.undo();
     }
 }

@@ -117,7 +117,7 @@ pub struct BlockStats {
     pub dropped_input: u64,
     /// Results. A block that copies counts each message once, and each copy that a link drops.
     pub produced: u64,
-    /// Results that a link or receiver took.
+    /// Results that a link or receiver took. A link's are counted a moment after its target has them.
     pub delivered: u64,
     /// Results that are waiting to be taken.
     pub held: u64,

@@ -1,5 +1,6 @@
 //! Values that were let go under a lock, and are dropped after it.
 
+use concrt_scheduler::internal::world::afresh;
 use concrt_scheduler::{Error, Result};
 
 use super::endpoint::dropping_after;
@@ -31,7 +32,7 @@ impl Garbage {
         let values = values.into_iter();
         if values.len() > 0 {
             // One by one, since two panics in one `drop` would abort.
-            let dispose = || all(values.map(|value| user_code(|| drop(value))));
+            let dispose = || all(values.map(|value| afresh(|| user_code(|| drop(value)))));
             self.0.get_or_insert_default().push(Box::new(|| dropping_after(failure, dispose)));
         }
     }

@@ -59,10 +59,15 @@ impl Edge {
         observers.into_iter().flatten().for_each(|observer| observer.linked(&edge));
         attach(End::Link(edge.clone()));
         // If the target ended it in between, its signal came before the source knew the link.
-        if let Some(ending) = edge.target.ending_of_input(edge.id) {
-            signal(&*edge.source, Signal::OutputEnded(edge.id, ending));
-        }
+        edge.tell_source_if_ended();
         Ok(edge)
+    }
+
+    /// If the target has ended it, the source knows so afterwards, wherever the target's own signal is.
+    pub(crate) fn tell_source_if_ended(&self) {
+        if let Some(ending) = self.target.ending_of_input(self.id) {
+            signal(&*self.source, Signal::OutputEnded(self.id, ending));
+        }
     }
 
     /// Takes it away without ending either block.

@@ -137,15 +137,6 @@ impl<K: Kind> Engine<K> {
         Locked::new(&self.state)
     }
 
-    /// Call it in each operation that a handle can begin, other than its drop.
-    ///
-    /// # Panics
-    /// If the block belongs to another simulated world than the calling thread.
-    #[inline]
-    pub(crate) fn check_world(&self) {
-        self.place.stamp().check(|| format!("the block {:?}", self.name.get()));
-    }
-
     #[inline]
     pub(crate) fn arc(&self) -> Arc<Self> {
         self.this.upgrade().expect("a block is only reached through its `Arc`")

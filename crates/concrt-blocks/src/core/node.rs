@@ -131,8 +131,7 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn deliver(&self, signal: Signal, signals: &mut Signals) {
-        if let Signal::Close | Signal::Fail(..) | Signal::OutputEnded(_, Ending::Unlinked) = signal
-        {
+        if let Signal::Close | Signal::Fail(..) = signal {
             self.check_world();
         }
         let mut state = self.lock();

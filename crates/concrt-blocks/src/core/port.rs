@@ -57,6 +57,15 @@ pub(crate) trait Node: Activity {
     /// Copies its state, with at most so many of its inputs, outputs and waiting senders.
     fn inspect(&self, most: usize) -> Inspection;
 
+    /// Call it in each operation that a handle can begin, other than its drop.
+    ///
+    /// # Panics
+    /// If the block belongs to another simulated world than the calling thread.
+    #[inline]
+    fn check_world(&self) {
+        self.place().stamp().check(|| format!("the block {:?}", self.name()));
+    }
+
     /// Names this block as the place where user code went wrong. Call it under no lock.
     #[cold]
     fn blame(&self, error: Error) -> Error {

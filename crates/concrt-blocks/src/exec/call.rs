@@ -1,13 +1,12 @@
 //! The one wrapper around an operator's calls: it meters them, catches their panics, names the block
 //! in their errors, and applies the block's error policy.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::{Activity, Alarm, on_behalf_of, watch};
-use concrt_scheduler::{Context, Error, Result, block_on};
+use concrt_scheduler::internal::{Activity, Alarm, block_regardless, on_behalf_of, watch};
+use concrt_scheduler::{Context, Error, Result};
 
 use crate::core::{Condition, Inlet, Node, Parcel, Watch, user_code};
 
@@ -95,9 +94,9 @@ impl Failure {
                         || aborted.poll(waker).is_ready()
                         || Alarm::default().poll_give_up(waker).is_ready()
                 };
-                block_on(poll_fn(|cx| {
-                    if is_over(cx.waker()) { Poll::Ready(()) } else { Poll::Pending }
-                }));
+                block_regardless("to report an error", |waker| {
+                    if is_over(waker) { Poll::Ready(()) } else { Poll::Pending }
+                });
                 None
             }
         }

@@ -54,13 +54,8 @@ pub(crate) fn build<T: Clone + Send + 'static>(
 }
 
 impl<T: Clone + Send + 'static> Ticker<T> {
-    fn check_world(&self) {
-        let port = &self.inlet.port;
-        port.place().stamp().check(|| format!("the timer {:?}", port.name()));
-    }
-
     pub(crate) fn start(self: &Arc<Self>) {
-        self.check_world();
+        self.inlet.port.check_world();
         let mut state = self.state.lock();
         if let Clock::Paused(left) = state.clock {
             let due = Context::now().checked_add(left);
@@ -72,7 +67,7 @@ impl<T: Clone + Send + 'static> Ticker<T> {
     }
 
     pub(crate) fn pause(&self) {
-        self.check_world();
+        self.inlet.port.check_world();
         let clock = &mut self.state.lock().clock;
         if let Clock::Running { due, .. } = clock {
             *clock = Clock::Paused(

@@ -88,7 +88,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 
     /// Starts with the messages of `source`, to which the pipeline is linked like any target.
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
-        Self { stages: vec![Stage::foreign(source, |_| Ok(()))], output: PhantomData }
+        Self { stages: vec![Stage::foreign(source, |_| Ok(None))], output: PhantomData }
     }
 
     /// Adds a stage that calls `f` on one message at a time.

@@ -13,13 +13,15 @@ use std::sync::Arc;
 use concrt_scheduler::internal::outwait;
 use concrt_scheduler::{Event, Result};
 
-use crate::core::{Node, Signal, signal};
+use crate::core::{Edge, Node, Signal, signal};
 use crate::exec::lanes::Factory;
 use crate::exec::{self, BoxOperator, Emitter, Operator, Style};
 
 pub(super) struct Scope<'env> {
     token: Arc<Token>,
     blocks: RefCell<Vec<Arc<dyn Node>>>,
+    /// From the last to the first.
+    links: RefCell<Vec<Arc<Edge>>>,
     /// Invariant, so that `'env` cannot shrink to something that ends inside [`scope`].
     env: PhantomData<&'env mut &'env ()>,
 }
@@ -62,7 +64,8 @@ impl Scope<'static> {
 
 impl<'env> Scope<'env> {
     fn new(all_dropped: Event) -> Self {
-        Self { token: Arc::new(Token(all_dropped)), blocks: RefCell::default(), env: PhantomData }
+        let (blocks, links) = Default::default();
+        Self { token: Arc::new(Token(all_dropped)), blocks, links, env: PhantomData }
     }
 
     /// Has `block` ended when the scope ends.
@@ -70,8 +73,16 @@ impl<'env> Scope<'env> {
         self.blocks.borrow_mut().push(block);
     }
 
+    /// Call it on the later links first.
+    pub(super) fn adopt_link(&self, edge: Arc<Edge>) {
+        self.links.borrow_mut().push(edge);
+    }
+
     /// The last is stopped first, so that none is told of an early end by the one before it.
     pub(super) fn stop(&self) {
+        // A failure may still be on its way upstream. It must get there before the stop does, and before
+        // the run returns.
+        self.links.take().iter().for_each(|edge| edge.tell_source_if_ended());
         self.blocks.take().iter().rev().for_each(|block| signal(&**block, Signal::Stop));
     }
 

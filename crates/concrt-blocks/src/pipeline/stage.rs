@@ -7,12 +7,14 @@ use concrt_scheduler::internal::error;
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::scope::Scope;
-use crate::api::{BlockBuilder, Receiver, Source, Target, Transformer};
+use crate::api::{BlockBuilder, Link, Receiver, Source, Target, Transformer};
 use crate::core::{Inlet, Outlet};
 
 /// The `Outlet` of the stage before. Its type is erased so that stages lie in a list, not in each other.
 type Upstream = Box<dyn Any>;
-type Connect = Box<dyn FnOnce() -> Result<()>>;
+/// The link from the stage before, if there is one.
+type Fed = Result<Option<Link>>;
+type Connect = Box<dyn FnOnce() -> Fed>;
 type Build<'env> =
     dyn FnOnce(Settings, Upstream, &Scope<'env>) -> (Upstream, Connect) + Send + 'env;
 
@@ -47,7 +49,7 @@ impl<'env> Stage<'env> {
     #[track_caller]
     pub(super) fn own<I: Send + 'static, O: Send + 'static>(
         kind: &str,
-        feed: fn(Upstream, Inlet<I>) -> Result<()>,
+        feed: fn(Upstream, Inlet<I>) -> Fed,
         build: impl FnOnce(BlockBuilder<I>, &Scope<'env>) -> Transformer<I, O> + Send + 'env,
     ) -> Self {
         let build =
@@ -66,7 +68,7 @@ impl<'env> Stage<'env> {
     /// A block of the user's, which is kept as it is until the pipeline is wired.
     pub(super) fn foreign<O: Send + 'static>(
         source: &(impl Source<Out = O> + ?Sized),
-        feed: impl FnOnce(Upstream) -> Result<()> + Send + 'static,
+        feed: impl FnOnce(Upstream) -> Fed + Send + 'static,
     ) -> Self {
         let (outlet, open) = (source.outlet().clone(), source.keep_open());
         let connect = move |upstream| {
@@ -85,13 +87,14 @@ impl<'env> Stage<'env> {
 }
 
 /// Feeds a block from the stage before.
-pub(super) fn link<I: Send + 'static>(upstream: Upstream, inlet: Inlet<I>) -> Result<()> {
-    outlet_of::<I>(upstream).link_target(&inlet).map(drop)
+pub(super) fn link<I: Send + 'static>(upstream: Upstream, inlet: Inlet<I>) -> Fed {
+    outlet_of::<I>(upstream).link_target(&inlet).map(Some)
 }
 
 /// Feeds the first block its one message, after which it closes.
-pub(super) fn kick(_: Upstream, inlet: Inlet<()>) -> Result<()> {
-    Ok(inlet.send_unbounded(())?)
+pub(super) fn kick(_: Upstream, inlet: Inlet<()>) -> Fed {
+    inlet.send_unbounded(())?;
+    Ok(None)
 }
 
 fn outlet_of<T: 'static>(upstream: Upstream) -> Outlet<T> {
@@ -116,6 +119,8 @@ pub(super) fn assemble<'env, T: Send + 'static>(
     let broken = |cause| {
         error(ErrorKind::InvalidState, None, format!("the pipeline cannot be wired: {cause}"))
     };
-    connections.into_iter().rev().try_for_each(|connect| connect()).map_err(broken)?;
+    for connect in connections.into_iter().rev() {
+        connect().map_err(broken)?.into_iter().for_each(|Link(edge)| scope.adopt_link(edge));
+    }
     Ok(receiver)
 }

@@ -15,8 +15,12 @@ use crate::world;
 
 /// Something that would keep threads or messages after its world has ended.
 pub trait Resident: Send + Sync {
+    /// Tells its code that the world has ended. All are told before any is evicted, since that drops
+    /// values whose destructors may wait for the others.
+    fn notify(&self) {}
+
     /// Makes it end.
-    fn evict(self: Arc<Self>);
+    fn evict(self: Arc<Self>) {}
 
     /// Adds what it knows to the report of a world that is stuck.
     fn report(self: Arc<Self>, report: &mut Report);
@@ -49,6 +53,8 @@ fn with_residents<R>(edit: impl FnOnce(&mut Residents) -> R) -> Option<R> {
 #[inline(always)]
 pub fn enrol<R: Resident + 'static>(resident: &Arc<R>) {
     with_residents(|residents| residents.add(Arc::downgrade(resident) as _));
+    // One that comes after the end may never come to rest by itself.
+    world::with_me(|me| me.world().has_ended().then(|| me.world().ring_body()));
 }
 
 /// What to sort by in place of `address`. In a world it is the age of the resident there.

@@ -88,8 +88,8 @@ impl Wake for Waiting {
 }
 
 impl Resident for Waiting {
-    fn evict(self: Arc<Self>) {
-        self.wake();
+    fn notify(&self) {
+        self.waker.wake_by_ref();
     }
 
     fn report(self: Arc<Self>, report: &mut Report) {

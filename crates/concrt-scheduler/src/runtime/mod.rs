@@ -89,10 +89,11 @@ impl Core {
 
     /// Takes a share of the machine, and starts the one thread that a scheduler always has.
     pub(crate) fn start(self: &Arc<Self>) -> Result<()> {
-        census::enrol(self);
         self.start_first_thread()?;
         self.take_lease();
-        monitor::register(self)
+        monitor::register(self)?;
+        census::enrol(self);
+        Ok(())
     }
 
     /// # Panics

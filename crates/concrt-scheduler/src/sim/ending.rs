@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crate::census::{self, Report, Resident};
 use crate::error::catch;
-use crate::world::{self, Exclusive, Failure, MOST_STEPS, Until, World};
+use crate::world::{self, Failure, MOST_STEPS, Member, Role, World};
 
 /// What went wrong in a world, in words. It is written before anything is disturbed.
 #[derive(Default)]
@@ -15,13 +15,31 @@ struct Verdict(OnceLock<String>);
 
 /// Nobody runs meanwhile, so each finds all the others evicted.
 fn evict(residents: Vec<Weak<dyn Resident>>) {
-    let _exclusive = Exclusive::begin();
-    residents.iter().filter_map(Weak::upgrade).for_each(|resident| _ = catch(|| resident.evict()));
+    let passes: [fn(Arc<dyn Resident>); 2] = [|resident| resident.notify(), Resident::evict];
+    for pass in passes {
+        for resident in residents.iter().filter_map(Weak::upgrade) {
+            world::set_role(Role::Evicting);
+            _ = catch(|| pass(resident));
+        }
+    }
+}
+
+/// Returns when nobody is left, nothing can run, and no timer is set.
+fn evict_all() {
+    let mut residents = census::take_residents();
+    loop {
+        evict(residents);
+        let is_still = world::with_me(Member::wait_until_still) == Some(true);
+        residents = census::take_residents();
+        if is_still && residents.is_empty() {
+            return;
+        }
+    }
 }
 
 /// Reports on a world that has failed and ends it, which makes its body unwind.
 pub(super) fn on_failure(failure: Failure) {
-    let _exclusive = Exclusive::at_once();
+    world::set_role(Role::Evicting);
     let world = world::with_me(|me| me.world().clone()).expect("it runs in the world");
     let residents = census::take_residents();
     let mut report = Report::default();
@@ -59,30 +77,19 @@ fn describe(world: &World, failure: Failure, report: Report) -> String {
 /// Ends the world from its first thread, and takes that out of it. Tells why it failed, if it did.
 pub(super) fn finish(world: &Arc<World>, last: impl FnOnce()) -> Option<String> {
     let verdict = world.local::<Verdict>();
-    // It also keeps this thread from unwinding, as the body of a world that has ended does.
-    let exclusive = Exclusive::at_once();
+    world::set_role(Role::Evicting);
     world.end();
     _ = catch(last);
-    let mut has_locals = true;
-    loop {
-        world::with_me(|me| {
-            evict(census::take_residents());
-            me.wait(Until::Still);
-        });
-        match census::take_residents() {
-            late if !late.is_empty() => evict(late),
-            // They may hold a thread wrapper, which is user code.
-            _ if std::mem::take(&mut has_locals) => _ = catch(|| drop(world.take_locals())),
-            _ => break,
-        }
-    }
+    evict_all();
+    // They may hold a thread wrapper, which is user code.
+    _ = catch(|| drop(world.take_locals()));
+    evict_all();
     if let names @ [_, ..] = &world.others()[..] {
         world.give_up(&format!(
-            "a simulated world cannot be ended: its threads {names:?} wait, in a panic, for a \
+            "a simulated world cannot be ended: its threads {names:?} wait in a destructor, for a \
              future that is not concrt's"
         ));
     }
-    drop(exclusive);
     let failure = world.leave();
     world.take_locals();
     verdict.0.get().cloned().or(failure.map(|late| describe(world, late, Report::default())))

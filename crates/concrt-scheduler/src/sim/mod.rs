@@ -30,7 +30,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use self::watchdog::Watchdog;
 use crate::activity::with_activity;
 use crate::runtime::{self, Parker};
-use crate::world::{self, Hooks, Until, World};
+use crate::world::{self, Hooks, Role, Until, World};
 use crate::{Context, context, current, time};
 
 /// Runs `body` on this thread, in a world whose schedule follows from `seed` alone.
@@ -131,6 +131,7 @@ fn run_watched<T>(seed: u64, watchdog: &Watchdog, body: impl FnOnce() -> T) -> T
     Parker::forget_own();
     let world = World::enter(seed, Hooks { wait: runtime::wait, on_failure: ending::on_failure });
     watchdog.watch(&world);
+    world::set_role(Role::Body);
     let outcome = catch_unwind(AssertUnwindSafe(body));
     let failure = ending::finish(&world, || drop(current::ATTACHED.take()));
     Parker::forget_own();

@@ -21,13 +21,14 @@ pub(crate) fn monitor_time() -> Instant {
 }
 
 /// A clock that costs one load. It advances at each tick of the monitor, and so only while a worker
-/// is busy, which is enough to time a long call.
+/// is busy, which is enough to time a long call. In a simulation it is the virtual time.
 #[inline]
 pub fn busy_clock() -> Duration {
-    Duration::from_nanos(busy_nanos())
+    world::with_me(|me| me.world().age()).unwrap_or_else(|| Duration::from_nanos(busy_nanos()))
 }
 
-/// [`busy_clock`] for a loop that looks at it for each message.
+/// [`busy_clock`] for a loop that looks at it for each message, to end its turn. In a simulation it
+/// counts steps.
 #[inline]
 pub fn busy_nanos() -> u64 {
     world::busy_time().map_or_else(|| BUSY_NANOS.load(Relaxed), |time| time.as_nanos() as u64)

@@ -111,7 +111,7 @@ fn refusing<R>(reason: Error, poll: impl FnOnce() -> R) -> R {
 /// The error with which a pending wait must end, if its thread may not block or its world has ended.
 #[inline]
 pub(super) fn refusal() -> Option<Error> {
-    if world::has_ended() {
+    if world::has_ended() || world::has_crossed() {
         return Some(world::canceled());
     }
     REFUSAL.try_with(|refusal| refusal.borrow().clone()).ok().flatten()

@@ -12,8 +12,9 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::local::Locals;
-use super::state::{BODY, Failure, State, Until};
-use super::{become_member, outside};
+use super::state::{BODY, Failure, State, Step, Until};
+use super::{Role, become_member, outside, set_role};
+use crate::error::catch;
 use crate::{os, trace};
 
 /// Threads that have ended keep their stacks until they are joined, which is done in so many.
@@ -40,6 +41,8 @@ pub(crate) struct World {
     /// `on_failure` has been started, or there is no more need for it.
     is_ending: AtomicBool,
     has_ended: AtomicBool,
+    /// The jobs that have been started since then.
+    pub(super) late_spawns: AtomicU32,
 }
 
 /// Where a thread waits for the baton.
@@ -98,6 +101,7 @@ impl World {
             beats: AtomicU64::new(0),
             is_ending: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
+            late_spawns: AtomicU32::new(0),
         });
         become_member(Some(Member { world: world.clone(), number: BODY }));
         world
@@ -146,8 +150,13 @@ impl World {
         self.lock().renew_steps();
     }
 
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.has_ended.load(Relaxed)
+    }
+
+    /// Tells its first thread, with no step, that there is more to do.
+    pub(crate) fn ring_body(&self) {
+        self.lock().ring(BODY);
     }
 
     /// Any thread may call it. The world notices at its next step.
@@ -191,7 +200,8 @@ impl World {
             my_gate.pass(&me.world.hooks);
             become_member(Some(me));
             EXIT.with(|exit| _ = exit.get_or_init(|| Exit));
-            body();
+            _ = catch(body);
+            set_role(Role::Exiting);
         })?;
         gate.thread.get_or_init(|| handle.thread().clone());
         state.add(gate);
@@ -219,7 +229,7 @@ impl World {
         if is_ending {
             let why = match failure {
                 Failure::Livelock => "a loop goes on, though its calls fail or unwind",
-                _ => "a destructor waits, in a panic, for a future that is not concrt's",
+                _ => "a destructor waits for a future that is not concrt's",
             };
             self.give_up(&format!("a simulated world cannot be ended: {why}"));
         }
@@ -268,11 +278,11 @@ impl Member {
         self.world.spawn(&mut self.world.lock(), builder, body)
     }
 
-    pub(super) fn step(&self, yields: bool) {
+    pub(super) fn step(&self, step: Step) {
         self.world.beat();
         let mut state = self.world.lock();
         let has_failed = state.failure.is_some() && !self.world.is_ending.load(Relaxed);
-        if state.count_step(yields) || state.is_out_of_steps() || has_failed {
+        if state.count_step(step) || state.is_out_of_steps() || has_failed {
             self.switch(state);
         }
     }
@@ -281,9 +291,15 @@ impl Member {
     pub(crate) fn wait(&self, until: Until) {
         self.world.beat();
         let mut state = self.world.lock();
-        state.count_step(false);
+        state.count_step(Step::Plain);
         state.block(until);
         self.switch(state);
+    }
+
+    /// Tells whether nothing else can run and no timer is set. If not, its bell was rung.
+    pub(crate) fn wait_until_still(&self) -> bool {
+        self.wait(Until::Still);
+        self.world.lock().is_still()
     }
 
     /// Ends its wait for its bell, or the next.

@@ -9,27 +9,25 @@
 
 mod baton;
 mod chance;
+mod checkpoints;
 mod local;
 mod stamp;
 mod state;
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
-use std::thread::LocalKey;
 use std::time::{Duration, Instant};
 
 pub(crate) use baton::{Hooks, Member, World};
+pub(crate) use checkpoints::{ENDED, Role, canceled, quiet_checkpoint, set_role, unwind};
+pub use checkpoints::{afresh, before_spawn, checkpoint};
 pub(crate) use local::PerWorld;
 pub use stamp::Stamp;
+pub(crate) use stamp::has_crossed;
+use state::Step;
 pub(crate) use state::{Failure, MOST_STEPS, Until};
 
-use crate::error::{Error, ErrorKind, error};
-
 const ENABLED: bool = cfg!(feature = "sim");
-/// The payload with which a thread unwinds when its world ends.
-pub(crate) const ENDED: &str = "the simulated world has ended";
-/// A thread that passes so many checkpoints, quiet ones or after its world has ended, is in a loop.
-const GRACE: u32 = 1000;
 
 // None has a destructor, so they also work while the thread's other values are dropped.
 thread_local! {
@@ -37,11 +35,6 @@ thread_local! {
     static ME: RefCell<ManuallyDrop<Option<Member>>> = const { RefCell::new(ManuallyDrop::new(None)) };
     /// How many [`Exclusive`]s the thread has.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
-    /// The quiet checkpoints since the last step.
-    static QUIET_CALLS: Cell<u32> = const { Cell::new(0) };
-    /// The checkpoints since the world's end: those of the running job, and those that start one.
-    static LATE_CALLS: Cell<u32> = const { Cell::new(0) };
-    static LATE_SPAWNS: Cell<u32> = const { Cell::new(0) };
 }
 
 /// One `T` with the feature, and no bytes without it.
@@ -66,7 +59,7 @@ pub(crate) fn with_me<R>(look: impl FnOnce(&Member) -> R) -> Option<R> {
 /// Makes the calling thread `member`, or with `None` an ordinary thread again.
 fn become_member(member: Option<Member>) -> Option<Member> {
     IS_INSIDE.set(member.is_some());
-    QUIET_CALLS.set(0);
+    checkpoints::reset();
     ME.with_borrow_mut(|me| std::mem::replace(&mut **me, member))
 }
 
@@ -87,67 +80,15 @@ pub fn outside<R>(code: impl FnOnce() -> R) -> R {
 #[inline(always)]
 pub(crate) fn step() {
     with_me(|me| {
-        QUIET_CALLS.set(0);
-        if DEPTH.get() == 0 { me.step(false) } else { me.world().beat() }
+        let step = checkpoints::next_step();
+        if DEPTH.get() == 0 { me.step(step) } else { me.world().beat() }
     });
 }
 
 /// A step at which the thread asks the others to go first. It tells whether that was possible.
 #[inline]
 pub(crate) fn yield_now() -> bool {
-    with_me(|me| (DEPTH.get() == 0).then(|| me.step(true))).flatten().is_some()
-}
-
-/// A step at the beginning of a call that user code may repeat for ever, such as `try_receive`. A job
-/// that goes on after its world has ended unwinds from here, so nothing may be half done.
-#[inline(always)]
-pub fn checkpoint() {
-    with_me(|me| pass_checkpoint(me, &LATE_CALLS));
-}
-
-/// The [`checkpoint`] of a call that shares nothing with other threads. Users make those under their own
-/// locks, so it is a step only if the thread seems to do nothing else.
-#[inline(always)]
-pub(crate) fn quiet_checkpoint() {
-    with_me(|me| {
-        if QUIET_CALLS.replace(QUIET_CALLS.get().saturating_add(1)) >= GRACE {
-            pass_checkpoint(me, &LATE_CALLS);
-            QUIET_CALLS.set(GRACE);
-        }
-    });
-}
-
-/// The [`checkpoint`] of a call that starts a job. It also ends a chain of jobs that start each other.
-#[inline(always)]
-pub fn before_spawn() {
-    with_me(|me| pass_checkpoint(me, &LATE_SPAWNS));
-}
-
-/// The step between two jobs of a worker.
-#[inline(always)]
-pub(crate) fn after_job() {
-    with_me(|_| LATE_CALLS.set(0));
-    step();
-}
-
-fn pass_checkpoint(me: &Member, late: &'static LocalKey<Cell<u32>>) {
-    step();
-    let is_overdue = || late.replace((late.get() + 1) % GRACE) == GRACE - 1;
-    if me.world().has_ended() && DEPTH.get() == 0 && (me.is_body() || is_overdue()) {
-        unwind();
-    }
-}
-
-/// Leaves user code that the world's end has no other way to stop. It returns only in a panic.
-pub(crate) fn unwind() {
-    if !std::thread::panicking() {
-        std::panic::resume_unwind(Box::new(ENDED));
-    }
-}
-
-/// The error of a wait that outlasts its world.
-pub(crate) fn canceled() -> Error {
-    error(ErrorKind::Canceled, None, ENDED)
+    with_me(|me| (DEPTH.get() == 0).then(|| me.step(Step::Yield))).flatten().is_some()
 }
 
 /// Whether the calling thread is in a world whose body has returned, or that has failed.
@@ -165,14 +106,8 @@ impl Exclusive {
     /// Takes a step, and then no more.
     #[inline(always)]
     pub(crate) fn begin() -> Self {
-        step();
-        Self::at_once()
-    }
-
-    /// Without the step before it.
-    #[inline(always)]
-    pub(crate) fn at_once() -> Self {
         if is_inside() {
+            step();
             DEPTH.set(DEPTH.get() + 1);
         }
         Self(())

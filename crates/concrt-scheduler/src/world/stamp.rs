@@ -3,11 +3,23 @@
 //! Whatever can be waited for has a stamp. To use it elsewhere panics. To drop it elsewhere must not,
 //! so the few things that a drop can set going, a job or a wake-up, go through [`Stamp::visit`].
 
+use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::{Arc, Weak};
 
-use super::{Failure, IfEnabled, World, is_inside, outside, with_me};
+use super::{ENABLED, Failure, IfEnabled, World, is_inside, outside, with_me};
+
+thread_local! {
+    static HAS_CROSSED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a destructor has just used a handle of another world. In a panic that cannot be refused, but
+/// nothing would ever end its wait.
+#[inline(always)]
+pub(crate) fn has_crossed() -> bool {
+    ENABLED && HAS_CROSSED.take() && std::thread::panicking()
+}
 
 /// In which world something was made, and where in the source. Without the feature it is empty.
 pub struct Stamp(IfEnabled<Mark>);
@@ -53,7 +65,7 @@ impl Stamp {
     /// If the calling thread is not in its world. `what` names its owner.
     #[inline(always)]
     pub fn check(&self, what: impl FnOnce() -> String) {
-        if !self.is_here() && !std::thread::panicking() {
+        if !self.is_here() {
             self.refuse(&what());
         }
     }
@@ -63,7 +75,10 @@ impl Stamp {
     }
 
     #[cold]
-    fn refuse(&self, what: &str) -> ! {
+    fn refuse(&self, what: &str) {
+        if std::thread::panicking() {
+            return HAS_CROSSED.set(true);
+        }
         let home = self.world().and_then(Weak::upgrade).filter(|world| !world.has_ended());
         let why = match (self.world(), &home, is_inside()) {
             (None, ..) => "was made outside the simulated world that uses it; make it in the body",

@@ -23,8 +23,19 @@ pub(crate) enum Until {
     Exit(u64),
     /// A moment at which nothing else can run.
     Settled,
-    /// A moment at which nothing else can run, and no timer is set.
+    /// Its bell, or a moment at which nothing else can run and no timer is set.
     Still,
+}
+
+/// What a thread is willing to do at a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    /// It goes on.
+    Keep,
+    /// Whatever the seed says.
+    Plain,
+    /// It lets the others go first.
+    Yield,
 }
 
 /// Why a world ends before its body does.
@@ -119,7 +130,7 @@ impl State {
     }
 
     /// Counts a step of the running thread, and tells whether it is time to pick again.
-    pub(super) fn count_step(&mut self, yields: bool) -> bool {
+    pub(super) fn count_step(&mut self, kind: Step) -> bool {
         self.steps_left = self.steps_left.saturating_sub(1);
         if self.monitor != Some(self.running) {
             self.busy += self.chance.step_time;
@@ -130,13 +141,23 @@ impl State {
         {
             self.wake(monitor);
         }
+        if kind == Step::Keep {
+            return false;
+        }
         let step = MOST_STEPS - self.steps_left;
-        let is_change = yields || step >= self.next_change;
+        let is_change = kind == Step::Yield || step >= self.next_change;
         if is_change {
             self.next_change = self.chance.next_change(step);
             self.thread(self.running).priority = self.chance.lowest_priority();
         }
         is_change || (std::mem::take(&mut self.has_woken) && self.chance.preempts())
+    }
+
+    pub(super) fn is_still(&self) -> bool {
+        let is_settling = |number: &u64| self.threads[number].waits == Some(Until::Settled);
+        self.runnable.len() == 1
+            && self.sleepers.is_empty()
+            && !self.onlookers.iter().any(is_settling)
     }
 
     pub(super) fn is_out_of_steps(&self) -> bool {
@@ -151,7 +172,9 @@ impl State {
     pub(super) fn block(&mut self, until: Until) {
         let (number, now, busy) = (self.running, self.now, self.busy);
         let until = match until {
-            Until::Rung(_) | Until::Tick(_) if std::mem::take(&mut self.thread(number).is_rung) => {
+            Until::Rung(_) | Until::Tick(_) | Until::Still
+                if std::mem::take(&mut self.thread(number).is_rung) =>
+            {
                 return;
             }
             Until::Rung(Some(Duration::ZERO)) => return,
@@ -177,6 +200,7 @@ impl State {
     pub(super) fn ring(&mut self, number: u64) {
         match self.threads.get_mut(&number) {
             Some(Thread { waits: Some(Until::Rung(_) | Until::Tick(_)), .. }) => self.wake(number),
+            Some(Thread { waits: Some(Until::Still), .. }) => _ = self.wake_onlooker(Until::Still),
             Some(thread) => thread.is_rung = true,
             None => {}
         }

@@ -33,11 +33,12 @@ fn handles() -> Vec<(&'static str, Use)> {
         (block, using(buffer(), |buffer| receive_any([buffer]))),
         (block, using(buffer(), |buffer| buffer.link_target(&Call::new(drop)))),
         (block, using(buffer(), |buffer| UnboundedBuffer::new().link_target(&buffer))),
+        (block, using(buffer().link_target(&Call::new(drop)).unwrap(), |link| link.unlink())),
         (block, using(buffer(), |buffer| buffer.close())),
         (block, using(buffer(), |buffer| buffer.wait())),
         (block, using(buffer(), |buffer| buffer.stats())),
         (block, using(buffer().network(), |network| network.drain())),
-        ("the timer", using(Timer::once(HOUR, ()), |timer| timer.start())),
+        ("the block", using(Timer::once(HOUR, ()), |timer| timer.start())),
         ("the block", using(Address::spawn(Account(0)), |account| account.ask(Order::Balance))),
         (r#"the agent "clerk""#, using(agent(), |agent| agent.start())),
         (r#"the agent "clerk""#, using(agent(), |agent| agent.wait())),
@@ -84,7 +85,9 @@ fn handles_may_be_printed_and_dropped_anywhere() {
     let (_setup, ended, sink) = (setup(1), Event::new(), Call::new(|()| {}));
     let (sender, scheduler) = ((&sink).into_sender(), Scheduler::new(Policy::new()).unwrap());
     scheduler.register_shutdown_event(&ended);
-    sim::run(4, || drop((sender, scheduler)));
+    let sources = [(); 2].map(|()| UnboundedBuffer::<()>::new());
+    let join = Join::new(sources.each_ref(), JoinType::NonGreedy);
+    sim::run(4, || drop((sender, scheduler, join)));
     sink.wait_async().patiently().and(ended.wait_async().patiently()).unwrap();
 }
 
@@ -145,4 +148,16 @@ fn a_world_has_its_own_default_scheduler_and_machine_and_the_caller_gets_its_own
     }
     assert_eq!((CurrentScheduler::get().id(), Context::current().id()), (attached, context.id()));
     Context::block().unwrap();
+}
+
+#[test]
+fn a_destructor_that_waits_for_a_stray_handle_in_a_panic_does_not_hang() {
+    struct Waits(Event);
+    impl Drop for Waits {
+        fn drop(&mut self) {
+            assert_eq!(self.0.wait().unwrap_err().kind(), concrt::ErrorKind::Canceled);
+        }
+    }
+    let (_watchdog, stray) = (concrt_testing::watchdog(), sim::run(1, || Waits(Event::new())));
+    assert_says(&panic_of(move || { stray }.0.is_set()), &["a simulated world that has ended"]);
 }

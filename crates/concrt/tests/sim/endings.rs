@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use concrt::agents::{ActorContext, Restart};
 use concrt::blocks::{LinkOptions, Overflow, channel};
-use concrt::parallel::{CriticalSection, parallel_for};
+use concrt::parallel::{ConcurrentVec, CriticalSection, parallel_for};
 use concrt::prelude::*;
 use concrt::scheduler::{Context, block_on};
 use concrt::{BoxError, ErrorKind, sim};
@@ -166,7 +166,7 @@ fn waits_that_are_left_fail_with_canceled() {
 
 #[test]
 fn each_of_many_actors_is_told_that_it_has_stopped() {
-    struct Clerk(Arc<concrt::parallel::ConcurrentVec<()>>);
+    struct Clerk(Arc<ConcurrentVec<()>>);
     impl Actor for Clerk {
         type Message = ();
 
@@ -197,4 +197,89 @@ fn a_task_that_nothing_can_wake_is_dropped_as_it_is_outside() {
         agent.start();
         assert_says(&agent.join().unwrap_err().to_string(), &["a future that nothing can wake"]);
     });
+}
+
+#[test]
+fn joining_an_agent_that_nobody_can_start_is_an_error_as_it_is_outside() {
+    let error = sim::run(1, || Agent::new(|_| Ok(())).join().unwrap_err());
+    assert_eq!(error.kind(), ErrorKind::InvalidState);
+}
+
+#[test]
+fn what_is_begun_after_the_end_ends_too() {
+    fn fork(held: Tracked) {
+        for held in [held.clone(), held] {
+            CurrentScheduler::schedule_task(move || fork(held.clone()));
+        }
+    }
+    let begin: [fn(Tracked); 3] = [
+        |held| {
+            let ticks = Timer::repeating(HOUR, held);
+            _ = ticks.link_target(&Call::new(drop));
+            ticks.start();
+        },
+        |held| {
+            let cycle = Transformer::new(|held| held);
+            _ = cycle.link_with(&cycle, LinkOptions::new().overflow(Overflow::Grow));
+            _ = cycle.send(held);
+        },
+        fork,
+    ];
+    for (seed, begin) in (0..30).zip(begin.into_iter().cycle()) {
+        let tracker = Tracker::default();
+        let held = tracker.track();
+        let late = move || {
+            _ = Context::sleep(HOUR);
+            begin(held);
+        };
+        sim::run(seed, || CurrentScheduler::schedule_task(late));
+        assert_eq!(tracker.alive(), 0);
+    }
+}
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+#[test]
+fn a_destructor_may_poll_for_another_thread_or_for_ever() {
+    for seed in 0..10 {
+        let finished = Arc::new(ConcurrentVec::new());
+        let log = finished.clone();
+        let _kept = sim::run(seed, || {
+            let (done, left) = (Event::new(), UnboundedBuffer::<Box<dyn Send>>::new());
+            let (signal, never) = (done.clone(), Event::new());
+            CurrentScheduler::schedule_task(move || (Context::sleep(HOUR), signal.set()).1);
+            let polls = move || {
+                while !done.is_set() {}
+                log.push(());
+            };
+            left.send(Box::new(OnDrop(polls))).unwrap();
+            left.send(Box::new(OnDrop(move || while !never.is_set() {}))).unwrap();
+            left
+        });
+        assert_eq!(finished.len(), 1);
+    }
+}
+
+#[test]
+fn destructors_of_many_messages_and_of_thread_locals_run_to_their_ends() {
+    thread_local! {
+        static KEPT: RefCell<Option<Box<dyn Send>>> = const { RefCell::new(None) };
+    }
+    let log = Arc::new(ConcurrentVec::new());
+    let note = |log: Arc<ConcurrentVec<()>>, times| {
+        OnDrop(move || (0..times).for_each(|_| _ = log.push(())))
+    };
+    let _kept = sim::run(1, || {
+        let (left, local) = (UnboundedBuffer::new(), note(log.clone(), 3000));
+        (0..3000).for_each(|_| left.send(note(log.clone(), 1)).unwrap());
+        CurrentScheduler::schedule_task(|| KEPT.set(Some(Box::new(local))));
+        left
+    });
+    assert_eq!(log.len(), 6000);
 }

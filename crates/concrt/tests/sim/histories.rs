@@ -129,3 +129,11 @@ fn another_process_on_one_core_or_on_all_has_the_same_histories() {
         }
     }
 }
+
+/// `cargo xtask test-all` compares what this prints in a debug build and in a release build.
+#[test]
+fn a_second_run_has_the_same_histories() {
+    let first = digest();
+    assert_eq!(digest(), first);
+    println!("digest of histories: {first:x}");
+}

@@ -13,7 +13,7 @@ use super::parker::{Gift, Parker};
 use super::processor::pop_ring;
 use super::{Core, patience};
 use crate::error::catch;
-use crate::world;
+use crate::world::{self, afresh};
 
 /// How long a surplus thread stays, in case another wait needs it.
 const SPARE_LIFETIME: Duration = Duration::from_secs(1);
@@ -124,15 +124,15 @@ impl Shift {
         let mut next = Some(here::begin(first));
         while let Some(work) = next {
             _ = match work {
-                Work::Call(task) => catch(task),
-                Work::Poll(task) => catch(|| _ = task.run()),
-                Work::Turn(turn) => catch(|| turn.turn()),
+                Work::Call(task) => afresh(|| catch(task)),
+                Work::Poll(task) => afresh(|| catch(|| _ = task.run())),
+                Work::Turn(turn) => afresh(|| catch(|| turn.turn())),
                 Work::Resume(waiter) => {
                     self.core.make_way(&self.parker, here::unseat(&self.core), waiter);
                     return false;
                 }
             };
-            world::after_job();
+            world::step();
             let mut wake = false;
             next = here::begin_next(&self.core, &mut wake);
             if wake {
