@@ -63,7 +63,7 @@ fn run() -> Result {
 fn stress(sh: &Shell, arguments: &[String]) -> Result {
     Ok(cmd!(
         sh,
-        "cargo run --profile stress --package concrt-testing --features sim -- {arguments...}"
+        "cargo run --profile stress --package concrt-testing --features sim --bin stress -- {arguments...}"
     )
     .run()?)
 }

@@ -63,7 +63,7 @@ pub fn sanitize(sh: &Shell) -> Result {
         run("test", &[&published()[..], &tests].concat())?;
         run(
             "run",
-            &["--package=concrt-testing", "--features=sim", "--", "--minutes", "1"]
+            &["--package=concrt-testing", "--features=sim", "--bin=stress", "--", "--minutes", "1"]
                 .map(String::from),
         )?;
     }

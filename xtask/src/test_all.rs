@@ -23,7 +23,7 @@ const DENY: Tool =
 
 type Step = (&'static str, Option<Tool>, fn(&Shell) -> Result);
 
-const STEPS: [Step; 10] = [
+const STEPS: [Step; 11] = [
     ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
     ("layers", None, |sh| layers::check(sh).and(imports::check(sh))),
     ("clippy", None, |sh| {
@@ -34,6 +34,7 @@ const STEPS: [Step; 10] = [
     }),
     ("each crate and feature alone", None, alone),
     ("tests, examples and stress", None, tests),
+    ("one history in two builds", None, histories),
     ("docs", None, docs),
     ("loom", None, models),
     ("hwloc", Some(HWLOC), hwloc),
@@ -85,6 +86,18 @@ fn tests(sh: &Shell) -> Result {
         "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast {PORTABLE_FEATURES}"
     )
     .run()?)
+}
+
+fn histories(sh: &Shell) -> Result {
+    let digest = |profile: &str| {
+        cmd!(sh, "cargo run --locked --profile {profile} --package concrt-testing --features sim --bin histories").read()
+    };
+    match (digest("dev")?, digest("quick-release")?) {
+        (debug, release) if debug == release && !debug.is_empty() => Ok(()),
+        (debug, release) => {
+            Err(format!("a debug build gives {debug:?}, and a release build {release:?}").into())
+        }
+    }
 }
 
 fn docs(sh: &Shell) -> Result {

@@ -2,6 +2,8 @@
 
 pub mod allocations;
 mod crowd;
+#[cfg(feature = "sim")]
+pub mod histories;
 pub mod model;
 mod patience;
 pub mod threads;

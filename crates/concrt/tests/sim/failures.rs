@@ -8,6 +8,7 @@ use concrt::parallel::parallel_for;
 use concrt::prelude::*;
 use concrt::scheduler::{Context, block_on};
 use concrt::sim;
+use concrt_testing::histories::busy_day;
 use concrt_testing::{outcome_alone, policy, run_alone};
 
 use crate::{HOUR, assert_says, panic_of, start};
@@ -169,8 +170,8 @@ fn the_variable_makes_check_run_that_seed_alone() {
     let name = "failures::the_variable_makes_check_run_that_seed_alone";
     if run_alone(name, &["env", "CONCRT_SEED=18446744073709551615"]).is_none() {
         let histories = RefCell::new(Vec::new());
-        sim::check(1000, || histories.borrow_mut().push(crate::histories::busy_day()));
-        assert_eq!(histories.into_inner(), [sim::run(u64::MAX, crate::histories::busy_day)]);
+        sim::check(1000, || histories.borrow_mut().push(busy_day()));
+        assert_eq!(histories.into_inner(), [sim::run(u64::MAX, busy_day)]);
     }
 }
 
