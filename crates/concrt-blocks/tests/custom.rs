@@ -137,3 +137,28 @@ fn reading_a_custom_block_in_a_call_holds_back_no_earlier_result() {
     assert!((0..5000).all(|n| outer.receive().unwrap() == n));
     open.set();
 }
+
+#[test]
+fn what_a_behavior_has_kept_takes_room_also_while_a_later_call_is_slow() {
+    /// Keeps all that it is given, and waits for the event that comes with a message.
+    struct Keeper(usize);
+    impl Behavior for Keeper {
+        type In = Option<Event>;
+        type Out = ();
+
+        fn on_message(&mut self, gate: Self::In, _: &mut Emitter<'_, ()>) -> Result<(), BoxError> {
+            self.0 += 1;
+            Ok(gate.map_or(Ok(()), |gate| gate.wait())?)
+        }
+
+        fn held(&self) -> usize {
+            self.0
+        }
+    }
+    sim::check(20, || {
+        let keeper = BlockBuilder::new().capacity(20).custom(Keeper(0));
+        send_all(&keeper, (1..=20).map(|n| (n == 20).then(Event::new)));
+        sim::settle();
+        assert_eq!(keeper.try_send(None).unwrap_err().kind(), ErrorKind::Full);
+    });
+}

@@ -239,16 +239,19 @@ fn at_the_thread_limit_tasks_that_yield_or_wait_for_a_foreign_future_still_take_
 
 #[test]
 fn a_wait_that_can_fail_gives_way_when_one_that_cannot_has_taken_the_last_thread() {
-    let (_watchdog, scheduler, go) =
-        (watchdog(), Scheduler::new(policy(1).with_max_threads(3)).unwrap(), Event::new());
-    let (reply, answer) = futures::channel::oneshot::channel();
-    let [earlier, later] = [go.clone(), go.clone()].map(|go| scheduler.spawn(move || go.wait()));
-    let foreign = scheduler.spawn(move || block_on(answer));
-    eventually(|| scheduler.stats().waiting_threads == 3);
-    scheduler.schedule_task(move || (go.set(), reply.send(7).unwrap()).1);
-    assert_eq!(later.join().unwrap().unwrap_err().kind(), ErrorKind::TooManyThreads);
-    assert!(earlier.join().unwrap().is_ok() && foreign.join().unwrap() == Ok(7));
-    assert_eq!(scheduler.stats().threads.max(3), 3);
+    sim::check(1000, || {
+        let (_watchdog, scheduler, go) =
+            (watchdog(), Scheduler::new(policy(1).with_max_threads(3)).unwrap(), Event::new());
+        let (reply, answer) = futures::channel::oneshot::channel();
+        let [earlier, later] =
+            [go.clone(), go.clone()].map(|go| scheduler.spawn(move || go.wait()));
+        let foreign = scheduler.spawn(move || block_on(answer));
+        eventually(|| scheduler.stats().waiting_threads == 3);
+        scheduler.schedule_task(move || (go.set(), reply.send(7).unwrap()).1);
+        assert_eq!(later.join().unwrap().unwrap_err().kind(), ErrorKind::TooManyThreads);
+        assert!(earlier.join().unwrap().is_ok() && foreign.join().unwrap() == Ok(7));
+        assert_eq!(scheduler.stats().threads.max(3), 3);
+    });
 }
 
 #[test]

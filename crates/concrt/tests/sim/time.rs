@@ -134,3 +134,20 @@ fn the_time_can_be_read_under_a_std_lock() {
         assert_eq!(times.into_inner().unwrap(), [Context::now(); 20]);
     });
 }
+
+#[test]
+fn the_seed_decides_which_of_two_timers_that_tie_fires_first() {
+    let first_to_fire = || {
+        let fired = Arc::new(ConcurrentVec::new());
+        let _sleeps = [0, 1].map(|index| {
+            let (fired, mut sleep) = (fired.clone(), Context::sleep_async(SECOND));
+            let waker = concrt_testing::waker(move || _ = fired.push(index));
+            assert!(concrt_testing::poll_with(&mut sleep, &waker).is_pending());
+            sleep
+        });
+        Context::sleep(HOUR).unwrap();
+        *fired.get(0).unwrap()
+    };
+    let firsts: Vec<u8> = (0..20).map(|seed| sim::run(seed, first_to_fire)).collect();
+    assert!(firsts.contains(&0) && firsts.contains(&1), "{firsts:?}");
+}

@@ -211,6 +211,10 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
                 self.input_weights.get(*counted..*counted + count).map_or(count as u128, total);
             store.count_next_processed(count, weight);
             *counted += count;
+            // The operator says only after the step how many of them it has kept.
+            if self.style == Style::OnDemand {
+                store.admission.add(count as u128);
+            }
         }
     }
 }

@@ -189,6 +189,9 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
             taken - kind.running.as_ref().map_or(0, |running| running.counted),
             store,
         );
+        if kind.style == Style::OnDemand {
+            store.admission.remove(taken as u128);
+        }
         while let Some(message) = runner.run.pop_back() {
             kind.inbox.push_front(message, kind.input_weights.pop().unwrap_or(1));
         }

@@ -190,8 +190,8 @@ impl Core {
         self.sleep.end_search();
         self.sleep.before_last_look();
         let is_unstaffed = locked.pool.running == 0 && self.queues.has_work();
-        let refused =
-            locked.pool.refusable.last_entry().filter(|_| is_unstaffed).map(|wait| wait.remove());
+        // It stays listed until it has a processor, so that a second caller does not wake another.
+        let refused = locked.pool.refusable.values().next_back().filter(|_| is_unstaffed).cloned();
         locked.unlock();
         refused.into_iter().for_each(Wake::wake);
         if is_unstaffed {
