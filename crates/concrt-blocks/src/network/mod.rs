@@ -80,7 +80,8 @@ impl Network {
     /// round a cycle again. A batch or custom block counts as busy while it has a timer set.
     ///
     /// # Errors
-    /// As [`wait`](Self::wait).
+    /// As [`wait`](Self::wait). A failure ends it at once, and blocks that the failure does not reach
+    /// may stay open. [`cancel`](Self::cancel) ends those.
     pub fn drain(&self) -> Result<()> {
         self.drain_async().block()
     }

@@ -108,11 +108,13 @@ impl Scenario {
         let inputs = std::iter::repeat_n(input, self.senders.len());
         let feeders: Vec<_> = self.senders.iter().enumerate().zip(inputs).map(start).collect();
         let (all_fed, is_relinked) = (network.clone(), relinked.clone());
+        let is_canceled = matches!(self.disturbance, Disturbance::Cancel(..));
         let closer = threads::spawn(move || {
             feeders.into_iter().for_each(|feeder| feeder.join().unwrap());
             is_relinked.wait().unwrap();
-            if has_cycle {
-                _ = all_fed.drain_async().patiently();
+            // A block that is canceled just as its links end tells nobody but the drain.
+            if has_cycle && all_fed.drain_async().patiently().is_err() && is_canceled {
+                all_fed.cancel();
             }
         });
         let (results, end) = self.consume(output, &mut built, keep_open, &relinked);
