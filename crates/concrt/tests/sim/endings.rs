@@ -33,8 +33,9 @@ fn spawn_for_ever(value: Tracked) {
     CurrentScheduler::schedule_task(move || spawn_for_ever(value.clone()));
 }
 
-/// Leaves values wherever they can stay, and threads in every kind of wait and loop.
-fn make_a_mess(tracker: &Tracker) {
+/// Leaves values wherever they can stay, and threads in every kind of wait and loop. Some handles
+/// are `kept` beyond the world.
+fn make_a_mess(tracker: &Tracker, kept: &RefCell<Vec<Box<dyn Send>>>) {
     thread_local! {
         static KEPT: RefCell<Vec<Box<dyn Send>>> = const { RefCell::new(Vec::new()) };
     }
@@ -53,15 +54,12 @@ fn make_a_mess(tracker: &Tracker) {
     ticks.start();
     let (sender, receiver) = channel(1);
     sender.send(value()).unwrap();
-    std::mem::forget((receiver, latest));
+    kept.borrow_mut().push(Box::new((receiver, latest)));
 
     let hoarder = Address::spawn(Hoarder(Vec::new()));
     hoarder.send(Box::new((value(), hoarder.clone()))).unwrap();
     let held = value();
-    std::mem::forget(Agent::new(move |_| {
-        drop(held);
-        Ok(())
-    }));
+    kept.borrow_mut().push(Box::new(Agent::new(move |_| Ok(held))));
 
     let waits: [fn(); 8] = [
         || _ = Event::new().wait(),
@@ -107,8 +105,9 @@ fn nothing_is_left_whether_the_body_returns_or_panics_or_is_stuck() {
     }
     let (tracker, threads) = (Tracker::default(), threads_named("").len());
     for seed in 0..90 {
+        let kept = RefCell::default();
         let mess = || {
-            make_a_mess(&tracker);
+            make_a_mess(&tracker, &kept);
             (seed % 2 == 0).then(sim::settle);
         };
         match seed % 3 {
