@@ -57,20 +57,26 @@ fn deadlines_may_be_zero_endless_or_several() {
 }
 
 #[test]
-fn a_timeout_drops_its_future_at_once_and_one_that_is_ready_wins() {
-    let (_watchdog, tracker, began) = (watchdog(), Tracker::default(), Context::now());
-    let held = tracker.track();
-    let mut never = std::pin::pin!(Context::timeout(MOMENT, async move {
-        let _held = held;
-        std::future::pending::<()>().await
-    }));
-    let error = futures::executor::block_on(never.as_mut()).unwrap_err();
-    assert_eq!((error.kind(), tracker.alive()), (ErrorKind::TimedOut, 0));
-    assert!(Context::now() >= began + MOMENT);
-    block_on(Context::timeout(Duration::MAX, Context::sleep_async(MOMENT))).unwrap().unwrap();
+fn a_timeout_drops_its_future_at_once() {
+    sim::check(20, || {
+        let (tracker, began) = (Tracker::default(), Context::now());
+        let held = tracker.track();
+        let mut never = std::pin::pin!(Context::timeout(MOMENT, async move {
+            let _held = held;
+            std::future::pending::<()>().await
+        }));
+        let error = block_on(never.as_mut()).unwrap_err();
+        assert_eq!((error.kind(), tracker.alive()), (ErrorKind::TimedOut, 0));
+        assert_eq!(Context::now(), began + MOMENT);
+        block_on(Context::timeout(Duration::MAX, Context::sleep_async(MOMENT))).unwrap().unwrap();
+    });
+}
 
+#[test]
+fn a_future_that_is_ready_wins_over_its_timeout_and_a_busy_one_does_not() {
+    let (_watchdog, set) = (watchdog(), Event::new());
+    futures::executor::block_on(Context::timeout(MOMENT, set.wait_async())).unwrap_err();
     // That the task must yield now and then is no reason to time out.
-    let set = Event::new();
     set.set();
     let task = scheduler(1).spawn_async(async move {
         set.wait_async().await?;

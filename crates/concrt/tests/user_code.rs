@@ -3,11 +3,11 @@
 use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
-use concrt::BoxError;
 use concrt::agents::{ActorContext, Reply};
 use concrt::prelude::*;
 use concrt::resource::{Claim, ResourceManager, Topology};
 use concrt::scheduler::Context;
+use concrt::{BoxError, sim};
 use concrt_testing::*;
 
 /// Tells the name of each thread that calls it or drops it.
@@ -107,34 +107,36 @@ fn neither_a_listener_nor_the_drop_of_a_policy_runs_on_the_monitor() {
 
 #[test]
 fn a_waker_that_panics_harms_neither_a_task_nor_an_actor_nor_a_timer() {
-    struct Echo(Event);
-    impl Actor for Echo {
-        type Message = Reply<u8>;
+    sim::check(20, || {
+        struct Echo(Event);
+        impl Actor for Echo {
+            type Message = Reply<u8>;
 
-        async fn handle(
-            &mut self,
-            reply: Reply<u8>,
-            _: &ActorContext<Reply<u8>>,
-        ) -> Result<(), BoxError> {
-            self.0.wait_async().await?;
-            reply.send(7);
-            Ok(())
+            async fn handle(
+                &mut self,
+                reply: Reply<u8>,
+                _: &ActorContext<Reply<u8>>,
+            ) -> Result<(), BoxError> {
+                self.0.wait_async().await?;
+                reply.send(7);
+                Ok(())
+            }
         }
-    }
-    let (_setup, go, (called, calls)) = (setup(2), Event::new(), mpsc::channel());
-    let panicking = waker(move || {
-        _ = called.send(());
-        panic!("its executor has gone");
+        let (_setup, go, (called, calls)) = (setup(2), Event::new(), concrt::blocks::channel(3));
+        let panicking = waker(move || {
+            _ = called.send(());
+            panic!("its executor has gone");
+        });
+        let (gate, echo) = (go.clone(), Address::spawn(Echo(go.clone())));
+        let mut task = CurrentScheduler::get().spawn(move || gate.wait().map(|()| 7).unwrap());
+        let mut waits = [task.join_async(), echo.ask_async(|reply| reply)];
+        assert!(waits.iter_mut().all(|wait| poll_with(wait, &panicking).is_pending()));
+        let mut sleep = Context::sleep_async(Duration::from_millis(100));
+        assert!(poll_with(&mut sleep, &panicking).is_pending());
+        go.set();
+        (0..3).for_each(|_| calls.receive().unwrap());
+        assert_eq!(waits.map(|wait| wait.patiently().unwrap()), [7, 7]);
+        assert_eq!(echo.ask(|reply| reply).unwrap(), 7);
+        Context::sleep_async(MOMENT).patiently().unwrap();
     });
-    let (gate, echo) = (go.clone(), Address::spawn(Echo(go.clone())));
-    let mut task = CurrentScheduler::get().spawn(move || gate.wait().map(|()| 7).unwrap());
-    let mut waits = [task.join_async(), echo.ask_async(|reply| reply)];
-    assert!(waits.iter_mut().all(|wait| poll_with(wait, &panicking).is_pending()));
-    let mut sleep = Context::sleep_async(Duration::from_millis(100));
-    let sleeps = usize::from(poll_with(&mut sleep, &panicking).is_pending());
-    go.set();
-    assert_eq!(calls.iter().take(2 + sleeps).count(), 2 + sleeps);
-    assert_eq!(waits.map(|wait| wait.patiently().unwrap()), [7, 7]);
-    assert_eq!(echo.ask(|reply| reply).unwrap(), 7);
-    Context::sleep_async(MOMENT).patiently().unwrap();
 }
