@@ -90,7 +90,7 @@ fn tests(sh: &Shell) -> Result {
 
 fn histories(sh: &Shell) -> Result {
     let digest = |profile: &str| {
-        cmd!(sh, "cargo run --locked --profile {profile} --package concrt-testing --features sim --bin histories").read()
+        cmd!(sh, "cargo run --locked --profile {profile} --package concrt-testing --no-default-features --features sim --bin histories").read()
     };
     match (digest("dev")?, digest("quick-release")?) {
         (debug, release) if debug == release && !debug.is_empty() => Ok(()),

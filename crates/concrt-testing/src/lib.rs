@@ -4,6 +4,7 @@ pub mod allocations;
 mod crowd;
 #[cfg(feature = "sim")]
 pub mod histories;
+#[cfg(feature = "model")]
 pub mod model;
 mod patience;
 pub mod threads;
