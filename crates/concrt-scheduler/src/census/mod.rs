@@ -5,7 +5,7 @@ mod report;
 mod waits;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use report::Report;
 pub use waits::note_wait;
@@ -45,7 +45,7 @@ struct Residents {
 fn with_residents<R>(edit: impl FnOnce(&mut Residents) -> R) -> Option<R> {
     world::with_me(|me| {
         let census = me.world().local::<Census>();
-        edit(&mut census.0.lock().unwrap_or_else(PoisonError::into_inner))
+        edit(&mut world::lock(&census.0))
     })
 }
 

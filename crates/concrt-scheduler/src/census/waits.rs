@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Poll, Wake, Waker};
 
 use super::{Report, Resident, enrol};
@@ -66,7 +66,7 @@ impl Waiting {
     /// that `is_blocked` does, its future is a foreign one.
     pub(crate) fn observe<R>(&self, is_blocked: bool, poll: impl FnOnce() -> R) -> R {
         let take = || LATEST.try_with(RefCell::take).ok().flatten();
-        let set = |note| *self.note.lock().unwrap_or_else(PoisonError::into_inner) = note;
+        let set = |note| *world::lock(&self.note) = note;
         set(None);
         take();
         note_wait(|| is_blocked.then(|| "for a future that is not concrt's".into()));
@@ -93,7 +93,7 @@ impl Resident for Waiting {
     }
 
     fn report(self: Arc<Self>, report: &mut Report) {
-        let note = self.note.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let note = world::lock(&self.note).clone();
         report.waits.extend(note.map(|note| (self.is_body, note)));
     }
 }

@@ -180,10 +180,14 @@ pub fn abort_on_panic<R>(wait: impl FnOnce() -> R) -> R {
     catch_unwind(AssertUnwindSafe(wait)).unwrap_or_else(|_payload| std::process::abort())
 }
 
+/// The message of a panic, if its payload is text.
+pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> Option<&str> {
+    payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied())
+}
+
 #[cold]
 fn panicked(payload: Box<dyn Any + Send>) -> Error {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(payload.downcast_ref::<&str>().copied());
+    let text = panic_text(&*payload);
     let error = error(ErrorKind::Panicked, None, text.unwrap_or("the payload is not text"));
     // The payload's destructor is user code too, and its own payload could go on for ever unless
     // that is text.

@@ -24,11 +24,11 @@
 mod ending;
 mod watchdog;
 
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use self::watchdog::Watchdog;
 use crate::activity::with_activity;
+use crate::error::panic_text;
 use crate::runtime::{self, Parker};
 use crate::world::{self, Hooks, Role, Until, World};
 use crate::{Context, context, current, time};
@@ -138,12 +138,12 @@ fn run_watched<T>(seed: u64, watchdog: &Watchdog, body: impl FnOnce() -> T) -> T
     current::ATTACHED.set(real.0);
     context::CURRENT.set(real.1);
 
-    let replay = format!("The seed is {seed}; CONCRT_SEED={seed} replays it.");
+    let replay = world.how_to_replay();
     let panic = match outcome {
         Ok(value) if failure.is_none() => return value,
-        outcome => outcome.err().filter(|payload| text_of(payload) != Some(world::ENDED)),
+        outcome => outcome.err().filter(|payload| panic_text(&**payload) != Some(world::ENDED)),
     };
-    let message = match (panic.as_ref().and_then(text_of), failure) {
+    let message = match (panic.as_deref().and_then(panic_text), failure) {
         (Some(text), Some(failure)) if text != failure => {
             format!("{failure}\nThe body panicked: {text}")
         }
@@ -156,8 +156,4 @@ fn run_watched<T>(seed: u64, watchdog: &Watchdog, body: impl FnOnce() -> T) -> T
         }
     };
     panic!("{message}\n{replay}")
-}
-
-fn text_of(payload: &Box<dyn Any + Send>) -> Option<&str> {
-    payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied())
 }

@@ -69,7 +69,8 @@ impl<T> SegQueue<T> {
     }
 }
 
-/// Wakes one of the model's threads. loom's own `unpark` also wakes a thread that waits for a lock. Time never passes in a model.
+/// Wakes one of the model's threads. loom's own `unpark` also wakes a thread that waits for a lock.
+/// Time never passes in a model.
 #[derive(Clone)]
 pub(crate) struct Unparker(Arc<(Lock<bool>, base::Condvar)>);
 

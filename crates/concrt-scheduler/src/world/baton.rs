@@ -166,12 +166,14 @@ impl World {
         }
     }
 
+    /// The sentence that goes with each of its failures.
+    pub(crate) fn how_to_replay(&self) -> String {
+        format!("The seed is {0}; CONCRT_SEED={0} replays it.", self.seed)
+    }
+
     /// Ends the process, because a thread cannot be made to return or to unwind.
     pub(crate) fn give_up(&self, why: &str) -> ! {
-        let seed = self.seed;
-        trace::complain(&format!(
-            "{why}\nThe seed is {seed}; CONCRT_SEED={seed} replays it. The process ends here."
-        ));
+        trace::complain(&format!("{why}\n{} The process ends here.", self.how_to_replay()));
         std::process::abort()
     }
 
@@ -323,6 +325,6 @@ impl Member {
 }
 
 /// No user code runs under a world's locks, so poison means nothing.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,7 +18,7 @@ use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
-pub(crate) use baton::{Hooks, Member, World};
+pub(crate) use baton::{Hooks, Member, World, lock};
 pub(crate) use checkpoints::{ENDED, Role, canceled, quiet_checkpoint, set_role, unwind};
 pub use checkpoints::{afresh, before_spawn, checkpoint};
 pub(crate) use local::PerWorld;

@@ -44,7 +44,7 @@ impl Stamp {
 
     /// Whether the calling thread is in its world.
     #[inline(always)]
-    pub(crate) fn is_here(&self) -> bool {
+    fn is_here(&self) -> bool {
         self.0.iter().all(|mark| match &mark.world {
             None => !is_inside(),
             Some(world) => with_me(|me| Arc::as_ptr(me.world()) == world.as_ptr()) == Some(true),

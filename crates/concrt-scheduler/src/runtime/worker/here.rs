@@ -180,15 +180,12 @@ pub(in crate::runtime) fn submit(core: &Arc<Core>, job: Job, dispatch: Dispatch)
     if let Some(job) = job {
         if core.generation != fork::generation() {
             return fork::explain();
-        } else if !core.stamp.is_here() {
-            return core.stamp.visit(|| {
-                core.queues.push(job);
-                core.notify();
-            });
         }
-        core.queues.push(job);
-    }
-    if local.unwrap_or(true) {
+        core.stamp.visit(|| {
+            core.queues.push(job);
+            core.notify();
+        });
+    } else if local == Some(true) {
         core.notify();
     }
 }
