@@ -34,7 +34,7 @@ pub use self::exec::Emitter;
 pub use self::kinds::select::OneOf;
 pub use self::kinds::select::join::JoinType;
 pub use self::network::{Network, StallReport};
-pub use self::ops::Behavior;
+pub use self::ops::{Batching, Behavior};
 pub use self::pipeline::Pipeline;
 
 /// What the agents layer needs and users do not. It can change in any release.

@@ -73,6 +73,8 @@ struct State {
     panic: Option<Panic>,
     waiter: Option<Waker>,
     wakes_for_jobs: bool,
+    /// Those to wake when it is canceled.
+    watchers: Vec<Weak<Waker>>,
 }
 
 impl Group {
@@ -160,7 +162,11 @@ impl Group {
         while let Some(group) = groups.pop() {
             // Before the lock, so that a child added after this look at the list sees it.
             group.note_canceled();
-            groups.extend_from_slice(&group.state.lock().children);
+            let mut state = group.state.lock();
+            groups.extend_from_slice(&state.children);
+            let watchers = std::mem::take(&mut state.watchers);
+            drop(state);
+            watchers.iter().filter_map(Weak::upgrade).for_each(|waker| waker.wake_by_ref());
         }
     }
 
@@ -284,6 +290,15 @@ impl Activity for Group {
     fn is_canceling(&self) -> bool {
         self.canceled.load(Relaxed)
             || self.team.outer.as_ref().is_some_and(|outer| outer.is_canceling())
+    }
+
+    fn watch_canceling(&self, waker: &Waker) -> Option<Box<dyn Send>> {
+        let outer = self.team.outer.as_ref().and_then(|outer| outer.watch_canceling(waker));
+        let waker = Arc::new(waker.clone());
+        let watchers = &mut self.state.lock().watchers;
+        watchers.retain(|watcher| watcher.strong_count() > 0);
+        watchers.push(Arc::downgrade(&waker));
+        Some(Box::new((waker, outer)))
     }
 
     fn outer(&self) -> Option<&Arc<dyn Activity>> {

@@ -99,13 +99,15 @@ impl fmt::Debug for Event {
 }
 
 /// Waits for one event.
-pub(crate) struct Listener<E: Borrow<Event>> {
+#[derive(Debug)]
+pub struct Listener<E: Borrow<Event>> {
     event: E,
     waiter: Waiter,
 }
 
 impl<E: Borrow<Event>> Listener<E> {
-    pub(crate) fn new(event: E) -> Self {
+    /// It does nothing until polled.
+    pub fn new(event: E) -> Self {
         Self { event, waiter: Waiter::default() }
     }
 
@@ -117,7 +119,8 @@ impl<E: Borrow<Event>> Listener<E> {
         self.event.borrow()
     }
 
-    pub(crate) fn poll_set(&mut self, waker: &Waker) -> Poll<()> {
+    /// Ready if the event is set, or has been since an earlier poll.
+    pub fn poll_set(&mut self, waker: &Waker) -> Poll<()> {
         self.waiter.arm(waker);
         let mut state = self.event.borrow().lock();
         if state.is_set() || state.waiters.has_woken(&self.waiter) {

@@ -2,6 +2,7 @@
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 mod activity;
+mod backoff;
 #[cfg_attr(not(feature = "sim"), expect(dead_code, reason = "`sim` reads what it collects"))]
 mod census;
 mod context;
@@ -28,6 +29,7 @@ mod world;
 
 pub use concrt_resource as resource;
 
+pub use backoff::Backoff;
 pub use context::Context;
 pub use current::{AttachGuard, CurrentScheduler};
 pub use error::{BoxError, Error, ErrorKind, Result};
@@ -44,6 +46,7 @@ pub use wait::{Wait, block_on};
 pub mod internal {
     pub use crate::activity::{Activity, Awaited, flush_activity, on_behalf_of, with_activity};
     pub use crate::error::{abort_on_panic, catch, error, in_context, of};
+    pub use crate::event::Listener;
     pub use crate::runtime::{Dispatch, Hold, Place, Turn, long_running, watch};
     pub use crate::task::poll_as_task;
     pub use crate::time::{Alarm, busy_clock, busy_nanos};

@@ -44,7 +44,8 @@ pub trait Block: Sealed {
     fn stats(&self) -> BlockStats {
         world::checkpoint();
         let node = self.hidden().0;
-        node.inspect(0).accounts.stats(node.name())
+        let parts: Vec<_> = node.parts().iter().map(|part| part.inspect(0).accounts).collect();
+        node.inspect(0).accounts.followed_by(&parts).stats(node.name())
     }
 
     /// Everything that is linked to it. A block without a handle is freed when it finishes, so take
@@ -62,7 +63,9 @@ pub trait Block: Sealed {
     /// that is running is not interrupted, but sees
     /// [`Context::is_canceling`](concrt_scheduler::Context::is_canceling).
     fn cancel(&self) {
-        signal(self.hidden().0, Signal::cancel(self.hidden().0));
+        let node = self.hidden().0;
+        signal(node, Signal::cancel(node));
+        node.parts().iter().for_each(|part| signal(&**part, Signal::cancel(node)));
     }
 
     /// Waits until it is closed and has processed its input. Unread output does not delay that.
@@ -75,25 +78,48 @@ pub trait Block: Sealed {
 
     /// The future form of [`wait`](Self::wait). If it times out, the error tells what is stuck.
     fn wait_async(&self) -> Wait<'_, ()> {
-        wait_for(Finish(Watch::new(self.hidden().0.node(), Condition::Done), OnRecord::default()))
+        wait_for(Await::new(self.hidden().0.last_part(), Condition::Done, &"for the end of"))
     }
 }
 
-/// Waits until a block is done.
-struct Finish(Watch, OnRecord);
+/// Waits for a condition of a block, and gives that block's outcome so far.
+pub(crate) struct Await {
+    watch: Watch,
+    verb: &'static &'static str,
+    record: OnRecord,
+    is_interruptible: bool,
+}
 
-impl Operation for Finish {
+impl Await {
+    /// A stall report says that it waits `verb` the block.
+    pub(crate) fn new(
+        node: Arc<dyn Node>,
+        condition: Condition,
+        verb: &'static &'static str,
+    ) -> Self {
+        let (watch, record) = (Watch::new(node, condition), OnRecord::default());
+        Self { watch, verb, record, is_interruptible: false }
+    }
+
+    pub(crate) fn interruptible(self) -> Self {
+        Self { is_interruptible: true, ..self }
+    }
+}
+
+impl Operation for Await {
     type Output = ();
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        self.1.note(|| Awaited {
-            verb: &"for the end of",
-            object: Arc::downgrade(&self.0.node) as _,
-        });
-        self.0.poll(waker)
+        let Self { watch, verb, record, .. } = self;
+        record.note(|| Awaited { verb, object: Arc::downgrade(&watch.node) as _ });
+        watch.poll(waker)
+    }
+
+    fn is_interruptible(&self) -> bool {
+        self.is_interruptible
     }
 
     fn explain(&self, error: Error) -> Error {
-        explain(error, self.0.node.clone())
+        explain(error, self.watch.node.clone())
     }
 }

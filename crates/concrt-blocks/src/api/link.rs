@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use concrt_scheduler::Result;
 
-use crate::core::{Edge, Filter, Inlet, Outlet, Overflow, link};
+use crate::core::{Edge, Filter, Inlet, Outlet, Overflow, Terms, link};
 
 /// The settings of a link.
 ///
@@ -49,7 +49,8 @@ impl<T> LinkOptions<T> {
     }
 
     pub(crate) fn link(self, source: &Outlet<T>, target: &Inlet<T>) -> Result<Link> {
-        link(source, target, self.filter, self.overflow, self.isolated).map(Link)
+        let Self { isolated, filter, overflow } = self;
+        link(source, target, Terms { filter, overflow, isolated, ..Terms::default() }).map(Link)
     }
 }
 

@@ -6,8 +6,8 @@ use concrt_scheduler::internal::{Operation, wait_for};
 use concrt_scheduler::{Error, Result, Wait};
 
 use super::receiving::{Receive, Then};
-use super::{Receiver, Sender, Source, positive};
-use crate::core::{Attempt, InPort, Offer, OnRecord, Queue};
+use super::{Receiver, Sender, Source};
+use crate::core::{Attempt, InPort, Offer, OnRecord, Queue, positive};
 use crate::network::explain;
 
 impl<T: Send + 'static> Sender<T> {

@@ -18,8 +18,9 @@ mod sources;
 mod stream;
 mod target;
 
+pub(crate) use self::block::Await;
 pub use self::block::Block;
-pub(crate) use self::builder::positive;
+pub(crate) use self::builder::Inherited;
 pub use self::builder::{BlockBuilder, Parallel, Serial};
 pub use self::endpoint::{IntoIter, Receiver, Sender, channel};
 pub use self::error::SendError;

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::{Alarm, error, may_block, take_turns, with_activity};
+use concrt_scheduler::internal::{Alarm, Operation, error, may_block, take_turns, with_activity};
 use concrt_scheduler::{Error, ErrorKind, block_on};
 
 use super::SendError;
-use crate::core::{Condition, InPort, Inlet, Parcel, Watch};
+use crate::core::{Condition, Flush, InPort, Inlet, Parcel, Watch};
 use crate::network::explain;
 
 /// Whether a send goes on to wait for its message to be processed.
 pub(super) enum Receipt {
     None,
     Wanted,
-    /// One after the other.
-    Awaited(Box<[Watch; 2]>),
+    /// One after the other. The last is for a block that has parts.
+    Awaited(Box<([Watch; 2], Option<Flush>)>),
 }
 
 /// A send that has not ended yet: await it on any executor, or [`block`](Self::block) on it.
@@ -99,8 +99,10 @@ impl<'a, T> Sending<'a, T> {
             return Poll::Ready(admitted.map_err(|reason| self.refuse(reason)));
         }
         loop {
-            if let Receipt::Awaited(watches) = &mut self.receipt {
-                let is_over = watches.iter_mut().all(|watch| watch.poll(waker).is_ready());
+            if let Receipt::Awaited(awaited) = &mut self.receipt {
+                let (watches, parts) = &mut **awaited;
+                let is_over = watches.iter_mut().all(|watch| watch.poll(waker).is_ready())
+                    && parts.iter_mut().all(|parts| parts.poll(waker).is_ready());
                 return if is_over { Poll::Ready(Ok(())) } else { Poll::Pending };
             }
             let number = ready!(self.poll_admit(waker)).map_err(|reason| self.refuse(reason))?;
@@ -109,9 +111,9 @@ impl<'a, T> Sending<'a, T> {
                 return Poll::Ready(Ok(()));
             }
             let conditions = [Condition::Processed(number), Condition::Offered];
-            self.receipt = Receipt::Awaited(Box::new(
-                conditions.map(|condition| Watch::new(self.port.node(), condition)),
-            ));
+            let watches = conditions.map(|condition| Watch::new(self.port.node(), condition));
+            let parts = (!self.port.parts().is_empty()).then(|| Flush::of(self.port));
+            self.receipt = Receipt::Awaited(Box::new((watches, parts)));
         }
     }
 

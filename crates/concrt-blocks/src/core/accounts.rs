@@ -26,6 +26,10 @@ impl Accounts {
         self.produced
     }
 
+    pub(crate) fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
     pub(crate) fn pending(&self) -> u64 {
         self.accepted - self.processed - self.dropped_input
     }
@@ -78,6 +82,18 @@ impl Accounts {
     #[inline]
     pub(crate) fn count_errors(&mut self, count: usize) {
         self.errors += count as u64;
+    }
+
+    /// Those of a chain of blocks as one, of which this is the buffer at its entrance.
+    pub(crate) fn followed_by(self, parts: &[Self]) -> Self {
+        let Some(&last) = parts.last() else { return self };
+        Self {
+            accepted: self.accepted,
+            processed: self.delivered,
+            dropped_input: self.dropped_output,
+            errors: self.errors + parts.iter().map(|part| part.errors).sum::<u64>(),
+            ..last
+        }
     }
 
     pub(crate) fn stats(&self, name: &str) -> BlockStats {

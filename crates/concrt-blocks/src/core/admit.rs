@@ -33,6 +33,8 @@ pub(crate) struct Offer {
     pub(super) permit: Permit,
     link: Option<u64>,
     overflow: Overflow,
+    /// How many more messages it may bring, after which the block closes.
+    quota: Option<usize>,
     /// As far as the run has been screened.
     pub(super) tags: Tags,
     /// How many of a sender's messages have passed the screen, and wait for room.
@@ -40,8 +42,8 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub(super) fn along(link: u64, overflow: Overflow) -> Self {
-        Self { link: Some(link), overflow, ..Self::default() }
+    pub(super) fn along(link: u64, overflow: Overflow, quota: Option<usize>) -> Self {
+        Self { link: Some(link), overflow, quota, ..Self::default() }
     }
 
     pub(super) fn overflow(&self) -> Overflow {
@@ -235,7 +237,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
-        let Offer { permit, link, overflow, tags: Tags { weights, keys }, .. } = offer;
+        let Offer { permit, link, overflow, quota, tags: Tags { weights, keys }, .. } = offer;
         let overflow = if force { Overflow::Grow } else { *overflow };
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
@@ -256,12 +258,16 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
                 };
                 // A block that keeps one value may close after any message.
                 let most = if K::DELIVERY == Delivery::Latest { 1 } else { count - next };
-                let (count, weight) = fitting(most, weights, room);
+                let (count, weight) = fitting(most.min(quota.unwrap_or(most)), weights, room);
                 let weights = weights.get(..count).unwrap_or_default();
                 let keys = keys.get(next..next + count).unwrap_or_default();
                 store.count_accepted(count, weight);
                 kind.accept_run(Admitted { run, count, weights, keys }, store);
                 next += count;
+                *quota = quota.map(|quota| quota - count);
+                if *quota == Some(0) {
+                    store.life.close();
+                }
                 Ok(())
             });
         }

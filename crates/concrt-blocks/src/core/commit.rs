@@ -34,8 +34,9 @@ impl<K: Kind> Engine<K> {
         dispatch: Dispatch,
         wakeups: &mut Wakeups,
     ) {
+        let is_ready = state.store.waiting.awaits_readiness() && state.is_ready();
         let State { kind, store } = &mut *state;
-        store.collect_wakeups(wakeups);
+        store.collect_wakeups(is_ready, wakeups);
         let needs_turn =
             !store.is_scheduled && (store.output.is_routing_due() || kind.has_work(store));
         store.is_scheduled |= needs_turn;
@@ -103,7 +104,9 @@ impl<K: Kind> Engine<K> {
         }
 
         let status = kind.status(store);
-        if status.progress == Progress::Retired {
+        if store.life.is_deferred() {
+            return None;
+        } else if status.progress == Progress::Retired {
             let ties = store.links.take_ties();
             store.retire(ties);
         }
@@ -150,7 +153,7 @@ impl<T: Send + 'static> Store<T> {
     }
 
     #[inline]
-    fn collect_wakeups(&mut self, wakeups: &mut Wakeups) {
+    fn collect_wakeups(&mut self, is_ready: bool, wakeups: &mut Wakeups) {
         if self.admission.has_waiters() {
             self.admission.grant(!self.life.is_open(), wakeups);
         }
@@ -160,6 +163,9 @@ impl<T: Send + 'static> Store<T> {
                 takeable: self.output.takeable(),
                 has_arrival,
                 has_ended: self.has_ended(),
+                is_ready,
+                is_closed: !self.life.is_open(),
+                has_failed: self.life.cause().is_some(),
                 is_aborted: self.life.phase() >= Phase::Aborted,
                 is_done: self.life.is_done(),
             };

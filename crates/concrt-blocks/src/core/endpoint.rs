@@ -23,7 +23,7 @@ local! {
 }
 
 /// Runs `drop`, which must not unwind. The senders that it ends fail with `failure`.
-pub(super) fn dropping_after<R>(failure: Option<Error>, drop: impl FnOnce() -> R) -> R {
+pub(crate) fn dropping_after<R>(failure: Option<Error>, drop: impl FnOnce() -> R) -> R {
     let swap = |failure| OWNER_FAILURE.try_with(|owner| owner.replace(failure)).ok().flatten();
     let outer = swap(failure);
     let outcome = drop();
@@ -64,6 +64,12 @@ impl Endpoint {
 
     pub(crate) fn node(&self) -> &Arc<dyn Node> {
         &self.node
+    }
+
+    /// Ends a sender's input as a link would end, which does nothing once its block has closed.
+    pub(crate) fn end(&self, ending: Ending) {
+        debug_assert_eq!(self.side, Side::Sender);
+        signal(&*self.node, Signal::InputEnded(self.id, ending));
     }
 
     /// What was sent before a sender fails is still delivered. A receiver's failure acts at once.

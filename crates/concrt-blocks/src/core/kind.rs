@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use concrt_scheduler::Result;
 
-use super::{Admitted, Attempt, Cursor, Engine, Locked, Reservation, Routing, Store, Tag};
+use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
 
 /// A kind of block. The value lives under the block's lock, so only the methods that are given the
 /// engine may run user code, and they unlock first.
@@ -52,9 +52,24 @@ pub(crate) trait Kind: Send + Sized + 'static {
         Status::default()
     }
 
+    /// Whether a message that came now would not have to wait for an earlier one.
+    fn could_start(&self, store: &Store<Self::Out>) -> bool {
+        Self::DELIVERY == Delivery::Latest || store.accounts.held() == 0
+    }
+
+    /// The blocks behind it for which it stands as one, from the first to the last.
+    fn parts(_: &Engine<Self>) -> Vec<Arc<dyn Node>> {
+        Vec::new()
+    }
+
     /// Whether it has something that it releases only to a taker.
     fn awaits_demand(&self) -> bool {
         false
+    }
+
+    /// When a link counts as a taker.
+    fn link_demand(&self) -> LinkDemand {
+        LinkDemand::Room
     }
 
     /// Lets a kind that awaits demand serve a taker who will not wait.
@@ -77,6 +92,14 @@ pub(crate) trait Kind: Send + Sized + 'static {
     fn reserve(block: Arc<Engine<Self>>, _: Option<&Cursor>) -> Attempt<Reservation<Self::Out>> {
         block.reserve_queued(block.lock_for_taking())
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LinkDemand {
+    /// Its target has room.
+    Room,
+    /// Its target could start on a message at once.
+    Start,
 }
 
 /// How a block's output reaches its links and receivers.

@@ -37,6 +37,8 @@ pub(crate) struct Life {
     when_unread: WhenUnread,
     /// It closed because nobody could read it.
     is_abandoned: bool,
+    /// It is neither done nor exhausted until somebody lets it be.
+    is_deferred: bool,
     /// `wait` returns.
     is_done: bool,
     /// Nothing more will be produced.
@@ -52,6 +54,7 @@ impl Life {
             cause: None,
             when_unread,
             is_abandoned: false,
+            is_deferred: false,
             is_done: false,
             is_exhausted: false,
             hold: Some(hold),
@@ -84,6 +87,19 @@ impl Life {
         self.is_exhausted
     }
 
+    /// Whether it is a stage of a pipeline, and has yet to pass on the end of its input.
+    pub(super) fn is_draining_stage(&self) -> bool {
+        self.phase == Phase::Draining && self.when_unread == WhenUnread::Stop
+    }
+
+    pub(super) fn is_deferred(&self) -> bool {
+        self.is_deferred
+    }
+
+    pub(super) fn set_deferred(&mut self, is_deferred: bool) {
+        self.is_deferred = is_deferred;
+    }
+
     #[inline]
     pub(super) fn needs_reader(&self) -> bool {
         self.when_unread == WhenUnread::Unlink
@@ -101,6 +117,13 @@ impl Life {
 
     pub(crate) fn close(&mut self) {
         self.advance(Phase::Draining);
+    }
+
+    /// Closes it because it wants no more input. A failure that came after what it wanted is handed back.
+    #[must_use = "an error holds a user's value, which must not be dropped under the lock"]
+    pub(super) fn satisfy(&mut self) -> Option<Error> {
+        self.close();
+        self.cause.take_if(|_| self.phase == Phase::Draining).map(|cause| *cause)
     }
 
     /// Discards everything, which is no failure.

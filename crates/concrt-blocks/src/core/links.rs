@@ -76,6 +76,13 @@ impl Edge {
         signal(&*self.target, Signal::InputEnded(self.id, Ending::Unlinked));
     }
 
+    /// Ends it for both blocks, as if the other had closed.
+    pub(crate) fn end(&self) {
+        history::remember(self);
+        signal(&*self.target, Signal::InputEnded(self.id, Ending::Normal));
+        signal(&*self.source, Signal::OutputEnded(self.id, Ending::Normal));
+    }
+
     /// As [`Edge::cut`], and a `Network` that remembers it is to forget it.
     pub(crate) fn undo(&self) {
         self.undone.store(true, Relaxed);

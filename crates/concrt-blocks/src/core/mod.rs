@@ -16,6 +16,7 @@ mod admission;
 mod admit;
 mod commit;
 mod endpoint;
+mod flush;
 mod garbage;
 pub(crate) mod history;
 mod kind;
@@ -40,6 +41,7 @@ mod time_limit;
 mod waiting;
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::Lock;
@@ -48,11 +50,12 @@ use concrt_scheduler::internal::{Dispatch, Place, Turn, world};
 pub(crate) use self::accounts::Accounts;
 pub use self::accounts::BlockStats;
 pub(crate) use self::admit::{Admitted, Entry, Offer, Refusal};
-pub(crate) use self::endpoint::{Endpoint, Side};
+pub(crate) use self::endpoint::{Endpoint, Side, dropping_after};
 pub use self::endpoint::{KeepOpen, Tied};
-pub(crate) use self::kind::{Delivery, Kind, Progress, Status};
+pub(crate) use self::flush::Flush;
+pub(crate) use self::kind::{Delivery, Kind, LinkDemand, Progress, Status};
 pub(crate) use self::life::{Phase, WhenUnread};
-pub(crate) use self::links::{Edge, End, LinkObserver};
+pub(crate) use self::links::{Edge, End, Ending, LinkObserver};
 pub(crate) use self::lock::{Locked, user_code};
 pub use self::name::Name;
 pub(crate) use self::node::Inspection;
@@ -63,16 +66,30 @@ pub use self::port::{Inlet, Outlet};
 pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
 pub use self::record::OnRecord;
 pub use self::route::Overflow;
-pub(crate) use self::route::link;
+pub(crate) use self::route::{Terms, link};
 pub(crate) use self::routing::Routing;
 pub(crate) use self::screen::{Filter, Screen, Tag};
-pub(crate) use self::signal::{Signal, signal, signal_waker};
+pub(crate) use self::signal::{Signal, signal, signal_waker, waker};
 pub(crate) use self::store::{Room, Store};
 pub(crate) use self::time_limit::TimeLimit;
 pub(crate) use self::waiting::{Condition, Watch};
 
 /// The capacity of a block that was given none.
 pub(crate) const DEFAULT_CAPACITY: usize = 1024;
+
+/// Checks an argument of the public API.
+#[track_caller]
+pub(crate) fn positive(argument: &str, value: usize) -> usize {
+    assert!(value > 0, "`{argument}` must be at least 1");
+    value
+}
+
+/// As [`positive`], for a time.
+#[track_caller]
+pub(crate) fn nonzero(argument: &str, value: Duration) -> Duration {
+    assert!(!value.is_zero(), "`{argument}` must be longer than 0");
+    value
+}
 
 /// What every block is built with.
 pub(crate) struct Setup<I> {

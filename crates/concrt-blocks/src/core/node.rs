@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use concrt_scheduler::internal::{
@@ -15,8 +15,8 @@ use super::port::Handles;
 use super::routes::Change;
 use super::signal::Signals;
 use super::{
-    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Node, Phase, Signal,
-    State, Store,
+    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Node, Phase, Progress,
+    Signal, State, Store, Watch,
 };
 
 /// The first entries of a list.
@@ -98,17 +98,33 @@ impl<K: Kind> State<K> {
         K::DELIVERY == Delivery::Ticks || (!is_working && !is_routing && accounts.pending() == 0)
     }
 
+    pub(super) fn is_ready(&self) -> bool {
+        let Self { kind, store } = self;
+        store.life.is_open() && store.admission.is_free_for(1) && kind.could_start(store)
+    }
+
     fn holds(&self, condition: Condition) -> bool {
-        let Store { life, output, accounts, waiting, .. } = &self.store;
+        let Store { life, output, accounts, waiting, links, .. } = &self.store;
         match condition {
             Condition::Done => life.is_done(),
             Condition::Aborted => life.phase() >= Phase::Aborted,
             Condition::Processed(number) => !waiting.is_pending(number),
+            Condition::ProcessedBefore(number) => !waiting.has_barrier(number),
+            Condition::Delivered(count) => accounts.delivered() >= count || accounts.held() == 0,
+            Condition::Ready => self.is_ready(),
+            Condition::Failed => life.cause().is_some(),
+            Condition::InputEnded(id) => !links.has_input(id),
+            Condition::Through => {
+                !life.is_open()
+                    && self.kind.status(&self.store).progress == Progress::Retired
+                    && self.store.garbage.is_empty()
+                    && !self.store.is_disposing()
+            }
             // A claim that is out may have been taken before the latest result was there.
             Condition::Offered => !(output.is_claimed() && output.has_links()),
             Condition::Idle => self.is_idle() || life.cause().is_some(),
             Condition::Beyond(count) => accounts.produced() > count || !life.is_open(),
-            Condition::Message | Condition::Arrival | Condition::End => false,
+            Condition::Doom | Condition::Message | Condition::Arrival | Condition::End => false,
         }
     }
 }
@@ -130,6 +146,10 @@ impl<K: Kind> Node for Engine<K> {
         &self.handles
     }
 
+    fn parts(&self) -> Vec<Arc<dyn Node>> {
+        K::parts(self)
+    }
+
     fn deliver(&self, signal: Signal, signals: &mut Signals) {
         if let Signal::Close | Signal::Fail(..) = signal {
             self.check_world();
@@ -148,6 +168,7 @@ impl<K: Kind> Node for Engine<K> {
                 kind.wake(token, store);
                 return self.schedule(state, Dispatch::Next, &mut Wakeups::default());
             }
+            Signal::Defer(is_deferred) => store.life.set_deferred(is_deferred),
             Signal::InletsChanged => store.links.set_has_inlets(self.handles.has_inlets()),
             Signal::LastOutletGone => store.links.lose_outlets(),
         }
@@ -200,6 +221,12 @@ impl<K: Kind> Node for Engine<K> {
     fn set_reader(&self, reader: Weak<dyn Activity>) {
         self.check_world();
         self.lock().store.waiting.set_reader(reader);
+    }
+
+    fn barrier(&self) -> Condition {
+        let Store { accounts, waiting, .. } = &mut self.lock().store;
+        waiting.add_barrier(accounts.accepted(), accounts.pending());
+        Condition::ProcessedBefore(accounts.accepted())
     }
 
     fn poll(&self, condition: Condition, waiter: &mut Waiter) -> Poll<Result<()>> {
@@ -265,6 +292,12 @@ impl<K: Kind> Activity for Engine<K> {
 
     fn is_canceling(&self) -> bool {
         self.lock().holds(Condition::Aborted)
+    }
+
+    fn watch_canceling(&self, waker: &Waker) -> Option<Box<dyn Send>> {
+        let mut watch = Watch::new(self.node(), Condition::Doom);
+        watch.renew(waker);
+        Some(Box::new(watch))
     }
 
     fn set_awaited(&self, awaited: Option<Awaited>) {

@@ -29,6 +29,12 @@ impl<T> Parcel<T> {
         Self { message: Some(message), tag, ..Self::default() }
     }
 
+    /// Uses it again, once its message has gone and it has been withdrawn.
+    #[inline]
+    pub(crate) fn refill(&mut self, message: T) {
+        (self.message, self.tag) = (Some(message), None);
+    }
+
     #[cfg(feature = "futures")]
     pub(crate) fn is_empty(&self) -> bool {
         self.message.is_none()

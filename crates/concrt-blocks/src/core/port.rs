@@ -28,6 +28,14 @@ pub(crate) trait Node: Activity {
 
     fn handles(&self) -> &Handles;
 
+    /// The blocks behind it for which it stands as one, from the first to the last.
+    fn parts(&self) -> Vec<Arc<dyn Node>>;
+
+    /// The block whose end is this one's.
+    fn last_part(&self) -> Arc<dyn Node> {
+        self.parts().pop().unwrap_or_else(|| self.node())
+    }
+
     /// Takes `signal`, and leaves those that follow from it in `signals`.
     fn deliver(&self, signal: Signal, signals: &mut Signals);
 
@@ -47,6 +55,9 @@ pub(crate) trait Node: Activity {
 
     /// Names the party that receives from it.
     fn set_reader(&self, reader: Weak<dyn Activity>);
+
+    /// The condition that all which it has admitted so far is processed.
+    fn barrier(&self) -> Condition;
 
     /// Ready if `condition` holds. Otherwise the armed `waiter` is woken when it may.
     fn poll(&self, condition: Condition, waiter: &mut Waiter) -> Poll<Result<()>>;

@@ -9,8 +9,8 @@ use std::task::Waker;
 use concrt_scheduler::{Error, Result};
 
 use super::{
-    Edge, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue, Refusal, Signal, Tag,
-    TimeLimit, longest_run, signal, signal_waker, user_code,
+    Condition, Edge, Filter, InPort, Inlet, LinkDemand, Node, Offer, Outlet, Phase, Queue, Refusal,
+    Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
 };
 
 /// What a link does when its target is full.
@@ -26,14 +26,26 @@ pub enum Overflow {
     DropNewest,
 }
 
+/// What a link takes. By default that is everything, as there is room.
+pub(crate) struct Terms<T> {
+    pub(crate) filter: Option<Filter<T>>,
+    pub(crate) overflow: Overflow,
+    pub(crate) isolated: bool,
+    /// The target closes when it has got this many messages, which is at least one.
+    pub(crate) quota: Option<usize>,
+    /// A block for which the target only prepares messages, so that it too must be ready for one.
+    pub(crate) behind: Option<Arc<dyn Node>>,
+}
+
+impl<T> Default for Terms<T> {
+    fn default() -> Self {
+        Self { filter: None, overflow: Overflow::Wait, isolated: false, quota: None, behind: None }
+    }
+}
+
 /// Links two blocks, unless the target has closed.
-pub(crate) fn link<T>(
-    source: &Outlet<T>,
-    target: &Inlet<T>,
-    filter: Option<Filter<T>>,
-    overflow: Overflow,
-    isolated: bool,
-) -> Result<Arc<Edge>> {
+pub(crate) fn link<T>(source: &Outlet<T>, target: &Inlet<T>, terms: Terms<T>) -> Result<Arc<Edge>> {
+    let Terms { filter, overflow, isolated, quota, behind } = terms;
     let mut edge = Edge::new(source.port.node(), target.port.node());
     edge.isolated = isolated;
     let (id, weak_source, screen) = (edge.id, Arc::downgrade(&edge.source), target.port.screen());
@@ -45,7 +57,9 @@ pub(crate) fn link<T>(
         is_filtered: filter.is_some() || screen.is_some_and(|screen| screen.filter.is_some()),
         is_screened: screen.is_some(),
         filter,
-        offer: Offer::along(id, overflow),
+        offer: Offer::along(id, overflow, quota),
+        readiness: Vec::new(),
+        behind,
         state: RouteState::Open,
         staged: Queue::default(),
         room: None,
@@ -103,6 +117,9 @@ pub(crate) struct Route<T> {
     is_filtered: bool,
     is_screened: bool,
     offer: Offer,
+    /// Made on first use. They watch the target, and the blocks that would do its work.
+    readiness: Vec<Watch>,
+    behind: Option<Arc<dyn Node>>,
     waker: Waker,
     state: RouteState,
     /// With the weights that they have in the source.
@@ -245,15 +262,33 @@ impl<T> Route<T> {
     }
 
     /// Whether the link would take a message now. If not, the source is signalled when it would.
-    pub(super) fn has_room(&mut self) -> bool {
-        if self.offer.overflow() == Overflow::Wait {
-            // A grant is kept for the offer that follows, and given back if none does.
-            let state = self.state;
-            self.arm();
-            self.state =
-                if self.target.probe(&mut self.offer.permit) { state } else { RouteState::Blocked };
+    pub(super) fn is_taker(&mut self, demand: LinkDemand) -> bool {
+        match demand {
+            _ if self.offer.overflow() != Overflow::Wait => !self.is_blocked(),
+            LinkDemand::Room => self.has_room(),
+            LinkDemand::Start => !self.is_blocked() && self.is_target_ready(),
         }
+    }
+
+    fn has_room(&mut self) -> bool {
+        // A grant is kept for the offer that follows, and given back if none does.
+        let state = self.state;
+        self.arm();
+        self.state =
+            if self.target.probe(&mut self.offer.permit) { state } else { RouteState::Blocked };
         !self.is_blocked()
+    }
+
+    /// A link whose target is busy is not blocked, since results that cannot wait still go there.
+    fn is_target_ready(&mut self) -> bool {
+        if self.readiness.is_empty() {
+            let mut block = Some(self.target.node());
+            while let Some(next) = block {
+                block = next.parts().into_iter().next().or_else(|| self.behind.take());
+                self.readiness.push(Watch::new(next, Condition::Ready));
+            }
+        }
+        self.readiness.iter_mut().all(|watch| watch.poll(&self.waker).is_ready())
     }
 
     /// Offers copies of `messages`, the first of which is the one at its cursor, and moves that on.

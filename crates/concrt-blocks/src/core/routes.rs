@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::LinkDemand;
 use super::route::Route;
 
 /// Something that happened to a link, noted under the source's lock for the next claim.
@@ -94,8 +95,21 @@ impl<T> Routes<T> {
         self.all.values_mut().map(|route| &mut **route)
     }
 
+    /// Ends an offer, and tells whether a link would take another message, if there is a `demand` to ask about.
+    #[inline]
+    pub(super) fn find_taker(&mut self, demand: Option<LinkDemand>) -> bool {
+        if demand == Some(LinkDemand::Room)
+            && self.first_open(|route| _ = route.is_taker(LinkDemand::Room))
+        {
+            return true;
+        }
+        self.return_grants();
+        demand == Some(LinkDemand::Start)
+            && self.iter_mut().any(|route| route.is_taker(LinkDemand::Start))
+    }
+
     /// Gives back the room that was granted for messages that went elsewhere.
-    pub(super) fn return_grants(&mut self) {
+    fn return_grants(&mut self) {
         for id in self.granted.drain(..) {
             if let Some(route) = self.all.get_mut(&id).filter(|route| !route.is_blocked()) {
                 route.return_grant();

@@ -221,7 +221,7 @@ impl<K: Kind> Engine<K> {
 
     fn route<'a>(&'a self, mut state: Locked<'a, K>, limit: TimeLimit) -> Locked<'a, K> {
         let State { kind, store } = &mut *state;
-        let awaits_demand = kind.awaits_demand();
+        let demand = kind.awaits_demand().then(|| kind.link_demand());
         let mut routing = store.output.begin_routing(store.accounts.accepted(), limit);
         let (count, weight) = (routing.run.len(), routing.run.weight());
         if weight > store.admission.capacity() as u128 / 2 {
@@ -234,11 +234,7 @@ impl<K: Kind> Engine<K> {
             routing.routes.apply_changes();
             K::route(self, &mut routing)?;
             let Routing { routes, run, verdict, .. } = &mut routing;
-            verdict.has_room =
-                awaits_demand && run.is_empty() && routes.first_open(|route| _ = route.has_room());
-            if !verdict.has_room {
-                routes.return_grants();
-            }
+            verdict.has_room = routes.find_taker(demand.filter(|_| run.is_empty()));
             Ok(())
         });
         let outcome = outcome.flatten().map_err(|error| self.blame(error));

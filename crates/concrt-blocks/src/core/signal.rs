@@ -22,6 +22,9 @@ pub(crate) enum Signal {
     Room(u64),
     /// Something that the kind waits for has happened. The token is the kind's own.
     Wake(u64),
+    /// Whether to put off the end, which until then can still become a failure. Readers get its
+    /// results meanwhile.
+    Defer(bool),
     /// The number of inlets may have reached or left 0.
     InletsChanged,
     LastOutletGone,
@@ -55,14 +58,17 @@ pub(crate) fn signal_waker(
     node: Weak<dyn Node>,
     make: impl Fn() -> Signal + Send + Sync + 'static,
 ) -> Waker {
-    struct Signaler<F>(Weak<dyn Node>, F);
+    waker(move || node.upgrade().into_iter().for_each(|node| signal(&*node, make())))
+}
 
-    impl<F: Fn() -> Signal> Wake for Signaler<F> {
+/// A waker that calls `wake`.
+pub(crate) fn waker(wake: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct OnWake<F>(F);
+
+    impl<F: Fn()> Wake for OnWake<F> {
         fn wake(self: Arc<Self>) {
-            if let Some(node) = self.0.upgrade() {
-                signal(&*node, self.1());
-            }
+            self.0();
         }
     }
-    Arc::new(Signaler(node, make)).into()
+    Arc::new(OnWake(wake)).into()
 }

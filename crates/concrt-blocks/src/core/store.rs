@@ -63,9 +63,24 @@ impl<T: Send + 'static> Store<T> {
         self.garbage.add_all(self.life.fail(phase, cause));
     }
 
+    /// Halts because a call has failed. In a pipeline, as in a chain of iterators, that comes before a
+    /// failure which is queued behind the call's message.
+    pub(crate) fn fail_at_message(&mut self, cause: Error) {
+        if self.life.is_draining_stage() {
+            self.correct_cause(cause.clone());
+        }
+        self.fail(Phase::Halted, cause);
+    }
+
     /// Replaces the cause by that of an earlier message, which failed later.
     pub(crate) fn correct_cause(&mut self, cause: Error) {
         self.garbage.add_all(self.life.replace_cause(cause));
+    }
+
+    /// Ends the input normally and drops the rest of it, whatever was to follow.
+    pub(crate) fn cut_input<I: Send + 'static>(&mut self, rest: &mut Queue<I>) {
+        self.garbage.add_all(self.life.satisfy());
+        self.drop_input(rest);
     }
 
     pub(crate) fn is_disposing(&self) -> bool {
@@ -154,6 +169,7 @@ impl<T: Send + 'static> Store<T> {
         let Some((end, was_last)) = self.links.inputs().remove(id) else {
             return self.garbage.add(ending);
         };
+        self.waiting.note_lost_input();
         if self.follow(end, ending, Phase::Draining) && was_last {
             self.life.close();
         }

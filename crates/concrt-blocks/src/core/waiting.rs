@@ -21,13 +21,27 @@ pub(crate) enum Condition {
     Aborted,
     /// The message with this number, which was admitted with a receipt, is processed or dropped.
     Processed(u64),
+    /// The messages before this number are processed or dropped. It needs a barrier there.
+    ProcessedBefore(u64),
+    /// It has delivered this many results, or holds none.
+    Delivered(u64),
+    /// It could start on a message at once.
+    Ready,
+    /// It has failed or was canceled.
+    Failed,
+    /// The input with this id has ended.
+    InputEnded(u64),
+    /// It would end now, if that were not deferred.
+    Through,
     /// The links have been offered the results so far.
     Offered,
     /// No message is in flight in it.
     Idle,
     /// It has produced more than this many results, or is closed.
     Beyond(u64),
-    /// The last three never hold. This waiter is a taker, and must pass on a wake-up by leaving.
+    /// The last four never hold. This waiter is woken when more of the block's calls may be doomed.
+    Doom,
+    /// This one is a taker, and must pass on a wake-up by leaving.
     Message,
     /// This one is a *watcher*: it is woken when there may be something new to receive.
     Arrival,
@@ -91,11 +105,19 @@ struct Others {
     aborted: Waiters,
     watchers: Waiters,
     end: Waiters,
+    ready: Waiters,
+    /// Woken by every commit of a block that has failed or drops everything.
+    trouble: Waiters,
+    /// Woken when an input has ended, and by every commit of a closed block.
+    endings: Waiters,
+    has_lost_input: bool,
     /// Woken by every commit.
     observers: Waiters,
     /// By the number of the message, until it is processed.
     receipts: BTreeMap<u64, Waiters>,
     due_receipts: Vec<Waiters>,
+    /// For the number of a message, how many before it are pending, while any are.
+    barriers: BTreeMap<u64, u64>,
     /// What the block's own function is waiting for.
     awaited: Option<Awaited>,
 }
@@ -105,6 +127,9 @@ pub(super) struct Outlook {
     pub(super) takeable: usize,
     pub(super) has_arrival: bool,
     pub(super) has_ended: bool,
+    pub(super) is_ready: bool,
+    pub(super) is_closed: bool,
+    pub(super) has_failed: bool,
     pub(super) is_aborted: bool,
     pub(super) is_done: bool,
 }
@@ -129,6 +154,16 @@ impl Waiting {
                 .is_some_and(|others| !others.watchers.is_empty() || !others.end.is_empty())
     }
 
+    /// Whether somebody waits for [`Condition::Ready`].
+    #[inline]
+    pub(super) fn awaits_readiness(&self) -> bool {
+        self.others.as_ref().is_some_and(|others| !others.ready.is_empty())
+    }
+
+    pub(super) fn note_lost_input(&mut self) {
+        self.others.iter_mut().for_each(|others| others.has_lost_input = true);
+    }
+
     fn others(&mut self) -> &mut Others {
         self.others.get_or_insert_default()
     }
@@ -142,9 +177,14 @@ impl Waiting {
             Condition::Arrival => &mut self.others().watchers,
             Condition::End => &mut self.others().end,
             Condition::Processed(number) => self.others().receipts.get_mut(&number)?,
-            Condition::Offered | Condition::Idle | Condition::Beyond(_) => {
-                &mut self.others().observers
-            }
+            Condition::Ready => &mut self.others().ready,
+            Condition::Failed | Condition::Doom => &mut self.others().trouble,
+            Condition::InputEnded(_) | Condition::Through => &mut self.others().endings,
+            Condition::ProcessedBefore(_)
+            | Condition::Delivered(_)
+            | Condition::Offered
+            | Condition::Idle
+            | Condition::Beyond(_) => &mut self.others().observers,
         })
     }
 
@@ -172,12 +212,27 @@ impl Waiting {
         self.others.as_ref().is_some_and(|others| others.receipts.contains_key(&number))
     }
 
+    /// Begins to count down the `pending` messages, which all come before the number `next`.
+    pub(super) fn add_barrier(&mut self, next: u64, pending: u64) {
+        self.others().barriers.extend((pending > 0).then_some((next, pending)));
+    }
+
+    pub(super) fn has_barrier(&self, number: u64) -> bool {
+        self.others.as_ref().is_some_and(|others| others.barriers.contains_key(&number))
+    }
+
     /// Notes that these messages are processed.
     #[inline]
     pub(super) fn settle(&mut self, numbers: Range<u64>) {
-        if let Some(others) =
-            self.others.as_deref_mut().filter(|others| !others.receipts.is_empty())
-        {
+        let Some(others) = self.others.as_deref_mut() else { return };
+        if !others.barriers.is_empty() {
+            others.barriers.retain(|&barrier, pending| {
+                let settled = numbers.end.min(barrier).saturating_sub(numbers.start);
+                *pending = pending.saturating_sub(settled);
+                *pending > 0
+            });
+        }
+        if !others.receipts.is_empty() {
             let settled =
                 others.receipts.extract_if(numbers, |_, _| true).map(|(_, waiters)| waiters);
             others.due_receipts.extend(settled.filter(|waiters| !waiters.is_empty()));
@@ -186,7 +241,7 @@ impl Waiting {
 
     #[inline]
     pub(super) fn wake(&mut self, outlook: Outlook, wakeups: &mut Wakeups) {
-        let Outlook { takeable, has_arrival, has_ended, is_aborted, is_done } = outlook;
+        let Outlook { takeable, has_arrival, has_ended, is_aborted, is_done, .. } = outlook;
         while (self.woken_takers < takeable || has_ended)
             && self.takers.wake_first(wakeups).is_some()
         {
@@ -196,9 +251,13 @@ impl Waiting {
             self.settle(0..u64::MAX);
         }
         let Some(others) = self.others.as_deref_mut() else { return };
+        let has_lost_input = std::mem::take(&mut others.has_lost_input);
         for (is_due, queue) in [
             (has_arrival || has_ended, &mut others.watchers),
             (has_ended, &mut others.end),
+            (outlook.is_ready, &mut others.ready),
+            (outlook.has_failed || is_aborted, &mut others.trouble),
+            (outlook.is_closed || has_lost_input, &mut others.endings),
             (is_aborted, &mut others.aborted),
             (is_done, &mut others.done),
             (true, &mut others.observers),
@@ -248,6 +307,9 @@ mod tests {
         takeable: 0,
         has_arrival: false,
         has_ended: false,
+        is_ready: false,
+        is_closed: false,
+        has_failed: false,
         is_aborted: false,
         is_done: false,
     };

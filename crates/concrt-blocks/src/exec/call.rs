@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::{Activity, Alarm, block_regardless, on_behalf_of, watch};
-use concrt_scheduler::{Context, Error, Result};
+use concrt_scheduler::{Context, Error, ErrorKind, Result};
 
 use crate::core::{Condition, Inlet, Node, Parcel, Watch, user_code};
 
@@ -44,6 +44,8 @@ pub(crate) enum OnError {
     #[default]
     Fail,
     Skip,
+    /// For a source, all of whose items are one call: to skip a panic would lose the rest of them.
+    SkipUnlessPanicked,
     Report(Inlet<Error>),
 }
 
@@ -70,7 +72,10 @@ impl OnError {
         let error = block.blame(error);
         match self {
             Self::Fail => Failure::Fatal(error),
-            Self::Skip => {
+            Self::SkipUnlessPanicked if error.kind() == ErrorKind::Panicked => {
+                Failure::Fatal(error)
+            }
+            Self::Skip | Self::SkipUnlessPanicked => {
                 user_code(|| drop(error)).map_or_else(Failure::Fatal, |()| Failure::Skipped)
             }
             Self::Report(target) => Failure::Reported(Box::new(Report {

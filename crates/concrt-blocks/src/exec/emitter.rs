@@ -26,6 +26,7 @@ pub(super) struct Requests {
     /// The outer `None` leaves the timer as it is.
     pub(super) timer: Option<Option<Instant>>,
     pub(super) close: bool,
+    pub(super) cut_input: bool,
     pub(super) suspend: Option<Until>,
     pub(super) dropped: usize,
 }
@@ -86,7 +87,7 @@ impl<'a, T> Emitter<'a, T> {
     /// Has [`on_timer`](crate::Behavior::on_timer) called once after `delay`, in place of any
     /// earlier request. `None` only withdraws that request.
     pub fn set_timer(&mut self, delay: Option<Duration>) {
-        self.requests.timer = Some(delay.and_then(|delay| Context::now().checked_add(delay)));
+        self.set_deadline(delay.and_then(|delay| Context::now().checked_add(delay)));
     }
 
     /// Closes the block. The messages that it has accepted are still handled.
@@ -125,7 +126,19 @@ impl<'a, T> Emitter<'a, T> {
         self.requests.dropped = self.requests.dropped.saturating_add(count);
     }
 
+    /// Has the block end normally, and drop the messages after this one. It needs a serial block.
+    pub(crate) fn cut_input(&mut self) {
+        self.requests.cut_input = true;
+        self.cut.store(true, Relaxed);
+    }
+
+    /// As [`Emitter::set_timer`], for a point in time.
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.requests.timer = Some(deadline);
+    }
+
     /// Holds back further messages until [`Event::Resume`](super::Event::Resume) has returned without calling this.
+    /// If the call then fails and its error is skipped, it is resumed all the same.
     pub(crate) fn suspend(&mut self, until: Until) {
         self.requests.suspend = Some(until);
     }

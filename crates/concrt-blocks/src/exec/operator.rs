@@ -6,9 +6,10 @@ use concrt_scheduler::internal::error;
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result};
 
 use super::Emitter;
+use crate::core::LinkDemand;
 
 /// Turns messages into results. Its methods are called one at a time and under no lock, and may panic.
-pub(crate) trait Operator: Send {
+pub(crate) trait Operator {
     type In;
     type Out;
 
@@ -36,9 +37,14 @@ pub(crate) trait Operator: Send {
     fn held(&self) -> usize {
         0
     }
+
+    /// Whether [`Event::Demand`] could get anything from it now.
+    fn has_ready(&self) -> bool {
+        true
+    }
 }
 
-pub(crate) type BoxOperator<'env, I, O> = Box<dyn Operator<In = I, Out = O> + 'env>;
+pub(crate) type BoxOperator<'env, I, O> = Box<dyn Operator<In = I, Out = O> + Send + 'env>;
 
 /// When an operator gives results.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,9 +54,19 @@ pub(crate) enum Style {
     /// Whenever it has them. If they may be many, it suspends when the room is used up.
     Eager,
     /// Also on [`Event::Demand`]. What it holds uses capacity. It needs a serial block.
-    OnDemand,
-    /// As it polls futures, suspending until they wake it. It needs lanes.
+    OnDemand(LinkDemand),
+    /// As an eager one, and it may also suspend until it is woken.
     Async,
+}
+
+impl Style {
+    /// That of an operator which gives a result when the next stage could start on it.
+    pub(crate) const PULLED: Self = Self::OnDemand(LinkDemand::Start);
+
+    #[inline]
+    pub(super) fn is_on_demand(self) -> bool {
+        matches!(self, Self::OnDemand(_))
+    }
 }
 
 /// A reason to call an operator other than a message. In lanes there is only the first.

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use concrt_scheduler::internal::Place;
 
 use crate::core::{
-    Admitted, Delivery, Engine, Inlet, Kind, Outlet, Overflow, Setup, Store, Tag, link,
+    Admitted, Delivery, Engine, Inlet, Kind, Outlet, Setup, Store, Tag, Terms, link,
 };
 
 struct Buffer<T, const TICKS: bool>(PhantomData<fn(T) -> T>);
@@ -27,7 +27,7 @@ pub(super) fn behind<T: Send + 'static>(
     capacity: usize,
 ) -> Outlet<T> {
     let (inlet, outlet) = build(Setup::part_of(whole, part, place, capacity));
-    link(source, &inlet, None, Overflow::Wait, false).expect("a new buffer is open");
+    link(source, &inlet, Terms::default()).expect("a new buffer is open");
     outlet
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod broadcast;
 pub(crate) mod buffer;
+pub(crate) mod entrance;
 pub(crate) mod latest;
 pub(crate) mod select;
 pub(crate) mod timer;

@@ -2,6 +2,7 @@
 
 use concrt_scheduler::{BoxError, Result};
 
+use crate::core::LinkDemand;
 use crate::exec::{Emitter, Event, Operator, Style, failed};
 
 /// What a custom block does. Build the block with [`BlockBuilder::custom`](crate::BlockBuilder::custom).
@@ -91,7 +92,7 @@ impl<B: Behavior> Operator for Custom<B> {
     type Out = B::Out;
 
     fn style(&self) -> Style {
-        Style::OnDemand
+        Style::OnDemand(LinkDemand::Room)
     }
 
     #[inline]

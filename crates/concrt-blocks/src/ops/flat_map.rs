@@ -7,7 +7,7 @@ use concrt_scheduler::{BoxError, Result};
 use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
 
 pub(crate) fn flat_map<I, O, R>(
-    function: impl FnMut(I) -> R + Send,
+    function: impl FnMut(I) -> Result<R, BoxError> + Send,
 ) -> impl Operator<In = I, Out = O>
 where
     R: Iterator<Item = Result<O, BoxError>> + Send,
@@ -23,7 +23,7 @@ struct FlatMap<I, F, R> {
 }
 
 impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
-    /// An iterator that fails or panics is never asked again.
+    /// An iterator that panics is never asked again.
     #[inline]
     fn emit(&mut self, mut results: R, out: &mut Emitter<'_, O>) -> Result<()> {
         match if out.conditions.is_unread { Ok(true) } else { out.emit_from(&mut results) } {
@@ -34,7 +34,9 @@ impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
                 self.rest = Some(results);
             }
             Err(cause) => {
-                // It is dropped with the failed block, so that a `Sender` in it fails too.
+                // If the error is skipped it goes on. Otherwise it is dropped with the failed block, so
+                // that a `Sender` in it fails too.
+                out.suspend(Until::Room);
                 self.rest = Some(results);
                 return Err(failed(cause));
             }
@@ -45,7 +47,7 @@ impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
 
 impl<I, O, F, R> Operator for FlatMap<I, F, R>
 where
-    F: FnMut(I) -> R + Send,
+    F: FnMut(I) -> Result<R, BoxError> + Send,
     R: Iterator<Item = Result<O, BoxError>> + Send,
 {
     type In = I;
@@ -57,7 +59,7 @@ where
 
     #[inline]
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
-        let results = (self.function)(message);
+        let results = (self.function)(message).map_err(failed)?;
         self.emit(results, out)
     }
 

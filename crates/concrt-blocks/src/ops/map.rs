@@ -1,4 +1,4 @@
-//! A function of one message: transformers, calls and a pipeline's filter.
+//! A function of one message: transformers, calls, and a pipeline's maps and filters.
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
@@ -9,14 +9,14 @@ use crate::exec::{Emitter, Operator, Style, failed};
 
 /// Gives what `function` returns, if anything.
 pub(crate) fn map<I, O>(
-    function: impl FnMut(I) -> Result<Option<O>, BoxError> + Send,
+    function: impl FnMut(I) -> Result<Option<O>, BoxError>,
 ) -> impl Operator<In = I, Out = O> {
     Map(function, PhantomData)
 }
 
 struct Map<I, O, F>(F, PhantomData<fn(I) -> O>);
 
-impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError> + Send> Operator for Map<I, O, F> {
+impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError>> Operator for Map<I, O, F> {
     type In = I;
     type Out = O;
 

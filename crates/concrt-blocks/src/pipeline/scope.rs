@@ -14,7 +14,7 @@ use concrt_scheduler::internal::outwait;
 use concrt_scheduler::{Event, Result};
 
 use crate::core::{Edge, Node, Signal, signal};
-use crate::exec::lanes::Factory;
+use crate::exec::lanes::{Factory, LocalFactory};
 use crate::exec::{self, BoxOperator, Emitter, Operator, Style};
 
 pub(super) struct Scope<'env> {
@@ -86,7 +86,7 @@ impl<'env> Scope<'env> {
         self.blocks.take().iter().rev().for_each(|block| signal(&**block, Signal::Stop));
     }
 
-    pub(super) fn lend<P: Operator + 'env>(
+    pub(super) fn lend<P: Operator + Send + 'env>(
         &self,
         operator: P,
     ) -> BoxOperator<'static, P::In, P::Out> {
@@ -98,13 +98,25 @@ impl<'env> Scope<'env> {
     }
 
     /// As [`Scope::lend`], for each operator that `make` gives.
-    pub(super) fn lend_each<P: Operator + 'env>(
+    pub(super) fn lend_each<P: Operator + Send + 'env>(
         &self,
         make: impl FnMut() -> P + Send + 'env,
     ) -> Factory<'static, P::In, P::Out> {
         let mut factory = Lent { inner: make, token: self.token.clone() };
         let lent: Factory<'env, P::In, P::Out> = Box::new(move || Box::new(factory.make()));
         // SAFETY: as in `lend`. The factory has a token, and so has each of its operators.
+        unsafe { std::mem::transmute(lent) }
+    }
+
+    /// As [`Scope::lend_each`], for operators that stay on the thread that makes them.
+    pub(super) fn lend_local<P: Operator + 'env>(
+        &self,
+        make: impl Fn() -> Result<P> + Send + Sync + 'env,
+    ) -> LocalFactory<'static, P::In, P::Out> {
+        let factory = Lent { inner: make, token: self.token.clone() };
+        let lent: LocalFactory<'env, P::In, P::Out> =
+            Arc::new(move || Ok(Box::new(factory.try_make()?)));
+        // SAFETY: as in `lend_each`.
         unsafe { std::mem::transmute(lent) }
     }
 }
@@ -118,6 +130,12 @@ struct Lent<T> {
 impl<P, F: FnMut() -> P> Lent<F> {
     fn make(&mut self) -> Lent<P> {
         Lent { inner: (self.inner)(), token: self.token.clone() }
+    }
+}
+
+impl<P, F: Fn() -> Result<P>> Lent<F> {
+    fn try_make(&self) -> Result<Lent<P>> {
+        Ok(Lent { inner: (self.inner)()?, token: self.token.clone() })
     }
 }
 
@@ -144,5 +162,9 @@ impl<P: Operator> Operator for Lent<P> {
 
     fn held(&self) -> usize {
         self.inner.held()
+    }
+
+    fn has_ready(&self) -> bool {
+        self.inner.has_ready()
     }
 }

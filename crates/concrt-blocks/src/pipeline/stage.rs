@@ -1,39 +1,129 @@
-//! A pipeline's stages before they are blocks, and their assembly.
+//! A pipeline's stages before they are blocks.
 
-use std::any::Any;
 use std::panic::Location;
+use std::sync::Arc;
 
-use concrt_scheduler::internal::error;
-use concrt_scheduler::{ErrorKind, Result};
+use concrt_scheduler::ScheduleGroup;
+use concrt_scheduler::internal::Place;
 
-use super::scope::Scope;
-use crate::api::{BlockBuilder, Link, Receiver, Source, Target, Transformer};
-use crate::core::{Inlet, Outlet};
+use super::assembly::Assembly;
+use super::targets::Feed;
+use crate::api::Inherited;
+use crate::core::{DEFAULT_CAPACITY, Name, Node, Setup, WhenUnread};
+use crate::exec::OnError;
+use crate::exec::lanes::Order;
+use crate::ops::Cutoff;
 
-/// The `Outlet` of the stage before. Its type is erased so that stages lie in a list, not in each other.
-type Upstream = Box<dyn Any>;
-/// The link from the stage before, if there is one.
-type Fed = Result<Option<Link>>;
-type Connect = Box<dyn FnOnce() -> Fed>;
-type Build<'env> =
-    dyn FnOnce(Settings, Upstream, &Scope<'env>) -> (Upstream, Connect) + Send + 'env;
+type Build<'env> = dyn FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env;
 
+/// A pipeline is a list of these, in which each comes after those that feed it. The two sides of a
+/// merge or zip lie one after the other, so nothing nests and nothing recurses.
 pub(super) struct Stage<'env> {
-    pub(super) settings: Settings,
-    /// Whether the block is the pipeline's own, so that nobody else reads it.
-    pub(super) is_own: bool,
-    build: Box<Build<'env>>,
+    pub(super) kind: &'static str,
+    pub(super) traits: Traits,
+    pub(super) options: Options,
+    /// The user's block that it needs to find open.
+    pub(super) through: Option<Arc<dyn Node>>,
+    /// The user's blocks that its results go to.
+    pub(super) feeds: Vec<Feed>,
+    pub(super) build: Box<Build<'env>>,
 }
 
-pub(super) struct Settings {
+/// What a kind of stage is like.
+#[derive(Clone, Copy)]
+pub(super) struct Traits {
+    /// How many stages feed it.
+    pub(super) inputs: usize,
+    /// For n results it needs at most n messages from each input.
+    pub(super) is_one_for_one: bool,
+    /// It gives no more results than this.
+    pub(super) most: Option<usize>,
+    /// It calls the user's function on each message, so that there are errors to skip.
+    pub(super) may_skip: bool,
+    /// It takes trouble to keep the order.
+    pub(super) may_reorder: bool,
+    /// The least default capacity.
+    pub(super) ample_capacity: usize,
+}
+
+impl Traits {
+    /// Those of a stage with one input, to which nothing else applies.
+    pub(super) const PLAIN: Self = Self {
+        inputs: 1,
+        is_one_for_one: false,
+        most: None,
+        may_skip: false,
+        may_reorder: false,
+        ample_capacity: 1,
+    };
+    pub(super) const PASSING: Self = Self { is_one_for_one: true, ..Self::PLAIN };
+    /// A function that gives any number of results.
+    pub(super) const CALLING: Self = Self { may_skip: true, ..Self::PLAIN };
+    /// A function that gives one result.
+    pub(super) const MAPPING: Self = Self { may_skip: true, ..Self::PASSING };
+
+    /// The same in `width` lanes.
+    pub(super) fn wide(self, width: usize) -> Self {
+        Self { may_reorder: true, ample_capacity: width.saturating_mul(2), ..self }
+    }
+}
+
+/// What the user has said of one stage.
+#[derive(Default)]
+pub(super) struct Options {
     pub(super) name: String,
     pub(super) capacity: Option<usize>,
+    pub(super) group: Option<ScheduleGroup>,
+    pub(super) skips_errors: bool,
+    pub(super) is_unordered: bool,
+    /// The first modifier that did not fit it.
+    pub(super) misfit: Option<&'static str>,
+    /// That of a source.
+    pub(super) cutoff: Cutoff,
+}
+
+/// What a stage is built with.
+pub(super) struct Settings {
+    pub(super) name: Arc<str>,
+    place: Place,
+    /// Keeps the scheduler alive until the stage is built.
+    _group: Option<ScheduleGroup>,
+    pub(super) capacity: usize,
+    pub(super) on_error: OnError,
+    pub(super) order: Order,
+    pub(super) cutoff: Cutoff,
 }
 
 impl Settings {
-    fn builder<I>(self) -> BlockBuilder<I> {
-        let builder = BlockBuilder::new().name(self.name).stop_when_unread();
-        self.capacity.into_iter().fold(builder, BlockBuilder::capacity)
+    pub(super) fn new(options: Options, traits: Traits, inherited: &Inherited) -> Self {
+        let Options { name, capacity, group, skips_errors, is_unordered, cutoff, .. } = options;
+        let group = group.or_else(|| inherited.group.clone());
+        let usual = inherited.capacity.unwrap_or(DEFAULT_CAPACITY);
+        Self {
+            name: name.into(),
+            place: group.as_ref().map_or_else(Place::current, Place::of),
+            _group: group,
+            capacity: capacity.unwrap_or(usual.max(traits.ample_capacity)),
+            on_error: match (skips_errors, traits.inputs) {
+                (true, 0) => OnError::SkipUnlessPanicked,
+                (true, _) => OnError::Skip,
+                (false, 1..) if traits.may_skip => inherited.on_error.clone(),
+                (false, _) => OnError::Fail,
+            },
+            order: if is_unordered { Order::Any } else { Order::Input },
+            cutoff,
+        }
+    }
+
+    pub(super) fn setup<I>(&self) -> Setup<I> {
+        Setup {
+            name: Name::new(Some(self.name.clone()), &"stage"),
+            place: self.place.clone(),
+            capacity: self.capacity,
+            screen: None,
+            when_unread: WhenUnread::Stop,
+            ties: Vec::new(),
+        }
     }
 }
 
@@ -45,82 +135,28 @@ pub(super) fn default_name(kind: &str) -> String {
 }
 
 impl<'env> Stage<'env> {
-    /// A block of the pipeline's own. `feed` is called on it when everything after it is wired.
+    /// `build` takes the outputs of the stage's inputs from the assembly, and leaves its own there.
     #[track_caller]
-    pub(super) fn own<I: Send + 'static, O: Send + 'static>(
-        kind: &str,
-        feed: fn(Upstream, Inlet<I>) -> Fed,
-        build: impl FnOnce(BlockBuilder<I>, &Scope<'env>) -> Transformer<I, O> + Send + 'env,
+    pub(super) fn new(
+        kind: &'static str,
+        traits: Traits,
+        build: impl FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env,
     ) -> Self {
-        let build =
-            move |settings: Settings, upstream, scope: &Scope<'env>| -> (Upstream, Connect) {
-                let Transformer { inlet, outlet } = build(settings.builder(), scope);
-                scope.adopt(inlet.port.node());
-                (Box::new(outlet), Box::new(move || feed(upstream, inlet)))
-            };
-        Self {
-            settings: Settings { name: default_name(kind), capacity: None },
-            is_own: true,
-            build: Box::new(build),
-        }
-    }
-
-    /// A block of the user's, which is kept as it is until the pipeline is wired.
-    pub(super) fn foreign<O: Send + 'static>(
-        source: &(impl Source<Out = O> + ?Sized),
-        feed: impl FnOnce(Upstream) -> Fed + Send + 'static,
-    ) -> Self {
-        let (outlet, open) = (source.outlet().clone(), source.keep_open());
-        let connect = move |upstream| {
-            drop(open);
-            feed(upstream)
-        };
-        let build = move |_, upstream, _: &Scope<'env>| -> (Upstream, Connect) {
-            (Box::new(outlet), Box::new(move || connect(upstream)))
-        };
-        Self {
-            settings: Settings { name: String::new(), capacity: None },
-            is_own: false,
-            build: Box::new(build),
-        }
+        let options = Options { name: default_name(kind), ..Options::default() };
+        Self { kind, traits, options, through: None, feeds: Vec::new(), build: Box::new(build) }
     }
 }
 
-/// Feeds a block from the stage before.
-pub(super) fn link<I: Send + 'static>(upstream: Upstream, inlet: Inlet<I>) -> Fed {
-    outlet_of::<I>(upstream).link_target(&inlet).map(Some)
-}
-
-/// Feeds the first block its one message, after which it closes.
-pub(super) fn kick(_: Upstream, inlet: Inlet<()>) -> Fed {
-    inlet.send_unbounded(())?;
-    Ok(None)
-}
-
-fn outlet_of<T: 'static>(upstream: Upstream) -> Outlet<T> {
-    *upstream.downcast().expect("a stage takes what the one before gives")
-}
-
-/// Builds the blocks, and wires them from the end to the start so that no message meets a loose end.
-#[track_caller]
-pub(super) fn assemble<'env, T: Send + 'static>(
-    stages: Vec<Stage<'env>>,
-    scope: &Scope<'env>,
-) -> Result<Receiver<T>> {
-    let mut connections = Vec::with_capacity(stages.len());
-    let mut upstream: Upstream = Box::new(());
-    for Stage { settings, build, .. } in stages {
-        let (outlet, connect) = build(settings, upstream, scope);
-        connections.push(connect);
-        upstream = outlet;
+/// Tells each source how many items the stages after it can use at most.
+pub(super) fn limit_sources(stages: &mut [Stage<'_>], inherited: &Inherited) {
+    let mut wanted = vec![None];
+    for Stage { traits, options, .. } in stages.iter_mut().rev() {
+        let of_it = wanted.pop().expect("each stage feeds one other");
+        let skips = options.skips_errors
+            || (traits.may_skip && !matches!(inherited.on_error, OnError::Fail));
+        let of_inputs =
+            of_it.filter(|_| traits.is_one_for_one && !skips).into_iter().chain(traits.most).min();
+        wanted.extend(std::iter::repeat_n(of_inputs, traits.inputs));
+        options.cutoff.limit = of_it;
     }
-    let receiver = outlet_of(upstream).into_receiver();
-    // As it is, a closed block's error would read as the pipeline's normal end.
-    let broken = |cause| {
-        error(ErrorKind::InvalidState, None, format!("the pipeline cannot be wired: {cause}"))
-    };
-    for connect in connections.into_iter().rev() {
-        connect().map_err(broken)?.into_iter().for_each(|Link(edge)| scope.adopt_link(edge));
-    }
-    Ok(receiver)
 }

@@ -7,6 +7,7 @@ mod current;
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
+use std::task::Waker;
 
 pub use current::on_behalf_of;
 pub(crate) use current::with_innermost;
@@ -22,6 +23,12 @@ pub trait Activity: Send + Sync {
 
     /// Whether its work is no longer wanted.
     fn is_canceling(&self) -> bool;
+
+    /// Has `waker` woken when [`Activity::is_canceling`] may have changed, unless what this returns is
+    /// dropped first. One that is interrupted when it is canceled need not.
+    fn watch_canceling(&self, _: &Waker) -> Option<Box<dyn Send>> {
+        None
+    }
 
     /// Whether its receives, sleeps and event waits are to end.
     fn is_interrupted(&self) -> bool {

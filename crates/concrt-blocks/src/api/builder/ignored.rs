@@ -40,7 +40,7 @@ impl<I> Options<I> {
             (Setting::Weight, _) => screen?.weight.as_ref().map(|_| "capacity_by"),
             (Setting::Filter, _) => screen?.filter.as_ref().map(|_| "filter"),
             (Setting::Errors, OnError::Fail) => None,
-            (Setting::Errors, OnError::Skip) => Some("skip_errors"),
+            (Setting::Errors, OnError::Skip | OnError::SkipUnlessPanicked) => Some("skip_errors"),
             (Setting::Errors, OnError::Report(_)) => Some("errors_to"),
         }
     }

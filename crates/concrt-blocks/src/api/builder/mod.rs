@@ -15,7 +15,7 @@ use concrt_scheduler::{Error, ScheduleGroup};
 
 use self::ignored::Setting;
 use super::{Choice, Join, Sender, Sources, Target, Timer};
-use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, WhenUnread};
+use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, WhenUnread, positive};
 use crate::exec::OnError;
 use crate::exec::lanes::Order;
 use crate::kinds::select::choice;
@@ -65,22 +65,22 @@ struct Options<I> {
     width: usize,
     order: Order,
     ties: Vec<Arc<Endpoint>>,
-    when_unread: WhenUnread,
 }
 
-#[track_caller]
-pub(crate) fn positive(argument: &str, value: usize) -> usize {
-    assert!(value > 0, "`{argument}` must be at least 1");
-    value
+/// The options of a pipeline's stages that were given none of their own.
+#[derive(Default)]
+pub(crate) struct Inherited {
+    pub(crate) group: Option<ScheduleGroup>,
+    pub(crate) capacity: Option<usize>,
+    pub(crate) on_error: OnError,
 }
 
 impl<I> BlockBuilder<I> {
     /// A serial block of capacity 1024, on the scheduler and group that are current when it is built.
     pub fn new() -> Self {
         let (name, group, capacity, screen, on_error, ties) = Default::default();
-        let (width, order, when_unread) = (1, Order::Input, WhenUnread::Drain);
-        let options =
-            Options { name, group, capacity, screen, on_error, width, order, ties, when_unread };
+        let (width, order) = (1, Order::Input);
+        let options = Options { name, group, capacity, screen, on_error, width, order, ties };
         Self { options, mode: PhantomData }
     }
 
@@ -186,10 +186,14 @@ impl<I, M> BlockBuilder<I, M> {
         self
     }
 
-    /// Makes it discard what it has when its last output ends, as a pipeline's stages do.
-    pub(crate) fn stop_when_unread(mut self) -> Self {
-        self.options.when_unread = WhenUnread::Stop;
-        self
+    /// Takes it apart for a chain of blocks: the setup of the first, and what the others inherit.
+    #[track_caller]
+    pub(crate) fn for_chain(mut self) -> (Setup<I>, Inherited) {
+        let is_weighted =
+            self.options.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
+        let (setup, Options { group, capacity, on_error, .. }) =
+            (self.setup(&"pipeline", &[]), self.options);
+        (setup, Inherited { group, capacity: capacity.filter(|_| !is_weighted), on_error })
     }
 
     fn screen(&mut self) -> &mut Screen<I> {
@@ -200,13 +204,13 @@ impl<I, M> BlockBuilder<I, M> {
     #[track_caller]
     fn setup(&mut self, kind: &'static &'static str, ignored: &[Setting]) -> Setup<I> {
         self.options.warn_of(ignored, kind);
-        let Options { name, group, capacity, screen, ties, when_unread, .. } = &mut self.options;
+        let Options { name, group, capacity, screen, ties, .. } = &mut self.options;
         Setup {
             name: Name::new(name.take(), kind),
             place: group.as_ref().map_or_else(Place::current, Place::of),
             capacity: capacity.unwrap_or(DEFAULT_CAPACITY),
             screen: screen.take(),
-            when_unread: *when_unread,
+            when_unread: WhenUnread::Drain,
             ties: std::mem::take(ties),
         }
     }

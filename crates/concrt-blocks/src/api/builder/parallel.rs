@@ -141,7 +141,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
     }
 
     #[track_caller]
-    pub(crate) fn in_lanes<O: Send + 'static>(
+    pub(super) fn in_lanes<O: Send + 'static>(
         mut self,
         kind: &'static &'static str,
         factory: Factory<'static, I, O>,

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use concrt_scheduler::BoxError;
 
-use super::{BlockBuilder, Setting, positive};
+use super::{BlockBuilder, Setting};
 use crate::api::{
     BoundedBuffer, Broadcast, Call, OverwriteBuffer, SingleAssignment, Transformer, UnboundedBuffer,
 };
 use crate::exec::{BoxOperator, Operator, serial};
 use crate::kinds::latest::{self, Keep};
 use crate::kinds::{broadcast, buffer};
-use crate::ops::{Batch, Behavior, Custom, flat_map, map, map_async, sink};
+use crate::ops::{Batch, Batching, Behavior, Custom, Release, flat_map, map, map_async, sink};
 
 impl<I: Send + 'static> BlockBuilder<I> {
     /// A transformer that gives what `function` returns.
@@ -97,12 +97,16 @@ impl<I: Send + 'static> BlockBuilder<I> {
     {
         self.serially(
             &"flat_map",
-            Box::new(flat_map(move |message| function(message).into_iter().map(Ok))),
+            Box::new(flat_map(move |message| Ok(function(message).into_iter().map(Ok)))),
         )
     }
 
     /// A transformer that gives batches of `size`, or fewer when the oldest message is `max_age` old
     /// or the block closes. A batch is never empty, and uses no capacity until it is given.
+    ///
+    /// It cuts by the clock, so small batches can queue up before a slow next block. The batches of
+    /// [`Pipeline::batch`](crate::Pipeline::batch) go on filling instead, and
+    /// [`pipeline`](Self::pipeline) makes a block of that stage.
     ///
     /// # Panics
     /// If `size` is 0.
@@ -112,7 +116,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
         self.options.warn_of(&[Setting::Errors], "batch");
         let is_weighted =
             self.options.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
-        self.serially(&"batch", Box::new(Batch::new(positive("size", size), max_age, is_weighted)))
+        let limits = max_age.into_iter().fold(Batching::new(size), Batching::max_age);
+        self.serially(&"batch", Box::new(Batch::new(limits, Release::ByClock { is_weighted })))
     }
 
     /// A block that does what `behavior` says.
@@ -173,7 +178,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     }
 
     #[track_caller]
-    pub(crate) fn serially<O: Send + 'static>(
+    fn serially<O: Send + 'static>(
         mut self,
         kind: &'static &'static str,
         operator: BoxOperator<'static, I, O>,
@@ -187,7 +192,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     fn in_one_lane<O: Send + 'static>(
         self,
         kind: &'static &'static str,
-        operator: impl Operator<In = I, Out = O> + 'static,
+        operator: impl Operator<In = I, Out = O> + Send + 'static,
     ) -> Transformer<I, O> {
         let mut operator = Some(operator);
         self.parallel(1)

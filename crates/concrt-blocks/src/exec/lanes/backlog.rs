@@ -40,6 +40,10 @@ impl<I> Backlog<I> {
         self.ready.len() + self.unsorted.len()
     }
 
+    pub(super) fn is_keyed(&self) -> bool {
+        self.keys.is_some()
+    }
+
     /// Where new messages go.
     #[inline]
     pub(super) fn inbox(&mut self) -> &mut Messages<I> {

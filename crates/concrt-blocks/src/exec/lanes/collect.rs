@@ -8,7 +8,7 @@ use super::lane::Suspended;
 use super::messages::Ticket;
 use super::number_map::remove_range;
 use super::run::{Entry, Run, Span};
-use crate::core::{Phase, Queue, Store, trim};
+use crate::core::{Queue, Store, trim};
 use crate::exec::{Style, Until};
 
 /// A burst of futures leaves no more idle lanes than this.
@@ -73,7 +73,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             _ if ticket.number >= self.doomed_from => return store.garbage.add(error),
             Some(earlier) if earlier <= spared => return store.garbage.add(error),
             Some(_) => store.correct_cause(error),
-            None => store.fail(Phase::Halted, error),
+            None => store.fail_at_message(error),
         }
         self.failed_before = Some(spared);
     }

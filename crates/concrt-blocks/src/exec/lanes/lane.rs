@@ -14,7 +14,7 @@ use crate::exec::Style;
 use crate::exec::call::Report;
 
 pub(super) struct Lane<I, O> {
-    pub(super) operator: Box<dyn Serve<I, O>>,
+    pub(super) operator: Box<dyn Serve<I, O> + Send>,
     /// The error of its message, while that waits for room in its target.
     pub(super) report: Option<Box<Report>>,
     pub(super) waker: Waker,
@@ -69,7 +69,7 @@ impl Wake for Wakeup {
 }
 
 impl<I, O> Lane<I, O> {
-    pub(super) fn new(operator: Box<dyn Serve<I, O>>, block: &Weak<dyn Node>) -> Box<Self> {
+    pub(super) fn new(operator: Box<dyn Serve<I, O> + Send>, block: &Weak<dyn Node>) -> Box<Self> {
         let wakeup = (operator.style() == Style::Async)
             .then(|| Arc::new(Wakeup { block: block.clone(), state: AtomicU64::new(WOKEN) }));
         let waker = wakeup.clone().map_or_else(|| Waker::noop().clone(), Waker::from);

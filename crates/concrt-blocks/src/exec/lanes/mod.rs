@@ -8,6 +8,7 @@
 mod backlog;
 mod collect;
 mod lane;
+mod local;
 mod messages;
 mod number_map;
 mod reorder;
@@ -23,11 +24,14 @@ use concrt_scheduler::internal::{Dispatch, busy_clock};
 
 use self::backlog::Backlog;
 use self::lane::{Lane, Suspended};
+use self::local::Tasks;
+pub(crate) use self::local::{LocalFactory, build_local};
 use self::messages::Ticket;
-use self::number_map::{NumberMap, trim_map};
+pub(crate) use self::number_map::NumberMap;
+use self::number_map::trim_map;
 use self::reorder::Reorder;
 use self::run::{Run, Work};
-use self::serve::Serve;
+pub(crate) use self::serve::Serve;
 use super::call::Meter;
 use super::emitter::Conditions;
 use super::pace::Pace;
@@ -52,18 +56,30 @@ pub(crate) enum Order {
 
 /// Makes the operator of a lane, at most `width` times unless that is over 1024. It runs under the
 /// block's lock, so it must leave all user code to the operator.
-pub(crate) type Factory<'env, I, O> = Box<dyn FnMut() -> Box<dyn Serve<I, O> + 'env> + Send + 'env>;
+pub(crate) type Factory<'env, I, O> =
+    Box<dyn FnMut() -> Box<dyn Serve<I, O> + Send + 'env> + Send + 'env>;
 
 pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
+    setup: Setup<I>,
+    factory: Factory<'static, I, O>,
+    width: usize,
+    order: Order,
+    on_error: OnError,
+) -> (Inlet<I>, Outlet<O>) {
+    build_with(setup, factory, width, order, on_error, None)
+}
+
+fn build_with<I: Send + 'static, O: Send + 'static>(
     setup: Setup<I>,
     mut factory: Factory<'static, I, O>,
     width: usize,
     order: Order,
     on_error: OnError,
+    tasks: Option<Tasks<I, O>>,
 ) -> (Inlet<I>, Outlet<O>) {
     let first = factory();
     let style = first.style();
-    debug_assert!(style != Style::OnDemand);
+    debug_assert!(!style.is_on_demand());
     let pace = Pace::new::<I, O>(if style == Style::Async {
         setup.capacity
     } else {
@@ -86,6 +102,8 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
         failed_before: None,
         doomed_from: u64::MAX,
         finished_at_once: 0,
+        tasks,
+        width,
         style,
         pace,
     })
@@ -124,6 +142,9 @@ struct Lanes<I, O> {
     doomed_from: u64,
     /// How many messages of the latest run needed no second poll.
     finished_at_once: usize,
+    /// Those that make the calls, if turns do not.
+    tasks: Option<Tasks<I, O>>,
+    width: usize,
     style: Style,
     pace: Pace,
 }
@@ -157,6 +178,14 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         (self.available() > 0 && self.free_lanes() > 0)
             || !self.woken.is_empty()
             || self.resumable(store).is_some()
+    }
+
+    /// Whether a turn is to make calls, or to summon a task that does.
+    #[inline]
+    fn needs_caller(&self, store: &Store<O>) -> bool {
+        let runs = || self.available().min(self.free_lanes());
+        self.has_calls(store)
+            && self.tasks.as_ref().is_none_or(|tasks| tasks.are_too_few(runs(), self.width))
     }
 
     /// Whether it has nothing left to do but to retire.
@@ -207,6 +236,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         store.retire(std::mem::take(&mut self.idle));
         store.retire(self.source.take());
         store.garbage.add_all(std::mem::take(&mut self.spare_runs));
+        self.tasks.iter_mut().for_each(|tasks| tasks.dismiss(store));
     }
 }
 
@@ -214,6 +244,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
     fn run_calls<'a>(
         self: &'a Arc<Self>,
         mut state: Locked<'a, Lanes<I, O>>,
+        local: Option<&mut dyn Serve<I, O>>,
     ) -> Locked<'a, Lanes<I, O>> {
         let State { kind, store } = &mut *state;
         let run = kind.spare_runs.pop().unwrap_or_else(|| {
@@ -240,7 +271,8 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         kind.running.insert(id, (run.clone(), busy_clock()));
         self.commit_as(state, Dispatch::Share);
 
-        let (tally, took) = meter.run(self, &run, || run.perform(&**self, first, conditions));
+        let (tally, took) =
+            meter.run(self, &run, || run.perform(&**self, first, conditions, local));
 
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
@@ -250,6 +282,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         kind.follow_up(store);
         kind.finished_at_once = tally.finished_at_once;
         store.accounts.lose(tally.dropped);
+        store.accounts.count_errors(tally.errors);
         if let Some(took) = took {
             kind.pace.learn(tally.calls.max(tally.room_used), took);
         }
@@ -276,14 +309,15 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     #[inline]
     fn has_work(&self, store: &Store<O>) -> bool {
-        self.has_calls(store) || self.is_through(store)
+        self.needs_caller(store) || self.is_through(store)
     }
 
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
         let State { kind, store } = &mut *state;
         kind.backlog.sort();
-        if kind.has_calls(store) {
-            return block.run_calls(state);
+        if kind.needs_caller(store) {
+            let has_tasks = kind.tasks.is_some();
+            return if has_tasks { block.summon(state) } else { block.run_calls(state, None) };
         } else if kind.is_through(store) {
             kind.retire(store);
         }
@@ -311,6 +345,14 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         }
     }
 
+    fn could_start(&self, store: &Store<O>) -> bool {
+        if self.backlog.is_keyed() {
+            store.accounts.pending() < self.width as u64
+        } else {
+            self.backlog.ready() < self.free_lanes() && self.run_ahead.is_none()
+        }
+    }
+
     fn status(&self, _: &Store<O>) -> Status {
         let futures = self
             .parked
@@ -318,8 +360,9 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
             .take(64)
             .chain(self.woken.front())
             .map(|suspended| suspended.since);
+        let is_working = self.source.is_some() || self.tasks.as_ref().is_some_and(Tasks::are_alive);
         Status {
-            progress: if self.source.is_some() { Progress::Working } else { Progress::Retired },
+            progress: if is_working { Progress::Working } else { Progress::Retired },
             busy_since: futures.chain(self.running.values().next().map(|&(_, since)| since)).min(),
             ..Status::default()
         }

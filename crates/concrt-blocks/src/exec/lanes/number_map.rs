@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
 
-pub(super) type NumberMap<V> = HashMap<u64, V, BuildHasherDefault<Spread>>;
+pub(crate) type NumberMap<V> = HashMap<u64, V, BuildHasherDefault<Spread>>;
 
 #[derive(Default)]
-pub(super) struct Spread(u64);
+pub(crate) struct Spread(u64);
 
 impl Hasher for Spread {
     fn finish(&self) -> u64 {

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Waker;
 
 use concrt_scheduler::Error;
 use concrt_scheduler::internal::sync::atomic::AtomicBool;
@@ -15,7 +16,7 @@ use concrt_scheduler::internal::{Activity, busy_clock};
 
 use super::lane::{Lane, Suspended};
 use super::messages::{Messages, Ticket};
-use super::serve::Shift;
+use super::serve::{Serve, Shift};
 use crate::core::{Node, Queue};
 use crate::exec::call::Failure;
 use crate::exec::emitter::Conditions;
@@ -87,6 +88,8 @@ pub(super) struct Tally {
     pub(super) finished_at_once: usize,
     pub(super) room_used: usize,
     pub(super) dropped: usize,
+    /// Those after which a message went on.
+    pub(super) errors: usize,
 }
 
 impl<I, O> Call<I, O> {
@@ -149,16 +152,19 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
         Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, style })
     }
 
-    /// Makes calls until there are no more, or one fails the block.
+    /// Makes calls until there are no more, or one fails the block. A `local` operator takes the
+    /// place of the lanes' own.
     pub(super) fn perform(
         &self,
         block: &dyn Node,
         first: Call<I, O>,
         mut conditions: Conditions,
+        mut local: Option<&mut dyn Serve<I, O>>,
     ) -> Tally {
         let (mut next, mut tally, room) = (Some(first), Tally::default(), conditions.room);
         while let Some(Call { of: mut current, message }) = next {
             current.lane.wakeup.iter().for_each(|wakeup| wakeup.begin_poll(message.is_some()));
+            let mut suspended = None;
             let served = match current.lane.report.take() {
                 None => {
                     let Suspended { lane, ticket, since } = &mut current;
@@ -171,7 +177,9 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
                         wakeup,
                         conditions: &mut conditions,
                         tally: &mut tally,
+                        suspended: &mut suspended,
                     };
+                    let operator = local.as_deref_mut().unwrap_or(&mut **operator);
                     let served = self.on_error.call(block, || operator.serve(message, shift));
                     if ticket.number != first {
                         *since = busy_clock();
@@ -180,14 +188,20 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
                 }
                 Some(report) => Err(Failure::Reported(report)),
             };
-            let outcome = served.or_else(|failure| match failure {
+            let outcome = served.map(|()| suspended).or_else(|failure| match failure {
                 // A future's lane waits for its report as for the future, and blocks no worker.
                 Failure::Reported(mut report) if self.style == Style::Async => {
                     current.lane.report =
                         report.poll(&current.lane.waker).is_pending().then_some(report);
                     current.lane.report.as_ref().map(|_| Some(Until::Woken)).ok_or(None)
                 }
-                failure => Err(failure.settle(block)),
+                failure => match failure.settle(block) {
+                    None if suspended.is_some() => {
+                        tally.errors += 1;
+                        Ok(suspended)
+                    }
+                    fatal => Err(fatal),
+                },
             });
 
             let (mut work, is_fatal) = (self.lock(), matches!(outcome, Err(Some(_))));
@@ -213,6 +227,10 @@ impl<I: Send, O: Send> Activity for Run<I, O> {
 
     fn is_canceling(&self) -> bool {
         self.work.lock().is_doomed
+    }
+
+    fn watch_canceling(&self, waker: &Waker) -> Option<Box<dyn Send>> {
+        self.block.watch_canceling(waker)
     }
 
     fn outer(&self) -> Option<&Arc<dyn Activity>> {

@@ -12,11 +12,11 @@ use crate::exec::emitter::Conditions;
 use crate::exec::{Emitter, Event, Operator, Style, Until};
 
 /// Any [`Operator`], with the loop compiled for it so that a message costs no dynamic call.
-pub(crate) trait Serve<I, O>: Send {
+pub(crate) trait Serve<I, O> {
     fn style(&self) -> Style;
 
     /// Begins `message`, or resumes its own, and then takes others until one suspends it or fails.
-    fn serve(&mut self, message: Option<I>, shift: Shift<'_, I, O>) -> Result<Option<Until>>;
+    fn serve(&mut self, message: Option<I>, shift: Shift<'_, I, O>) -> Result<()>;
 }
 
 /// What a lane works with while it has a run to itself.
@@ -28,6 +28,8 @@ pub(crate) struct Shift<'a, I, O> {
     pub(super) wakeup: Option<&'a Wakeup>,
     pub(super) conditions: &'a mut Conditions,
     pub(super) tally: &'a mut Tally,
+    /// What the last call has suspended for, whether or not it then failed.
+    pub(super) suspended: &'a mut Option<Until>,
 }
 
 impl<P: Operator> Serve<P::In, P::Out> for P {
@@ -35,12 +37,8 @@ impl<P: Operator> Serve<P::In, P::Out> for P {
         Operator::style(self)
     }
 
-    fn serve(
-        &mut self,
-        mut message: Option<P::In>,
-        shift: Shift<'_, P::In, P::Out>,
-    ) -> Result<Option<Until>> {
-        let Shift { run, ticket, waker, wakeup, conditions, tally } = shift;
+    fn serve(&mut self, mut message: Option<P::In>, shift: Shift<'_, P::In, P::Out>) -> Result<()> {
+        let Shift { run, ticket, waker, wakeup, conditions, tally, suspended } = shift;
         let style = Operator::style(self);
         loop {
             // A result is held back if the call is about to return, which saves a lock.
@@ -62,15 +60,16 @@ impl<P: Operator> Serve<P::In, P::Out> for P {
                 Some(message) => self.on_message(message, &mut out),
                 None => self.on_event(Event::Resume, &mut out),
             };
-            let suspended = out.requests.suspend;
+            let until = out.requests.suspend;
             conditions.room = out.conditions.room;
             tally.dropped = tally.dropped.saturating_add(out.requests.dropped);
             tally.calls += 1;
-            if called.is_err() || suspended.is_some() {
+            if called.is_err() || until.is_some() {
                 if last.is_some() {
                     run.lock().record(ticket.get(), last, false);
                 }
-                return called.map(|()| suspended);
+                *suspended = until;
+                return called;
             }
 
             let mut work = run.lock();
@@ -78,7 +77,7 @@ impl<P: Operator> Serve<P::In, P::Out> for P {
             let next = work.next_message();
             drop(work);
             tally.finished_at_once += usize::from(is_first && style == Style::Async);
-            let Some((next_ticket, next)) = next else { return Ok(None) };
+            let Some((next_ticket, next)) = next else { return Ok(()) };
             ticket.set(next_ticket);
             message = Some(next);
             if let Some(wakeup) = wakeup.filter(|_| style == Style::Async) {

@@ -7,6 +7,7 @@ mod step;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use concrt_scheduler::internal::Alarm;
@@ -14,9 +15,13 @@ use concrt_scheduler::internal::Alarm;
 use super::pace::Pace;
 use super::{BoxOperator, Event, OnError, Style, tray};
 use crate::core::{
-    Admitted, Delivery, Engine, Inlet, Kind, Locked, Outlet, Phase, Progress, Queue, Setup, Status,
-    Store, Tag, total,
+    Admitted, Delivery, Engine, Inlet, Kind, LinkDemand, Locked, Outlet, Phase, Progress, Queue,
+    Setup, Status, Store, Tag, total,
 };
+
+/// The tokens of its wake-ups.
+const ALARM: u64 = 0;
+const OPERATOR: u64 = 1;
 
 pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
     setup: Setup<I>,
@@ -24,7 +29,6 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
     on_error: OnError,
 ) -> (Inlet<I>, Outlet<O>) {
     let ((writer, reader), style) = (tray::tray(0, false), operator.style());
-    debug_assert!(style != Style::Async);
     let (run, weights, alarm) = Default::default();
     let serial = Serial {
         inbox: Queue::default(),
@@ -35,6 +39,7 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
             weights,
             writer,
             alarm,
+            waker: None,
             spilled: 0,
         })),
         running: None,
@@ -46,7 +51,8 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
         latest_weight: 1,
         held: 0,
         suspension: None,
-        demand: if style == Style::OnDemand { Demand::Awaited } else { Demand::Ignored },
+        is_woken: false,
+        demand: if style.is_on_demand() { Demand::Awaited } else { Demand::Ignored },
         timer: Timer::Off,
         latest_step: Step::Run,
         knows_of_close: false,
@@ -70,6 +76,8 @@ struct Serial<I, O> {
     /// What the operator last said that it holds.
     held: usize,
     suspension: Option<Suspension>,
+    /// The operator's waker has been woken since its latest step began.
+    is_woken: bool,
     demand: Demand,
     timer: Timer,
     latest_step: Step,
@@ -84,6 +92,8 @@ struct Runner<I, O> {
     weights: Vec<usize>,
     writer: tray::Writer<O>,
     alarm: Alarm,
+    /// Made for the first step of an async operator.
+    waker: Option<Waker>,
     /// How many results of the latest step found no slot.
     spilled: usize,
 }
@@ -100,6 +110,8 @@ enum Suspension {
     /// Its step was long enough.
     Yielded,
     Full,
+    /// It waits to be woken.
+    Pending,
 }
 
 /// Whether the operator is to be told of a taker.
@@ -171,7 +183,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     }
 
     fn set_held(&mut self, held: usize, store: &mut Store<O>) {
-        if self.style == Style::OnDemand {
+        if self.style.is_on_demand() {
             store.admission.add(held as u128);
             store.admission.remove(self.held as u128);
         }
@@ -186,7 +198,11 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
 
     fn may_resume(&self, store: &Store<O>) -> bool {
         let room = store.room_for_results(self.latest_weight);
-        if self.suspension == Some(Suspension::Full) { room.is_ample() } else { room.left > 0 }
+        match self.suspension {
+            Some(Suspension::Full) => room.is_ample(),
+            Some(Suspension::Pending) => self.is_woken,
+            _ => room.left > 0,
+        }
     }
 
     /// Moves what the running step has finished into the store, and tells whether there was any.
@@ -212,7 +228,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
             store.count_next_processed(count, weight);
             *counted += count;
             // The operator says only after the step how many of them it has kept.
-            if self.style == Style::OnDemand {
+            if self.style.is_on_demand() {
                 store.admission.add(count as u128);
             }
         }
@@ -256,8 +272,8 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         self.collect(store)
     }
 
-    fn wake(&mut self, _: u64, _: &mut Store<O>) {
-        self.timer = Timer::Woken;
+    fn wake(&mut self, token: u64, _: &mut Store<O>) {
+        if token == ALARM { self.timer = Timer::Woken } else { self.is_woken = true }
     }
 
     fn halt(&mut self, store: &mut Store<O>) {
@@ -267,7 +283,9 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
     }
 
     fn status(&self, store: &Store<O>) -> Status {
+        let is_pending = self.suspension == Some(Suspension::Pending);
         let waits_for_reader = match self.suspension {
+            Some(Suspension::Pending) => false,
             Some(_) => self.inbox.is_empty() && !store.output.has_links(),
             None => self.knows_of_close && self.has_more_to_give(store),
         };
@@ -279,14 +297,22 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
             },
             busy_since: self.running.as_ref().map(|running| running.since),
             has_timer: self.timer != Timer::Off && self.runner.is_some(),
-            withholds: self.awaits_demand() && self.held > 0,
+            withholds: (self.awaits_demand() || is_pending) && self.held > 0,
             kept: 0,
         }
+    }
+
+    fn could_start(&self, _: &Store<O>) -> bool {
+        self.runner.is_some() && self.inbox.is_empty() && self.suspension.is_none()
     }
 
     #[inline]
     fn awaits_demand(&self) -> bool {
         self.demand != Demand::Ignored
+    }
+
+    fn link_demand(&self) -> LinkDemand {
+        if let Style::OnDemand(demand) = self.style { demand } else { LinkDemand::Room }
     }
 
     fn serve_now<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {

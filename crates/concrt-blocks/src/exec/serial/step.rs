@@ -7,11 +7,11 @@ use std::time::Duration;
 use concrt_scheduler::internal::{Alarm, busy_clock};
 use concrt_scheduler::{Error, Result};
 
-use super::{Demand, Runner, Running, Serial, Step, Suspension, Timer};
+use super::{ALARM, Demand, OPERATOR, Runner, Running, Serial, Step, Suspension, Timer};
 use crate::core::{Engine, Kind, Locked, Phase, Signal, State, longest_run, signal_waker, trim};
 use crate::exec::call::{Failure, Meter};
 use crate::exec::emitter::{Conditions, Requests};
-use crate::exec::{Emitter, Event, OnError, Style, tray};
+use crate::exec::{Emitter, Event, OnError, Style, Until, tray};
 
 /// What a step is given when it leaves the lock.
 struct Plan {
@@ -30,6 +30,7 @@ struct Outcome {
     has_erred: bool,
     fatal: Option<Error>,
     held: Option<usize>,
+    has_ready: bool,
     /// What has become of the timer, if anything.
     timer: Option<Timer>,
 }
@@ -67,7 +68,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
 
     #[inline]
     fn perform(self: &Arc<Self>, runner: &mut Runner<I, O>, plan: &Plan, style: Style) -> Outcome {
-        let Runner { operator, on_error, run, weights, writer, alarm, spilled } = runner;
+        let Runner { operator, on_error, run, weights, writer, alarm, waker, spilled } = runner;
         let mut spill = |result, weight| {
             *spilled += 1;
             self.spill(result, weight);
@@ -75,6 +76,11 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         let (slots, cut) = writer.open();
         let mut out = Emitter::new(&mut spill, cut, plan.conditions);
         (out.slots, out.weights) = (Some(slots), weights);
+        if style == Style::Async {
+            out.waker = waker.get_or_insert_with(|| {
+                signal_waker(Arc::downgrade(self) as _, || Signal::Wake(OPERATOR))
+            });
+        }
         // At the close there is no message to skip, and a failed finish must not pass for success.
         let policy =
             if plan.step == Step::Tell(Event::Close) { &OnError::Fail } else { &*on_error };
@@ -99,9 +105,13 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
             failure.settle(&**self)
         };
         let (mut fatal, mut held) = (called.err().and_then(&mut settle), None);
-        if fatal.is_none() && style != Style::Function {
+        let mut has_ready = true;
+        if style == Style::PULLED && fatal.is_some() {
+            // It runs no user code to tell, and may have given what it held just before it failed.
+            held = Some(operator.held());
+        } else if fatal.is_none() && style != Style::Function {
             let asked = OnError::Fail.call(&**self, || {
-                held = Some(operator.held());
+                (held, has_ready) = (Some(operator.held()), operator.has_ready());
                 if let Some(deadline) = requests.timer {
                     *alarm = Alarm::new(deadline);
                     timer = Some(self.poll_alarm(alarm)?);
@@ -110,12 +120,12 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
             });
             fatal = asked.err().and_then(settle);
         }
-        Outcome { conditions, requests, has_erred, fatal, held, timer }
+        Outcome { conditions, requests, has_erred, fatal, held, has_ready, timer }
     }
 
     /// Has the block woken when `alarm` rings, and tells how it stands.
     fn poll_alarm(self: &Arc<Self>, alarm: &mut Alarm) -> Result<Timer> {
-        match alarm.poll(&signal_waker(Arc::downgrade(self) as _, || Signal::Wake(0))) {
+        match alarm.poll(&signal_waker(Arc::downgrade(self) as _, || Signal::Wake(ALARM))) {
             Poll::Ready(rung) => rung.map(|()| Timer::Woken),
             Poll::Pending => Ok(if alarm.is_set() { Timer::Set } else { Timer::Off }),
         }
@@ -137,6 +147,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
     fn plan(&mut self, step: Step, runner: &mut Runner<I, O>) -> Plan {
         let Self { kind, store } = self;
         kind.input_weights.clear();
+        kind.is_woken &= step == Step::Tell(Event::Timer);
         match step {
             Step::Run => {
                 if kind.demand == Demand::Awaited && store.has_demand() {
@@ -152,10 +163,10 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
             _ => {}
         }
         let room = match (kind.style, step) {
-            (Style::Eager, Step::Run) => {
+            (Style::Eager | Style::Async, Step::Run) => {
                 store.room_for_results(runner.weights.iter().copied().max().unwrap_or(1)).left
             }
-            (Style::Eager, _) => {
+            (Style::Eager | Style::Async, _) => {
                 store.room_for_results(kind.latest_weight).left.min(kind.pace.limit())
             }
             _ => 0,
@@ -181,7 +192,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         took: Option<Duration>,
     ) {
         let Self { kind, store } = self;
-        let Outcome { conditions, requests, has_erred, fatal, held, timer } = outcome;
+        let Outcome { conditions, requests, has_erred, fatal, held, has_ready, timer } = outcome;
         kind.collect(store);
         let taken = plan.count - runner.run.len();
         // That leaves the message that failed, if one did.
@@ -189,7 +200,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
             taken - kind.running.as_ref().map_or(0, |running| running.counted),
             store,
         );
-        if kind.style == Style::OnDemand {
+        if kind.style.is_on_demand() {
             store.admission.remove(taken as u128);
         }
         while let Some(message) = runner.run.pop_back() {
@@ -203,7 +214,9 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if let Some(took) = took {
             kind.pace.learn(taken.max(plan.conditions.room - conditions.room), took);
         }
-        if requests.suspend.is_some() {
+        if requests.suspend == Some(Until::Woken) {
+            kind.suspension = Some(Suspension::Pending);
+        } else if requests.suspend.is_some() {
             let is_full = store.room_for_results(kind.latest_weight).left == 0;
             kind.suspension = Some(if is_full { Suspension::Full } else { Suspension::Yielded });
         } else if plan.step == Step::Tell(Event::Resume) {
@@ -212,8 +225,9 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if let Some(held) = held {
             kind.set_held(held, store);
         }
-        if kind.style == Style::OnDemand {
+        if kind.style.is_on_demand() {
             match plan.step {
+                _ if !has_ready => kind.demand = Demand::Ignored,
                 Step::Tell(Event::Demand) if store.accounts.produced() == plan.produced => {
                     kind.demand = Demand::Ignored
                 }
@@ -232,8 +246,13 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if requests.close {
             store.life.close();
         }
-        if let Some(error) = fatal {
-            store.fail(Phase::Halted, error);
+        if requests.cut_input {
+            store.cut_input(&mut kind.inbox);
+        }
+        match (fatal, plan.step) {
+            (Some(error), Step::Run | Step::Tell(Event::Resume)) => store.fail_at_message(error),
+            (Some(error), _) => store.fail(Phase::Halted, error),
+            (None, _) => {}
         }
     }
 }

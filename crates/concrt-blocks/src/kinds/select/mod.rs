@@ -1,12 +1,15 @@
-//! The kind of block that takes messages from other blocks itself: choices and joins.
+//! The kind of block that takes messages from other blocks itself: choices, joins, merges and zips.
 //!
 //! A [`Selector`] watches the sources, and wakes the block when one may have something. Whoever has
 //! taken the selector out of the block may use it.
 
 pub(crate) mod choice;
 pub(crate) mod join;
+pub(crate) mod merge;
 mod set;
+mod side;
 mod watched;
+pub(crate) mod zip;
 
 use std::convert::Infallible;
 use std::sync::{Arc, Weak};
@@ -56,18 +59,19 @@ fn build<T: Send + 'static, const WHEN: u8>(
     selector: impl FnOnce(&Arc<dyn Node>) -> Result<Box<dyn Selector<T>>>,
 ) -> Outlet<T> {
     let mut this = Weak::new();
-    let (inlet, outlet) =
-        Engine::build(Setup { when_unread: WhenUnread::Unlink, ..setup }, |block| {
-            this = block.clone();
-            let busy_since = Some(busy_clock());
-            Select::<T, WHEN> {
-                selector: None,
-                busy_since,
-                is_woken: true,
-                is_ready: false,
-                was_filled: false,
-            }
-        });
+    let is_stage = setup.when_unread == WhenUnread::Stop;
+    let when_unread = if is_stage { WhenUnread::Stop } else { WhenUnread::Unlink };
+    let (inlet, outlet) = Engine::build(Setup { when_unread, ..setup }, |block| {
+        this = block.clone();
+        let busy_since = Some(busy_clock());
+        Select::<T, WHEN> {
+            selector: None,
+            busy_since,
+            is_woken: true,
+            is_ready: false,
+            was_filled: false,
+        }
+    });
     let (block, selector) =
         (this.upgrade().expect("the outlet keeps it"), selector(&inlet.into_node()));
     let mut state = block.lock();

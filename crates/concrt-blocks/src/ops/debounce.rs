@@ -1,0 +1,44 @@
+//! Gives a message only if no other follows it soon.
+
+use std::time::Duration;
+
+use concrt_scheduler::Result;
+
+use crate::exec::{Emitter, Event, Operator, Style};
+
+pub(crate) struct Debounce<T> {
+    quiet: Duration,
+    latest: Option<T>,
+}
+
+impl<T> Debounce<T> {
+    pub(crate) fn new(quiet: Duration) -> Self {
+        Self { quiet, latest: None }
+    }
+}
+
+impl<T> Operator for Debounce<T> {
+    type In = T;
+    type Out = T;
+
+    fn style(&self) -> Style {
+        Style::Eager
+    }
+
+    #[inline]
+    fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {
+        out.count_dropped(usize::from(self.latest.is_some()));
+        self.latest = Some(message);
+        out.set_timer(Some(self.quiet));
+        Ok(())
+    }
+
+    fn on_event(&mut self, _: Event, out: &mut Emitter<'_, T>) -> Result<()> {
+        self.latest.take().into_iter().for_each(|latest| out.emit(latest));
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        usize::from(self.latest.is_some())
+    }
+}

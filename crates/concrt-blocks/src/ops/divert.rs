@@ -1,0 +1,93 @@
+//! Sends a part of what passes to a block beside the chain.
+
+use std::marker::PhantomData;
+use std::task::Poll;
+
+use concrt_scheduler::{ErrorKind, Result};
+
+use crate::core::{Inlet, Parcel};
+use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
+
+/// Has `split` make of each message what goes to `target`, and what goes on once that is admitted.
+/// What the target's filter declines fails the stage, unless it is only a copy.
+pub(crate) fn divert<I, S, O>(
+    target: Inlet<S>,
+    split: impl FnMut(I) -> (Option<S>, Option<O>),
+) -> impl Operator<In = I, Out = O> {
+    Divert { target, split, parcel: Parcel::default(), waiting: None, message: PhantomData }
+}
+
+struct Divert<I, S, O, F> {
+    target: Inlet<S>,
+    split: F,
+    parcel: Parcel<S>,
+    /// What goes on after the parcel, while that waits for room.
+    waiting: Option<Option<O>>,
+    message: PhantomData<fn(I)>,
+}
+
+impl<I, S, O, F> Divert<I, S, O, F> {
+    fn wait(&mut self, onward: Option<O>, out: &mut Emitter<'_, O>) -> Result<()> {
+        let port = &*self.target.port;
+        let Poll::Ready(sent) = self.parcel.poll_admit(port, out.waker, false) else {
+            self.waiting = Some(onward);
+            out.suspend(Until::Woken);
+            return Ok(());
+        };
+        self.parcel.withdraw(port);
+        self.conclude(sent.map(drop), onward, out)
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        sent: Result<()>,
+        onward: Option<O>,
+        out: &mut Emitter<'_, O>,
+    ) -> Result<()> {
+        if let Err(refusal) = sent {
+            self.parcel.take();
+            match refusal.kind() {
+                ErrorKind::Declined if onward.is_some() => {}
+                ErrorKind::Declined | ErrorKind::Closed => return Err(failed(refusal.into())),
+                _ => return Err(refusal),
+            }
+        }
+        onward.into_iter().for_each(|result| out.emit(result));
+        Ok(())
+    }
+}
+
+impl<I, S, O, F: FnMut(I) -> (Option<S>, Option<O>)> Operator for Divert<I, S, O, F> {
+    type In = I;
+    type Out = O;
+
+    fn style(&self) -> Style {
+        Style::Async
+    }
+
+    #[inline]
+    fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
+        let (aside, onward) = (self.split)(message);
+        let Some(aside) = aside else { return self.conclude(Ok(()), onward, out) };
+        self.parcel.refill(aside);
+        match self.parcel.try_admit(&*self.target.port) {
+            Poll::Ready(sent) => self.conclude(sent, onward, out),
+            Poll::Pending => self.wait(onward, out),
+        }
+    }
+
+    fn on_event(&mut self, _: Event, out: &mut Emitter<'_, O>) -> Result<()> {
+        self.waiting.take().map_or(Ok(()), |onward| self.wait(onward, out))
+    }
+
+    fn held(&self) -> usize {
+        usize::from(self.waiting.is_some())
+    }
+}
+
+impl<I, S, O, F> Drop for Divert<I, S, O, F> {
+    fn drop(&mut self) {
+        self.parcel.withdraw(&*self.target.port);
+    }
+}

@@ -1,0 +1,52 @@
+//! Keeps the newest messages for a next stage that cannot keep up, and drops the others.
+
+use std::collections::VecDeque;
+
+use concrt_scheduler::Result;
+
+use crate::core::trim;
+use crate::exec::{Emitter, Event, Operator, Style};
+
+pub(crate) struct KeepLatest<T> {
+    count: usize,
+    kept: VecDeque<T>,
+}
+
+impl<T> KeepLatest<T> {
+    pub(crate) fn new(count: usize) -> Self {
+        Self { count, kept: VecDeque::new() }
+    }
+}
+
+impl<T> Operator for KeepLatest<T> {
+    type In = T;
+    type Out = T;
+
+    fn style(&self) -> Style {
+        Style::PULLED
+    }
+
+    #[inline]
+    fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {
+        let oldest = if self.kept.len() == self.count { self.kept.pop_front() } else { None };
+        out.count_dropped(usize::from(oldest.is_some()));
+        self.kept.push_back(message);
+        Ok(())
+    }
+
+    fn on_event(&mut self, event: Event, out: &mut Emitter<'_, T>) -> Result<()> {
+        if let Some(oldest) = self.kept.pop_front_if(|_| event == Event::Demand) {
+            out.emit(oldest);
+            trim(&mut self.kept);
+        }
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        self.kept.len()
+    }
+
+    fn has_ready(&self) -> bool {
+        !self.kept.is_empty()
+    }
+}

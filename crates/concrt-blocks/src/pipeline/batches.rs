@@ -1,0 +1,55 @@
+//! The stages that gather messages into batches.
+
+use std::hash::Hash;
+
+use super::Pipeline;
+use super::stage::{Stage, Traits};
+use crate::ops::{Batch, BatchByKey, Batching, Release};
+
+impl<'env, T: Send + 'static> Pipeline<'env, T> {
+    /// Adds a stage that gathers messages into batches. None is empty, and the last leaves when the
+    /// input ends, even if that is in a failure.
+    ///
+    /// A batch that is old enough leaves only when the next stage could start on it, so a slow stage gets
+    /// fewer and larger batches rather than a queue of small ones. The capacity counts messages, and a
+    /// batch that fills it leaves. That of the next stage counts batches, so it is worth lowering.
+    ///
+    /// ```
+    /// use concrt_blocks::{Batching, Pipeline};
+    ///
+    /// let batches: Vec<_> = Pipeline::new(1..=5).batch(Batching::new(2)).collect()?;
+    /// assert_eq!(batches, [&[1, 2][..], &[3, 4], &[5]]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    #[doc(alias = "chunks", alias = "ready_chunks", alias = "groupedWithin")]
+    pub fn batch(self, batching: Batching<T>) -> Pipeline<'env, Vec<T>> {
+        let traits = Traits { ample_capacity: batching.ample_capacity(), ..Traits::PLAIN };
+        self.then(Stage::new("batch", traits, |settings, assembly| {
+            let operator = Batch::new(batching.within(settings.capacity), Release::OnDemand);
+            assembly.serial(&settings, operator);
+        }))
+    }
+
+    /// As [`batch`](Self::batch), with a batch for each `key`. When those that are gathering fill the
+    /// capacity the oldest leaves, so give it room for a batch of each key that is in use at one time.
+    ///
+    /// ```
+    /// use concrt_blocks::{Batching, Pipeline};
+    ///
+    /// let batches: Vec<_> = Pipeline::new(1..=5).batch_by_key(Batching::new(2), |n| n % 2).collect()?;
+    /// assert_eq!(batches, [(1, vec![1, 3]), (0, vec![2, 4]), (1, vec![5])]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn batch_by_key<K: Hash + Eq + Clone + Send + 'static>(
+        self,
+        batching: Batching<T>,
+        key: impl Fn(&T) -> K + Send + Sync + 'env,
+    ) -> Pipeline<'env, (K, Vec<T>)> {
+        let traits = Traits { ample_capacity: batching.ample_capacity(), ..Traits::PLAIN };
+        self.then(Stage::new("batch_by_key", traits, |settings, assembly| {
+            assembly.serial(&settings, BatchByKey::new(batching, settings.capacity, key));
+        }))
+    }
+}

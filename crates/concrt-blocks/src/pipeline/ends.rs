@@ -1,0 +1,259 @@
+//! The calls that run a pipeline.
+
+use std::sync::Arc;
+
+use concrt_scheduler::internal::{error, may_block, of, wait_for};
+use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
+
+use super::Pipeline;
+use super::assembly::{Assembly, Origin, refusal, unwirable};
+use super::consume::Results;
+use super::scope::{Scope, scope};
+use super::stage::default_name;
+use super::targets::{Feed, Targets};
+use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
+use crate::core::{Condition, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal};
+
+impl<'env, T: Send + 'static> Pipeline<'env, T> {
+    /// Runs the pipeline, and calls `f` on each result on this thread.
+    ///
+    /// It returns or unwinds only after every stage's closure is dropped, so it waits for calls
+    /// that are running, and for an iterator that blocks. After a cancellation, or once its agent is
+    /// asked to stop, it calls `f` no more.
+    ///
+    /// # Errors
+    /// The first failure of a stage, after the results before it; `InvalidState` in an async task;
+    /// and the other errors of [`Source::receive`].
+    #[track_caller]
+    pub fn for_each(self, mut f: impl FnMut(T)) -> Result<()> {
+        self.try_for_each(|result| {
+            f(result);
+            Ok(())
+        })
+    }
+
+    /// As [`for_each`](Self::for_each), and an error from `f` fails the pipeline.
+    ///
+    /// # Errors
+    /// That error as `Failed`, and those of [`for_each`](Self::for_each).
+    #[track_caller]
+    pub fn try_for_each(self, mut f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
+        let name = default_name("for_each").into();
+        self.consume(&name, |results| {
+            results.try_for_each(|result| {
+                f(result).map_err(|cause| error(ErrorKind::Failed, Some(&name), cause))
+            })
+        })
+    }
+
+    /// Runs the pipeline as [`for_each`](Self::for_each) does, and makes a collection of the results.
+    /// One that stops early, as a `Result` does at an `Err`, ends the run as [`take`](Self::take) would.
+    ///
+    /// ```
+    /// use std::collections::BTreeSet;
+    ///
+    /// let digits: BTreeSet<_> = concrt_blocks::Pipeline::new(0..1000).map(|n| n * n % 10).collect()?;
+    /// assert_eq!(digits, [0, 1, 4, 5, 6, 9].into());
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`for_each`](Self::for_each).
+    #[track_caller]
+    pub fn collect<C: FromIterator<T>>(self) -> Result<C> {
+        self.consume(&default_name("collect").into(), |results| results.collect())
+    }
+
+    /// Runs the pipeline into `target`, which is part of the job as that of [`tee`](Self::tee) is. It is
+    /// the last target to learn of the run's end, so its last step follows the success of all others.
+    ///
+    /// ```
+    /// use concrt_blocks::{Batching, BlockBuilder, Pipeline};
+    ///
+    /// let (commit, table) = std::sync::mpsc::channel();
+    /// let insert = |rows: &mut Vec<u8>, batch| Ok(rows.extend(batch));
+    /// let writer = BlockBuilder::new().call_with(Vec::new(), insert, move |rows| Ok(commit.send(rows)?));
+    /// Pipeline::new(1..=5).batch(Batching::new(2)).send_to(&writer)?;
+    /// assert_eq!(table.try_recv(), Ok(vec![1, 2, 3, 4, 5]));
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`for_each`](Self::for_each); the target's failure; `Unrouted` if its filter declines a
+    /// result; and `InvalidState` if it is closed before it has got them all.
+    #[track_caller]
+    pub fn send_to(self, target: &dyn Target<In = T>) -> Result<()> {
+        let (name, target) = (default_name("send_to").into(), target.inlet());
+        self.run_here(&name, Some(Feed::of(target)), |mut assembly| {
+            let (outlet, _) = assembly.take_end::<T>(|_| true);
+            let edge = link(&outlet, target, Terms::default()).map_err(|end| unwirable(&end))?;
+            // It keeps what the target leaves. A block that copies leaves nothing.
+            let rest = (!outlet.port.delivery().copies()).then(|| Receiver::new(outlet.clone()));
+            assembly.scope.adopt_link(edge.clone());
+            assembly.wire();
+            let ended = Condition::InputEnded(edge.id);
+            let sent = Await::new(target.port.node(), ended, &"for its results to reach");
+            let outcome = wait_for(sent.interruptible()).block().and_then(|()| {
+                let Some((closed, rest)) = refusal(&*target.port).zip(rest.as_ref()) else {
+                    return Ok(());
+                };
+                let cause = format!("a result is left over, since {closed}");
+                let left_over = error(ErrorKind::InvalidState, Some(&name), cause);
+                unless_closed(rest.receive())?.map_or(Ok(()), |_| Err(left_over))
+            });
+            outcome.inspect_err(|error| {
+                signal(&*outlet.port, Signal::Fail(Phase::Aborted, error.clone()))
+            })
+        })
+    }
+
+    fn consume<R>(
+        self,
+        name: &Arc<str>,
+        take: impl FnOnce(Results<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.run_here(name, None, |mut assembly| {
+            let (outlet, origin) = assembly.take_end(|_| true);
+            let receiver = outlet.into_receiver();
+            assembly.wire();
+            let outcome = take(Results::new(&receiver, origin != Origin::Foreign));
+            outcome.inspect_err(|error| receiver.fail_with(error.clone()))
+        })
+    }
+
+    /// Has `run` wire the blocks and take the results, and then sees the stages and targets to their end.
+    fn run_here<R>(
+        mut self,
+        name: &Arc<str>,
+        last: Option<Feed>,
+        run: impl FnOnce(Assembly<'_, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        may_block().map_err(|_| {
+            let advice = "it would block inside an async task; `start` the pipeline and await its receiver, or await `collect_async`";
+            error(ErrorKind::InvalidState, Some(name), advice)
+        })?;
+        self.last().feeds.extend(last);
+        let (mut targets, inherited) =
+            (Targets::default(), Inherited { group: self.group, ..Inherited::default() });
+        let outcome =
+            scope(|scope| run(Assembly::build(self.stages, inherited, scope, &mut targets)?));
+        if !targets.has_feeds() {
+            return outcome;
+        }
+        block_on(targets.end(outcome.as_ref().map(drop).map_err(Error::clone))).and(outcome)
+    }
+}
+
+impl<T: Send + 'static> Pipeline<'static, T> {
+    /// Runs the pipeline in the background. Dropping the receiver stops it, and discards what is queued.
+    ///
+    /// The receiver ends only once the targets of [`tee`](Self::tee) and
+    /// [`divert_errors`](Self::divert_errors) are through. If it is dropped sooner they fail with `Canceled`.
+    #[track_caller]
+    pub fn start(self) -> Receiver<T> {
+        match self.launch(Inherited::default(), Site::Alone, Outlet::into_receiver) {
+            Ok((receiver, _)) => receiver,
+            Err(cause) => {
+                let (sender, receiver) = channel(1);
+                sender.fail_with(cause);
+                receiver
+            }
+        }
+    }
+
+    /// The future form of [`collect`](Self::collect). It starts the pipeline when it is first polled,
+    /// and stops it if it is dropped. It takes all results before it makes the collection.
+    ///
+    /// ```
+    /// use concrt_blocks::{Pipeline, scheduler::block_on};
+    ///
+    /// let squares = Pipeline::new(1..=3).map(|n| n * n).collect_async::<Vec<_>>();
+    /// assert_eq!(block_on(squares)?, [1, 4, 9]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The first failure of a stage, and the other errors of [`Source::receive`].
+    pub async fn collect_async<C: FromIterator<T>>(self) -> Result<C> {
+        let (receiver, mut results) = (self.start(), Vec::new());
+        loop {
+            match unless_closed(receiver.receive_many_async(&mut results, usize::MAX).await) {
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(results.into_iter().collect()),
+                Err(error) => {
+                    receiver.fail_with(error.clone());
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Sets it going with nobody to wait for it. Gives what `attach` makes of its end, and its blocks.
+    pub(super) fn launch<R>(
+        self,
+        mut inherited: Inherited,
+        site: Site,
+        attach: impl FnOnce(Outlet<T>) -> R,
+    ) -> Result<(R, Vec<Arc<dyn Node>>)> {
+        inherited.group = self.group.or(inherited.group);
+        let (scope, mut targets) = (Scope::unending(), Targets::default());
+        let has_stops = self.stages.iter().any(|stage| !stage.options.cutoff.stops.is_empty());
+        let mut assembly = match Assembly::build(self.stages, inherited, &scope, &mut targets) {
+            Ok(assembly) => assembly,
+            Err(cause) => {
+                targets.fail(&cause);
+                site.end(&Err(cause.clone()));
+                return Err(cause);
+            }
+        };
+        let is_supervised = has_stops || assembly.targets.has_feeds() || site.has_ties();
+        let (outlet, _) = assembly.take_end(|origin| origin == Origin::Stage || !is_supervised);
+        let last = outlet.port.node();
+        let attached = attach(outlet);
+        if is_supervised {
+            signal(&*last, Signal::Defer(true));
+        }
+        let parts = assembly.wire();
+        if is_supervised {
+            last.place().spawn(supervise(last.clone(), targets, site));
+        }
+        Ok((attached, parts))
+    }
+}
+
+/// Where a pipeline runs that nobody waits for.
+pub(super) enum Site {
+    Alone,
+    /// As one block, to which these senders are tied.
+    InBlock(Vec<Arc<Endpoint>>),
+}
+
+impl Site {
+    fn has_ties(&self) -> bool {
+        matches!(self, Self::InBlock(ties) if !ties.is_empty())
+    }
+
+    fn end(self, outcome: &Result<()>) {
+        if let (Self::InBlock(ties), Err(cause)) = (self, outcome) {
+            ties.iter().for_each(|tie| tie.fail_with(cause.clone()));
+        }
+    }
+}
+
+/// Sees the targets to their end before the `last` stage, whose own end is deferred, lets its readers go.
+async fn supervise(last: Arc<dyn Node>, targets: Targets, site: Site) {
+    let mut outcome =
+        wait_for(Await::new(last.clone(), Condition::Through, &"for the end of")).await;
+    let is_stopped = outcome.is_ok() && last.inspect(0).phase == Phase::Aborted;
+    // A block whose last output ends has simply ended.
+    if is_stopped && matches!(site, Site::Alone) {
+        outcome = Err(of(ErrorKind::Canceled, Some(last.name())));
+    }
+    targets.stop_senders(&last);
+    let outcome = targets.end(outcome).await;
+    site.end(&outcome);
+    if let (Err(cause), false) = (outcome, is_stopped) {
+        signal(&*last, Signal::Fail(Phase::Draining, cause));
+    }
+    signal(&*last, Signal::Defer(false));
+}

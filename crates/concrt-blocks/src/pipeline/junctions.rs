@@ -1,0 +1,64 @@
+//! Two pipelines that become one.
+
+use std::marker::PhantomData;
+
+use super::Pipeline;
+use super::stage::{Stage, Traits};
+use crate::kinds::select::{merge, zip};
+
+const JUNCTION: Traits = Traits { inputs: 2, ..Traits::PASSING };
+
+impl<'env, T: Send + 'static> Pipeline<'env, T> {
+    /// Gives the results of both pipelines as they come, from each in turn while both have some. Each
+    /// side keeps its order. It ends with the last side, and fails as soon as either has given its failure.
+    ///
+    /// ```
+    /// use concrt_blocks::Pipeline;
+    ///
+    /// let mut all: Vec<_> = Pipeline::new([1, 3]).merge(Pipeline::new([2, 4])).collect()?;
+    /// all.sort();
+    /// assert_eq!(all, [1, 2, 3, 4]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    #[doc(alias = "select")]
+    pub fn merge(self, other: Pipeline<'env, T>) -> Self {
+        self.beside(other).then(Stage::new("merge", JUNCTION, |settings, assembly| {
+            let [(right, right_may), (left, left_may)] =
+                [(); 2].map(|()| assembly.take_side::<T>());
+            assembly.junction(merge::build(settings.setup(), [left, right]), left_may || right_may);
+        }))
+    }
+
+    /// Pairs the results of both pipelines in order. It ends with the first side to end, and stops the
+    /// other as [`take`](Self::take) does.
+    ///
+    /// A side's failure is not reported if the other ends there. It waits to learn that only from a side
+    /// that begins with iterators, since a block or a stream may stay quiet for good.
+    ///
+    /// ```
+    /// use concrt_blocks::Pipeline;
+    ///
+    /// let numbered: Vec<_> = Pipeline::new(1u64..).zip(Pipeline::new(["a", "b"])).collect()?;
+    /// assert_eq!(numbered, [(1, "a"), (2, "b")]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn zip<U: Send + 'static>(self, other: Pipeline<'env, U>) -> Pipeline<'env, (T, U)> {
+        self.beside(other).then(Stage::new("zip", JUNCTION, |settings, assembly| {
+            let (right, right_may) = assembly.take_side::<U>();
+            let (left, left_may) = assembly.take_side::<T>();
+            let pairs = zip::build(settings.setup(), (left, right), [left_may, right_may]);
+            assembly.junction(pairs, left_may || right_may);
+        }))
+    }
+
+    /// Lays the stages of `other` after its own. They keep the group that `other` was given.
+    fn beside<U>(mut self, mut other: Pipeline<'env, U>) -> Pipeline<'env, ()> {
+        for stage in &mut other.stages {
+            stage.options.group = stage.options.group.take().or_else(|| other.group.clone());
+        }
+        self.stages.append(&mut other.stages);
+        Pipeline { stages: self.stages, group: self.group, output: PhantomData }
+    }
+}

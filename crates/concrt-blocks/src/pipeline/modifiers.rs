@@ -1,0 +1,107 @@
+//! The options of a stage, and of a whole pipeline.
+
+use concrt_scheduler::ScheduleGroup;
+
+use super::Pipeline;
+use super::stage::{Options, Stage};
+use crate::core::positive;
+
+impl<T: Send + 'static> Pipeline<'_, T> {
+    /// Names the stage before. A block that you built yourself keeps its own name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.last().options.name = name.into();
+        self
+    }
+
+    /// Sets the capacity of the stage before. A block that you built yourself keeps its own. The
+    /// default is 1024, or twice the stage's width or batch size if that is more.
+    ///
+    /// # Panics
+    /// If `capacity` is 0.
+    #[track_caller]
+    pub fn capacity(mut self, capacity: usize) -> Self {
+        self.last().options.capacity = Some(positive("capacity", capacity));
+        self
+    }
+
+    /// Lets the results of the stage before leave as they are finished. A failure then comes after any of them.
+    ///
+    /// It fits [`par_map`](Self::par_map), [`par_flat_map`](Self::par_flat_map), their fallible forms,
+    /// [`map_async`](Self::map_async) and [`map_local`](Self::map_local). After any other stage the run
+    /// fails with `InvalidState`.
+    ///
+    /// ```
+    /// use concrt_blocks::{Pipeline, scheduler::Event};
+    ///
+    /// let (overtaken, mut order) = (Event::new(), Vec::new());
+    /// let wait_if_first = |n| Ok(if n == 1 { overtaken.wait().map(|()| n)? } else { n });
+    /// Pipeline::new([1, 2]).try_par_map(2, wait_if_first).unordered().for_each(|n| {
+    ///     order.push(n);
+    ///     overtaken.set();
+    /// })?;
+    /// assert_eq!(order, [2, 1]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[doc(alias = "buffer_unordered")]
+    pub fn unordered(self) -> Self {
+        self.modify(
+            "unordered",
+            |stage| stage.traits.may_reorder,
+            |options| options.is_unordered = true,
+        )
+    }
+
+    /// Makes the stage before count its errors and panics and go on, rather than fail the run.
+    ///
+    /// After an error among the items of a source or a flat map it goes on with the next item, so an
+    /// iterator that fails for ever never ends. A panic there loses the rest of that message's items, and
+    /// in a source it still fails the run.
+    ///
+    /// It fits [`try_new`](Self::try_new), `from_stream`, [`take_while`](Self::take_while), and every map,
+    /// filter, flat map and fold. After any other stage the run fails with `InvalidState`.
+    ///
+    /// ```
+    /// let numbers = concrt_blocks::Pipeline::new(["1", "two", "3"]).try_map(|text| Ok(text.parse()?));
+    /// assert_eq!(numbers.skip_errors().collect::<Vec<u8>>()?, [1, 3]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn skip_errors(self) -> Self {
+        self.modify(
+            "skip_errors",
+            |stage| stage.traits.may_skip,
+            |options| options.skips_errors = true,
+        )
+    }
+
+    /// Runs every stage, before this call or after it, on a scheduler or a group. A pipeline that is
+    /// merged or zipped into this one keeps its own, if it was given one.
+    ///
+    /// ```
+    /// use concrt_blocks::Pipeline;
+    /// use concrt_blocks::scheduler::{CurrentScheduler, Policy, Scheduler};
+    ///
+    /// let background = Scheduler::new(Policy::new().with_max_concurrency(1))?;
+    /// let places: Vec<_> = Pipeline::new([()]).on(&background).map(|()| CurrentScheduler::get().id()).collect()?;
+    /// assert_eq!(places, [background.id()]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn on(mut self, group: impl AsRef<ScheduleGroup>) -> Self {
+        self.group = Some(group.as_ref().clone());
+        self
+    }
+
+    fn modify(
+        mut self,
+        modifier: &'static str,
+        fits: fn(&Stage<'_>) -> bool,
+        apply: fn(&mut Options),
+    ) -> Self {
+        let stage = self.last();
+        if fits(stage) {
+            apply(&mut stage.options)
+        } else {
+            _ = stage.options.misfit.get_or_insert(modifier)
+        }
+        self
+    }
+}

@@ -1,0 +1,89 @@
+//! Where a pipeline's messages come from, and how that is stopped.
+
+use concrt_scheduler::{BoxError, Event};
+
+use super::Pipeline;
+use super::stage::{Stage, Traits};
+use crate::api::Source;
+use crate::ops::source;
+
+const SOURCE: Traits = Traits { inputs: 0, ..Traits::PLAIN };
+const FALLIBLE_SOURCE: Traits = Traits { inputs: 0, ..Traits::CALLING };
+
+impl<'env, T: Send + 'static> Pipeline<'env, T> {
+    /// Starts with the items of an iterator, which is asked only as there is room, and may block.
+    #[track_caller]
+    pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'env>) -> Self {
+        let mut this = Self::try_new(items.into_iter().map(Ok::<T, BoxError>));
+        this.last().traits = SOURCE;
+        this
+    }
+
+    /// Starts with the items of an iterator whose first error fails the pipeline.
+    #[track_caller]
+    pub fn try_new<E: Into<BoxError>>(
+        items: impl IntoIterator<Item = Result<T, E>, IntoIter: Send + 'env>,
+    ) -> Self {
+        let items = items.into_iter().map(|item| item.map_err(Into::into));
+        Self::begin(Stage::new("source", FALLIBLE_SOURCE, |mut settings, assembly| {
+            match std::mem::take(&mut settings.cutoff) {
+                // A plain iterator keeps its `size_hint`, and the loop over it stays short.
+                cutoff if cutoff.is_never() => assembly.source(&settings, source(items), false),
+                cutoff => assembly.source(&settings, source(cutoff.apply(items)), false),
+            }
+        }))
+    }
+
+    /// Starts with the messages of `source`, to which the pipeline is linked like any target.
+    #[track_caller]
+    pub fn from_source(source: &dyn Source<Out = T>) -> Self {
+        let (outlet, open) = (source.outlet().clone(), source.keep_open());
+        Self::begin(Stage::new("from_source", SOURCE, |settings, assembly| {
+            assembly.foreign_source(settings, outlet, open);
+        }))
+    }
+
+    /// Starts with the items of a stream whose first error fails the pipeline. It is polled on a worker
+    /// as there is room, and holds no thread while it is pending. Needs the feature `futures`.
+    ///
+    /// ```
+    /// use concrt_blocks::Pipeline;
+    ///
+    /// let numbers = futures::stream::iter(["1", "2"].map(str::parse::<u8>));
+    /// assert_eq!(Pipeline::from_stream(numbers).collect::<Vec<_>>()?, [1, 2]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[cfg(feature = "futures")]
+    #[track_caller]
+    pub fn from_stream<E: Into<BoxError>>(
+        stream: impl futures_core::Stream<Item = Result<T, E>> + Send + 'static,
+    ) -> Self {
+        Self::begin(Stage::new("from_stream", FALLIBLE_SOURCE, |mut settings, assembly| {
+            let operator = crate::ops::Streamed::new(stream, std::mem::take(&mut settings.cutoff));
+            assembly.source(&settings, operator, true);
+        }))
+    }
+
+    /// Makes a clean stop possible: once `stop` is set, the sources before this are pulled no more, and
+    /// all that is in flight finishes. An iterator that blocks is not interrupted, and its item counts.
+    ///
+    /// It is no stage, so a modifier after it is for the stage before it.
+    ///
+    /// ```
+    /// use concrt_blocks::{Pipeline, scheduler::Event};
+    ///
+    /// let (stop, mut seen) = (Event::new(), 0);
+    /// Pipeline::new(0u64..).until(&stop).par_map(2, |n| n + 1).for_each(|n| {
+    ///     assert_eq!(n, seen + 1);
+    ///     seen = n;
+    ///     stop.set();
+    /// })?;
+    /// assert!(seen > 0);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn until(mut self, stop: &Event) -> Self {
+        let sources = self.stages.iter_mut().filter(|stage| stage.traits.inputs == 0);
+        sources.for_each(|source| source.options.cutoff.stops.push(stop.clone()));
+        self
+    }
+}

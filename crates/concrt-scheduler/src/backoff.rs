@@ -1,0 +1,153 @@
+//! Trying again, after delays that grow.
+
+use std::hash::{BuildHasher, RandomState};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use crate::activity::with_innermost;
+use crate::error::{ErrorKind, Result, of};
+use crate::time::{self, Alarm};
+use crate::wait::{Operation, Wait, wait_for};
+use crate::world;
+
+/// How often to call something that may fail, and how long to wait in between.
+///
+/// The delay doubles from `first` up to `longest`. Each one is shortened at random by up to half, so
+/// that callers who failed together do not come back together. In a simulation the seed decides that.
+///
+/// ```
+/// use std::time::Duration;
+/// use concrt_scheduler::Backoff;
+///
+/// let backoff = Backoff::new(Duration::from_millis(1), Duration::from_secs(1));
+/// let mut answers = [Err("busy"), Err("busy"), Ok(42)].into_iter();
+/// assert_eq!(backoff.retry(|| answers.next().unwrap()), Ok(42));
+/// assert_eq!(backoff.attempts(2).retry(|| Err::<(), _>("down")), Err("down"));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Backoff {
+    first: Duration,
+    longest: Duration,
+    attempts: u32,
+}
+
+impl Backoff {
+    /// Makes up to 5 calls. No delay is longer than `longest`, not even the first.
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Self { first, longest, attempts: 5 }
+    }
+
+    /// Sets how many calls it makes in all, the first included.
+    ///
+    /// # Panics
+    /// If `attempts` is 0.
+    #[track_caller]
+    pub fn attempts(self, attempts: u32) -> Self {
+        assert!(attempts > 0, "`attempts` must be at least 1");
+        Self { attempts, ..self }
+    }
+
+    /// Calls `call` until it succeeds. During a delay the virtual processor does other work.
+    ///
+    /// # Errors
+    /// That of the last call. It gives up early if its agent is asked to stop, if its block or task
+    /// group [no longer wants the result](crate::Context::is_canceling), or where it may not block.
+    pub fn retry<T, E>(self, call: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+        self.retry_if(call, |_| true)
+    }
+
+    /// As [`retry`](Self::retry), but only after an error that `is_transient` accepts.
+    ///
+    /// # Errors
+    /// That of the last call.
+    pub fn retry_if<T, E>(
+        self,
+        mut call: impl FnMut() -> Result<T, E>,
+        mut is_transient: impl FnMut(&E) -> bool,
+    ) -> Result<T, E> {
+        for failures in 1..self.attempts {
+            match call() {
+                Err(error) if is_transient(&error) && self.pause(failures).block().is_ok() => {}
+                outcome => return outcome,
+            }
+        }
+        call()
+    }
+
+    /// The future form of [`retry`](Self::retry). It works on any executor.
+    ///
+    /// # Errors
+    /// That of the last call.
+    pub async fn retry_async<T, E, F: Future<Output = Result<T, E>>>(
+        self,
+        call: impl FnMut() -> F,
+    ) -> Result<T, E> {
+        self.retry_if_async(call, |_| true).await
+    }
+
+    /// The future form of [`retry_if`](Self::retry_if).
+    ///
+    /// # Errors
+    /// That of the last call.
+    pub async fn retry_if_async<T, E, F: Future<Output = Result<T, E>>>(
+        self,
+        mut call: impl FnMut() -> F,
+        mut is_transient: impl FnMut(&E) -> bool,
+    ) -> Result<T, E> {
+        for failures in 1..self.attempts {
+            // Only the error is kept across the delay, so the future is `Send` whatever `T` is.
+            let error = match call().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            if !is_transient(&error) || self.pause(failures).await.is_err() {
+                return Err(error);
+            }
+        }
+        call().await
+    }
+
+    /// The delay after so many `failures` in a row.
+    fn delay(self, failures: u32) -> Duration {
+        let doubled = self.first.as_nanos().saturating_mul(1 << (failures - 1).min(127));
+        let whole = Duration::from_nanos_u128(doubled.min(self.longest.as_nanos()));
+        let choices = u64::try_from(whole.as_nanos() / 2 + 1).unwrap_or(u64::MAX);
+        let jitter =
+            world::choose(choices).unwrap_or_else(|| RandomState::new().hash_one(()) % choices);
+        whole - Duration::from_nanos(jitter)
+    }
+
+    fn pause(self, failures: u32) -> Wait<'static, ()> {
+        let alarm = Alarm::new(time::now().checked_add(self.delay(failures)));
+        wait_for(Pause { alarm, canceling: None })
+    }
+}
+
+/// A sleep that also ends when its result is no longer wanted.
+struct Pause {
+    alarm: Alarm,
+    canceling: Option<Box<dyn Send>>,
+}
+
+impl Operation for Pause {
+    type Output = ();
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        if let Some(activity) = with_innermost(Clone::clone) {
+            self.canceling = activity.watch_canceling(waker);
+            if activity.is_canceling() {
+                return Poll::Ready(Err(of(ErrorKind::Canceled, None)));
+            }
+        }
+        self.alarm.poll(waker)
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some("to try again".into())
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+}
