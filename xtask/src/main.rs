@@ -26,7 +26,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test-all                          every check that must pass
   bench [WORKLOAD...] [--chart F]   concrt beside its peers; `scaling` runs the sweeps
   loom [FILTER]                     the model checks alone
-  stress [--minutes N] [--seed S]   random networks and agents; also --crowded and --simulated
+  stress [--minutes N] [--seed S]   random networks, pipelines and agents; also --crowded and --simulated
   sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check
   cross                             type-check for Windows, macOS and Arm Linux
   package                           package the crates, and build programs against the packages";
@@ -48,8 +48,12 @@ fn run() -> Result {
         Some(("bench", rest)) => {
             // The other workloads are measured as most programs are built, without it.
             let sim = rest.iter().any(|name| name.starts_with("sim-")).then_some("--features=sim");
-            Ok(cmd!(sh, "cargo run --release --package concrt-bench {sim...} -- {rest...}")
-                .run()?)
+            let etl = rest.iter().any(|name| name.starts_with("etl")).then_some("--features=etl");
+            Ok(cmd!(
+                sh,
+                "cargo run --release --package concrt-bench {sim...} {etl...} -- {rest...}"
+            )
+            .run()?)
         }
         Some(("loom", rest)) => loom(&sh, rest),
         Some(("stress", rest)) => stress(&sh, rest),
@@ -63,7 +67,7 @@ fn run() -> Result {
 fn stress(sh: &Shell, arguments: &[String]) -> Result {
     Ok(cmd!(
         sh,
-        "cargo run --profile stress --package concrt-testing --features sim --bin stress -- {arguments...}"
+        "cargo run --profile stress --package concrt-testing --features chains,sim --bin stress -- {arguments...}"
     )
     .run()?)
 }

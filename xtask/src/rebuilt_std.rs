@@ -63,8 +63,15 @@ pub fn sanitize(sh: &Shell) -> Result {
         run("test", &[&published()[..], &tests].concat())?;
         run(
             "run",
-            &["--package=concrt-testing", "--features=sim", "--bin=stress", "--", "--minutes", "1"]
-                .map(String::from),
+            &[
+                "--package=concrt-testing",
+                "--features=chains,sim",
+                "--bin=stress",
+                "--",
+                "--minutes",
+                "1",
+            ]
+            .map(String::from),
         )?;
     }
     Ok(())

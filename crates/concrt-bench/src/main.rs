@@ -25,6 +25,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             workloads::actors::RESIDENT => {
                 return workloads::actors::print_resident_bytes(&value()?);
             }
+            #[cfg(feature = "etl")]
+            workloads::etl::JOB => return workloads::etl::run_job(&value()?, value()?.as_ref()),
             _ => names.push(argument),
         }
     }

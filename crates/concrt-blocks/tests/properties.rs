@@ -1,11 +1,11 @@
-//! The ordering guarantees, over random networks. `concrt_testing::model` says what is checked.
+//! The ordering guarantees, over random networks and pipelines. `concrt_testing::model` and `chains` say what is checked.
 
 use std::time::Duration;
 
 use concrt_blocks::scheduler::{Context, sim};
 use concrt_blocks::*;
 use concrt_testing::model::{Disturbance, Scenario, Shape, ordered_stages, scenarios};
-use concrt_testing::{collect, properties, send_all, setup, threads, watchdog};
+use concrt_testing::{chains, collect, properties, send_all, setup, threads, watchdog};
 use proptest::prelude::*;
 
 /// Real threads meet what a world cannot make, such as two on different cores in the same instant.
@@ -23,6 +23,11 @@ proptest! {
         for_real_and_simulated(seed, || {
             scenario.check();
         });
+    }
+
+    #[test]
+    fn random_pipelines_agree_with_iterators(scenario in chains::scenarios(8, 150), seed: u64) {
+        for_real_and_simulated(seed, || scenario.check());
     }
 
     #[test]
@@ -109,6 +114,11 @@ proptest! {
     /// With few messages, most of a run is its beginning and its end, where most races are.
     #[test]
     fn small_random_networks_agree_with_the_model_under_many_schedules(scenario in scenarios(3, 8), seeds: [u64; 4]) {
+        seeds.into_iter().for_each(|seed| sim::run(seed, || scenario.check()));
+    }
+
+    #[test]
+    fn short_random_pipelines_agree_with_iterators_under_many_schedules(scenario in chains::scenarios(3, 8), seeds: [u64; 4]) {
         seeds.into_iter().for_each(|seed| sim::run(seed, || scenario.check()));
     }
 }

@@ -1,6 +1,8 @@
-//! What concrt's tests share: a watchdog, values that count their drops, and random networks.
+//! What concrt's tests share: a watchdog, values that count their drops, and random networks and pipelines.
 
 pub mod allocations;
+#[cfg(feature = "chains")]
+pub mod chains;
 mod crowd;
 #[cfg(feature = "sim")]
 pub mod histories;

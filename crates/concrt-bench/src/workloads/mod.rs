@@ -2,6 +2,8 @@
 
 pub mod actors;
 mod chains;
+#[cfg(feature = "etl")]
+pub mod etl;
 mod fork_join;
 mod junctions;
 mod latency;
@@ -57,6 +59,10 @@ pub fn all() -> Vec<Workload> {
         chains::tight().crowded("crowded-tight"),
         chains::chain_beside_tokio().crowded("crowded-chain"),
         tasks::allot(),
+        #[cfg(feature = "etl")]
+        etl::etl("etl", 100_000_000),
+        #[cfg(feature = "etl")]
+        etl::etl("etl-large", 1_000_000_000),
         #[cfg(feature = "sim")]
         simulation::schedules(),
         #[cfg(feature = "sim")]

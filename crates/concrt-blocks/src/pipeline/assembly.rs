@@ -10,10 +10,8 @@ use concrt_scheduler::{Error, ErrorKind, Result};
 use super::scope::Scope;
 use super::stage::{Options, Settings, Stage, Traits, limit_sources};
 use super::targets::Targets;
-use crate::api::{Inherited, Receiver, force};
-use crate::core::{
-    Edge, End, Inlet, KeepOpen, Node, Outlet, Phase, Signal, Terms, link, signal, waker,
-};
+use crate::api::{Inherited, Receiver, Sender, force};
+use crate::core::{Edge, End, Inlet, KeepOpen, Node, Outlet, Phase, Terms, link, waker};
 use crate::exec::lanes::{self, Factory};
 use crate::exec::{Operator, serial};
 use crate::ops::{Cutoff, map};
@@ -260,7 +258,9 @@ fn connect<T: Send + 'static>(
     targets: &mut Targets,
 ) -> Vec<Arc<Edge>> {
     if cutoff.is_reached() {
-        signal(&*target.port, Signal::Close);
+        // As a link that ends at once.
+        drop((Sender::new(target.clone()), Receiver::new(source)));
+        return Vec::new();
     }
     match link(&source, target, Terms { quota: cutoff.limit, behind, ..Terms::default() }) {
         Ok(edge) => {

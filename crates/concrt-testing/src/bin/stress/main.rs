@@ -1,4 +1,4 @@
-//! Random networks and agents on several schedulers, for as long as is asked.
+//! Random networks, pipelines and agents on several schedulers, for as long as is asked.
 //!
 //! `stress [--minutes N] [--seed S] [--crowded] [--simulated]`. Each round has a seed of its own, which a failure
 //! prints, and which gives that round first. `--crowded` runs two spinning threads for each core
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use concrt_testing::allocations::{self, Counting};
-use concrt_testing::{crowded, eventually, model, threads_named, watchdog};
+use concrt_testing::{chains, crowded, eventually, model, threads_named, watchdog};
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -81,10 +81,10 @@ fn run_round(seed: u64, is_simulated: bool) {
         let _watchdog = watchdog();
         let mut runner =
             TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
-        if seed.is_multiple_of(3) {
-            check(agents::scenarios(), &mut runner, agents::Scenario::check);
-        } else {
-            check(model::scenarios(64, 600), &mut runner, model::Scenario::check);
+        match seed % 4 {
+            0 => check(agents::scenarios(), &mut runner, agents::Scenario::check),
+            1 => check(chains::scenarios(64, 2000), &mut runner, chains::Scenario::check),
+            _ => check(model::scenarios(64, 600), &mut runner, model::Scenario::check),
         }
     };
     let thread = std::thread::Builder::new()

@@ -1,0 +1,121 @@
+//! The job of the example `log_report`: with its own pipeline, wired by hand, and as a plain loop.
+//!
+//! All three share the code that reads, parses and writes. Each round is a process of its own, so that
+//! its peak of memory can be read.
+
+mod by_hand;
+mod log;
+#[path = "../../../../../examples/logs/mod.rs"]
+#[expect(dead_code, reason = "only the example has a sample log")]
+mod logs;
+mod plain;
+
+use std::cell::{LazyCell, OnceCell};
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::BufWriter;
+use std::path::Path;
+use std::process::Command;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use concrt::BoxError;
+use concrt_testing::status_of;
+use indicatif::ProgressBar;
+use rustix::time::{ClockId, clock_gettime};
+use tempfile::TempDir;
+
+use self::logs::{Database, Input, Rejects};
+use crate::harness::{Contender, Role, Workload};
+
+/// The option with which a round's process is started. A contender and a folder follow.
+pub const JOB: &str = "--etl-job";
+
+/// It depends on the order of each client's requests, through their visits.
+const CHECKSUM: &str = "SELECT sum((visit * time + status * bytes + length(client || request || referrer || agent)) % 1000003) FROM requests";
+
+const CONTENDERS: [(&str, Role, &str); 3] = [
+    ("concrt", Role::Ours, include_str!("../../../../../examples/logs/pipeline.rs")),
+    ("by hand", Role::Peer, include_str!("by_hand.rs")),
+    ("plain loop", Role::Shown, include_str!("plain.rs")),
+];
+
+/// On a log of `size` bytes.
+pub fn etl(name: &'static str, size: usize) -> Workload {
+    let prepared = Rc::new(LazyCell::new(move || prepare(size).expect("the log can be written")));
+    let expected = Rc::new(OnceCell::new());
+    let contender = |(name, role, source)| {
+        let (prepared, expected) = (prepared.clone(), expected.clone());
+        let round = move || {
+            let (folder, lines) = &**prepared;
+            let ([nanos, cpu, megabytes], result) =
+                round(name, folder.path()).expect("the job succeeds");
+            assert!(*expected.get_or_init(|| result.clone()) == result, "the results differ");
+            vec![nanos / *lines as f64, cpu / *lines as f64, megabytes, wiring_lines(source) as f64]
+        };
+        Contender { name, role, round: Box::new(round) }
+    };
+    let units = &["ns", "CPU ns", "MB resident", "lines of wiring"];
+    Workload { name, units, contenders: CONTENDERS.map(contender).into() }
+}
+
+fn prepare(size: usize) -> Result<(TempDir, u64), BoxError> {
+    let folder = TempDir::new()?;
+    let file = File::create(folder.path().join("log"))?;
+    let lines = log::write(BufWriter::new(&file), size)?;
+    // Or the system would write it to disk during some round.
+    file.sync_all()?;
+    Ok((folder, lines))
+}
+
+/// The checksum of the table, and the rejects.
+type Loaded = (i64, Vec<u8>);
+
+fn round(contender: &str, folder: &Path) -> Result<([f64; 3], Loaded), BoxError> {
+    let job = Command::new(std::env::current_exe()?).args([JOB, contender]).arg(folder).output()?;
+    let figures: Vec<f64> = str::from_utf8(&job.stdout)?
+        .split_whitespace()
+        .map(str::parse)
+        .collect::<Result<_, _>>()?;
+    let figures = figures.try_into().map_err(|_| String::from_utf8_lossy(&job.stderr))?;
+    let database = folder.join("database");
+    let checksum =
+        rusqlite::Connection::open(&database)?.query_one(CHECKSUM, [], |row| row.get(0))?;
+    fs::remove_file(database)?;
+    Ok((figures, (checksum, fs::read(folder.join("rejects"))?)))
+}
+
+/// The lines of a file's function that are neither blank nor comments.
+fn wiring_lines(source: &str) -> usize {
+    let function = source.lines().skip_while(|line| !line.starts_with("pub fn load"));
+    function.map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//")).count()
+}
+
+/// Does one round, and prints its nanoseconds, those of the CPU, and its peak of memory.
+pub fn run_job(contender: &str, folder: &Path) -> Result<(), Box<dyn Error>> {
+    let began = Instant::now();
+    load(contender, folder).map_err(|error| error as Box<dyn Error>)?;
+    let (nanos, cpu) = (began.elapsed().as_nanos(), clock_gettime(ClockId::ProcessCPUTime));
+    let peak =
+        status_of("/proc/self", "VmHWM").ok_or("the system does not tell the peak of memory")?;
+    let kilobytes: f64 = peak.trim_end_matches(" kB").parse()?;
+    println!(
+        "{nanos} {} {}",
+        cpu.tv_sec as f64 * 1e9 + cpu.tv_nsec as f64,
+        kilobytes * 1024.0 / 1e6
+    );
+    Ok(())
+}
+
+fn load(contender: &str, folder: &Path) -> Result<(), BoxError> {
+    let summary = Arc::default();
+    let input = Input::of_files(vec![folder.join("log")], ProgressBar::hidden())?;
+    let rejects = Rejects::create(Some(&folder.join("rejects")), [], Arc::clone(&summary))?;
+    let database = Database::begin(Some(&folder.join("database")), Arc::default(), summary)?;
+    match contender {
+        "concrt" => Ok(logs::pipeline::load(input, rejects, database, drop)?),
+        "by hand" => by_hand::load(input, rejects, database),
+        _ => plain::load(input, rejects, database),
+    }
+}

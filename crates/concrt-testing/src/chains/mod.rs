@@ -1,0 +1,175 @@
+//! Random chains of a pipeline's stages, run for real and compared with the same chains on iterators.
+//!
+//! A stage that may change the order is followed by one that checks what it does promise, and restores
+//! the order. So the results are known exactly, unless a failure can overtake some of them. Then they
+//! must be a first part of those that the iterators give.
+
+mod build;
+mod expect;
+mod run;
+
+use proptest::prelude::*;
+
+/// A chain, how it is run, and on how many workers.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    chain: Chain,
+    end: End,
+    workers: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Chain {
+    length: u64,
+    /// The source is a buffer rather than an iterator.
+    is_buffer: bool,
+    fault: Fault,
+    steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    kind: Kind,
+    width: usize,
+    capacity: Option<usize>,
+    is_unordered: bool,
+    fault: Fault,
+}
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Map,
+    FilterMap,
+    FlatMap,
+    ParMap,
+    ParFlatMap,
+    MapAsync,
+    MapLocal,
+    MapByKey,
+    FoldByKey,
+    /// With its size, its weight, and its age in microseconds.
+    Batch(usize, Option<usize>, Option<u64>),
+    BatchByKey(usize, Option<usize>, Option<u64>),
+    Throttle,
+    /// `keep_latest` with room for everything.
+    KeepAll,
+    /// `keep_latest`, and then a `debounce` that gives only the last.
+    Last,
+    Take(usize),
+    TakeWhile(u64),
+    Tee,
+    DivertErrors,
+    Merge(Chain),
+    Zip(Chain),
+    Block(Vec<Step>),
+}
+
+/// A function fails on the multiples of a number.
+#[derive(Clone, Copy, Debug)]
+struct Fault {
+    every: Option<u64>,
+    panics: bool,
+    is_skipped: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum End {
+    ForEach,
+    /// The consumer fails on the result after so many.
+    Refuse(usize),
+    Start,
+    SendTo,
+}
+
+const KEYS: u64 = 5;
+
+fn mix(value: u64) -> u64 {
+    let value = (value ^ 0x3333).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    value ^ (value >> 29)
+}
+
+/// Mostly a few items, and now and then many.
+fn expand(value: u64) -> impl Iterator<Item = u64> + Send {
+    (0..if value.is_multiple_of(61) { 40 } else { value % 3 }).map(move |index| mix(value ^ index))
+}
+
+fn weight(value: u64) -> usize {
+    (value % 7) as usize
+}
+
+impl Fault {
+    fn strikes(self, value: u64) -> bool {
+        self.every.is_some_and(|every| value.is_multiple_of(every))
+    }
+}
+
+/// Chains of up to `longest` items, on up to `most_workers` workers.
+pub fn scenarios(most_workers: usize, longest: u64) -> impl Strategy<Value = Scenario> {
+    let end = prop_oneof![
+        Just(End::ForEach),
+        (0..longest as usize).prop_map(End::Refuse),
+        Just(End::Start),
+        Just(End::SendTo)
+    ];
+    let side = || chains(longest, steps(longest, plain_kinds(longest), 0..3));
+    let kinds = prop_oneof![
+        16 => plain_kinds(longest),
+        1 => Just(Kind::Tee),
+        1 => Just(Kind::DivertErrors),
+        1 => side().prop_map(Kind::Merge),
+        1 => side().prop_map(Kind::Zip),
+        1 => steps(longest, plain_kinds(longest), 0..3).prop_map(block),
+    ];
+    (chains(longest, steps(longest, kinds, 1..6)), end, prop_oneof![1..4usize, 1..=most_workers])
+        .prop_map(|(chain, end, workers)| Scenario { chain, end, workers })
+}
+
+/// One that takes nothing would be closed before the run, which is an error.
+fn block(mut steps: Vec<Step>) -> Kind {
+    steps.retain(|step| !matches!(step.kind, Kind::Take(0)));
+    Kind::Block(steps)
+}
+
+fn chains(longest: u64, steps: impl Strategy<Value = Vec<Step>>) -> impl Strategy<Value = Chain> {
+    (0..=longest, any::<bool>(), faults(longest), steps)
+        .prop_map(|(length, is_buffer, fault, steps)| Chain { length, is_buffer, fault, steps })
+}
+
+fn steps(
+    longest: u64,
+    kinds: impl Strategy<Value = Kind>,
+    count: std::ops::Range<usize>,
+) -> impl Strategy<Value = Vec<Step>> {
+    let capacity = prop::option::weighted(0.7, prop_oneof![1..4usize, 1..100usize]);
+    let step = (kinds, 1..6usize, capacity, prop::bool::weighted(0.3), faults(longest));
+    let step = step.prop_map(|(kind, width, capacity, is_unordered, fault)| Step {
+        kind,
+        width,
+        capacity,
+        is_unordered,
+        fault,
+    });
+    prop::collection::vec(step, count)
+}
+
+fn faults(longest: u64) -> impl Strategy<Value = Fault> {
+    (prop::option::weighted(0.25, 2..longest + 3), any::<bool>(), prop::bool::weighted(0.4))
+        .prop_map(|(every, panics, is_skipped)| Fault { every, panics, is_skipped })
+}
+
+/// Those that need nothing beside the chain.
+fn plain_kinds(longest: u64) -> impl Strategy<Value = Kind> {
+    use Kind::*;
+    let simple = [
+        Map, FilterMap, FlatMap, ParMap, ParFlatMap, MapAsync, MapLocal, MapByKey, FoldByKey,
+        Throttle, KeepAll, Last,
+    ];
+    let limits = || (1..20usize, prop::option::of(1..20usize), prop::option::of(0..2u64));
+    prop_oneof![
+        12 => prop::sample::select(simple.to_vec()),
+        2 => limits().prop_map(|(size, weight, age)| Batch(size, weight, age.map(|age| age * 50))),
+        1 => limits().prop_map(|(size, weight, age)| BatchByKey(size, weight, age.map(|age| age * 50))),
+        1 => (0..longest as usize).prop_map(Take),
+        1 => (2..longest + 3).prop_map(TakeWhile),
+    ]
+}

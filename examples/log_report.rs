@@ -1,0 +1,117 @@
+//! Loads web server logs into SQLite, all or nothing. `logs/pipeline.rs` is the wiring.
+
+mod logs;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use clap::Parser;
+use concrt::BoxError;
+use concrt_examples::exit;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use logs::{Database, Input, Rejects, Summary};
+use signal_hook::consts::TERM_SIGNALS;
+
+const SAMPLE: &str = include_str!("logs/sample.log");
+
+/// Loads access logs in the combined format of Apache and nginx into SQLite, and prints a summary.
+///
+/// A client's visit ends after 30 quiet minutes. The database changes only if the whole job succeeds.
+#[derive(Parser)]
+struct Arguments {
+    /// The logs from the oldest on, plain or gzipped, or - for standard input [default: a small
+    /// sample; or with an option, what is piped in]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The database, whose table `requests` is replaced [default: a temporary one]
+    #[arg(long, value_name = "FILE")]
+    database: Option<PathBuf>,
+    /// Where the lines go that are malformed or longer than 65536 bytes, each with its file, number
+    /// and cause [default: they are only counted]
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    exit("log_report", run(Arguments::parse()))
+}
+
+fn run(Arguments { mut files, database, rejects }: Arguments) -> Result<(), BoxError> {
+    if files.is_empty() && (database.is_some() || rejects.is_some()) && system::is_input_piped() {
+        files.push("-".into());
+    }
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for &signal in TERM_SIGNALS {
+        signal_hook::flag::register(signal, is_interrupted.clone())?;
+    }
+    let on_signal = system::watch_signals()?;
+
+    let bar = if files.iter().all(|file| file.is_file()) { "{wide_bar}" } else { "{spinner}" };
+    let style = ProgressStyle::with_template(&format!("{bar} {{bytes}} at {{bytes_per_sec}}"))?;
+    let progress = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    let input = match files.is_empty() {
+        true => Input::of_text("sample.log", SAMPLE),
+        false => Input::of_files(files.clone(), progress.clone())?,
+    };
+    let summary = Arc::new(Mutex::new(Summary::default()));
+    let table = Database::begin(database.as_deref(), is_interrupted.clone(), summary.clone())?;
+    let others = files.iter().chain(&database).map(PathBuf::as_path);
+    let rejects = Rejects::create(rejects.as_deref(), others, summary.clone())?;
+
+    let outcome = logs::pipeline::load(input, rejects, table, |chunks| {
+        std::thread::spawn(|| on_signal(Box::new(|| chunks.fail("interrupted"))));
+    });
+    progress.finish_and_clear();
+    if outcome.is_err() && is_interrupted.load(Relaxed) {
+        return Err("interrupted; the database is as it was".into());
+    }
+    outcome?;
+    let heading =
+        if files.is_empty() { "A sample log; `--help` tells how to load yours.\n" } else { "" };
+    let summary = summary.lock().expect("nothing panics while it holds the summary");
+    match writeln!(io::stdout(), "{heading}{summary}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("the log is loaded, but the summary cannot be printed: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(unix)]
+mod system {
+    use std::io;
+    use std::os::unix::fs::FileTypeExt;
+
+    use signal_hook::consts::{SIGXFSZ, TERM_SIGNALS};
+    use signal_hook::iterator::Signals;
+
+    /// Whether standard input is neither a terminal nor `/dev/null`.
+    pub fn is_input_piped() -> bool {
+        std::fs::metadata("/dev/stdin").is_ok_and(|input| !input.file_type().is_char_device())
+    }
+
+    /// Gives a function that waits for Ctrl-C or the like, and then calls its argument.
+    pub fn watch_signals() -> io::Result<impl FnOnce(Box<dyn FnOnce()>)> {
+        // A write past the limit on a file's size is to fail, rather than kill the program.
+        signal_hook::flag::register(SIGXFSZ, Default::default())?;
+        let mut signals = Signals::new(TERM_SIGNALS)?;
+        Ok(move |stop: Box<dyn FnOnce()>| _ = signals.forever().next().map(|_| stop()))
+    }
+}
+
+/// Here Ctrl-C is noticed at the next write to the database.
+#[cfg(not(unix))]
+mod system {
+    use std::io::{self, IsTerminal};
+
+    pub fn is_input_piped() -> bool {
+        !io::stdin().is_terminal()
+    }
+
+    pub fn watch_signals() -> io::Result<impl FnOnce(Box<dyn FnOnce()>)> {
+        Ok(drop)
+    }
+}

@@ -1,0 +1,111 @@
+//! One line of the combined log format:
+//! `client identity user [time] "request" status bytes "referrer" "agent"`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use smol_str::SmolStr;
+
+/// In bytes, without the line end.
+pub const LONGEST_LINE: usize = 64 << 10;
+
+pub struct Request {
+    pub client: SmolStr,
+    /// In seconds since 1970.
+    pub time: i64,
+    pub status: u16,
+    pub bytes: i64,
+    /// The client's visits are numbered from 1.
+    pub visit: u32,
+    pub begins_visit: bool,
+    /// The whole chunk, and where the quoted fields are in it.
+    text: Arc<String>,
+    quoted: [Range<u32>; 3],
+}
+
+impl Request {
+    /// Parses a `line` of `text`, or says what is wrong with it.
+    pub fn parse(text: &Arc<String>, line: &str) -> Result<Self, &'static str> {
+        if line.len() > LONGEST_LINE {
+            return Err("the line is too long: the limit is 65536 bytes");
+        }
+        let (client, rest) = line.trim_ascii().split_once(' ').ok_or("there is only one field")?;
+        if !client.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".:-_%".contains(&byte)) {
+            return Err("the client is no address or host name");
+        }
+        // The user's name may have spaces and brackets, but its quotes are escaped.
+        let end =
+            memchr::memchr_iter(b']', rest.as_bytes()).find(|&end| rest[end..].starts_with("] \""));
+        let (before, rest) =
+            rest.split_at(end.ok_or("there is no [time] before a quoted request")?);
+        let (names, time) = before.rsplit_once('[').ok_or("the time has no opening bracket")?;
+        if !names.trim_ascii_end().contains(' ') {
+            return Err("the identity or the user is missing");
+        }
+        let time =
+            Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).or(Err("the time is not valid"))?;
+
+        let (request, rest) = quoted(&rest[1..]).ok_or("the request has no closing quote")?;
+        let (status, rest) = word(rest);
+        let status =
+            number(status).filter(|_| status.len() == 3).ok_or("the status is not three digits")?;
+        let (bytes, rest) = word(rest);
+        let bytes =
+            if bytes == "-" { 0 } else { number(bytes).ok_or("the size is not a number")? };
+        let (referrer, rest) =
+            quoted(rest).ok_or("the referrer is missing or has no closing quote")?;
+        let (agent, mut rest) =
+            quoted(rest).ok_or("the user agent is missing or has no closing quote")?;
+        // nginx's packages add the forwarded address.
+        while !rest.is_empty() {
+            (_, rest) = quoted(rest).ok_or("there is unquoted text after the user agent")?;
+        }
+
+        let place = |field: &str| {
+            let start = (field.as_ptr().addr() - text.as_ptr().addr()) as u32;
+            start..start + field.len() as u32
+        };
+        Ok(Self {
+            client: client.into(),
+            time: time.as_second(),
+            status: status as u16,
+            bytes,
+            visit: 0,
+            begins_visit: false,
+            text: text.clone(),
+            quoted: [request, referrer, agent].map(place),
+        })
+    }
+
+    pub fn client(&self) -> SmolStr {
+        self.client.clone()
+    }
+
+    /// The request, the referrer and the user agent, with the escapes that the server gave them.
+    pub fn quoted(&self) -> [&str; 3] {
+        self.quoted.clone().map(|field| &self.text[field.start as usize..field.end as usize])
+    }
+}
+
+/// Splits a space and a word off `text`. The word is empty if there is none.
+fn word(text: &str) -> (&str, &str) {
+    let Some(text) = text.strip_prefix(' ') else { return ("", text) };
+    text.split_at(text.bytes().position(|byte| byte == b' ').unwrap_or(text.len()))
+}
+
+/// Splits a space and a field in quotes off `text`. A backslash escapes the next character.
+fn quoted(text: &str) -> Option<(&str, &str)> {
+    let (text, mut end) = (text.strip_prefix(" \"")?, 0);
+    loop {
+        end += memchr::memchr2(b'"', b'\\', text.as_bytes().get(end..)?)?;
+        if text.as_bytes()[end] == b'"' {
+            return Some((&text[..end], &text[end + 1..]));
+        }
+        end += 2;
+    }
+}
+
+fn number(digits: &str) -> Option<i64> {
+    digits.parse().ok().filter(|_| digits.starts_with(|first: char| first.is_ascii_digit()))
+}
