@@ -8,6 +8,7 @@ use concrt_examples::{about, open};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 
+use super::request::Parser;
 use super::{LONGEST_LINE, Reject, Request};
 
 const CHUNK: usize = 64 << 10;
@@ -118,12 +119,20 @@ impl Chunk {
         let text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         let text = Arc::new(text);
-        (first_line..)
-            .zip(text.lines().map(|line| line.trim_start_matches('\u{feff}')))
-            .filter(|(_, line)| line.len() > LONGEST_LINE || !line.trim_ascii().is_empty())
-            .map(|(number, line)| {
-                Request::parse(&text, line).map_err(|cause| Reject::new(&file, number, cause, line))
-            })
-            .collect()
+        let (mut parser, mut start, mut lines) =
+            (Parser::new(&text), 0, Vec::with_capacity(CHUNK / 128));
+        for (number, end) in
+            (first_line..).zip(memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]))
+        {
+            let line = text[start..end].trim_start_matches('\u{feff}');
+            let line = line.strip_suffix('\r').unwrap_or(line);
+            if line.len() > LONGEST_LINE || !line.trim_ascii().is_empty() {
+                lines.push(
+                    parser.parse(line).map_err(|cause| Reject::new(&file, number, cause, line)),
+                );
+            }
+            start = end + 1;
+        }
+        lines
     }
 }

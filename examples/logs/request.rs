@@ -24,14 +24,35 @@ pub struct Request {
     quoted: [Range<u32>; 3],
 }
 
-impl Request {
-    /// Parses a `line` of `text`, or says what is wrong with it.
-    pub fn parse(text: &Arc<String>, line: &str) -> Result<Self, &'static str> {
+/// Parses the lines of one text.
+pub struct Parser<'a> {
+    text: &'a Arc<String>,
+    /// A busy server writes the same time many times over.
+    latest_time: Option<(&'a str, Timestamp)>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(text: &'a Arc<String>) -> Self {
+        Self { text, latest_time: None }
+    }
+
+    fn time(&mut self, written: &'a str) -> Option<Timestamp> {
+        if self.latest_time.is_none_or(|(latest, _)| latest != written) {
+            self.latest_time =
+                Some((written, Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", written).ok()?));
+        }
+        self.latest_time.map(|(_, time)| time)
+    }
+
+    /// Parses a `line` of the text, or says what is wrong with it.
+    pub fn parse(&mut self, line: &'a str) -> Result<Request, &'static str> {
         if line.len() > LONGEST_LINE {
             return Err("the line is too long: the limit is 65536 bytes");
         }
         let (client, rest) = line.trim_ascii().split_once(' ').ok_or("there is only one field")?;
-        if !client.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".:-_%".contains(&byte)) {
+        if !client.bytes().all(|byte| {
+            byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b':' | b'-' | b'_' | b'%')
+        }) {
             return Err("the client is no address or host name");
         }
         // The user's name may have spaces and brackets, but its quotes are escaped.
@@ -43,8 +64,7 @@ impl Request {
         if !names.trim_ascii_end().contains(' ') {
             return Err("the identity or the user is missing");
         }
-        let time =
-            Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).or(Err("the time is not valid"))?;
+        let time = self.time(time).ok_or("the time is not valid")?;
 
         let (request, rest) = quoted(&rest[1..]).ok_or("the request has no closing quote")?;
         let (status, rest) = word(rest);
@@ -63,21 +83,23 @@ impl Request {
         }
 
         let place = |field: &str| {
-            let start = (field.as_ptr().addr() - text.as_ptr().addr()) as u32;
+            let start = (field.as_ptr().addr() - self.text.as_ptr().addr()) as u32;
             start..start + field.len() as u32
         };
-        Ok(Self {
+        Ok(Request {
             client: client.into(),
             time: time.as_second(),
             status: status as u16,
             bytes,
             visit: 0,
             begins_visit: false,
-            text: text.clone(),
+            text: self.text.clone(),
             quoted: [request, referrer, agent].map(place),
         })
     }
+}
 
+impl Request {
     pub fn client(&self) -> SmolStr {
         self.client.clone()
     }

@@ -16,19 +16,31 @@ const TARGET: Duration = Duration::from_micros(100);
 /// Less than it costs to wake a worker, and to move the messages into its cache.
 const BRIEF: Duration = Duration::from_micros(8);
 
+/// Less than it costs to keep a message apart from those of other keys.
+const CHEAP_CALL: Duration = Duration::from_nanos(500);
+/// So many calls in a row must have been cheap.
+const CHEAP_STREAK: u8 = 32;
+
 pub(super) struct Pace {
     limit: usize,
     most: usize,
     is_brief: bool,
     /// Counts the runs of a block that takes only one message at a time.
     lone_runs: u8,
+    cheap_streak: u8,
 }
 
 impl Pace {
     /// A run takes at most half the capacity, so that the other half can fill meanwhile.
     pub(super) fn new<I, O>(capacity: usize) -> Self {
         let most = capacity.div_ceil(2).clamp(1, longest_run::<I>().min(longest_run::<O>()));
-        Self { limit: if MODEL { most } else { 1 }, most, is_brief: false, lone_runs: 0 }
+        Self {
+            limit: if MODEL { most } else { 1 },
+            most,
+            is_brief: false,
+            lone_runs: 0,
+            cheap_streak: 0,
+        }
     }
 
     pub(super) fn limit(&self) -> usize {
@@ -53,6 +65,7 @@ impl Pace {
         let choose = |bound: usize| world::choose(bound as u64).unwrap_or(0) as usize;
         self.limit = 1 + choose(self.most.min(2 << choose(9)));
         self.is_brief = choose(2) == 0;
+        self.extend_streak(self.limit.min(8), choose(16) > 0);
     }
 
     /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.
@@ -60,11 +73,21 @@ impl Pace {
         let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
         self.is_brief = fitting * BRIEF.as_nanos() >= self.most as u128 * TARGET.as_nanos();
         self.limit = fitting.clamp(1, (self.limit * 4).min(self.most) as u128) as usize;
+        self.extend_streak(count, took < CHEAP_CALL * count as u32);
+    }
+
+    fn extend_streak(&mut self, count: usize, is_cheap: bool) {
+        let count = count.min(CHEAP_STREAK.into()) as u8;
+        self.cheap_streak = if is_cheap { self.cheap_streak.saturating_add(count) } else { 0 };
     }
 
     /// A call in a run has turned out slow.
     pub(super) fn reset(&mut self) {
-        (self.limit, self.is_brief) = (1, false);
+        (self.limit, self.is_brief, self.cheap_streak) = (1, false, 0);
+    }
+
+    pub(super) fn are_calls_cheap(&self) -> bool {
+        self.cheap_streak >= CHEAP_STREAK
     }
 
     /// Whether even the longest run is likely to be over in a moment.

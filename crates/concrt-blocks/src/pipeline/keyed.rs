@@ -9,8 +9,8 @@ use concrt_scheduler::BoxError;
 use super::Pipeline;
 use super::assembly::{Assembly, Origin};
 use super::stage::{Settings, Stage, Traits};
-use crate::core::{Screen, Setup, nonzero, positive};
-use crate::exec::lanes::{self, Order};
+use crate::core::{nonzero, positive};
+use crate::exec::lanes::build_keyed;
 use crate::exec::{OnError, Operator, serial};
 use crate::ops::fold_by_key::{Folding, Periods, fold};
 use crate::ops::{Keyed, Table, keying, map, map_by_key};
@@ -116,11 +116,9 @@ fn build<'env, I, K, V, P>(
 {
     let first =
         serial::build(settings.setup(), assembly.scope.lend(first), settings.on_error.clone());
-    let screen =
-        Screen { key: Some(Box::new(|keyed: &Keyed<K, V>| keyed.hash)), ..Screen::default() };
-    let setup = Setup { screen: Some(Box::new(screen)), ..settings.setup() };
+    let factory = assembly.scope.lend_each(lane);
     let lanes =
-        lanes::build(setup, assembly.scope.lend_each(lane), width, Order::Key, settings.on_error);
+        build_keyed(settings.setup(), factory, width, |keyed| keyed.hash, settings.on_error);
     assembly.append(first, Origin::Stage, Some(lanes.0.port.node()));
     assembly.append(lanes, Origin::Stage, None);
 }

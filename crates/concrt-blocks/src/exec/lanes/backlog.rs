@@ -1,13 +1,21 @@
 //! The messages that wait for a lane.
+//!
+//! Sorting them by key costs more than a cheap call does. So a run that has the block to itself may
+//! *sweep* them, which is to take them as they came. If it is cut short, its current call is entered
+//! under its key after all, and the other lanes go on as usual.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use super::messages::{Messages, Ticket};
 use super::number_map::{NumberMap, trim_map};
 
 /// The entries of this many keys stay when they have no work, since they are likely to again.
 const KEPT_KEYS: usize = 2048;
+
+/// Reads the hash of its key from a message that carries it. It runs under the block's lock.
+pub(crate) type CarriedKey<I> = fn(&I) -> u64;
 
 pub(super) struct Backlog<I> {
     /// Those that may begin: all in order, or with keys the oldest of each key that has none out.
@@ -17,6 +25,19 @@ pub(super) struct Backlog<I> {
     unsorted: Messages<I>,
     /// By hash, in a keyed block.
     keys: Option<NumberMap<Key<I>>>,
+    /// Without it the keys are in the tags.
+    pub(super) carried_key: Option<CarriedKey<I>>,
+    sweep: Sweep,
+}
+
+/// The latest sweep.
+#[derive(Default)]
+struct Sweep {
+    numbers: Range<u64>,
+    /// Its run still has the block to itself.
+    is_on: bool,
+    /// The number and key of its last call, from when that is entered until it is finished.
+    last: Option<(u64, u64)>,
 }
 
 struct Key<I> {
@@ -26,11 +47,13 @@ struct Key<I> {
 }
 
 impl<I> Backlog<I> {
-    pub(super) fn new(is_keyed: bool) -> Self {
+    pub(super) fn new(is_keyed: bool, carried_key: Option<CarriedKey<I>>) -> Self {
         Self {
             ready: Messages::default(),
             unsorted: Messages::default(),
             keys: is_keyed.then(NumberMap::default),
+            carried_key,
+            sweep: Sweep::default(),
         }
     }
 
@@ -53,8 +76,10 @@ impl<I> Backlog<I> {
     /// Looks up the keys of the messages that have come. That is faster for many at once, and keeps
     /// the keys out of the senders' caches.
     pub(super) fn sort(&mut self) {
+        debug_assert!(!self.sweep.is_on);
         let Some(keys) = &mut self.keys else { return };
-        while let Some((ticket, message)) = self.unsorted.pop() {
+        while let Some((mut ticket, message)) = self.unsorted.pop() {
+            ticket.tag.key = self.carried_key.map_or(ticket.tag.key, |key| key(&message));
             let key =
                 keys.entry(ticket.tag.key).or_insert(Key { out: 0, waiting: VecDeque::new() });
             if key.out > 0 {
@@ -88,8 +113,29 @@ impl<I> Backlog<I> {
         self.ready.trim();
     }
 
-    /// Takes back the messages of a run that were not begun.
-    pub(super) fn put_back(&mut self, run: &mut Messages<I>) {
+    /// Fills the only run that there is, without sorting: with what is sorted already, or else by a sweep.
+    pub(super) fn take_alone(&mut self, longest: usize, run: &mut Messages<I>) {
+        if self.ready.len() > 0 {
+            return self.take(self.ready.len().min(longest), longest, run);
+        }
+        let (first, count) =
+            (self.unsorted.first().expect("it has calls"), self.unsorted.len().min(longest));
+        self.sweep =
+            Sweep { numbers: first.number..first.number + count as u64, is_on: true, last: None };
+        run.take_from(&mut self.unsorted, count);
+        self.unsorted.trim();
+    }
+
+    /// Takes back the messages of a run that were not begun. Its `latest` call is given by number and key.
+    pub(super) fn put_back(&mut self, run: &mut Messages<I>, latest: (u64, u64)) {
+        if std::mem::take(&mut self.sweep.is_on) {
+            while let Some((ticket, message)) = run.pop_back() {
+                self.unsorted.push_front(ticket, message);
+            }
+            let keys = self.keys.as_mut().expect("only a keyed block sweeps");
+            keys.entry(latest.1).or_insert(Key { out: 0, waiting: VecDeque::new() }).out = 1;
+            (self.sweep.numbers.end, self.sweep.last) = (latest.0 + 1, Some(latest));
+        }
         // Without keys they stay in order, also with those that another run has put back.
         let mut earlier = Vec::new();
         while let Some((ticket, message)) = run.pop_back() {
@@ -119,9 +165,19 @@ impl<I> Backlog<I> {
             .for_each(|(ticket, message)| self.ready.push_front(ticket, message));
     }
 
-    /// Notes that `count` messages of a key are finished, which may let its next go.
+    /// Notes that these messages are finished. Unless they were swept, they are all of this `key`.
     #[inline]
-    pub(super) fn finish(&mut self, key: u64, count: usize) {
+    pub(super) fn finish(&mut self, numbers: Range<u64>, key: u64) {
+        if !self.sweep.numbers.contains(&numbers.start) {
+            self.release(key, (numbers.end - numbers.start) as usize);
+        } else if let Some((_, key)) = self.sweep.last.take_if(|(last, _)| numbers.contains(last)) {
+            self.release(key, 1);
+        }
+    }
+
+    /// Lets a key's next message go, if these were all that it had out.
+    #[inline]
+    fn release(&mut self, key: u64, count: usize) {
         let Some(keys) = &mut self.keys else { return };
         let has_too_many = keys.len() > KEPT_KEYS;
         let Entry::Occupied(mut entry) = keys.entry(key) else { unreachable!("its key is in use") };
@@ -161,7 +217,7 @@ mod tests {
     use crate::core::Tag;
 
     fn backlog(is_keyed: bool, keys: &[u64]) -> Backlog<u64> {
-        let mut backlog = Backlog::new(is_keyed);
+        let mut backlog = Backlog::new(is_keyed, None);
         for (number, &key) in (0..).zip(keys) {
             backlog.inbox().push(Ticket { number, tag: Tag { weight: 1, key } }, number);
         }
@@ -187,7 +243,9 @@ mod tests {
     fn runs_that_are_put_back_in_any_order_leave_the_messages_in_theirs() {
         let mut backlog = backlog(false, &[0; 8]);
         let [mut first, mut second, mut third] = [(); 3].map(|()| take(&mut backlog, 2, 2));
-        [&mut first, &mut third, &mut second].into_iter().for_each(|run| backlog.put_back(run));
+        [&mut first, &mut third, &mut second]
+            .into_iter()
+            .for_each(|run| backlog.put_back(run, (0, 0)));
         assert_eq!(numbers(take(&mut backlog, 8, 8)), [0, 1, 2, 3, 4, 5, 6, 7]);
     }
 
@@ -196,9 +254,25 @@ mod tests {
         let mut backlog = backlog(true, &[7, 7, 7, 8, 7]);
         let mut run = take(&mut backlog, 1, 3);
         assert_eq!((run.len(), run.pop().unwrap().1), (3, 0));
-        backlog.put_back(&mut run);
+        backlog.put_back(&mut run, (0, 7));
         assert_eq!(backlog.ready(), 1);
-        backlog.finish(7, 1);
+        backlog.finish(0..1, 7);
         assert_eq!(numbers(take(&mut backlog, 2, 8)), [3, 1, 2, 4]);
+    }
+
+    #[test]
+    fn a_sweep_that_is_cut_short_holds_back_only_the_key_of_its_current_call() {
+        let (mut backlog, mut run) =
+            (Backlog::new(true, Some(|number| number % 2)), Messages::default());
+        (0..6).for_each(|number| backlog.inbox().push(Ticket { number, tag: Tag::UNIT }, number));
+        backlog.take_alone(5, &mut run);
+        assert_eq!([run.pop(), run.pop()].map(|call| call.unwrap().1), [0, 1]);
+        backlog.put_back(&mut run, (1, 1));
+        backlog.finish(0..1, 0);
+        backlog.sort();
+        assert_eq!(backlog.ready(), 1);
+        assert_eq!(numbers(take(&mut backlog, 1, 8)), [2, 4]);
+        backlog.finish(1..2, 0);
+        assert_eq!(numbers(take(&mut backlog, 1, 8)), [3, 5]);
     }
 }

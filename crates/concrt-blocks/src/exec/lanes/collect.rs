@@ -21,7 +21,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         let work = &mut *run.lock();
         let found = work.log.len() + work.messages.len() + work.resumed.len() > 0;
         self.idle.append(&mut work.idle);
-        self.backlog.put_back(&mut work.messages);
+        self.backlog.put_back(&mut work.messages, (work.current, work.current_key));
         while let Some(suspended) = work.resumed.pop_back() {
             self.woken.push_front(suspended);
         }
@@ -60,7 +60,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         } else if let Some(reorder) = &mut self.reorder {
             reorder.add(span, results, self.failed_before.unwrap_or(u64::MAX), store);
         } else {
-            self.backlog.finish(span.key, span.len());
+            self.backlog.finish(span.numbers.clone(), span.key);
             store.count_processed(span.numbers, span.weight);
         }
     }
@@ -94,9 +94,10 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         }
     }
 
-    /// Leaves each run only its current call, and tells whether any had more.
+    /// Leaves each run only its current call, and tells whether that sets anything free.
     pub(super) fn cut_runs(&mut self, store: &mut Store<O>) -> bool {
-        let (running, mut found) = (std::mem::take(&mut self.running), false);
+        let holds_others_back = self.run_ahead.is_some() && self.backlog.ready() > 0;
+        let (running, mut found) = (std::mem::take(&mut self.running), holds_others_back);
         for (run, _) in running.range(self.first_unflushed..).map(|(_, running)| running) {
             run.cut.store(true, Relaxed);
             found |= self.collect(run, store);

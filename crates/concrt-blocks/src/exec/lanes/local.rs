@@ -9,7 +9,7 @@ use std::sync::Arc;
 use concrt_scheduler::internal::{Dispatch, catch, on_behalf_of};
 use concrt_scheduler::{Context, Event, Result};
 
-use super::{Lanes, Order, Serve, build_with};
+use super::{Lanes, Order, Serve, Variant, build_with};
 use crate::core::{
     Engine, Inlet, Locked, Node, Outlet, Phase, Setup, State, Store, dropping_after, user_code,
 };
@@ -28,7 +28,7 @@ pub(crate) fn build_local<I: Send + 'static, O: Send + 'static>(
 ) -> (Inlet<I>, Outlet<O>) {
     let tasks = Tasks { factory: Some(factory), idle: Vec::new(), alive: 0, coming: 0 };
     let placeholder = Box::new(|| Box::new(Placeholder(PhantomData)) as _);
-    build_with(setup, placeholder, width, order, on_error, Some(tasks))
+    build_with(setup, placeholder, width, order, on_error, Variant::Local(tasks))
 }
 
 pub(super) struct Tasks<I, O> {

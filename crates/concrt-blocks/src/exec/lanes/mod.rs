@@ -22,7 +22,7 @@ use std::time::Duration;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::{Dispatch, busy_clock};
 
-use self::backlog::Backlog;
+use self::backlog::{Backlog, CarriedKey};
 use self::lane::{Lane, Suspended};
 use self::local::Tasks;
 pub(crate) use self::local::{LocalFactory, build_local};
@@ -66,7 +66,24 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
     order: Order,
     on_error: OnError,
 ) -> (Inlet<I>, Outlet<O>) {
-    build_with(setup, factory, width, order, on_error, None)
+    build_with(setup, factory, width, order, on_error, Variant::Plain)
+}
+
+/// Lanes of functions in [`Order::Key`], for messages that carry their keys.
+pub(crate) fn build_keyed<I: Send + 'static, O: Send + 'static>(
+    setup: Setup<I>,
+    factory: Factory<'static, I, O>,
+    width: usize,
+    key: CarriedKey<I>,
+    on_error: OnError,
+) -> (Inlet<I>, Outlet<O>) {
+    build_with(setup, factory, width, Order::Key, on_error, Variant::Keyed(key))
+}
+
+enum Variant<I, O> {
+    Plain,
+    Keyed(CarriedKey<I>),
+    Local(Tasks<I, O>),
 }
 
 fn build_with<I: Send + 'static, O: Send + 'static>(
@@ -75,8 +92,13 @@ fn build_with<I: Send + 'static, O: Send + 'static>(
     width: usize,
     order: Order,
     on_error: OnError,
-    tasks: Option<Tasks<I, O>>,
+    variant: Variant<I, O>,
 ) -> (Inlet<I>, Outlet<O>) {
+    let (carried_key, tasks) = match variant {
+        Variant::Plain => (None, None),
+        Variant::Keyed(key) => (Some(key), None),
+        Variant::Local(tasks) => (None, Some(tasks)),
+    };
     let first = factory();
     let style = first.style();
     debug_assert!(!style.is_on_demand());
@@ -86,7 +108,7 @@ fn build_with<I: Send + 'static, O: Send + 'static>(
         setup.capacity / width
     });
     Engine::build(setup, |block: &Weak<Engine<Lanes<I, O>>>| Lanes {
-        backlog: Backlog::new(order == Order::Key),
+        backlog: Backlog::new(order == Order::Key, carried_key),
         reorder: (order == Order::Input).then(Reorder::new),
         idle: vec![Lane::new(first, &(block.clone() as _))],
         unmade: width - 1,
@@ -132,8 +154,9 @@ struct Lanes<I, O> {
     next_run: u64,
     /// The runs before this one have nothing but their current call.
     first_unflushed: u64,
-    /// The run that has more messages than lanes. While it does no other takes any, so futures begin
-    /// in order, and those that wait for earlier ones cannot take all lanes.
+    /// While there is such a run, no other takes any messages. It has more futures than lanes, which
+    /// so begin in order, and those that wait for earlier ones cannot take all lanes. Or it has keyed
+    /// calls that are too cheap to be worth sharing out.
     run_ahead: Option<u64>,
 
     /// If a call has failed the block: the number of the first message that this dooms.
@@ -180,6 +203,15 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             || self.resumable(store).is_some()
     }
 
+    fn prefers_one_run(&self) -> bool {
+        self.backlog.carried_key.is_some() && self.pace.are_calls_cheap()
+    }
+
+    /// Whether the next run can do without the keys of the messages that have come.
+    fn may_sweep(&self) -> bool {
+        self.prefers_one_run() && self.running.is_empty()
+    }
+
     /// Whether a turn is to make calls, or to summon a task that does.
     #[inline]
     fn needs_caller(&self, store: &Store<O>) -> bool {
@@ -223,7 +255,14 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
                 limit,
             ),
         };
-        self.backlog.take(count, longest, &mut work.messages);
+        if self.may_sweep() {
+            self.backlog.take_alone(limit, &mut work.messages);
+        } else {
+            self.backlog.take(count, longest, &mut work.messages);
+        }
+        if self.prefers_one_run() {
+            self.run_ahead = Some(self.next_run);
+        }
         work.idle.extend(self.idle.drain(self.idle.len().saturating_sub(lanes)..));
         while work.idle.len() < lanes {
             let (factory, _) = self.source.as_mut().expect("a block with calls has not retired");
@@ -249,13 +288,15 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         let State { kind, store } = &mut *state;
         let run = kind.spare_runs.pop().unwrap_or_else(|| {
             let (_, on_error) = kind.source.as_ref().expect("a block with calls has not retired");
-            Run::new(self.clone(), on_error.clone(), kind.style)
+            Run::new(self.clone(), on_error.clone(), kind.style, kind.backlog.carried_key)
         });
         let mut work = run.lock();
         kind.fill(&mut work, &(Arc::downgrade(self) as _), store);
         work.is_doomed = false;
         let first = work.next_call().expect("it has calls");
-        let is_long = work.messages.len() + work.resumed.len() > 0 || kind.style == Style::Eager;
+        let is_long = work.messages.len() + work.resumed.len() > 0
+            || kind.style == Style::Eager
+            || kind.run_ahead.is_some();
         drop(work);
         run.cut.store(false, Relaxed);
         let (room, is_unread) =
@@ -314,7 +355,9 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
         let State { kind, store } = &mut *state;
-        kind.backlog.sort();
+        if !kind.may_sweep() {
+            kind.backlog.sort();
+        }
         if kind.needs_caller(store) {
             let has_tasks = kind.tasks.is_some();
             return if has_tasks { block.summon(state) } else { block.run_calls(state, None) };

@@ -14,6 +14,7 @@ use concrt_scheduler::internal::sync::atomic::AtomicBool;
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Activity, busy_clock};
 
+use super::backlog::CarriedKey;
 use super::lane::{Lane, Suspended};
 use super::messages::{Messages, Ticket};
 use super::serve::{Serve, Shift};
@@ -42,6 +43,9 @@ pub(super) struct Work<I, O> {
     pub(super) results: Queue<O>,
     /// The number of the message whose call is running.
     pub(super) current: u64,
+    /// The key that this message carries, if it carries one.
+    pub(super) current_key: u64,
+    carried_key: Option<CarriedKey<I>>,
     /// That call's result is no longer wanted.
     pub(super) is_doomed: bool,
 }
@@ -123,7 +127,10 @@ impl<I, O> Work<I, O> {
 
     #[inline(always)]
     pub(super) fn next_message(&mut self) -> Option<(Ticket, I)> {
-        self.messages.pop().inspect(|(ticket, _)| self.current = ticket.number)
+        self.messages.pop().inspect(|(ticket, message)| {
+            self.current = ticket.number;
+            self.current_key = self.carried_key.map_or(0, |key| key(message));
+        })
     }
 
     pub(super) fn next_call(&mut self) -> Option<Call<I, O>> {
@@ -145,10 +152,24 @@ impl<I, O> Run<I, O> {
 }
 
 impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
-    pub(super) fn new(block: Arc<dyn Activity>, on_error: OnError, style: Style) -> Arc<Self> {
+    pub(super) fn new(
+        block: Arc<dyn Activity>,
+        on_error: OnError,
+        style: Style,
+        carried_key: Option<CarriedKey<I>>,
+    ) -> Arc<Self> {
         let (resumed, messages, idle, log, results) = Default::default();
-        let work =
-            Lock::new(Work { resumed, messages, idle, log, results, current: 0, is_doomed: false });
+        let work = Lock::new(Work {
+            resumed,
+            messages,
+            idle,
+            log,
+            results,
+            current: 0,
+            current_key: 0,
+            carried_key,
+            is_doomed: false,
+        });
         Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, style })
     }
 
