@@ -12,7 +12,7 @@ use clap::Parser;
 use concrt::BoxError;
 use concrt_examples::exit;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use logs::{Database, Input, Rejects, Summary};
+use logs::{Database, Input, Job, Rejects, Summary};
 use signal_hook::consts::TERM_SIGNALS;
 
 const SAMPLE: &str = include_str!("logs/sample.log");
@@ -61,7 +61,7 @@ fn run(Arguments { mut files, database, rejects }: Arguments) -> Result<(), BoxE
     let others = files.iter().chain(&database).map(PathBuf::as_path);
     let rejects = Rejects::create(rejects.as_deref(), others, summary.clone())?;
 
-    let outcome = logs::pipeline::load(input, rejects, table, |chunks| {
+    let outcome = logs::pipeline::load(Job { input, rejects, database: table }, |chunks| {
         std::thread::spawn(|| on_signal(Box::new(|| chunks.fail("interrupted"))));
     });
     progress.finish_and_clear();

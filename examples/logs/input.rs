@@ -118,9 +118,8 @@ impl Chunk {
         let Self { file, first_line, bytes } = self;
         let text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        let text = Arc::new(text);
         let (mut parser, mut start, mut lines) =
-            (Parser::new(&text), 0, Vec::with_capacity(CHUNK / 128));
+            (Parser::default(), 0, Vec::with_capacity(CHUNK / 128));
         for (number, end) in
             (first_line..).zip(memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]))
         {

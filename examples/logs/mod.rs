@@ -14,3 +14,10 @@ pub use rejects::{Reject, Rejects};
 pub use request::{LONGEST_LINE, Request};
 pub use summary::Summary;
 pub use visits::assign_visit;
+
+/// What a job reads and writes.
+pub struct Job {
+    pub input: Input,
+    pub rejects: Rejects,
+    pub database: Database,
+}

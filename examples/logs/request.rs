@@ -1,9 +1,6 @@
 //! One line of the combined log format:
 //! `client identity user [time] "request" status bytes "referrer" "agent"`.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
@@ -19,23 +16,18 @@ pub struct Request {
     /// The client's visits are numbered from 1.
     pub visit: u32,
     pub begins_visit: bool,
-    /// The whole chunk, and where the quoted fields are in it.
-    text: Arc<String>,
-    quoted: [Range<u32>; 3],
+    /// The three quoted fields in one allocation, and the lengths of the first two.
+    quoted: Box<str>,
+    lengths: [u32; 2],
 }
 
-/// Parses the lines of one text.
+#[derive(Default)]
 pub struct Parser<'a> {
-    text: &'a Arc<String>,
     /// A busy server writes the same time many times over.
     latest_time: Option<(&'a str, Timestamp)>,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a Arc<String>) -> Self {
-        Self { text, latest_time: None }
-    }
-
     fn time(&mut self, written: &'a str) -> Option<Timestamp> {
         if self.latest_time.is_none_or(|(latest, _)| latest != written) {
             self.latest_time =
@@ -44,7 +36,7 @@ impl<'a> Parser<'a> {
         self.latest_time.map(|(_, time)| time)
     }
 
-    /// Parses a `line` of the text, or says what is wrong with it.
+    /// Parses a line, or says what is wrong with it.
     pub fn parse(&mut self, line: &'a str) -> Result<Request, &'static str> {
         if line.len() > LONGEST_LINE {
             return Err("the line is too long: the limit is 65536 bytes");
@@ -82,10 +74,6 @@ impl<'a> Parser<'a> {
             (_, rest) = quoted(rest).ok_or("there is unquoted text after the user agent")?;
         }
 
-        let place = |field: &str| {
-            let start = (field.as_ptr().addr() - self.text.as_ptr().addr()) as u32;
-            start..start + field.len() as u32
-        };
         Ok(Request {
             client: client.into(),
             time: time.as_second(),
@@ -93,8 +81,8 @@ impl<'a> Parser<'a> {
             bytes,
             visit: 0,
             begins_visit: false,
-            text: self.text.clone(),
-            quoted: [request, referrer, agent].map(place),
+            quoted: [request, referrer, agent].concat().into(),
+            lengths: [request.len() as u32, referrer.len() as u32],
         })
     }
 }
@@ -106,7 +94,9 @@ impl Request {
 
     /// The request, the referrer and the user agent, with the escapes that the server gave them.
     pub fn quoted(&self) -> [&str; 3] {
-        self.quoted.clone().map(|field| &self.text[field.start as usize..field.end as usize])
+        let (request, rest) = self.quoted.split_at(self.lengths[0] as usize);
+        let (referrer, agent) = rest.split_at(self.lengths[1] as usize);
+        [request, referrer, agent]
     }
 }
 

@@ -7,9 +7,9 @@ use concrt::BoxError;
 use crossbeam_channel::bounded;
 use foldhash::HashMap;
 
-use super::logs::{Database, Input, Rejects, assign_visit};
+use super::logs::{Job, assign_visit};
 
-pub fn load(input: Input, mut rejects: Rejects, mut database: Database) -> Result<(), BoxError> {
+pub fn load(Job { input, mut rejects, mut database }: Job) -> Result<(), BoxError> {
     // Each chunk has a channel for its lines, and those channels are queued in order.
     let (to_sorter, parsed) = bounded(2 * rayon::current_num_threads());
     let (to_writer, batches) = bounded(8);

@@ -26,7 +26,7 @@ use indicatif::ProgressBar;
 use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
-use self::logs::{Database, Input, Rejects};
+use self::logs::{Database, Input, Job, Rejects};
 use crate::harness::{Contender, Role, Workload};
 
 /// The option with which a round's process is started. A contender and a folder follow.
@@ -113,9 +113,10 @@ fn load(contender: &str, folder: &Path) -> Result<(), BoxError> {
     let input = Input::of_files(vec![folder.join("log")], ProgressBar::hidden())?;
     let rejects = Rejects::create(Some(&folder.join("rejects")), [], Arc::clone(&summary))?;
     let database = Database::begin(Some(&folder.join("database")), Arc::default(), summary)?;
+    let job = Job { input, rejects, database };
     match contender {
-        "concrt" => Ok(logs::pipeline::load(input, rejects, database, drop)?),
-        "by hand" => by_hand::load(input, rejects, database),
-        _ => plain::load(input, rejects, database),
+        "concrt" => Ok(logs::pipeline::load(job, drop)?),
+        "by hand" => by_hand::load(job),
+        _ => plain::load(job),
     }
 }

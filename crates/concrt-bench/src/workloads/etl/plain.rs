@@ -3,9 +3,9 @@
 use concrt::BoxError;
 use foldhash::HashMap;
 
-use super::logs::{Database, Input, Rejects, assign_visit};
+use super::logs::{Job, assign_visit};
 
-pub fn load(input: Input, mut rejects: Rejects, mut database: Database) -> Result<(), BoxError> {
+pub fn load(Job { input, mut rejects, mut database }: Job) -> Result<(), BoxError> {
     let mut visitors = HashMap::default();
     for chunk in input {
         let mut batch = Vec::new();
