@@ -84,6 +84,8 @@ fn run(Arguments { mut files, database, rejects }: Arguments) -> Result<(), BoxE
 mod system {
     use std::io;
     use std::os::unix::fs::FileTypeExt;
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
 
     use signal_hook::consts::{SIGXFSZ, TERM_SIGNALS};
     use signal_hook::iterator::Signals;
@@ -96,7 +98,7 @@ mod system {
     /// Gives a function that waits for Ctrl-C or the like, and then calls its argument.
     pub fn watch_signals() -> io::Result<impl FnOnce(Box<dyn FnOnce()>)> {
         // A write past the limit on a file's size is to fail, rather than kill the program.
-        signal_hook::flag::register(SIGXFSZ, Default::default())?;
+        signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
         let mut signals = Signals::new(TERM_SIGNALS)?;
         Ok(move |stop: Box<dyn FnOnce()>| _ = signals.forever().next().map(|_| stop()))
     }

@@ -1,1 +1,205 @@
-//! `log_report`.
+//! `log_report`, on logs as servers write them and as people save them.
+
+mod support;
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use concrt_testing::{eventually, status_of, watchdog};
+use flate2::{Compression, write::GzEncoder};
+use support::example;
+use tempfile::TempDir;
+
+const LOG: &str = r#"::1 - - [01/Feb/2026:10:00:00 +0000] "GET /a\"b\\ HTTP/1.1" 200 10 "-" "say \"hi\""
+10.0.0.1 - a [b] c [01/Feb/2026:10:00:00 +0000] "GET /\x22 HTTP/1.1" 304 - "http://x/" "Café" "10.9.9.9"
+::1 - - [01/Feb/2026:11:29:59 +0100] "-" 400 0 "" ""
+::1 - - [01/Feb/2026:10:29:50 +0000] "GET / HTTP/1.1" 200 5000000000 "-" "-"
+::1 - - [01/Feb/2026:10:59:59 +0000] "GET / HTTP/1.1" 500 7 "-" "-"
+"#;
+const ROWS: [&str; 5] = [
+    r#"10.0.0.1 1 304 0 GET /\x22 HTTP/1.1|Café"#,
+    r#"::1 1 200 10 GET /a\"b\\ HTTP/1.1|say \"hi\""#,
+    "::1 1 200 5000000000 GET / HTTP/1.1|-",
+    "::1 1 400 0 -|",
+    "::1 2 500 7 GET / HTTP/1.1|-",
+];
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The program, on these files, which are named by their numbers.
+    fn command(&self, logs: &[&[u8]]) -> Command {
+        let mut command = example("log_report");
+        command.current_dir(&self.0).args(["--database", "db"]);
+        for (number, log) in logs.iter().enumerate() {
+            fs::write(self.path(&number.to_string()), log).unwrap();
+            command.arg(number.to_string());
+        }
+        command
+    }
+
+    fn rows(&self) -> Vec<String> {
+        let query = "SELECT concat_ws(' ', client, visit, status, bytes, request || '|' || agent) FROM requests ORDER BY 1";
+        let database = rusqlite::Connection::open(self.path("db")).unwrap();
+        let mut query = database.prepare(query).unwrap();
+        query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// The database's bytes, if there is one. It must have no journal.
+    fn stored(&self) -> Option<Vec<u8>> {
+        assert!(!self.path("db-journal").exists());
+        fs::read(self.path("db")).ok()
+    }
+}
+
+#[track_caller]
+fn summary(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_failed(Output { status, stdout, stderr }: Output, cause: &str) {
+    let error = String::from_utf8(stderr).unwrap();
+    let is_clear = stdout.is_empty() && error.lines().count() == 1 && error.contains(cause);
+    assert!(status.code() == Some(1) && is_clear, "{status}: {error}");
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut member = GzEncoder::new(Vec::new(), Compression::fast());
+    member.write_all(text.as_bytes()).unwrap();
+    member.finish().unwrap()
+}
+
+#[test]
+fn with_no_argument_it_reports_on_its_sample() {
+    let (_watchdog, summary) = (watchdog(), summary(&mut example("log_report")));
+    assert!(summary.contains("requests  9\n") && summary.contains("clients   4\nvisits    5\n"));
+    assert!(
+        summary
+            .contains("rejected  1, the first at sample.log:8: the request has no closing quote")
+    );
+}
+
+#[test]
+fn every_form_of_a_log_gives_the_same_rows_and_summary() {
+    let (_watchdog, folder) = (watchdog(), Folder::new());
+    let clean = summary(&mut folder.command(&[LOG.as_bytes()]));
+    assert!(
+        clean.contains("clients   2\nvisits    3\nbytes     5000000017\nrejected  0"),
+        "{clean}"
+    );
+
+    let saved = format!("\u{feff}{}", LOG.trim_end().replace('\n', "\r\n\r\n \n"));
+    let (members, halves) = (LOG.split_at(100), LOG.split_at(LOG.find("10.0").unwrap()));
+    let members = [gzip(members.0), gzip(""), gzip(members.1)].concat();
+    let forms: [&[&[u8]]; 3] =
+        [&[saved.as_bytes()], &[&members], &[halves.0.trim_end().as_bytes(), b"", &gzip(halves.1)]];
+    for form in forms {
+        assert_eq!(
+            (summary(&mut folder.command(form)), folder.rows()),
+            (clean.clone(), ROWS.map(String::from).into())
+        );
+    }
+    for arguments in [&["-"][..], &[]] {
+        fs::write(folder.path("piped"), &members).unwrap();
+        let piped = fs::File::open(folder.path("piped")).unwrap();
+        assert_eq!(summary(folder.command(&[]).args(arguments).stdin(piped)), clean);
+    }
+}
+
+#[test]
+fn a_bad_line_is_rejected_with_its_place_and_cause_and_stays_text() {
+    let (_watchdog, folder, good) = (watchdog(), Folder::new(), LOG.lines().nth(3).unwrap());
+    let longest = good.replace("GET /", &format!("GET /{}", "x".repeat(65_536 - good.len())));
+    let bad = [
+        ("\x1b[2J\tx".to_owned(), "there is only one field\t\\u{1b}[2J\\tx"),
+        (good.replace("01/Feb", "30/Feb"), "the time is not valid\t::1 - - [30/Feb"),
+        (good.replace(" 200 ", " 2000 "), "the status"),
+        (good.replace(" 5000", " -5000"), "the size"),
+        (good[..good.len() - 1].to_owned(), "the user agent"),
+        (good.repeat(2), "there is unquoted text"),
+        (longest.replace("GET", "POST"), "the line is too long"),
+    ];
+    let bad_lines: String = bad.iter().map(|(line, _)| format!("{line}\r\n")).collect();
+    let second = format!("{}{longest}\r\n\n{bad_lines}{good}", format!("{good}\n").repeat(2000));
+    let mut command = folder.command(&[LOG.as_bytes(), second.as_bytes()]);
+    assert!(summary(command.args(["--rejects", "rejects"])).contains("requests  2007\n"));
+    let rejects = fs::read_to_string(folder.path("rejects")).unwrap();
+    assert_eq!(rejects.lines().count(), bad.len());
+    for ((number, reject), (_, cause)) in (2003..).zip(rejects.lines()).zip(bad) {
+        assert!(
+            reject.starts_with(&format!("1\t{number}\t{cause}")) && reject.len() < 400,
+            "{reject}"
+        );
+    }
+}
+
+#[test]
+fn a_job_that_fails_says_why_in_one_line_and_leaves_the_database_as_it_was() {
+    let (_watchdog, folder, long) = (watchdog(), Folder::new(), LOG.repeat(8000));
+    let zipped = gzip(&long);
+    for has_database in [false, true] {
+        let before = has_database
+            .then(|| summary(&mut folder.command(&[LOG.as_bytes()])))
+            .and(folder.stored());
+        let fails = |command: &mut Command, cause| {
+            assert_failed(command.output().unwrap(), cause);
+            assert!(folder.stored() == before, "{cause}");
+        };
+        fails(folder.command(&[b""]).arg("missing"), r#""missing": No such file"#);
+        for length in [1, 30, zipped.len() - 3] {
+            fails(
+                &mut folder.command(&[LOG.as_bytes(), &zipped[..length]]),
+                r#""1": the gzip data is cut off"#,
+            );
+        }
+        fails(folder.command(&[b""]).args(["--rejects", "db"]), "would overwrite");
+        if cfg!(target_os = "linux") {
+            fails(
+                folder.command(&[LOG.as_bytes(), b"bad"]).args(["--rejects", "/dev/full"]),
+                "No space left",
+            );
+            let (job, mut small_disk) = (folder.command(&[long.as_bytes()]), Command::new("sh"));
+            small_disk.current_dir(&folder.0).args(["-c", r#"ulimit -f 200; exec "$0" "$@""#]);
+            fails(small_disk.arg(job.get_program()).args(job.get_args()), "disk I/O error");
+        }
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_huge_line_is_not_held_and_ctrl_c_ends_a_job_whose_input_is_quiet_or_ends_with_it() {
+    let (_watchdog, folder) = (watchdog(), Folder::new());
+    let before = (summary(&mut folder.command(&[LOG.as_bytes()])), folder.stored()).1;
+    for input_ends in [false, true] {
+        let mut command = folder.command(&[]);
+        command.arg("-").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut job = command.spawn().unwrap();
+        let (mut input, process) = (job.stdin.take().unwrap(), format!("/proc/{}", job.id()));
+        (0..100).for_each(|_| input.write_all(&[b'x'; 1 << 20]).unwrap());
+        input.write_all(LOG.repeat(1000).as_bytes()).unwrap();
+        let peak = status_of(&process, "VmHWM").unwrap();
+        assert!(peak.trim_end_matches(" kB").parse::<u32>().unwrap() < 50_000, "{peak}");
+
+        Command::new("sh").args(["-c", "kill -INT $0"]).arg(job.id().to_string()).status().unwrap();
+        eventually(|| {
+            status_of(&process, "ShdPnd")
+                .is_none_or(|pending| pending.bytes().all(|digit| digit == b'0'))
+        });
+        let _open = Some(input).filter(|_| !input_ends);
+        assert_failed(job.wait_with_output().unwrap(), "interrupted");
+        assert!(folder.stored() == before);
+    }
+}

@@ -29,7 +29,13 @@ const STEPS: [Step; 11] = [
     ("clippy", None, |sh| {
         clippy(
             sh,
-            &["--workspace", "--all-targets", PORTABLE_FEATURES, "--features=concrt-bench/sim"],
+            &[
+                "--workspace",
+                "--all-targets",
+                PORTABLE_FEATURES,
+                "--features=concrt-bench/etl,concrt-bench/sim",
+                LOG_REPORT,
+            ],
         )
     }),
     ("each crate and feature alone", None, alone),
@@ -43,6 +49,7 @@ const STEPS: [Step; 11] = [
 ];
 
 const PORTABLE_FEATURES: &str = "--features=concrt/futures,concrt/tracing,concrt/sim";
+const LOG_REPORT: &str = "--features=concrt-examples-heavy/log-report";
 
 pub fn run(sh: &Shell) -> Result {
     let in_ci = sh.var("CI").is_ok_and(|ci| ci == "true");
@@ -83,7 +90,7 @@ fn alone(sh: &Shell) -> Result {
 fn tests(sh: &Shell) -> Result {
     Ok(cmd!(
         sh,
-        "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast {PORTABLE_FEATURES}"
+        "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast {PORTABLE_FEATURES} {LOG_REPORT}"
     )
     .run()?)
 }

@@ -128,3 +128,25 @@ fn the_memory_of_a_burst_is_given_back_by_every_kind_of_lanes() {
         }
     }
 }
+
+#[test]
+fn keys_cost_memory_in_proportion_and_give_it_back() {
+    const KEYS: usize = 200_000;
+    if is_alone("keys_cost_memory_in_proportion_and_give_it_back", &[]) {
+        // Each key comes twice, and then the input goes quiet.
+        let (_setup, (_sender, quiet)) = (setup(2), channel(1));
+        let twice = || Pipeline::new((0..KEYS).chain(0..KEYS)).merge(Pipeline::from_source(&quiet));
+        let toggle =
+            |seen: &mut Option<()>, n| Ok(std::mem::replace(seen, seen.xor(Some(()))).and(Some(n)));
+        let pairs = [
+            twice().map_by_key(2, |&n| n, toggle).filter_map(|second| second),
+            twice().batch_by_key(Batching::new(2), |&n| n).capacity(2 * KEYS).map(|(n, _)| n),
+        ];
+        for pairs in pairs {
+            let (pairs, mut peak) = (pairs.capacity(16).start(), 0);
+            (0..KEYS).for_each(|_| peak = pairs.receive().map(|_| bytes().max(peak)).unwrap());
+            assert!((8 * KEYS..300 * KEYS).contains(&peak), "{peak}");
+            concrt_testing::eventually(|| bytes() < 2 * MEGABYTE);
+        }
+    }
+}

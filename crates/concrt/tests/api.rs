@@ -280,6 +280,49 @@ impl Actor for Custom {
     }
 }
 
+/// Closures borrow `local`, and the state of `map_local` is not `Send`.
+fn stages(local: &u8, target: &dyn Target<In = u8>, group: &Scheduler) -> Result<Vec<M>> {
+    are!([Clone + Debug + Send + Sync] Batching<M>);
+    are!([Copy + Debug + Eq + Send + Sync] Backoff);
+    has! {
+        Batching<M>: new max_age;
+        Backoff: new attempts;
+        Pipeline<'static, M>: merge take until batch throttle debounce keep_latest unordered skip_errors send_to;
+    }
+    fn is_send(_: impl Future + Send) {}
+    let (backoff, call) =
+        (Backoff::new(Duration::ZERO, Duration::ZERO), || Err::<M, M>(unimplemented()));
+    (backoff.retry(call), backoff.retry_if(call, |_| true));
+    is_send(backoff.retry_async(async || call()));
+    is_send(backoff.retry_if_async(async || call(), |_| true));
+    let block: Transformer<M, M> = BlockBuilder::new().pipeline(|all| all.take(1));
+    is_send(Pipeline::from_source(&block).collect_async::<Vec<M>>());
+    #[cfg(feature = "futures")]
+    Pipeline::<M>::from_stream(block.into_receiver().into_stream());
+
+    fn unimplemented() -> M {
+        unimplemented!()
+    }
+    let fallible = |n| Ok([Ok::<_, std::io::Error>(n + *local)]);
+    Pipeline::new([1u8])
+        .filter_map(|n| Some(n + *local))
+        .take_while(|n| n < local)
+        .par_flat_map(1, |n| [n, *local])
+        .try_flat_map(fallible)
+        .try_par_flat_map(1, fallible)
+        .map_async(1, |n| async move { Ok(n + *local) })
+        .map_local(1, || Ok(std::rc::Rc::new(local)), |state, n| Ok(n + ***state))
+        .map_by_key(1, |n| n % local, |_: &mut Option<M>, n| Ok(Ok(n + *local)))
+        .divert_errors(target)
+        .tee(target)
+        .zip(Pipeline::new([unimplemented()]))
+        .batch_by_key(Batching::new(1).max_weight(1, |_| 1), |(n, _)| n % local)
+        .fold_by_key(1, None, |_| *local, unimplemented, |_, _| _ = local)
+        .on(group)
+        .map(|(_, state)| state)
+        .collect()
+}
+
 fn agents(context: &AgentContext, done: Done, sender: &Sender<M>) {
     has! {
         AgentStatus: Created Runnable Started Done Canceled Failed;

@@ -34,6 +34,10 @@ impl<K: Kind> Engine<K> {
         dispatch: Dispatch,
         wakeups: &mut Wakeups,
     ) {
+        let Store { admission, life, .. } = &mut state.store;
+        if admission.has_waiters() {
+            admission.grant(!life.is_open(), wakeups);
+        }
         let is_ready = state.store.waiting.awaits_readiness() && state.is_ready();
         let State { kind, store } = &mut *state;
         store.collect_wakeups(is_ready, wakeups);
@@ -154,9 +158,6 @@ impl<T: Send + 'static> Store<T> {
 
     #[inline]
     fn collect_wakeups(&mut self, is_ready: bool, wakeups: &mut Wakeups) {
-        if self.admission.has_waiters() {
-            self.admission.grant(!self.life.is_open(), wakeups);
-        }
         let has_arrival = self.output.take_announcement();
         if !self.waiting.is_empty() {
             let outlook = Outlook {

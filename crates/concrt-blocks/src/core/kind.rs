@@ -100,6 +100,8 @@ pub(crate) enum LinkDemand {
     Room,
     /// Its target could start on a message at once.
     Start,
+    /// The same, but a target that only stores messages need only have room.
+    StartOrStore,
 }
 
 /// How a block's output reaches its links and receivers.

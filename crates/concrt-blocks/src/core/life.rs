@@ -37,6 +37,8 @@ pub(crate) struct Life {
     when_unread: WhenUnread,
     /// It closed because nobody could read it.
     is_abandoned: bool,
+    /// It closed because it wanted no more input, and so does not care how that ends.
+    is_satisfied: bool,
     /// It is neither done nor exhausted until somebody lets it be.
     is_deferred: bool,
     /// `wait` returns.
@@ -54,6 +56,7 @@ impl Life {
             cause: None,
             when_unread,
             is_abandoned: false,
+            is_satisfied: false,
             is_deferred: false,
             is_done: false,
             is_exhausted: false,
@@ -92,6 +95,10 @@ impl Life {
         self.phase == Phase::Draining && self.when_unread == WhenUnread::Stop
     }
 
+    pub(super) fn is_satisfied(&self) -> bool {
+        self.is_satisfied
+    }
+
     pub(super) fn is_deferred(&self) -> bool {
         self.is_deferred
     }
@@ -122,6 +129,7 @@ impl Life {
     /// Closes it because it wants no more input. A failure that came after what it wanted is handed back.
     #[must_use = "an error holds a user's value, which must not be dropped under the lock"]
     pub(super) fn satisfy(&mut self) -> Option<Error> {
+        self.is_satisfied = true;
         self.close();
         self.cause.take_if(|_| self.phase == Phase::Draining).map(|cause| *cause)
     }

@@ -9,7 +9,7 @@ use std::task::Waker;
 use concrt_scheduler::{Error, Result};
 
 use super::{
-    Condition, Edge, Filter, InPort, Inlet, LinkDemand, Node, Offer, Outlet, Phase, Queue, Refusal,
+    Condition, Delivery, Edge, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue, Refusal,
     Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
 };
 
@@ -262,26 +262,29 @@ impl<T> Route<T> {
     }
 
     /// Whether the link would take a message now. If not, the source is signalled when it would.
-    pub(super) fn is_taker(&mut self, demand: LinkDemand) -> bool {
-        match demand {
-            _ if self.offer.overflow() != Overflow::Wait => !self.is_blocked(),
-            LinkDemand::Room => self.has_room(),
-            LinkDemand::Start => !self.is_blocked() && self.is_target_ready(),
+    pub(super) fn has_room(&mut self) -> bool {
+        if self.offer.overflow() == Overflow::Wait {
+            // A grant is kept for the offer that follows, and given back if none does.
+            let state = self.state;
+            self.arm();
+            self.state =
+                if self.target.probe(&mut self.offer.permit) { state } else { RouteState::Blocked };
         }
-    }
-
-    fn has_room(&mut self) -> bool {
-        // A grant is kept for the offer that follows, and given back if none does.
-        let state = self.state;
-        self.arm();
-        self.state =
-            if self.target.probe(&mut self.offer.permit) { state } else { RouteState::Blocked };
         !self.is_blocked()
     }
 
+    /// Whether its target only stores messages.
+    pub(super) fn leads_to_a_store(&self) -> bool {
+        self.target.delivery() != Delivery::Results && self.target.parts().is_empty()
+    }
+
+    /// As [`Route::has_room`], for a target that is to start on the message at once.
+    ///
     /// A link whose target is busy is not blocked, since results that cannot wait still go there.
-    fn is_target_ready(&mut self) -> bool {
-        if self.readiness.is_empty() {
+    pub(super) fn is_target_ready(&mut self) -> bool {
+        if self.is_blocked() || self.offer.overflow() != Overflow::Wait {
+            return !self.is_blocked();
+        } else if self.readiness.is_empty() {
             let mut block = Some(self.target.node());
             while let Some(next) = block {
                 block = next.parts().into_iter().next().or_else(|| self.behind.take());

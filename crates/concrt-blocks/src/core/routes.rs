@@ -98,14 +98,15 @@ impl<T> Routes<T> {
     /// Ends an offer, and tells whether a link would take another message, if there is a `demand` to ask about.
     #[inline]
     pub(super) fn find_taker(&mut self, demand: Option<LinkDemand>) -> bool {
-        if demand == Some(LinkDemand::Room)
-            && self.first_open(|route| _ = route.is_taker(LinkDemand::Room))
-        {
+        let is_room_enough = match demand {
+            Some(LinkDemand::StartOrStore) => self.iter_mut().all(|route| route.leads_to_a_store()),
+            demand => demand == Some(LinkDemand::Room),
+        };
+        if is_room_enough && self.first_open(|route| _ = route.has_room()) {
             return true;
         }
         self.return_grants();
-        demand == Some(LinkDemand::Start)
-            && self.iter_mut().any(|route| route.is_taker(LinkDemand::Start))
+        demand.is_some() && !is_room_enough && self.iter_mut().any(Route::is_target_ready)
     }
 
     /// Gives back the room that was granted for messages that went elsewhere.

@@ -83,6 +83,11 @@ impl<T: Send + 'static> Store<T> {
         self.drop_input(rest);
     }
 
+    /// Has those woken who wait to learn whether their calls are doomed.
+    pub(crate) fn announce_doom(&mut self) {
+        self.waiting.note_doom();
+    }
+
     pub(crate) fn is_disposing(&self) -> bool {
         self.disposing > 0
     }
@@ -193,6 +198,9 @@ impl<T: Send + 'static> Store<T> {
         match ending {
             _ if !end.counts() => self.garbage.add(ending),
             Ending::Normal | Ending::Unlinked => {}
+            Ending::Failed(_) if on_failure == Phase::Draining && self.life.is_satisfied() => {
+                self.garbage.add(ending)
+            }
             Ending::Failed(cause) => self.fail(on_failure, cause),
             Ending::Canceled(cause) => self.fail(Phase::Canceled, cause),
         }

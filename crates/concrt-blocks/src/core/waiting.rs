@@ -106,8 +106,9 @@ struct Others {
     watchers: Waiters,
     end: Waiters,
     ready: Waiters,
-    /// Woken by every commit of a block that has failed or drops everything.
-    trouble: Waiters,
+    failed: Waiters,
+    doom: Waiters,
+    has_doomed_more: bool,
     /// Woken when an input has ended, and by every commit of a closed block.
     endings: Waiters,
     has_lost_input: bool,
@@ -164,6 +165,10 @@ impl Waiting {
         self.others.iter_mut().for_each(|others| others.has_lost_input = true);
     }
 
+    pub(super) fn note_doom(&mut self) {
+        self.others.iter_mut().for_each(|others| others.has_doomed_more = true);
+    }
+
     fn others(&mut self) -> &mut Others {
         self.others.get_or_insert_default()
     }
@@ -178,7 +183,8 @@ impl Waiting {
             Condition::End => &mut self.others().end,
             Condition::Processed(number) => self.others().receipts.get_mut(&number)?,
             Condition::Ready => &mut self.others().ready,
-            Condition::Failed | Condition::Doom => &mut self.others().trouble,
+            Condition::Failed => &mut self.others().failed,
+            Condition::Doom => &mut self.others().doom,
             Condition::InputEnded(_) | Condition::Through => &mut self.others().endings,
             Condition::ProcessedBefore(_)
             | Condition::Delivered(_)
@@ -252,11 +258,13 @@ impl Waiting {
         }
         let Some(others) = self.others.as_deref_mut() else { return };
         let has_lost_input = std::mem::take(&mut others.has_lost_input);
+        let has_doomed_more = std::mem::take(&mut others.has_doomed_more);
         for (is_due, queue) in [
             (has_arrival || has_ended, &mut others.watchers),
             (has_ended, &mut others.end),
             (outlook.is_ready, &mut others.ready),
-            (outlook.has_failed || is_aborted, &mut others.trouble),
+            (outlook.has_failed, &mut others.failed),
+            (has_doomed_more || is_aborted, &mut others.doom),
             (outlook.is_closed || has_lost_input, &mut others.endings),
             (is_aborted, &mut others.aborted),
             (is_done, &mut others.done),

@@ -9,10 +9,10 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::vec;
 
-use concrt_scheduler::internal::sync::Lock;
 use concrt_scheduler::internal::sync::atomic::AtomicU64;
 use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Acquire};
 use concrt_scheduler::{Context, Result};
+use once_cell::race::OnceBox;
 
 use super::map;
 use super::table::{Keyed, Table};
@@ -29,12 +29,13 @@ pub(crate) struct Folding<K, S> {
     states: Table<K, S>,
     /// The calls that are waited for, less those that are finished. It wraps below zero during a period.
     balance: AtomicU64,
-    waker: Lock<Option<Waker>>,
+    /// That of the first block.
+    waker: OnceBox<Waker>,
 }
 
 impl<K, S> Folding<K, S> {
     pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { states: Table::new(), balance: AtomicU64::new(0), waker: Lock::default() })
+        Arc::new(Self { states: Table::new(), balance: AtomicU64::new(0), waker: OnceBox::new() })
     }
 }
 
@@ -44,8 +45,7 @@ struct Finished<'a, K, S>(&'a Folding<K, S>);
 impl<K, S> Drop for Finished<'_, K, S> {
     fn drop(&mut self) {
         if self.0.balance.fetch_sub(1, AcqRel) == 1 {
-            let waker = self.0.waker.lock().take();
-            waker.into_iter().for_each(Waker::wake);
+            self.0.waker.get().into_iter().for_each(Waker::wake_by_ref);
         }
     }
 }
@@ -130,8 +130,7 @@ impl<K, S, T, F: Fn(T) -> Keyed<K, T>> Operator for Periods<K, S, T, F> {
             if self.count == 0 || (event == Event::Close && out.conditions.is_failing) {
                 return Ok(());
             }
-            let waker = Some(out.waker.clone());
-            let _earlier = std::mem::replace(&mut *self.shared.waker.lock(), waker);
+            self.shared.waker.get_or_init(|| Box::new(out.waker.clone()));
             self.shared.balance.fetch_add(std::mem::take(&mut self.count), AcqRel);
         }
         self.give(out)

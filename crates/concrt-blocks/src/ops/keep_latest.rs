@@ -35,10 +35,10 @@ impl<T> Operator for KeepLatest<T> {
     }
 
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, T>) -> Result<()> {
-        if let Some(oldest) = self.kept.pop_front_if(|_| event == Event::Demand) {
-            out.emit(oldest);
-            trim(&mut self.kept);
-        }
+        // After the last message, none can be replaced any more.
+        let count = if event == Event::Close { self.kept.len() } else { self.kept.len().min(1) };
+        self.kept.drain(..count).for_each(|message| out.emit(message));
+        trim(&mut self.kept);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use concrt_scheduler::{Context, Result};
 
+use crate::core::LinkDemand;
 use crate::exec::{Emitter, Event, Operator, Style};
 
 /// The bucket holds the tokens of this much time.
@@ -58,7 +59,7 @@ impl<T> Operator for Throttle<T> {
     type Out = T;
 
     fn style(&self) -> Style {
-        Style::PULLED
+        Style::OnDemand(LinkDemand::StartOrStore)
     }
 
     #[inline]

@@ -11,8 +11,7 @@ use super::scope::Scope;
 use super::stage::{Options, Settings, Stage, Traits, limit_sources};
 use super::targets::Targets;
 use crate::api::{Inherited, Receiver, Sender, force};
-use crate::core::{Edge, End, Inlet, KeepOpen, Node, Outlet, Phase, Terms, link, waker};
-use crate::exec::lanes::{self, Factory};
+use crate::core::{Edge, End, Inlet, Node, Outlet, Phase, Terms, link, waker};
 use crate::exec::{Operator, serial};
 use crate::ops::{Cutoff, map};
 
@@ -27,22 +26,21 @@ pub(super) struct Assembly<'a, 'env> {
     pub(super) targets: &'a mut Targets,
     inherited: Inherited,
     /// Those that no stage has taken yet.
-    outputs: Vec<Output>,
+    tails: Vec<Tail<'env>>,
     connections: Vec<Connect>,
-    /// Every block but the user's sources.
-    parts: Vec<Arc<dyn Node>>,
 }
 
 /// The end of what has been built so far of a chain.
-struct Output {
+struct Tail<'env> {
     /// An `Outlet`, whose type is erased so that stages lie in a list.
     outlet: Box<dyn Any>,
     name: Arc<str>,
     origin: Origin,
+    lineage: Lineage,
     /// It is for the link that takes the messages.
     cutoff: Cutoff,
-    /// It depends on messages that may never come, where an iterator gives its next or ends.
-    may_go_quiet: bool,
+    /// Adds a stage that only passes messages on. A stage needs none, and so none is compiled for it.
+    relay: Option<fn(&mut Assembly<'_, 'env>, &Settings)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +51,15 @@ pub(super) enum Origin {
     Junction,
     /// Others may read it too.
     Foreign,
+}
+
+/// Where a chain's messages come from.
+#[derive(Default)]
+pub(super) struct Lineage {
+    /// They may never come, where an iterator gives its next or ends.
+    pub(super) may_go_quiet: bool,
+    /// The blocks that they have passed, if they come from the entrance of a pipeline that is a block.
+    pub(super) parts: Option<Vec<Arc<dyn Node>>>,
 }
 
 impl<'a, 'env> Assembly<'a, 'env> {
@@ -70,20 +77,27 @@ impl<'a, 'env> Assembly<'a, 'env> {
         stages.iter().try_for_each(check)?;
         targets.check()?;
         limit_sources(&mut stages, &inherited);
-        let (outputs, connections, parts) = Default::default();
-        let mut this = Self { scope, targets, inherited, outputs, connections, parts };
+        let mut this =
+            Self { scope, targets, inherited, tails: Vec::new(), connections: Vec::new() };
         for Stage { traits, options, build, .. } in stages {
             build(Settings::new(options, traits, &this.inherited), &mut this);
         }
         Ok(this)
     }
 
-    /// Sets everything going, and gives the blocks.
-    pub(super) fn wire(self) -> Vec<Arc<dyn Node>> {
+    /// Sets everything going.
+    pub(super) fn wire(self) {
         for connect in self.connections.into_iter().rev() {
             connect(self.targets).into_iter().for_each(|edge| self.scope.adopt_link(edge));
         }
-        self.parts
+    }
+
+    /// Does `action` once all that is built from now on has been wired, and nothing before.
+    pub(super) fn when_wiring(&mut self, action: impl FnOnce() + 'static) {
+        self.connections.push(Box::new(move |_| {
+            action();
+            Vec::new()
+        }));
     }
 
     /// Begins a chain with a block that gives all its results for one message.
@@ -97,25 +111,19 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let (inlet, outlet) = serial::build(settings.setup(), operator, settings.on_error.clone());
         // It closes when the inlet is dropped. If it has already, nothing downstream wants its items.
         self.when_wiring(move || _ = force(&inlet, ()));
-        self.put(outlet, Origin::Stage, may_go_quiet);
+        self.put(outlet, Origin::Stage, Lineage { may_go_quiet, parts: None });
     }
 
-    /// Begins a chain with a user's block, which is kept `open` until it is linked.
+    /// Begins a chain with a block that is not the pipeline's own, and may be its entrance.
     pub(super) fn foreign_source<O: Send + 'static>(
         &mut self,
-        settings: Settings,
         outlet: Outlet<O>,
-        open: KeepOpen,
+        cutoff: Cutoff,
+        is_entrance: bool,
     ) {
-        self.when_wiring(|| drop(open));
-        let (Settings { name, cutoff, .. }, outlet) = (settings, Box::new(outlet));
-        self.outputs.push(Output {
-            outlet,
-            name,
-            origin: Origin::Foreign,
-            cutoff,
-            may_go_quiet: true,
-        });
+        let tail =
+            self.put_relayed(outlet, Origin::Foreign, Lineage { may_go_quiet: true, parts: None });
+        (tail.cutoff, tail.lineage.parts) = (cutoff, is_entrance.then(Vec::new));
     }
 
     /// Adds a block that runs `operator`, and gives it.
@@ -127,99 +135,116 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let operator = self.scope.lend(operator);
         let block = serial::build(settings.setup(), operator, settings.on_error.clone());
         let node = block.0.port.node();
-        self.append(block, Origin::Stage, None);
+        self.append(block, None);
         node
     }
 
-    /// Adds a block that runs `width` operators.
-    pub(super) fn lanes<I: Send + 'static, O: Send + 'static>(
-        &mut self,
-        settings: Settings,
-        width: usize,
-        factory: Factory<'static, I, O>,
-    ) {
-        let block =
-            lanes::build(settings.setup(), factory, width, settings.order, settings.on_error);
-        self.append(block, Origin::Stage, None);
-    }
-
-    /// Adds a block to the chain. It may only prepare the messages for one `behind` it.
+    /// Adds a block of the pipeline's own. It may only prepare the messages for one `behind` it.
     pub(super) fn append<I: Send + 'static, O: Send + 'static>(
         &mut self,
         (inlet, outlet): (Inlet<I>, Outlet<O>),
-        origin: Origin,
         behind: Option<Arc<dyn Node>>,
     ) {
-        let Output { outlet: source, cutoff, may_go_quiet, .. } = self.pop();
-        if origin == Origin::Foreign {
-            self.parts.extend([inlet.port.node()].into_iter().chain(inlet.port.parts()));
-        }
-        let source = downcast(source);
-        self.connections
-            .push(Box::new(move |targets| connect(source, &inlet, cutoff, behind, targets)));
-        self.put(outlet, origin, may_go_quiet || origin == Origin::Foreign);
+        let lineage = self.feed(inlet, behind);
+        self.put(outlet, Origin::Stage, lineage);
     }
 
-    /// Adds a merge or a zip of outputs that were [taken](Self::take_side).
-    pub(super) fn junction<O: Send + 'static>(&mut self, outlet: Outlet<O>, may_go_quiet: bool) {
+    /// Adds a block of the user's.
+    pub(super) fn through<I: Send + 'static, O: Send + 'static>(
+        &mut self,
+        inlet: Inlet<I>,
+        outlet: Outlet<O>,
+    ) {
+        let blocks = [inlet.port.node()].into_iter().chain(inlet.port.parts());
+        let mut parts = self.feed(inlet, None).parts;
+        if let Some(parts) = &mut parts {
+            parts.extend(blocks);
+        }
+        self.put_relayed(outlet, Origin::Foreign, Lineage { may_go_quiet: true, parts });
+    }
+
+    /// Adds a merge or a zip of chains that were [taken](Self::take_side).
+    pub(super) fn junction<O: Send + 'static>(
+        &mut self,
+        outlet: Outlet<O>,
+        [left, right]: [Lineage; 2],
+    ) {
         let inputs = outlet.port.inspect(2).inputs;
         self.connections
             .push(Box::new(move |_| inputs.iter().filter_map(End::edge).cloned().collect()));
-        self.put(outlet, Origin::Junction, may_go_quiet);
+        let may_go_quiet = left.may_go_quiet || right.may_go_quiet;
+        self.put_relayed(
+            outlet,
+            Origin::Junction,
+            Lineage { may_go_quiet, parts: left.parts.or(right.parts) },
+        );
     }
 
-    /// Does `action` once all that is built from now on has been wired, and nothing before.
-    pub(super) fn when_wiring(&mut self, action: impl FnOnce() + 'static) {
-        self.connections.push(Box::new(move |_| {
-            action();
-            Vec::new()
-        }));
+    /// Takes the latest chain's end for a merge or a zip.
+    pub(super) fn take_side<T: Send + 'static>(&mut self) -> (Outlet<T>, Lineage) {
+        let outlet: &Outlet<T> =
+            self.tails.last().expect(HAS_SOURCE).outlet.downcast_ref().expect(IS_TYPED);
+        let copies = outlet.port.delivery().copies();
+        let (outlet, _, lineage) = self.take_end(copies);
+        (outlet, lineage)
     }
 
-    /// Takes the latest chain's end for a merge or a zip, and tells whether it may go quiet.
-    pub(super) fn take_side<T: Send + 'static>(&mut self) -> (Outlet<T>, bool) {
-        let output = self.take_output::<T>(|outlet, _| !outlet.port.delivery().copies());
-        (downcast(output.outlet), output.may_go_quiet)
-    }
-
-    /// Takes the pipeline's end, which is a relay's unless the block there `suits`.
+    /// Takes the latest chain's end. That is a relay if it has a cutoff, or `must_be_a_stage` and is none.
     pub(super) fn take_end<T: Send + 'static>(
         &mut self,
-        suits: impl FnOnce(Origin) -> bool,
-    ) -> (Outlet<T>, Origin) {
-        let output = self.take_output::<T>(|_, origin| suits(origin));
-        (downcast(output.outlet), output.origin)
-    }
-
-    fn take_output<T: Send + 'static>(
-        &mut self,
-        suits: impl FnOnce(&Outlet<T>, Origin) -> bool,
-    ) -> Output {
-        let Output { outlet, name, origin, cutoff, .. } = self.outputs.last().expect(HAS_SOURCE);
-        if !cutoff.is_never() || !suits(outlet.downcast_ref().expect(IS_TYPED), *origin) {
+        must_be_a_stage: bool,
+    ) -> (Outlet<T>, Origin, Lineage) {
+        let Tail { name, cutoff, relay, .. } = self.tails.last().expect(HAS_SOURCE);
+        if let Some(relay) = relay.filter(|_| must_be_a_stage || !cutoff.is_never()) {
             let (name, capacity) = (format!("{name} relay"), Some(RELAY_CAPACITY));
             let options = Options { name, capacity, ..Options::default() };
-            let settings = Settings::new(options, Traits::PASSING, &self.inherited);
-            self.serial(&settings, map(|message: T| Ok(Some(message))));
+            relay(self, &Settings::new(options, Traits::PASSING, &self.inherited));
         }
-        self.pop()
+        let Tail { outlet, origin, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
+        (downcast(outlet), origin, lineage)
     }
 
-    fn pop(&mut self) -> Output {
-        self.outputs.pop().expect(HAS_SOURCE)
+    /// Has the latest chain linked to `inlet`.
+    fn feed<I: Send + 'static>(
+        &mut self,
+        inlet: Inlet<I>,
+        behind: Option<Arc<dyn Node>>,
+    ) -> Lineage {
+        let Tail { outlet, cutoff, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
+        let source = downcast(outlet);
+        self.connections
+            .push(Box::new(move |targets| connect(source, &inlet, cutoff, behind, targets)));
+        lineage
     }
 
-    fn put<O: Send + 'static>(&mut self, outlet: Outlet<O>, origin: Origin, may_go_quiet: bool) {
+    fn put<O: Send + 'static>(
+        &mut self,
+        outlet: Outlet<O>,
+        origin: Origin,
+        mut lineage: Lineage,
+    ) -> &mut Tail<'env> {
         let node = outlet.port.node();
         if origin != Origin::Foreign {
             self.scope.adopt(node.clone());
         }
-        let name = node.name().clone();
-        if !self.parts.last().is_some_and(|last| Arc::ptr_eq(last, &node)) {
-            self.parts.push(node);
+        let (name, outlet, cutoff) = (node.name().clone(), Box::new(outlet), Cutoff::default());
+        if let Some(parts) = &mut lineage.parts {
+            parts.pop_if(|last| Arc::ptr_eq(last, &node));
+            parts.push(node);
         }
-        let (outlet, cutoff) = (Box::new(outlet), Cutoff::default());
-        self.outputs.push(Output { outlet, name, origin, cutoff, may_go_quiet });
+        self.tails.push_mut(Tail { outlet, name, origin, lineage, cutoff, relay: None })
+    }
+
+    fn put_relayed<O: Send + 'static>(
+        &mut self,
+        outlet: Outlet<O>,
+        origin: Origin,
+        lineage: Lineage,
+    ) -> &mut Tail<'env> {
+        let tail = self.put(outlet, origin, lineage);
+        tail.relay =
+            Some(|this, settings| _ = this.serial(settings, map(|message: O| Ok(Some(message)))));
+        tail
     }
 }
 

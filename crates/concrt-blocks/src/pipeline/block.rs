@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::Pipeline;
-use super::assembly::Origin;
 use super::ends::Site;
 use super::stage::{Stage, Traits};
 use crate::api::{BlockBuilder, Source, Target, Transformer};
-use crate::core::{KeepOpen, Phase, Setup, Signal, WhenUnread, signal, signal_waker};
+use crate::core::{Phase, Setup, Signal, WhenUnread, signal, signal_waker};
 use crate::kinds::{buffer, entrance};
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
@@ -18,7 +17,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             (block.inlet().clone(), block.outlet().clone(), block.keep_open());
         let through = Some(inlet.port.node());
         let stage = Stage::new("through", Traits::PLAIN, |_, assembly| {
-            assembly.append((inlet, outlet), Origin::Foreign, None);
+            assembly.through(inlet, outlet);
             assembly.when_wiring(|| drop(open));
         });
         self.then(Stage { through, ..stage })
@@ -61,7 +60,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
             assembly
                 .targets
                 .when_set(stops, || signal_waker(Arc::downgrade(&block), || Signal::Close));
-            assembly.foreign_source(settings, head, KeepOpen::default());
+            assembly.foreign_source(head, settings.cutoff, true);
         });
         let outlet = match stages(Pipeline::begin(first)).launch(inherited, site, |outlet| outlet) {
             Ok((outlet, parts)) => {

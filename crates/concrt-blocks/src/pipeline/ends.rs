@@ -85,7 +85,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn send_to(self, target: &dyn Target<In = T>) -> Result<()> {
         let (name, target) = (default_name("send_to").into(), target.inlet());
         self.run_here(&name, Some(Feed::of(target)), |mut assembly| {
-            let (outlet, _) = assembly.take_end::<T>(|_| true);
+            // A buffer would set aside what the target declines.
+            let has_filter = target.port.screen().is_some_and(|screen| screen.filter.is_some());
+            let (outlet, ..) = assembly.take_end::<T>(has_filter);
             let edge = link(&outlet, target, Terms::default()).map_err(|end| unwirable(&end))?;
             // It keeps what the target leaves. A block that copies leaves nothing.
             let rest = (!outlet.port.delivery().copies()).then(|| Receiver::new(outlet.clone()));
@@ -113,7 +115,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         take: impl FnOnce(Results<'_, T>) -> Result<R>,
     ) -> Result<R> {
         self.run_here(name, None, |mut assembly| {
-            let (outlet, origin) = assembly.take_end(|_| true);
+            let (outlet, origin, _) = assembly.take_end(false);
             let receiver = outlet.into_receiver();
             assembly.wire();
             let outcome = take(Results::new(&receiver, origin != Origin::Foreign));
@@ -188,7 +190,8 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         }
     }
 
-    /// Sets it going with nobody to wait for it. Gives what `attach` makes of its end, and its blocks.
+    /// Sets it going with nobody to wait for it. Gives what `attach` makes of its end, and the blocks
+    /// that lead there from its entrance.
     pub(super) fn launch<R>(
         self,
         mut inherited: Inherited,
@@ -207,17 +210,17 @@ impl<T: Send + 'static> Pipeline<'static, T> {
             }
         };
         let is_supervised = has_stops || assembly.targets.has_feeds() || site.has_ties();
-        let (outlet, _) = assembly.take_end(|origin| origin == Origin::Stage || !is_supervised);
+        let (outlet, _, lineage) = assembly.take_end(is_supervised);
         let last = outlet.port.node();
         let attached = attach(outlet);
         if is_supervised {
             signal(&*last, Signal::Defer(true));
         }
-        let parts = assembly.wire();
+        assembly.wire();
         if is_supervised {
             last.place().spawn(supervise(last.clone(), targets, site));
         }
-        Ok((attached, parts))
+        Ok((attached, lineage.parts.unwrap_or(vec![last])))
     }
 }
 

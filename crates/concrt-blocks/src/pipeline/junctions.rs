@@ -24,9 +24,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[doc(alias = "select")]
     pub fn merge(self, other: Pipeline<'env, T>) -> Self {
         self.beside(other).then(Stage::new("merge", JUNCTION, |settings, assembly| {
-            let [(right, right_may), (left, left_may)] =
-                [(); 2].map(|()| assembly.take_side::<T>());
-            assembly.junction(merge::build(settings.setup(), [left, right]), left_may || right_may);
+            let (right, left) = (assembly.take_side::<T>(), assembly.take_side::<T>());
+            assembly.junction(merge::build(settings.setup(), [left.0, right.0]), [left.1, right.1]);
         }))
     }
 
@@ -46,10 +45,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn zip<U: Send + 'static>(self, other: Pipeline<'env, U>) -> Pipeline<'env, (T, U)> {
         self.beside(other).then(Stage::new("zip", JUNCTION, |settings, assembly| {
-            let (right, right_may) = assembly.take_side::<U>();
-            let (left, left_may) = assembly.take_side::<T>();
-            let pairs = zip::build(settings.setup(), (left, right), [left_may, right_may]);
-            assembly.junction(pairs, left_may || right_may);
+            let (right, left) = (assembly.take_side::<U>(), assembly.take_side::<T>());
+            let may_go_quiet = [left.1.may_go_quiet, right.1.may_go_quiet];
+            let pairs = zip::build(settings.setup(), (left.0, right.0), may_go_quiet);
+            assembly.junction(pairs, [left.1, right.1]);
         }))
     }
 

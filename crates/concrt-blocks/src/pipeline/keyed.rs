@@ -7,7 +7,7 @@ use std::time::Duration;
 use concrt_scheduler::BoxError;
 
 use super::Pipeline;
-use super::assembly::{Assembly, Origin};
+use super::assembly::Assembly;
 use super::stage::{Settings, Stage, Traits};
 use crate::core::{nonzero, positive};
 use crate::exec::lanes::build_keyed;
@@ -119,6 +119,6 @@ fn build<'env, I, K, V, P>(
     let factory = assembly.scope.lend_each(lane);
     let lanes =
         build_keyed(settings.setup(), factory, width, |keyed| keyed.hash, settings.on_error);
-    assembly.append(first, Origin::Stage, Some(lanes.0.port.node()));
-    assembly.append(lanes, Origin::Stage, None);
+    assembly.append(first, Some(lanes.0.port.node()));
+    assembly.append(lanes, None);
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use concrt_scheduler::BoxError;
 
 use super::Pipeline;
-use super::assembly::Origin;
 use super::stage::{Stage, Traits};
 use crate::core::positive;
 use crate::exec::failed;
@@ -153,7 +152,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             });
             let block =
                 build_local(settings.setup(), factory, width, settings.order, settings.on_error);
-            assembly.append(block, Origin::Stage, None);
+            assembly.append(block, None);
         }))
     }
 }

@@ -40,7 +40,7 @@ use concrt_scheduler::ScheduleGroup;
 
 use self::stage::{Stage, Traits};
 use crate::core::positive;
-use crate::exec::Operator;
+use crate::exec::{Operator, lanes};
 
 /// A chain of blocks, written like an iterator. Each stage runs on a worker, beside the others.
 ///
@@ -143,7 +143,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let (traits, f) = (traits.wide(positive("width", width)), Arc::new(f));
         self.then(Stage::new(kind, traits, move |settings, assembly| {
             let factory = assembly.scope.lend_each(move || lane(f.clone()));
-            assembly.lanes(settings, width, factory);
+            let block =
+                lanes::build(settings.setup(), factory, width, settings.order, settings.on_error);
+            assembly.append(block, None);
         }))
     }
 }

@@ -39,7 +39,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
         let (outlet, open) = (source.outlet().clone(), source.keep_open());
         Self::begin(Stage::new("from_source", SOURCE, |settings, assembly| {
-            assembly.foreign_source(settings, outlet, open);
+            assembly.when_wiring(|| drop(open));
+            assembly.foreign_source(outlet, settings.cutoff, false);
         }))
     }
 

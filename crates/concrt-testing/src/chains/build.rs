@@ -165,7 +165,7 @@ impl Builder {
                         return Ok(message);
                     }
                     let value = mix(state.as_ref().map_or(0, |state| state.value) ^ message.value);
-                    *state = (value % 4 != 0).then(|| message.clone().with(value));
+                    *state = (!value.is_multiple_of(4)).then(|| message.clone().with(value));
                     Ok(message.with(value))
                 };
                 options.calling(line.map_by_key(

@@ -1,5 +1,6 @@
 //! Simulation, as a user of the facade meets it.
 
+mod backoff;
 mod crossings;
 mod endings;
 mod failures;

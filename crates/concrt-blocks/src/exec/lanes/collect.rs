@@ -118,6 +118,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             let mut work = run.lock();
             work.is_doomed = work.current >= from;
         }
+        store.announce_doom();
         let is_doomed = |suspended: &Suspended<I, O>| suspended.ticket.number >= from;
         let (mut lanes, spared): (Vec<_>, Vec<_>) = self.woken.drain(..).partition(is_doomed);
         self.woken = spared.into();

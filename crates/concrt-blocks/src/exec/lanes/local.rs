@@ -26,7 +26,8 @@ pub(crate) fn build_local<I: Send + 'static, O: Send + 'static>(
     order: Order,
     on_error: OnError,
 ) -> (Inlet<I>, Outlet<O>) {
-    let tasks = Tasks { factory: Some(factory), idle: Vec::new(), alive: 0, coming: 0 };
+    let tasks =
+        Tasks { factory: Some(factory), idle: Vec::new(), alive: 0, starting: 0, coming: 0 };
     let placeholder = Box::new(|| Box::new(Placeholder(PhantomData)) as _);
     build_with(setup, placeholder, width, order, on_error, Variant::Local(tasks))
 }
@@ -36,7 +37,9 @@ pub(super) struct Tasks<I, O> {
     factory: Option<LocalFactory<'static, I, O>>,
     idle: Vec<Bell>,
     alive: usize,
-    /// Those that are neither idle nor in a run, and so will look for one unasked.
+    /// Those that have yet to make their operators, which may take any time.
+    starting: usize,
+    /// Those that are between runs and not idle, and so will look for one unasked.
     coming: usize,
 }
 
@@ -56,7 +59,10 @@ impl<I: Send + 'static, O: Send + 'static> Tasks<I, O> {
 
     /// Whether another could be summoned, and would find one of so many `runs` left for it.
     pub(super) fn are_too_few(&self, runs: usize, width: usize) -> bool {
-        self.coming < runs && (!self.idle.is_empty() || self.alive < width)
+        match self.idle.is_empty() {
+            true => self.coming + self.starting < runs && self.alive < width,
+            false => self.coming < runs,
+        }
     }
 
     pub(super) fn dismiss(&mut self, store: &mut Store<O>) {
@@ -80,8 +86,11 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
     ) -> Locked<'a, Lanes<I, O>> {
         let tasks = state.kind.tasks();
         let bell = tasks.idle.pop();
-        tasks.coming += 1;
-        tasks.alive += usize::from(bell.is_none());
+        if bell.is_some() {
+            tasks.coming += 1;
+        } else {
+            (tasks.alive, tasks.starting) = (tasks.alive + 1, tasks.starting + 1);
+        }
         drop(state);
         if bell.is_none() {
             let block = self.clone();
@@ -93,7 +102,12 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
 
     fn be_a_lane(self: &Arc<Self>) {
         let factory = self.lock().kind.tasks().factory.clone();
-        let made = on_behalf_of(self, || user_code(|| factory.map(|make| make()).transpose()));
+        let made =
+            on_behalf_of(self, || user_code(|| factory.as_ref().map(|make| make()).transpose()));
+        let mut state = self.lock();
+        let tasks = state.kind.tasks();
+        (tasks.starting, tasks.coming) = (tasks.starting - 1, tasks.coming + 1);
+        drop(state);
         let (operator, outcome) = match made.flatten() {
             Ok(Some(mut operator)) => {
                 let outcome = self.serve(&mut *operator);
@@ -111,7 +125,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         outcome.unwrap_or_else(|error| fail(&mut state, error));
         let cause = state.store.life.cause().cloned();
         self.commit(state);
-        let dropped = dropping_after(cause, || self.catch(|| drop(operator)));
+        let dropped = dropping_after(cause, || self.catch(|| drop((operator, factory))));
 
         let mut state = self.lock();
         dropped.unwrap_or_else(|panic| state.store.fail(Phase::Halted, panic));
