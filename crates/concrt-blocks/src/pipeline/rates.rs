@@ -11,7 +11,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that lets `count` messages pass `per` period, evenly spaced. It delays and never drops.
     ///
     /// The first passes at once. It saves up for at most a tenth of a second, and gives messages only
-    /// when the next stage could start on one, so no pause on either side is followed by a burst.
+    /// when the next stage could start on one, so no pause on either side is followed by a burst. A buffer
+    /// as the next stage takes them while it has room.
     ///
     /// ```
     /// use std::time::{Duration, Instant};
@@ -45,7 +46,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     }
 
     /// Adds a stage that never holds up its input. It keeps the newest `count` messages and counts the
-    /// others as dropped. The next stage takes from it only what it can start on.
+    /// others as dropped. The next stage takes from it only what it can start on, until the input ends.
     ///
     /// ```
     /// let mut shown = Vec::new();
