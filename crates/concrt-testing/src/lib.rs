@@ -181,6 +181,7 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/interop.md")]
 #[doc = include_str!("../../../docs/schedulers.md")]
+#[doc = include_str!("../../../docs/stages.md")]
 #[doc = include_str!("../../../docs/stalls.md")]
 #[cfg_attr(feature = "sim", doc = include_str!("../../../docs/testing.md"))]
 pub struct Manual;

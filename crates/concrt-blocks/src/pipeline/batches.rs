@@ -33,6 +33,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 
     /// As [`batch`](Self::batch), with a batch for each `key`. When those that are gathering fill the
     /// capacity the oldest leaves, so give it room for a batch of each key that is in use at one time.
+    /// An eighth as many again may wait to be gathered.
     ///
     /// ```
     /// use concrt_blocks::{Batching, Pipeline};
@@ -48,8 +49,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         key: impl Fn(&T) -> K + Send + Sync + 'env,
     ) -> Pipeline<'env, (K, Vec<T>)> {
         let traits = Traits { ample_capacity: batching.ample_capacity(), ..Traits::PLAIN };
-        self.then(Stage::new("batch_by_key", traits, |settings, assembly| {
-            assembly.serial(&settings, BatchByKey::new(batching, settings.capacity, key));
+        self.then(Stage::new("batch_by_key", traits, |mut settings, assembly| {
+            let operator = BatchByKey::new(batching, settings.capacity, key);
+            // With many keys it is always full, and would admit one message at a time.
+            settings.capacity = settings.capacity.saturating_add(settings.capacity / 8);
+            assembly.serial(&settings, operator);
         }))
     }
 }

@@ -171,7 +171,9 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
             }
             _ => 0,
         };
-        let (count, is_weighted) = (runner.run.len(), kind.inbox.is_weighted());
+        // A batch weighs as many as it has messages.
+        let is_weighted = kind.inbox.is_weighted() || kind.style == Style::PULLED;
+        let count = runner.run.len();
         let slots = (count + std::mem::take(&mut runner.spilled)).max(room).min(longest_run::<O>());
         if !runner.writer.has(slots, is_weighted) {
             (runner.writer, kind.reader) = tray::tray(slots.next_power_of_two(), is_weighted);
