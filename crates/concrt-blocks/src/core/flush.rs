@@ -7,7 +7,7 @@ use std::task::{Poll, Waker, ready};
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Awaited, Operation};
 
-use super::{Condition, Node, OnRecord, Watch};
+use super::{Condition, End, Node, OnRecord, Watch};
 
 /// Follows the messages along a chain of blocks, as far as the output of the last.
 pub(crate) struct Flush {
@@ -30,6 +30,10 @@ impl Flush {
     }
 }
 
+fn takes_its_own(block: &dyn Node) -> bool {
+    block.inspect(1).inputs.iter().filter_map(End::edge).any(|edge| edge.pulled)
+}
+
 /// It fails if a block has.
 impl Operation for Flush {
     type Output = ();
@@ -40,6 +44,10 @@ impl Operation for Flush {
             self.record.note(|| Awaited { verb, object: Arc::downgrade(block) as _ });
             let watch = |condition| Watch::new(block.clone(), condition);
             self.step = match &mut self.step {
+                // A merge or a zip counts the messages that it takes only when it has their results.
+                None if takes_its_own(&**block) => {
+                    Some(Step::Processing(watch(Condition::Resting)))
+                }
                 None => Some(Step::Processing(watch(block.barrier()))),
                 Some(Step::Processing(processed)) if self.chain.len() > 1 => {
                     ready!(processed.poll(waker))?;

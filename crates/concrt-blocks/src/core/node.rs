@@ -111,6 +111,7 @@ impl<K: Kind> State<K> {
             Condition::Processed(number) => !waiting.is_pending(number),
             Condition::ProcessedBefore(number) => !waiting.has_barrier(number),
             Condition::Delivered(count) => accounts.delivered() >= count || accounts.held() == 0,
+            Condition::Resting => self.kind.status(&self.store).busy_since.is_none(),
             Condition::Ready => self.is_ready(),
             Condition::Failed => life.cause().is_some(),
             Condition::InputEnded(id) => !links.has_input(id),

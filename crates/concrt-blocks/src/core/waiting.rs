@@ -23,6 +23,8 @@ pub(crate) enum Condition {
     Processed(u64),
     /// The messages before this number are processed or dropped. It needs a barrier there.
     ProcessedBefore(u64),
+    /// No call or selection of it is running.
+    Resting,
     /// It has delivered this many results, or holds none.
     Delivered(u64),
     /// It could start on a message at once.
@@ -187,6 +189,7 @@ impl Waiting {
             Condition::Doom => &mut self.others().doom,
             Condition::InputEnded(_) | Condition::Through => &mut self.others().endings,
             Condition::ProcessedBefore(_)
+            | Condition::Resting
             | Condition::Delivered(_)
             | Condition::Offered
             | Condition::Idle

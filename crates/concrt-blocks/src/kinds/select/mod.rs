@@ -103,6 +103,7 @@ impl<T: Send + 'static, const WHEN: u8> Select<T, WHEN> {
     }
 
     fn put_back(&mut self, selector: Box<dyn Selector<T>>, results: usize, store: &mut Store<T>) {
+        store.count_accepted(results * selector.width(), 0);
         store.count_next_processed(results * selector.width(), 0);
         (self.selector, self.busy_since) = (Some(selector), None);
         if WHEN == ON_DEMAND {
@@ -157,15 +158,14 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
         kind.is_woken = false;
         block.commit(state);
 
-        let (mut results, width) = (Vec::new(), selector.width());
+        let mut results = Vec::new();
         let take = |mut reserved: Reservation<T>| {
             // Once it is closed or abandoned, what is sent to its sources is not for it.
-            let mut state = block.lock();
-            let count =
-                if state.store.life.is_open() { wanted.min(reserved.available()) } else { 0 };
-            // They are pending here before they have left there.
-            state.store.count_accepted(count * width, 0);
-            drop(state);
+            let count = if block.lock().store.life.is_open() {
+                wanted.min(reserved.available())
+            } else {
+                0
+            };
             reserved.take_into(count, &mut results);
         };
         // Leaving a copy untaken drops it, which is user code.
@@ -273,9 +273,7 @@ impl<T: Send + 'static, const WHEN: u8> Drop for Direct<T, WHEN> {
         _ = user_code(|| self.reserved = None);
         let mut state = self.block.lock();
         let State { kind, store } = &mut *state;
-        let selector = self.selector.take().expect("only this takes it");
-        store.count_accepted(self.taken * selector.width(), 0);
-        kind.put_back(selector, self.taken, store);
+        kind.put_back(self.selector.take().expect("only this takes it"), self.taken, store);
         store.accounts.produce(self.taken);
         store.accounts.deliver(self.taken);
         self.block.commit(state);
