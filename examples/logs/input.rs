@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use super::request::Parser;
 use super::{LONGEST_LINE, Reject, Request};
 
-const CHUNK: usize = 64 << 10;
+const CHUNK: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The chunks of several logs, each of which is opened when its turn comes.

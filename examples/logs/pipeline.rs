@@ -19,7 +19,7 @@ pub fn load(job: Job, on_start: impl FnOnce(Receiver<Chunk>)) -> concrt::Result<
     Pipeline::from_source(&chunks)
         .par_flat_map(cores, Chunk::parse)
         .name("parse")
-        .capacity(64)
+        .capacity(32)
         .divert_errors(&rejects)
         .map_by_key(cores, Request::client, assign_visit)
         .name("visits")
