@@ -185,3 +185,13 @@ fn dropping_the_receiver_discards_what_is_queued_and_only_closes_the_source() {
     network.wait().unwrap();
     assert_eq!(network.stats()[1].dropped_input, 99);
 }
+
+#[test]
+fn a_stall_report_says_where_a_pipeline_that_nobody_reads_was_started() {
+    sim::run(0, || {
+        let (unread, line) = (Pipeline::new([1]).start(), line!());
+        sim::settle();
+        let report = unread.network().stall_report().to_string();
+        assert!(report.contains(&format!("the Receiver made at {}:{line}", file!())), "{report}");
+    });
+}

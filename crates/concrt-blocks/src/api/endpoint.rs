@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::iter::FusedIterator;
+use std::panic::Location;
 use std::sync::Arc;
 
 use concrt_scheduler::internal::{Activity, wait_for};
@@ -63,7 +64,11 @@ pub struct Receiver<T> {
 impl<T> Receiver<T> {
     #[track_caller]
     pub(crate) fn new(outlet: Outlet<T>) -> Self {
-        Self { endpoint: Endpoint::new(outlet.port.node(), Side::Receiver), outlet }
+        Self::made_at(Location::caller(), outlet)
+    }
+
+    pub(crate) fn made_at(site: &'static Location<'static>, outlet: Outlet<T>) -> Self {
+        Self { endpoint: Endpoint::made_at(site, outlet.port.node(), Side::Receiver), outlet }
     }
 
     /// Fails the block and everything linked to it, at once.

@@ -53,7 +53,15 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     #[track_caller]
     pub(crate) fn new(node: Arc<dyn Node>, side: Side) -> Arc<Self> {
-        let (id, end) = (next_id(), End::Handle(Location::caller()));
+        Self::made_at(Location::caller(), node, side)
+    }
+
+    pub(crate) fn made_at(
+        site: &'static Location<'static>,
+        node: Arc<dyn Node>,
+        side: Side,
+    ) -> Arc<Self> {
+        let (id, end) = (next_id(), End::Handle(site));
         match side {
             // A closed block takes no input, and says so at the first send.
             Side::Sender => _ = node.add_input(id, end),

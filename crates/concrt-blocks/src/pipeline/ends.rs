@@ -1,5 +1,6 @@
 //! The calls that run a pipeline.
 
+use std::panic::Location;
 use std::sync::Arc;
 
 use concrt_scheduler::internal::{error, may_block, of, wait_for};
@@ -13,6 +14,7 @@ use super::stage::default_name;
 use super::targets::{Feed, Targets};
 use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
 use crate::core::{Condition, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal};
+use crate::kinds::subscribe;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Runs the pipeline, and calls `f` on each result on this thread.
@@ -153,7 +155,9 @@ impl<T: Send + 'static> Pipeline<'static, T> {
     /// [`divert_errors`](Self::divert_errors) are through. If it is dropped sooner they fail with `Canceled`.
     #[track_caller]
     pub fn start(self) -> Receiver<T> {
-        match self.launch(Inherited::default(), Site::Alone, Outlet::into_receiver) {
+        let caller = Location::caller();
+        let attach = |outlet| Receiver::made_at(caller, subscribe(&outlet));
+        match self.launch(Inherited::default(), Site::Alone, attach) {
             Ok((receiver, _)) => receiver,
             Err(cause) => {
                 let (sender, receiver) = channel(1);
