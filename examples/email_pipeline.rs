@@ -51,13 +51,14 @@ fn run(Arguments { file, dictionary, output }: Arguments) -> Result<(), BoxError
     let input = file.as_deref().map_or(Ok(Box::new(MESSAGE.as_bytes()) as _), open)?;
     let sink = create(&output, file.iter().chain(&dictionary).map(PathBuf::as_path))?;
 
-    let lanes = BlockBuilder::new().capacity(CAPACITY).parallel(concrt::resource::budget());
+    let lanes =
+        BlockBuilder::new().name("censor").capacity(CAPACITY).parallel(concrt::resource::budget());
     let censor = lanes.transform_with(String::new, move |keys, piece: Piece| {
         let mut censored = String::with_capacity(piece.text.len());
         replacements.censor(&piece, keys, &mut censored);
         Ok(censored)
     });
-    let format = BlockBuilder::new().capacity(CAPACITY).transform(|text: String| {
+    let format = BlockBuilder::new().name("format").capacity(CAPACITY).transform(|text: String| {
         let mut upper = String::with_capacity(text.len());
         push_uppercase(&text, &mut upper);
         upper

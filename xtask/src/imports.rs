@@ -8,7 +8,10 @@ use crate::Result;
 
 /// The modules that are left out, the handles that users hold, may import from all.
 const ORDER: [(&str, &[&str]); 2] = [
-    ("crates/concrt-blocks/src", &["core", "exec", "kinds", "ops", "network", "api", "pipeline"]),
+    (
+        "crates/concrt-blocks/src",
+        &["profile", "core", "exec", "kinds", "ops", "network", "api", "pipeline"],
+    ),
     (
         "crates/concrt-scheduler/src",
         &[

@@ -48,7 +48,8 @@ const STEPS: [Step; 11] = [
     ("cargo-deny", Some(DENY), deny),
 ];
 
-const PORTABLE_FEATURES: &str = "--features=concrt/futures,concrt/tracing,concrt/sim";
+const PORTABLE_FEATURES: &str =
+    "--features=concrt/futures,concrt/metrics,concrt/tracing,concrt/sim";
 const LOG_REPORT: &str = "--features=concrt-examples-heavy/log-report";
 
 pub fn run(sh: &Shell) -> Result {
@@ -82,7 +83,7 @@ fn clippy(sh: &Shell, arguments: &[&str]) -> Result {
 /// In a build of the workspace, one crate's features can hide that another lacks them.
 fn alone(sh: &Shell) -> Result {
     PUBLISHED.iter().try_for_each(|package| clippy(sh, &["--package", package]))?;
-    ["futures", "sim", "tracing"]
+    ["futures", "metrics", "sim", "tracing"]
         .iter()
         .try_for_each(|feature| clippy(sh, &["--package=concrt", "--features", feature]))
 }

@@ -56,7 +56,7 @@ impl AgentBuilder {
     ) -> Agent<T> {
         self.agent(|run| {
             long_running();
-            let outcome = run.life.within(|| catch(|| body(run.context())));
+            let outcome = run.life.within(|| catch(|| body(run.context(false))));
             run.finish(outcome);
         })
     }
@@ -73,9 +73,9 @@ impl AgentBuilder {
         self.agent(|run| {
             run.life.clone().place.spawn(async move {
                 let outcome = {
-                    let body = pin!(async { body(run.context()).await });
+                    let body = pin!(async { body(run.context(true)).await });
                     let mut body = pin!(catch_async(body));
-                    poll_fn(|cx| run.life.within(|| body.as_mut().poll(cx))).await
+                    poll_fn(|cx| run.life.poll_within(body.as_mut(), cx)).await
                 };
                 run.finish(outcome);
             });
@@ -119,8 +119,8 @@ struct Run<T> {
 }
 
 impl<T> Run<T> {
-    fn context(&self) -> AgentContext {
-        AgentContext(AgentHandle(self.life.clone()))
+    fn context(&self, is_async: bool) -> AgentContext {
+        AgentContext { agent: AgentHandle(self.life.clone()), is_async }
     }
 
     fn finish(mut self, outcome: Result<Result<T, BoxError>>) {

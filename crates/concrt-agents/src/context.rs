@@ -11,32 +11,37 @@ use crate::scheduler::{BoxError, ErrorKind};
 
 /// An agent, seen from its body. See the [crate's example](crate).
 #[derive(Debug)]
-pub struct AgentContext(pub(crate) AgentHandle);
+pub struct AgentContext {
+    pub(crate) agent: AgentHandle,
+    pub(crate) is_async: bool,
+}
 
 impl AgentContext {
     /// The agent's own handle.
     pub fn agent(&self) -> &AgentHandle {
-        &self.0
+        &self.agent
     }
 
     /// Whether it has been asked to stop.
     pub fn is_stopping(&self) -> bool {
         world::checkpoint();
-        self.0.0.is_canceling()
+        self.agent.0.is_canceling()
     }
 
     /// Makes the agent outlive its body: it is done only when every such token has been used too.
     /// An error from the body still ends it at once.
     pub fn defer_done(&self) -> Done {
-        self.0.0.take_token();
-        Done(Some(self.0.clone()))
+        self.agent.0.take_token();
+        Done(Some(self.agent.clone()))
     }
 
     /// Binds a [`Sender`] or [`Receiver`] to the agent's outcome. It ends no sooner than the agent,
     /// and fails with the agent's error if that fails or ends as canceled. Call it before anything
     /// that can fail.
+    ///
+    /// It also makes the agent a stage of that block's [`Profile`](concrt_blocks::Profile).
     pub fn tie(&self, endpoint: &impl Endpoint) {
-        self.0.0.tie(endpoint.tied_to(&self.0));
+        self.agent.0.tie(endpoint.tied_to(&self.agent), self.is_async);
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
-use concrt_blocks::internal::{Name, Tied, explain_world, force, status_buffer};
+use concrt_blocks::internal::{Name, Party, Tied, explain_world, force, status_buffer};
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
@@ -15,7 +15,9 @@ use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
 use crate::scheduler::internal::sync::{Guard, Lock};
 use crate::scheduler::internal::world::{self, Report, Resident};
-use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
+use crate::scheduler::internal::{
+    Activity, Awaited, Hold, Place, WaitKind, Waiter, Waiters, Wakeups,
+};
 use crate::scheduler::internal::{catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
 use crate::span::Span;
@@ -37,6 +39,8 @@ pub(crate) struct Life {
 struct Lazy {
     interrupt: Event,
     port: OnceLock<OverwriteBuffer<AgentStatus>>,
+    /// It is a stage of a profile from its first tie on.
+    party: OnceLock<Arc<Party>>,
 }
 
 struct State {
@@ -158,6 +162,24 @@ impl Life {
         on_behalf_of(self, || self.span.in_scope(f))
     }
 
+    /// Polls an async body.
+    pub(crate) fn poll_within<F: Future>(
+        self: &Arc<Self>,
+        body: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        let waker = self.party().map(|party| party.begin_poll(cx.waker()));
+        let mut cx = Context::from_waker(waker.as_ref().unwrap_or(cx.waker()));
+        let poll = self.within(|| body.poll(&mut cx));
+        self.party().inspect(|party| party.end_poll());
+        poll
+    }
+
+    #[inline]
+    fn party(&self) -> Option<&Arc<Party>> {
+        self.lazy.get()?.party.get()
+    }
+
     /// Makes the agent's own error of what its code came to.
     pub(crate) fn judge<T>(&self, outcome: Result<Result<T, BoxError>>) -> Result<T> {
         outcome.map_err(|panic| in_context(panic, self.name()))?.map_err(|cause| {
@@ -172,6 +194,7 @@ impl Life {
 
     /// The body has returned. Its error counts for more than that of a token which it dropped.
     pub(crate) fn returned(&self, outcome: Result<()>) {
+        self.party().inspect(|party| party.end());
         let mut state = self.state.lock();
         state.has_returned = true;
         let overruled = outcome.err().and_then(|cause| state.cause.replace(Box::new(cause)));
@@ -192,14 +215,24 @@ impl Life {
         self.end_if_due(state);
     }
 
-    pub(crate) fn tie(&self, tied: Tied) {
+    pub(crate) fn tie(&self, tied: Tied, is_async: bool) {
+        let party = || Party::of_agent(self.name().clone(), self.place.clone(), is_async);
+        let party = self.lazy().party.get_or_init(party);
+        tied.introduce(party);
         let mut state = self.state.lock();
-        if !state.status.is_final() {
-            return state.rest().ties.push(tied);
-        }
-        let cause = state.cause.clone();
+        let (has_returned, cause) = (state.has_returned, state.cause.clone());
+        let late = match state.status.is_final() {
+            true => Some(tied),
+            false => {
+                state.rest().ties.push(tied);
+                None
+            }
+        };
         drop(state);
-        release(tied, cause.as_deref());
+        if has_returned {
+            party.end();
+        }
+        late.into_iter().for_each(|tied| release(tied, cause.as_deref()));
     }
 
     fn end_if_due(&self, state: Guard<'_, State>) {
@@ -346,8 +379,18 @@ impl Activity for Life {
         Some(&self.lazy().interrupt)
     }
 
-    fn set_awaited(&self, awaited: Option<Awaited>) {
+    fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
         self.state.lock().rest().awaited = awaited;
+        self.party().inspect(|party| party.begin_wait(kind));
+    }
+
+    fn end_wait(&self, kind: WaitKind) {
+        self.state.lock().rest().awaited = None;
+        self.party().inspect(|party| party.end_wait(kind));
+    }
+
+    fn count_messages(&self, sent: usize, received: usize) {
+        self.party().inspect(|party| party.count_messages(sent, received));
     }
 
     fn awaited(&self) -> Option<Awaited> {

@@ -9,7 +9,7 @@ use concrt_blocks::internal::{OnRecord, stall_report};
 use crate::AgentHandle;
 use crate::life::Life;
 use crate::scheduler::internal::{
-    Activity, Awaited, Operation, Waiter, error, wait_for, with_activity,
+    Activity, Awaited, Operation, WaitKind, Waiter, error, wait_for, with_activity,
 };
 use crate::scheduler::{Error, ErrorKind, Result, Wait};
 
@@ -45,7 +45,8 @@ impl End {
         verb: &'static &'static str,
         waker: &Waker,
     ) -> Poll<Result<()>> {
-        self.record.note(|| Awaited { verb, object: Arc::downgrade(&self.life) as _ });
+        self.record
+            .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&self.life) as _ });
         self.waiter.arm(waker);
         self.life.in_this_world().poll_end(&mut self.waiter)
     }

@@ -2,6 +2,8 @@
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 // Each of these imports only from those before it.
+mod profile;
+
 mod core;
 
 mod exec;
@@ -36,11 +38,12 @@ pub use self::kinds::select::join::JoinType;
 pub use self::network::{Network, StallReport};
 pub use self::ops::{Batching, Behavior};
 pub use self::pipeline::Pipeline;
+pub use self::profile::{Profile, StageProfile};
 
 /// What the agents layer needs and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::{Taker, WeakInlet, force, set_reader, status_buffer, subscribe};
-    pub use crate::core::{Name, OnRecord, Tied};
+    pub use crate::core::{Name, OnRecord, Party, Tied};
     pub use crate::network::{explain_world, stall_report};
 }

@@ -44,12 +44,15 @@ pub use wait::{Wait, block_on};
 /// What the higher layers of concrt need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::activity::{Activity, Awaited, flush_activity, on_behalf_of, with_activity};
+    pub use crate::activity::{
+        Activity, Awaited, WaitKind, flush_activity, on_behalf_of, with_activity,
+    };
     pub use crate::error::{abort_on_panic, catch, error, in_context, of};
     pub use crate::event::Listener;
+    pub use crate::os::at_exit;
     pub use crate::runtime::{Dispatch, Hold, Place, Turn, long_running, watch};
     pub use crate::task::poll_as_task;
-    pub use crate::time::{Alarm, busy_clock, busy_nanos};
+    pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};
     pub use crate::trace::trace;
     pub use crate::wait::{
         Interrupt, Operation, block_regardless, may_block, outwait, take_turns, wait_for,

@@ -175,13 +175,28 @@ fn blocks(
         Overflow: Wait Grow DropNewest;
         JoinType: Greedy NonGreedy;
         OneOf<M, M>: A B C D E F G H;
-        Network: cancel wait wait_async drain drain_async stats to_dot stall_report;
+        Network: cancel wait wait_async drain drain_async stats to_dot stall_report profile;
+        concrt::blocks::Profile: stages bottleneck since;
         UnboundedBuffer<M>: new; BoundedBuffer<M>: new; Broadcast<u8>: new; OverwriteBuffer<u8>: new; SingleAssignment<u8>: new;
         Timer<u8>: once repeating start pause stop;
         BlockBuilder<u8>: new parallel capacity skip_errors errors_to batch;
         BlockBuilder<u8>: bounded_buffer unbounded_buffer overwrite_buffer single_assignment broadcast;
         Pipeline<'static, M>: from_source capacity start;
     }
+    let _ = |stage: concrt::blocks::StageProfile| -> (String, u64, usize, [Duration; 4]) {
+        let concrt::blocks::StageProfile {
+            name,
+            messages,
+            width,
+            busy,
+            blocked,
+            starved,
+            runnable,
+            ..
+        } = stage;
+        (name, messages, width, [busy, blocked, starved, runnable])
+    };
+    let _ = |pipeline: Pipeline<'static, M>| pipeline.with_network(|_: Network| {});
     let BlockStats {
         name,
         accepted,

@@ -1,6 +1,7 @@
 //! The workloads. Ours use only the public API with default settings, and send one message at a time.
 
 pub mod actors;
+mod advice;
 mod chains;
 #[cfg(feature = "etl")]
 pub mod etl;
@@ -59,6 +60,10 @@ pub fn all() -> Vec<Workload> {
         chains::tight().crowded("crowded-tight"),
         chains::chain_beside_tokio().crowded("crowded-chain"),
         tasks::allot(),
+        advice::parallel(),
+        advice::width(),
+        advice::keys(),
+        advice::order(),
         #[cfg(feature = "etl")]
         etl::etl("etl", 100_000_000),
         #[cfg(feature = "etl")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Awaited, Operation, wait_for, world};
+use concrt_scheduler::internal::{Awaited, Operation, WaitKind, wait_for, world};
 use concrt_scheduler::{Error, Result, Wait};
 
 use crate::core::{BlockStats, Condition, Node, OnRecord, Signal, Watch, signal};
@@ -111,7 +111,7 @@ impl Operation for Await {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let Self { watch, verb, record, .. } = self;
-        record.note(|| Awaited { verb, object: Arc::downgrade(&watch.node) as _ });
+        record.note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&watch.node) as _ });
         watch.poll(waker)
     }
 

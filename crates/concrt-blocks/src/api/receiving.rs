@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Activity, Awaited, Operation, Waiter, of};
+use concrt_scheduler::internal::{Activity, Awaited, Operation, WaitKind, Waiter, of};
 use concrt_scheduler::{Error, ErrorKind, Result, block_on};
 
 use crate::core::{Attempt, Condition, OnRecord, Outlet, Watch};
@@ -66,7 +66,7 @@ impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
         let poll = self.0.poll_next(waker);
         if poll.is_pending() {
             let port = &self.0.outlet.borrow().port;
-            self.1.note(|| Awaited {
+            self.1.note(WaitKind::Receive, || Awaited {
                 verb: &"to receive from",
                 object: Arc::downgrade(&port.node()) as _,
             });

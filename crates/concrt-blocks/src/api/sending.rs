@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::{Alarm, Operation, error, may_block, take_turns, with_activity};
+use concrt_scheduler::internal::{
+    Alarm, Operation, WaitKind, error, may_block, take_turns, with_activity,
+};
 use concrt_scheduler::{Error, ErrorKind, block_on};
 
 use super::SendError;
-use crate::core::{Condition, Flush, InPort, Inlet, Parcel, Watch};
+use crate::core::{Condition, Flush, InPort, Inlet, OnRecord, Parcel, Watch};
 use crate::network::explain;
 
 /// Whether a send goes on to wait for its message to be processed.
@@ -18,7 +20,7 @@ pub(super) enum Receipt {
     None,
     Wanted,
     /// One after the other. The last is for a block that has parts.
-    Awaited(Box<([Watch; 2], Option<Flush>)>),
+    Awaited(Box<([Watch; 2], Option<Flush>, OnRecord)>),
 }
 
 /// A send that has not ended yet: await it on any executor, or [`block`](Self::block) on it.
@@ -100,10 +102,15 @@ impl<'a, T> Sending<'a, T> {
         }
         loop {
             if let Receipt::Awaited(awaited) = &mut self.receipt {
-                let (watches, parts) = &mut **awaited;
+                let (watches, parts, record) = &mut **awaited;
                 let is_over = watches.iter_mut().all(|watch| watch.poll(waker).is_ready())
                     && parts.iter_mut().all(|parts| parts.poll(waker).is_ready());
-                return if is_over { Poll::Ready(Ok(())) } else { Poll::Pending };
+                if is_over {
+                    *record = OnRecord::default();
+                    return Poll::Ready(Ok(()));
+                }
+                record.note_kind(WaitKind::Send);
+                return Poll::Pending;
             }
             let number = ready!(self.poll_admit(waker)).map_err(|reason| self.refuse(reason))?;
             self.end();
@@ -113,7 +120,7 @@ impl<'a, T> Sending<'a, T> {
             let conditions = [Condition::Processed(number), Condition::Offered];
             let watches = conditions.map(|condition| Watch::new(self.port.node(), condition));
             let parts = (!self.port.parts().is_empty()).then(|| Flush::of(self.port));
-            self.receipt = Receipt::Awaited(Box::new((watches, parts)));
+            self.receipt = Receipt::Awaited(Box::new((watches, parts, OnRecord::default())));
         }
     }
 

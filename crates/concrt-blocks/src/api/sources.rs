@@ -5,11 +5,11 @@ use std::iter::repeat;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Operation, wait_for};
+use concrt_scheduler::internal::{Operation, WaitKind, wait_for};
 use concrt_scheduler::{Error, Result, Wait};
 
 use super::Source;
-use crate::core::{Attempt, Condition, Reservation, Watch};
+use crate::core::{Attempt, Condition, OnRecord, Reservation, Watch};
 use crate::kinds::select::{BoxSet, List, Member, OneOf, Watched};
 use crate::network::explain_all;
 
@@ -126,7 +126,13 @@ pub fn receive_any<S: Sources>(sources: S) -> Result<S::Any> {
 /// who wait for it, so poll it when it is woken, or drop it.
 pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
     let sources = Watched::new(sources.set().0, Condition::Message);
-    wait_for(Several { sources, reserve: Watched::reserve_any, needs_all: false, missing: None })
+    wait_for(Several {
+        sources,
+        reserve: Watched::reserve_any,
+        needs_all: false,
+        missing: None,
+        record: OnRecord::default(),
+    })
 }
 
 /// Waits until each of `sources` has a message, and takes them all together.
@@ -151,7 +157,13 @@ pub fn receive_all<S: Sources>(sources: S) -> Result<S::All> {
 /// The future form of [`receive_all`], which behaves like [`receive_any_async`].
 pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
     let sources = Watched::new(sources.set().0, Condition::End);
-    wait_for(Several { sources, reserve: Watched::reserve_all, needs_all: true, missing: None })
+    wait_for(Several {
+        sources,
+        reserve: Watched::reserve_all,
+        needs_all: true,
+        missing: None,
+        record: OnRecord::default(),
+    })
 }
 
 /// It waits as a taker, so a message wakes only one of many who wait. If it needs all, it is the
@@ -161,6 +173,7 @@ struct Several<Any, All, T> {
     reserve: fn(&mut Watched<Any, All>) -> Attempt<Reservation<T>>,
     needs_all: bool,
     missing: Option<Watch>,
+    record: OnRecord,
 }
 
 impl<Any, All, T> Several<Any, All, T> {
@@ -183,6 +196,7 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
             if self.needs_all && !self.missing.as_ref().is_some_and(awaits_missing) {
                 self.missing = Some(Watch::new(sources.missing().clone(), Condition::Message));
             } else if is_renewed {
+                self.record.note_kind(WaitKind::Receive);
                 return Poll::Pending;
             }
             sources.renew(repeat(waker));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::{Awaited, Interrupt, take_turns};
+use concrt_scheduler::internal::{Awaited, Interrupt, WaitKind, take_turns};
 
 use super::{Receiver, unless_closed};
 use crate::core::{Condition, OnRecord, Outlet, Watch};
@@ -53,7 +53,7 @@ fn poll_receive<T>(
         let (watch, record) = waiting.get_or_insert_with(|| {
             (Watch::new(outlet.port.node(), Condition::Arrival), OnRecord::default())
         });
-        record.note(|| Awaited {
+        record.note(WaitKind::Receive, || Awaited {
             verb: &"to receive from",
             object: Arc::downgrade(&watch.node) as _,
         });

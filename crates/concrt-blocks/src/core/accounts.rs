@@ -1,5 +1,7 @@
 //! What has become of a block's messages.
 
+use crate::profile::Counts;
+
 /// Counts that only grow. What is pending or held is the difference between them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Accounts {
@@ -94,6 +96,11 @@ impl Accounts {
             errors: self.errors + parts.iter().map(|part| part.errors).sum::<u64>(),
             ..last
         }
+    }
+
+    pub(super) fn counts(&self) -> Counts {
+        let Self { processed, produced, errors, .. } = *self;
+        Counts { processed, produced, errors, dropped: self.dropped_input + self.dropped_output }
     }
 
     pub(crate) fn stats(&self, name: &str) -> BlockStats {

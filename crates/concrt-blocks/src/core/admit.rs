@@ -131,13 +131,14 @@ impl<K: Kind> Engine<K> {
     fn accept(&self, mut state: Locked<'_, K>, message: K::In, tag: Tag) {
         let State { kind, store } = &mut *state;
         store.count_accepted(1, tag.weight as u128);
+        store.count_for_agent(1, 0);
         kind.accept(message, tag, store);
         // Most messages join others that a turn is on its way to, and change nothing for anyone.
         let needs_turn = || kind.has_work(store) || store.output.is_routing_due();
         let needs_commit = match K::DELIVERY {
             Delivery::Results => false,
             Delivery::Latest => true,
-            _ => store.waiting.has_receivers() || store.links.is_unread(),
+            _ => store.waiting.has_receivers() || store.is_unread() || store.metering.is_due(),
         };
         if needs_commit || store.admission.has_waiters() || (!store.is_scheduled && needs_turn()) {
             self.commit(state);
@@ -270,6 +271,9 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
                 }
                 Ok(())
             });
+        }
+        if link.is_none() {
+            store.count_for_agent(next, 0);
         }
         self.commit(state);
         offer.tags.skip(next);

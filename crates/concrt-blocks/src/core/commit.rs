@@ -18,7 +18,7 @@ impl<K: Kind> Engine<K> {
     /// As [`Engine::commit`], with a choice of how a turn is queued.
     pub(crate) fn commit_as(&self, state: Locked<'_, K>, dispatch: Dispatch) {
         if state.store.has_nothing_to_end() {
-            self.schedule(state, dispatch, &mut Wakeups::default());
+            self.schedule_and_wake(state, dispatch);
         } else {
             let mut signals = Signals::new();
             self.commit_into(state, dispatch, &mut signals);
@@ -26,14 +26,23 @@ impl<K: Kind> Engine<K> {
         }
     }
 
-    /// Unlocks, and queues a turn if one is due. The caller wakes `wakeups`.
+    #[inline]
+    fn schedule_and_wake(&self, state: Locked<'_, K>, dispatch: Dispatch) {
+        let mut wakeups = Wakeups::default();
+        if self.schedule(state, dispatch, &mut wakeups) {
+            self.report_news();
+        }
+    }
+
+    /// Unlocks, and queues a turn if one is due. The caller wakes `wakeups`. It tells whether there is
+    /// news for the reports, which can be left to a later commit.
     #[inline]
     pub(super) fn schedule(
         &self,
         mut state: Locked<'_, K>,
         dispatch: Dispatch,
         wakeups: &mut Wakeups,
-    ) {
+    ) -> bool {
         let Store { admission, life, .. } = &mut state.store;
         if admission.has_waiters() {
             admission.grant(!life.is_open(), wakeups);
@@ -45,10 +54,13 @@ impl<K: Kind> Engine<K> {
             !store.is_scheduled && (store.output.is_routing_due() || kind.has_work(store));
         store.is_scheduled |= needs_turn;
         let is_kept = kind.is_brief() && dispatch != Dispatch::Share;
+        state.note_occupancy();
+        let has_news = state.has_news();
         drop(state);
         if needs_turn {
             self.place.turn(self.arc(), if is_kept { Dispatch::Keep } else { dispatch });
         }
+        has_news
     }
 
     /// Leaves the signals for other blocks in `signals`.
@@ -63,7 +75,7 @@ impl<K: Kind> Engine<K> {
             let hold = self.wind_down(&mut state, signals);
             let garbage = std::mem::take(&mut state.store.garbage);
             state.store.disposing += u32::from(!garbage.is_empty());
-            self.schedule(state, dispatch, &mut Wakeups::default());
+            self.schedule_and_wake(state, dispatch);
             drop(hold);
             if garbage.is_empty() {
                 return;
@@ -99,7 +111,7 @@ impl<K: Kind> Engine<K> {
             store.links.end_outputs(|_| true, ending, signals);
             store.output.end_routes();
         }
-        if phase >= Phase::Aborted || store.links.is_unread() {
+        if phase >= Phase::Aborted || store.is_unread() {
             store.drop_output();
         }
         store.output.drop_unused_routes(&mut store.garbage);
@@ -113,6 +125,9 @@ impl<K: Kind> Engine<K> {
         } else if status.progress == Progress::Retired {
             let ties = store.links.take_ties();
             store.retire(ties);
+            if store.accounts.held() == status.kept as u64 {
+                self.spend(store);
+            }
         }
         if !store.garbage.is_empty() || (phase >= Phase::Aborted && store.output.is_claimed()) {
             return None;
@@ -133,9 +148,9 @@ impl<K: Kind> Engine<K> {
     }
 
     fn close_if_due(&self, store: &mut Store<K::Out>) {
-        if store.life.needs_reader() && store.links.is_unread() {
+        if store.life.needs_reader() && store.is_unread() {
             store.life.abandon();
-        } else if store.links.is_unfed() {
+        } else if store.is_unfed() {
             store.life.close();
         } else if store.is_clogged() {
             let cause =
@@ -151,9 +166,9 @@ impl<T: Send + 'static> Store<T> {
     pub(super) fn has_nothing_to_end(&self) -> bool {
         self.life.is_open()
             && self.garbage.is_empty()
-            && !self.links.is_unfed()
+            && !self.is_unfed()
             && self.output.is_tidy()
-            && !(self.links.is_unread() && (self.life.needs_reader() || !self.output.is_empty()))
+            && !(self.is_unread() && (self.life.needs_reader() || !self.output.is_empty()))
     }
 
     #[inline]

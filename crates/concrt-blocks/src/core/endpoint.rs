@@ -15,7 +15,7 @@ use concrt_scheduler::internal::{Activity, error, with_activity};
 use concrt_scheduler::{BoxError, Error, ErrorKind};
 
 use super::links::{Ending, next_id};
-use super::{End, Node, Phase, Signal, signal, user_code};
+use super::{End, Node, Party, Phase, Signal, signal, user_code};
 
 local! {
     /// The failure of the block whose function this thread is dropping.
@@ -142,6 +142,11 @@ impl Tied {
     pub(crate) fn at(endpoint: Arc<Endpoint>, keeper: usize) -> Self {
         *endpoint.keepers.lock().entry(keeper).or_default() += 1;
         Self { endpoint, keeper }
+    }
+
+    /// Makes the agent a stage of the block's profile.
+    pub fn introduce(&self, agent: &Arc<Party>) {
+        agent.attach(self.endpoint.side, &self.endpoint.node);
     }
 
     /// Fails the block with `cause` as it is.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::{Awaited, Operation};
+use concrt_scheduler::internal::{Awaited, Operation, WaitKind};
 
 use super::{Condition, End, Node, OnRecord, Watch};
 
@@ -41,7 +41,8 @@ impl Operation for Flush {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         while let Some(block) = self.chain.front() {
             let verb = &"for its messages to pass";
-            self.record.note(|| Awaited { verb, object: Arc::downgrade(block) as _ });
+            self.record
+                .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(block) as _ });
             let watch = |condition| Watch::new(block.clone(), condition);
             self.step = match &mut self.step {
                 // A merge or a zip counts the messages that it takes only when it has their results.

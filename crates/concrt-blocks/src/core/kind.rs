@@ -6,6 +6,7 @@ use std::time::Duration;
 use concrt_scheduler::Result;
 
 use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
+use crate::profile::{Occupancy, Role};
 
 /// A kind of block. The value lives under the block's lock, so only the methods that are given the
 /// engine may run user code, and they unlock first.
@@ -50,6 +51,18 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     fn status(&self, _: &Store<Self::Out>) -> Status {
         Status::default()
+    }
+
+    /// What it is in a profile, and its width.
+    fn role(&self) -> (Role, usize) {
+        (Role::Holding, 1)
+    }
+
+    /// What its lanes are doing, for the profile.
+    #[inline]
+    fn occupancy(&self, store: &Store<Self::Out>) -> Occupancy {
+        let holds = Self::DELIVERY != Delivery::Latest && store.accounts.held() > 0;
+        store.occupancy(|| store.idle(holds))
     }
 
     /// Whether a message that came now would not have to wait for an earlier one.

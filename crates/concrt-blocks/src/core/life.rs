@@ -45,6 +45,8 @@ pub(crate) struct Life {
     is_done: bool,
     /// Nothing more will be produced.
     is_exhausted: bool,
+    /// And nothing is left to be taken.
+    is_spent: bool,
     /// Keeps the scheduler alive until the block is finished and drained.
     hold: Option<Hold>,
 }
@@ -60,6 +62,7 @@ impl Life {
             is_deferred: false,
             is_done: false,
             is_exhausted: false,
+            is_spent: false,
             hold: Some(hold),
         }
     }
@@ -88,6 +91,15 @@ impl Life {
     #[inline]
     pub(super) fn is_exhausted(&self) -> bool {
         self.is_exhausted
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.is_spent
+    }
+
+    /// Tells whether that is news.
+    pub(super) fn spend(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_spent, true)
     }
 
     /// Whether it is a stage of a pipeline, and has yet to pass on the end of its input.

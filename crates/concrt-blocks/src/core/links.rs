@@ -11,8 +11,10 @@ use std::sync::{Arc, Weak};
 use concrt_scheduler::{Error, Result};
 
 use super::node::Sample;
+use super::party::{Neighbor, Neighbors};
 use super::signal::Signals;
 use super::{Node, Signal, Tied, history, signal};
+use crate::profile::report;
 
 /// A new id for an input or output. Ids rise, so they also give the order of links.
 pub(super) fn next_id() -> u64 {
@@ -57,6 +59,7 @@ impl Edge {
         edge.target.add_input(edge.id, End::Link(edge.clone()))?;
         let observers = [&edge.source, &edge.target].map(|node| node.link_observers());
         observers.into_iter().flatten().for_each(|observer| observer.linked(&edge));
+        report::connected(edge.source.clone(), edge.target.clone());
         attach(End::Link(edge.clone()));
         // If the target ended it in between, its signal came before the source knew the link.
         edge.tell_source_if_ended();
@@ -166,10 +169,8 @@ impl Ends {
     }
 }
 
-/// Everything that can send to a block or read it.
+/// Everything that is wired to a block.
 pub(crate) struct Links {
-    has_inlets: bool,
-    has_outlets: bool,
     /// Made on first use, so that a mailbox stays small.
     wiring: Option<Box<Wiring>>,
 }
@@ -180,11 +181,12 @@ struct Wiring {
     outputs: Ends,
     observers: Vec<Weak<dyn LinkObserver>>,
     ties: Vec<Tied>,
+    neighbors: Neighbors,
 }
 
 impl Links {
     pub(super) const fn new() -> Self {
-        Self { has_inlets: true, has_outlets: true, wiring: None }
+        Self { wiring: None }
     }
 
     fn wiring(&mut self) -> &mut Wiring {
@@ -212,24 +214,9 @@ impl Links {
         self.wiring.as_ref().map_or(0, |wiring| wiring.outputs.by_id.len())
     }
 
-    /// Whether nobody can ever send to it.
     #[inline]
-    pub(super) fn is_unfed(&self) -> bool {
-        !self.has_inlets && self.wiring.as_ref().is_none_or(|wiring| wiring.inputs.by_id.is_empty())
-    }
-
-    /// Whether nobody can ever read its output.
-    #[inline]
-    pub(crate) fn is_unread(&self) -> bool {
-        !self.has_outlets && self.output_count() == 0
-    }
-
-    pub(super) fn set_has_inlets(&mut self, has_inlets: bool) {
-        self.has_inlets = has_inlets;
-    }
-
-    pub(super) fn lose_outlets(&mut self) {
-        self.has_outlets = false;
+    pub(super) fn has_inputs(&self) -> bool {
+        self.wiring.as_ref().is_some_and(|wiring| !wiring.inputs.by_id.is_empty())
     }
 
     pub(super) fn end_inputs(&mut self, ending: Ending, signals: &mut Signals) {
@@ -271,6 +258,15 @@ impl Links {
 
     pub(super) fn observers(&self) -> Vec<Arc<dyn LinkObserver>> {
         self.wiring.iter().flat_map(|wiring| &wiring.observers).filter_map(Weak::upgrade).collect()
+    }
+
+    /// Gives back those that it forgets.
+    pub(super) fn add_neighbor(&mut self, neighbor: Neighbor) -> Vec<Neighbor> {
+        self.wiring().neighbors.add(neighbor)
+    }
+
+    pub(super) fn neighbors(&self) -> Vec<Neighbor> {
+        self.wiring.as_ref().map(|wiring| wiring.neighbors.all()).unwrap_or_default()
     }
 
     pub(super) fn tie(&mut self, tied: Tied) {

@@ -23,10 +23,12 @@ mod kind;
 mod life;
 mod links;
 mod lock;
+mod metering;
 mod name;
 mod node;
 mod output;
 mod parcel;
+mod party;
 mod port;
 mod queue;
 mod record;
@@ -61,6 +63,8 @@ pub use self::name::Name;
 pub(crate) use self::node::Inspection;
 pub(crate) use self::output::Claimant;
 pub(crate) use self::parcel::Parcel;
+pub use self::party::Party;
+pub(crate) use self::party::{Neighbor, sends_to};
 pub(crate) use self::port::{Attempt, Cursor, InPort, Node, Reservation, Reserved};
 pub use self::port::{Inlet, Outlet};
 pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
@@ -73,6 +77,8 @@ pub(crate) use self::signal::{Signal, signal, signal_waker, waker};
 pub(crate) use self::store::{Room, Store};
 pub(crate) use self::time_limit::TimeLimit;
 pub(crate) use self::waiting::{Condition, Watch};
+use crate::profile::Role;
+use crate::profile::report::{self, RunId, Slice};
 
 /// The capacity of a block that was given none.
 pub(crate) const DEFAULT_CAPACITY: usize = 1024;
@@ -100,6 +106,10 @@ pub(crate) struct Setup<I> {
     pub(crate) when_unread: WhenUnread,
     /// The senders that end no sooner than the block, and as it does.
     pub(crate) ties: Vec<Arc<Endpoint>>,
+    /// Its role in a profile, if that is not the usual one of its kind.
+    pub(crate) role: Option<Role>,
+    /// The run of a pipeline that it is a stage of.
+    pub(crate) run: Option<RunId>,
 }
 
 impl<I> Setup<I> {
@@ -112,6 +122,8 @@ impl<I> Setup<I> {
             screen: None,
             when_unread: WhenUnread::Unlink,
             ties: Vec::new(),
+            role: None,
+            run: None,
         }
     }
 }
@@ -136,16 +148,22 @@ impl<K: Kind> Engine<K> {
         setup: Setup<K::In>,
         kind: impl FnOnce(&Weak<Self>) -> K,
     ) -> (Inlet<K::In>, Outlet<K::Out>) {
-        let Setup { name, place, capacity, screen, when_unread, ties } = setup;
+        let Setup { name, place, capacity, screen, when_unread, ties, run, .. } = setup;
+        let (targets, mut role): (Vec<_>, _) =
+            (ties.iter().map(|tie| tie.node().clone()).collect(), Role::Holding);
         let block = Arc::new_cyclic(|this: &Weak<Self>| {
             let mut store = Store::new(capacity, place.hold(), when_unread);
             for endpoint in ties {
                 store.links.tie(Tied::at(endpoint, this.as_ptr().addr()));
             }
-            let (state, this) = (Lock::new(State { kind: kind(this), store }), this.clone());
+            let kind = kind(this);
+            role = kind.role().0;
+            let (state, this) = (Lock::new(State { kind, store }), this.clone());
             Self { state, this, name, place, screen, handles: Default::default() }
         });
         world::enrol(&block);
+        report::made(&block, role, run);
+        targets.iter().for_each(|target| sends_to(&block.node(), target));
         (Inlet::new(block.clone()), Outlet::new(block, None))
     }
 
@@ -175,15 +193,24 @@ impl<K: Kind> Drop for Engine<K> {
 }
 
 impl<K: Kind> Turn for Engine<K> {
+    fn turn(self: Arc<Self>) {
+        let slice = Slice::begin();
+        self.take_turn();
+        slice.into_iter().for_each(|slice| slice.end(self.name.get()));
+    }
+}
+
+impl<K: Kind> Engine<K> {
     /// Passes on what is finished, does one step of work, and passes on its results.
     ///
     /// The block counts as scheduled except while user code runs, because only then can another
     /// turn be of use: to pass results on, or to run another lane.
-    fn turn(self: Arc<Self>) {
+    #[inline]
+    fn take_turn(self: &Arc<Self>) {
         let mut state = self.route_in_turn(self.lock());
         if state.kind.has_work(&state.store) {
             state.store.is_scheduled = false;
-            state = K::work(&self, state);
+            state = K::work(self, state);
             if std::mem::replace(&mut state.store.is_scheduled, true) {
                 // Another turn is on its way, and will clear the flag.
                 return self.commit(self.route_in_turn(state));

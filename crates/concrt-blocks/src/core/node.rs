@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use concrt_scheduler::internal::{
-    Activity, Awaited, Dispatch, Place, Waiter, Wakeups, busy_clock, of,
+    Activity, Awaited, Dispatch, Place, WaitKind, Waiter, Wakeups, busy_clock, of,
 };
 use concrt_scheduler::{Error, ErrorKind, Result};
 
@@ -15,8 +15,8 @@ use super::port::Handles;
 use super::routes::Change;
 use super::signal::Signals;
 use super::{
-    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Node, Phase, Progress,
-    Signal, State, Store, Watch,
+    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Neighbor, Node, Phase,
+    Progress, Signal, State, Store, Watch,
 };
 
 /// The first entries of a list.
@@ -76,6 +76,14 @@ impl<K: Kind> Engine<K> {
     /// Why the block takes no input, or has no more output.
     pub(super) fn end(&self, store: &Store<K::Out>) -> Error {
         store.life.cause().cloned().unwrap_or_else(|| of(ErrorKind::Closed, Some(self.name.get())))
+    }
+
+    fn note_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Awaited>) {
+        let store = &mut self.lock().store;
+        store.waiting.set_awaited(awaited);
+        if let (WaitKind::Send, Some(ledger)) = (kind, store.metering.ledger()) {
+            ledger.count_send(begins);
+        }
     }
 
     /// Where there are copies, or messages are made on demand, any waiting receiver may get one.
@@ -167,11 +175,12 @@ impl<K: Kind> Node for Engine<K> {
             Signal::Wake(token) => {
                 // Its caller may hold a lock that a destructor needs, so it drops nothing.
                 kind.wake(token, store);
-                return self.schedule(state, Dispatch::Next, &mut Wakeups::default());
+                self.schedule(state, Dispatch::Next, &mut Wakeups::default());
+                return;
             }
             Signal::Defer(is_deferred) => store.life.set_deferred(is_deferred),
-            Signal::InletsChanged => store.links.set_has_inlets(self.handles.has_inlets()),
-            Signal::LastOutletGone => store.links.lose_outlets(),
+            Signal::InletsChanged => store.has_inlets = self.handles.has_inlets(),
+            Signal::LastOutletGone => store.has_outlets = false,
         }
         if store.has_nothing_to_end() {
             self.commit(state);
@@ -217,6 +226,17 @@ impl<K: Kind> Node for Engine<K> {
     fn link_observers(&self) -> Vec<Arc<dyn LinkObserver>> {
         self.check_world();
         self.lock().store.links.observers()
+    }
+
+    fn add_neighbor(&self, neighbor: Neighbor) {
+        let mut state = self.lock();
+        state.store.has_agents |= matches!(&neighbor, Neighbor::Party(party) if party.is_agent());
+        let forgotten = state.store.links.add_neighbor(neighbor);
+        drop((state, forgotten));
+    }
+
+    fn neighbors(&self) -> Vec<Neighbor> {
+        self.lock().store.links.neighbors()
     }
 
     fn set_reader(&self, reader: Weak<dyn Activity>) {
@@ -301,8 +321,12 @@ impl<K: Kind> Activity for Engine<K> {
         Some(Box::new(watch))
     }
 
-    fn set_awaited(&self, awaited: Option<Awaited>) {
-        self.lock().store.waiting.set_awaited(awaited);
+    fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
+        self.note_wait(kind, true, awaited);
+    }
+
+    fn end_wait(&self, kind: WaitKind) {
+        self.note_wait(kind, false, None);
     }
 
     fn awaited(&self) -> Option<Awaited> {

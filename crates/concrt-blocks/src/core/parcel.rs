@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::Awaited;
+use concrt_scheduler::internal::{Awaited, WaitKind};
 
 use super::admission::Permit;
 use super::{Entry, InPort, Offer, OnRecord, Queue, Refusal, Tag, TimeLimit};
@@ -138,6 +138,9 @@ impl Offer {
 }
 
 fn arm<T>(permit: &mut Permit, record: &mut OnRecord, port: &dyn InPort<T>, waker: &Waker) {
-    record.note(|| Awaited { verb: &"to send to", object: Arc::downgrade(&port.node()) as _ });
+    record.note(WaitKind::Send, || Awaited {
+        verb: &"to send to",
+        object: Arc::downgrade(&port.node()) as _,
+    });
     permit.arm(waker, record.party());
 }

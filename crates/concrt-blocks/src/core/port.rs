@@ -14,12 +14,13 @@ use super::links::Ending;
 use super::route::Route;
 use super::signal::Signals;
 use super::{
-    Claimant, Condition, Delivery, Edge, End, Entry, Inspection, LinkObserver, Offer, Queue,
-    Refusal, Screen, Signal, Tag, TimeLimit, signal,
+    Claimant, Condition, Delivery, Edge, End, Entry, Inspection, LinkObserver, Neighbor, Offer,
+    Queue, Refusal, Screen, Signal, Tag, TimeLimit, signal,
 };
+use crate::profile::Metered;
 
 /// Any block.
-pub(crate) trait Node: Activity {
+pub(crate) trait Node: Activity + Metered {
     fn node(&self) -> Arc<dyn Node>;
 
     fn place(&self) -> &Place;
@@ -52,6 +53,10 @@ pub(crate) trait Node: Activity {
     fn observe_links(&self, observer: Weak<dyn LinkObserver>) -> Vec<Arc<Edge>>;
 
     fn link_observers(&self) -> Vec<Arc<dyn LinkObserver>>;
+
+    fn add_neighbor(&self, neighbor: Neighbor);
+
+    fn neighbors(&self) -> Vec<Neighbor>;
 
     /// Names the party that receives from it.
     fn set_reader(&self, reader: Weak<dyn Activity>);

@@ -228,6 +228,9 @@ impl<K: Kind> Engine<K> {
             // Senders can fill one half while the filters look at the other.
             routing.longest = routing.longest.min(count.div_ceil(2));
         }
+        if !store.metering.is_calling() {
+            state.note_occupancy();
+        }
         drop(state);
 
         let outcome = user_code(|| {

@@ -12,6 +12,7 @@ use super::admission::Admission;
 use super::garbage::{Garbage, Values};
 use super::life::Life;
 use super::links::{Ending, Links};
+use super::metering::Metering;
 use super::output::Output;
 use super::waiting::Waiting;
 use super::{Accounts, DEFAULT_CAPACITY, End, Phase, Queue, WhenUnread};
@@ -23,11 +24,17 @@ pub(crate) struct Store<T> {
     pub(crate) output: Output<T>,
     pub(crate) links: Links,
     pub(crate) garbage: Garbage,
+    pub(crate) metering: Metering,
     pub(super) waiting: Waiting,
     /// How many commits are dropping garbage right now.
     pub(super) disposing: u32,
     /// A turn is queued, or is at a point from which it looks for work again.
     pub(super) is_scheduled: bool,
+    /// An agent has been tied to it. Each send asks, so it lies beside what that reads anyway.
+    pub(super) has_agents: bool,
+    /// Whether any `Inlet` is left, and any `Outlet`. Here they take no room.
+    pub(super) has_inlets: bool,
+    pub(super) has_outlets: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -52,9 +59,13 @@ impl<T: Send + 'static> Store<T> {
             output: Output::new(),
             links: Links::new(),
             garbage: Garbage::default(),
+            metering: Metering::default(),
             waiting: Waiting::default(),
             disposing: 0,
             is_scheduled: false,
+            has_agents: false,
+            has_inlets: true,
+            has_outlets: true,
         }
     }
 
@@ -86,6 +97,18 @@ impl<T: Send + 'static> Store<T> {
     /// Has those woken who wait to learn whether their calls are doomed.
     pub(crate) fn announce_doom(&mut self) {
         self.waiting.note_doom();
+    }
+
+    /// Whether nobody can ever send to it.
+    #[inline]
+    pub(super) fn is_unfed(&self) -> bool {
+        !self.has_inlets && !self.links.has_inputs()
+    }
+
+    /// Whether nobody can ever read its output.
+    #[inline]
+    pub(crate) fn is_unread(&self) -> bool {
+        !self.has_outlets && self.links.output_count() == 0
     }
 
     pub(crate) fn is_disposing(&self) -> bool {

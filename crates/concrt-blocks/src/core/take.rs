@@ -50,6 +50,7 @@ impl<K: Kind> Engine<K> {
         store.waiting.note_reader();
         let Some((message, weight)) = store.output.take() else { return self.nothing(store) };
         store.count_delivered(1, weight as u128);
+        store.count_for_agent(0, 1);
         Attempt::Got(message)
     }
 
@@ -97,6 +98,7 @@ impl<K: Kind> Drop for Queued<K> {
         let mut state = self.block.lock();
         state.store.output.end_reserve(&mut self.reserve, count > 0);
         state.store.count_delivered(count, weight);
+        state.store.count_for_agent(0, count);
         self.block.commit(state);
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::{Activity, Alarm, block_regardless, on_behalf_of, watch};
+use concrt_scheduler::internal::{
+    Activity, Alarm, Stopwatch, Usage, block_regardless, on_behalf_of, watch,
+};
 use concrt_scheduler::{Context, Error, ErrorKind, Result};
 
 use crate::core::{Condition, Inlet, Node, Parcel, Watch, user_code};
@@ -16,6 +18,14 @@ pub(super) struct Meter {
     pub(super) began: Option<Instant>,
     /// Whether a slow call could hold up anything that the block's `flush` would set free.
     pub(super) is_watched: bool,
+    /// Whether the profile wants its CPU time.
+    pub(super) is_sampled: bool,
+}
+
+/// What a [`Meter`] has measured.
+pub(super) struct Cost {
+    pub(super) took: Option<Duration>,
+    pub(super) usage: Option<Usage>,
 }
 
 impl Meter {
@@ -26,15 +36,19 @@ impl Meter {
         block: &Arc<impl Activity + 'static>,
         activity: &Arc<impl Activity + 'static>,
         calls: impl FnOnce() -> R,
-    ) -> (R, Option<Duration>) {
+    ) -> (R, Cost) {
         if self.is_watched {
             watch(Some(block.clone()));
         }
+        let stopwatch = self.is_sampled.then(Stopwatch::start).flatten();
         let outcome = on_behalf_of(activity, calls);
+        let usage = stopwatch.and_then(Stopwatch::stop);
         if self.is_watched {
             watch(None);
         }
-        (outcome, self.began.map(|began| Context::now() - began))
+        // The pace is not to learn the stopwatch's own time.
+        let took = |began| usage.map_or_else(|| Context::now() - began, |usage| usage.elapsed);
+        (outcome, Cost { took: self.began.map(took), usage })
     }
 }
 

@@ -5,13 +5,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use concrt_scheduler::internal::world::rank;
 
+use super::stages::Stages;
 use super::survey::{Survey, address};
 use crate::core::{Edge, LinkObserver, Node};
+use crate::profile::Metered;
 
 pub(super) struct Known {
     pub(super) root: Arc<dyn Node>,
     /// Nothing is freed under this lock, since that may run a user's destructor.
     memory: Mutex<Memory>,
+    /// The stages beyond its links that it last found. They keep their rows when they have ended.
+    beyond: Mutex<Vec<Arc<dyn Metered>>>,
 }
 
 #[derive(Clone, Default)]
@@ -29,7 +33,7 @@ fn key(block: &Arc<dyn Node>) -> usize {
 
 impl Known {
     pub(super) fn new(root: Arc<dyn Node>) -> Arc<Self> {
-        Arc::new(Self { root, memory: Mutex::default() })
+        Arc::new(Self { root, memory: Mutex::default(), beyond: Mutex::default() })
     }
 
     fn lock(&self) -> MutexGuard<'_, Memory> {
@@ -53,6 +57,16 @@ impl Known {
         drop(memory);
         self.learn(vec![self.root.clone()], survey.edges.clone());
         survey
+    }
+
+    pub(super) fn stages(&self, survey: &Survey) -> Stages {
+        let stages = Stages::around(survey);
+        let mut beyond = stages.all[survey.blocks.len()..].to_vec();
+        std::mem::swap(
+            &mut *self.beyond.lock().unwrap_or_else(PoisonError::into_inner),
+            &mut beyond,
+        );
+        stages
     }
 
     /// Forgets the buffers of a broadcast's receivers that have come and gone.

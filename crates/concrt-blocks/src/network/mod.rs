@@ -4,6 +4,7 @@ mod dot;
 mod drain;
 mod known;
 mod resident;
+mod stages;
 mod stall;
 mod survey;
 
@@ -20,6 +21,7 @@ use self::drain::Shutdown;
 use self::known::Known;
 use self::survey::Survey;
 use crate::core::{BlockStats, Node, Signal, signal};
+use crate::profile::Profile;
 
 /// The blocks that are linked to one block, directly or not and in either direction.
 ///
@@ -44,7 +46,7 @@ pub struct Network(Arc<Known>);
 impl Network {
     pub(crate) fn around(root: Arc<dyn Node>) -> Self {
         let network = Self(Known::new(root));
-        network.survey();
+        network.0.stages(&network.survey());
         network
     }
 
@@ -101,9 +103,21 @@ impl Network {
             .collect()
     }
 
-    /// A picture in the language of Graphviz, with queue depths, and failed or stuck blocks marked.
+    /// Where the time has gone since the first message. It is always measured, and stays when the
+    /// network has ended.
+    ///
+    /// Its stages are the blocks, the agents that have tied an endpoint of one, a pipeline's consumer
+    /// and targets, and all that these are in turn linked or tied to. See [`Profile`] for an example.
+    pub fn profile(&self) -> Profile {
+        world::checkpoint();
+        self.0.stages(&self.survey()).profile()
+    }
+
+    /// A picture in the language of Graphviz, with queue depths and the load of each stage of the
+    /// [`profile`](Self::profile). Failed and stuck blocks are marked, and so is the bottleneck.
     pub fn to_dot(&self) -> String {
-        dot::Dot(&self.survey()).to_string()
+        let survey = self.survey();
+        dot::Dot::new(&survey, self.0.stages(&survey)).to_string()
     }
 
     /// What the network is waiting for now, in plain words.

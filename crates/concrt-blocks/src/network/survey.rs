@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::core::{Edge, End, Inspection, Node, history};
+use crate::profile::flow_order;
 
 pub(super) struct Surveyed {
     pub(super) node: Arc<dyn Node>,
@@ -69,32 +70,9 @@ impl Survey {
         self.positions[&address(node)]
     }
 
-    /// Puts the blocks in reverse postorder, starting from those that nothing feeds. In a network
-    /// that is all cycle, the start is the source of the first link made.
     fn sorted(mut self) -> Self {
-        let count = self.blocks.len();
-        let (mut targets, mut fed) = (vec![Vec::new(); count], vec![false; count]);
-        for edge in &self.edges {
-            targets[self.position(&edge.source)].push(self.position(&edge.target));
-            fed[self.position(&edge.target)] = true;
-        }
-        let sources = self.edges.iter().map(|edge| self.position(&edge.source));
-        let (mut seen, mut rank, mut next) = (vec![false; count], vec![0; count], count);
-        for start in (0..count).rev().filter(|&block| !fed[block]).chain(sources) {
-            let mut path =
-                Vec::from_iter((!std::mem::replace(&mut seen[start], true)).then_some(start));
-            while let Some(&block) = path.last() {
-                match targets[block].pop() {
-                    Some(target) if std::mem::replace(&mut seen[target], true) => {}
-                    Some(target) => path.push(target),
-                    None => {
-                        next -= 1;
-                        rank[block] = next;
-                        path.pop();
-                    }
-                }
-            }
-        }
+        let ends = |edge: &Arc<Edge>| [&edge.source, &edge.target].map(|end| self.position(end));
+        let rank = flow_order(self.blocks.len(), &Vec::from_iter(self.edges.iter().map(ends)));
         self.positions.values_mut().for_each(|position| *position = rank[*position]);
         self.blocks.sort_by_cached_key(|block| self.positions[&address(&block.node)]);
         self

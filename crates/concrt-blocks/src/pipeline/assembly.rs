@@ -8,12 +8,15 @@ use concrt_scheduler::internal::{error, of};
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::scope::Scope;
-use super::stage::{Options, Settings, Stage, Traits, limit_sources};
+use super::stage::{Observer, Options, Settings, Stage, Traits, limit_sources};
 use super::targets::Targets;
 use crate::api::{Inherited, Receiver, Sender, force};
 use crate::core::{Edge, End, Inlet, Node, Outlet, Phase, Terms, link, waker};
 use crate::exec::{Operator, serial};
+use crate::network::Network;
 use crate::ops::{Cutoff, map};
+use crate::profile::Role;
+use crate::profile::report::RunId;
 
 /// That of the block which only stands between a user's block and what cannot use it directly.
 const RELAY_CAPACITY: usize = 64;
@@ -21,20 +24,32 @@ const RELAY_CAPACITY: usize = 64;
 /// Makes a link or starts a source, and gives the links that lead into the stage.
 type Connect = Box<dyn FnOnce(&mut Targets) -> Vec<Arc<Edge>>>;
 
+struct Connection {
+    connect: Connect,
+    /// Messages may come once it is made.
+    starts_flow: bool,
+}
+
 pub(super) struct Assembly<'a, 'env> {
     pub(super) scope: &'a Scope<'env>,
     pub(super) targets: &'a mut Targets,
     inherited: Inherited,
     /// Those that no stage has taken yet.
     tails: Vec<Tail<'env>>,
-    connections: Vec<Connect>,
+    connections: Vec<Connection>,
+    observers: Vec<Observer<'env>>,
+    /// The block whose output was last taken.
+    end: Option<Arc<dyn Node>>,
+    pub(super) run: Option<RunId>,
 }
 
 /// The end of what has been built so far of a chain.
 struct Tail<'env> {
     /// An `Outlet`, whose type is erased so that stages lie in a list.
     outlet: Box<dyn Any>,
-    name: Arc<str>,
+    node: Arc<dyn Node>,
+    /// It may have messages before the pipeline is wired, and has no stage before it that waits for that.
+    is_flowing: bool,
     origin: Origin,
     lineage: Lineage,
     /// It is for the link that takes the messages.
@@ -69,6 +84,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         inherited: Inherited,
         scope: &'a Scope<'env>,
         targets: &'a mut Targets,
+        run: Option<RunId>,
     ) -> Result<Self> {
         stages
             .iter_mut()
@@ -77,27 +93,44 @@ impl<'a, 'env> Assembly<'a, 'env> {
         stages.iter().try_for_each(check)?;
         targets.check()?;
         limit_sources(&mut stages, &inherited);
-        let mut this =
-            Self { scope, targets, inherited, tails: Vec::new(), connections: Vec::new() };
-        for Stage { traits, options, build, .. } in stages {
-            build(Settings::new(options, traits, &this.inherited), &mut this);
+        let (tails, connections, observers, end) = Default::default();
+        let mut this = Self { scope, targets, inherited, tails, connections, observers, end, run };
+        for Stage { traits, options, observers, build, .. } in stages {
+            this.observers.extend(observers);
+            build(Settings::new(options, traits, &this.inherited, run), &mut this);
         }
         Ok(this)
     }
 
-    /// Sets everything going.
+    /// Sets everything going, once its end has been taken.
     pub(super) fn wire(self) {
-        for connect in self.connections.into_iter().rev() {
-            connect(self.targets).into_iter().for_each(|edge| self.scope.adopt_link(edge));
+        let Self { scope, targets, mut connections, observers, end, .. } = self;
+        let mut make = |Connection { connect, .. }| {
+            connect(targets).into_iter().for_each(|edge| scope.adopt_link(edge));
+        };
+        connections.reverse();
+        if let Some(end) = end.filter(|_| !observers.is_empty()) {
+            connections.extract_if(.., |connection| !connection.starts_flow).for_each(&mut make);
+            let network = Network::around(end);
+            observers.into_iter().for_each(|observer| observer(network.clone()));
         }
+        connections.into_iter().for_each(make);
+    }
+
+    fn add_connection(
+        &mut self,
+        starts_flow: bool,
+        connect: impl FnOnce(&mut Targets) -> Vec<Arc<Edge>> + 'static,
+    ) {
+        self.connections.push(Connection { connect: Box::new(connect), starts_flow });
     }
 
     /// Does `action` once all that is built from now on has been wired, and nothing before.
     pub(super) fn when_wiring(&mut self, action: impl FnOnce() + 'static) {
-        self.connections.push(Box::new(move |_| {
+        self.add_connection(true, move |_| {
             action();
             Vec::new()
-        }));
+        });
     }
 
     /// Begins a chain with a block that gives all its results for one message.
@@ -124,6 +157,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let tail =
             self.put_relayed(outlet, Origin::Foreign, Lineage { may_go_quiet: true, parts: None });
         (tail.cutoff, tail.lineage.parts) = (cutoff, is_entrance.then(Vec::new));
+        tail.is_flowing = !is_entrance;
     }
 
     /// Adds a block that runs `operator`, and gives it.
@@ -170,14 +204,10 @@ impl<'a, 'env> Assembly<'a, 'env> {
         [left, right]: [Lineage; 2],
     ) {
         let inputs = outlet.port.inspect(2).inputs;
-        self.connections
-            .push(Box::new(move |_| inputs.iter().filter_map(End::edge).cloned().collect()));
+        self.add_connection(false, move |_| inputs.iter().filter_map(End::edge).cloned().collect());
         let may_go_quiet = left.may_go_quiet || right.may_go_quiet;
-        self.put_relayed(
-            outlet,
-            Origin::Junction,
-            Lineage { may_go_quiet, parts: left.parts.or(right.parts) },
-        );
+        let lineage = Lineage { may_go_quiet, parts: left.parts.or(right.parts) };
+        self.put_relayed(outlet, Origin::Junction, lineage).is_flowing = may_go_quiet;
     }
 
     /// Takes the latest chain's end for a merge or a zip.
@@ -194,13 +224,15 @@ impl<'a, 'env> Assembly<'a, 'env> {
         &mut self,
         must_be_a_stage: bool,
     ) -> (Outlet<T>, Origin, Lineage) {
-        let Tail { name, cutoff, relay, .. } = self.tails.last().expect(HAS_SOURCE);
+        let Tail { node, cutoff, relay, .. } = self.tails.last().expect(HAS_SOURCE);
         if let Some(relay) = relay.filter(|_| must_be_a_stage || !cutoff.is_never()) {
-            let (name, capacity) = (format!("{name} relay"), Some(RELAY_CAPACITY));
+            let (name, capacity) = (format!("{} relay", node.name()), Some(RELAY_CAPACITY));
             let options = Options { name, capacity, ..Options::default() };
-            relay(self, &Settings::new(options, Traits::PASSING, &self.inherited));
+            let traits = Traits { role: Some(Role::Relay), ..Traits::PASSING };
+            relay(self, &Settings::new(options, traits, &self.inherited, self.run));
         }
-        let Tail { outlet, origin, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
+        let Tail { outlet, node, origin, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
+        self.end = Some(node);
         (downcast(outlet), origin, lineage)
     }
 
@@ -210,10 +242,11 @@ impl<'a, 'env> Assembly<'a, 'env> {
         inlet: Inlet<I>,
         behind: Option<Arc<dyn Node>>,
     ) -> Lineage {
-        let Tail { outlet, cutoff, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
+        let Tail { outlet, cutoff, lineage, is_flowing, .. } = self.tails.pop().expect(HAS_SOURCE);
         let source = downcast(outlet);
-        self.connections
-            .push(Box::new(move |targets| connect(source, &inlet, cutoff, behind, targets)));
+        self.add_connection(is_flowing, move |targets| {
+            connect(source, &inlet, cutoff, behind, targets)
+        });
         lineage
     }
 
@@ -227,12 +260,20 @@ impl<'a, 'env> Assembly<'a, 'env> {
         if origin != Origin::Foreign {
             self.scope.adopt(node.clone());
         }
-        let (name, outlet, cutoff) = (node.name().clone(), Box::new(outlet), Cutoff::default());
+        let (outlet, cutoff) = (Box::new(outlet), Cutoff::default());
         if let Some(parts) = &mut lineage.parts {
             parts.pop_if(|last| Arc::ptr_eq(last, &node));
-            parts.push(node);
+            parts.push(node.clone());
         }
-        self.tails.push_mut(Tail { outlet, name, origin, lineage, cutoff, relay: None })
+        self.tails.push_mut(Tail {
+            outlet,
+            node,
+            is_flowing: false,
+            origin,
+            lineage,
+            cutoff,
+            relay: None,
+        })
     }
 
     fn put_relayed<O: Send + 'static>(

@@ -8,13 +8,14 @@ use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::Pipeline;
 use super::assembly::{Assembly, Origin, refusal, unwirable};
-use super::consume::Results;
+use super::consume::{Consumer, Results};
 use super::scope::{Scope, scope};
 use super::stage::default_name;
 use super::targets::{Feed, Targets};
 use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
 use crate::core::{Condition, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal};
 use crate::kinds::subscribe;
+use crate::profile::report::Run;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Runs the pipeline, and calls `f` on each result on this thread.
@@ -119,8 +120,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.run_here(name, None, |mut assembly| {
             let (outlet, origin, _) = assembly.take_end(false);
             let receiver = outlet.into_receiver();
+            let consumer = Consumer::of(&receiver, name, assembly.run);
             assembly.wire();
-            let outcome = take(Results::new(&receiver, origin != Origin::Foreign));
+            let outcome = take(Results::new(&receiver, consumer, origin != Origin::Foreign));
             outcome.inspect_err(|error| receiver.fail_with(error.clone()))
         })
     }
@@ -139,12 +141,16 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.last().feeds.extend(last);
         let (mut targets, inherited) =
             (Targets::default(), Inherited { group: self.group, ..Inherited::default() });
-        let outcome =
-            scope(|scope| run(Assembly::build(self.stages, inherited, scope, &mut targets)?));
-        if !targets.has_feeds() {
-            return outcome;
+        let report = Run::begin();
+        let mut outcome = scope(|scope| {
+            run(Assembly::build(self.stages, inherited, scope, &mut targets, report.id())?)
+        });
+        if targets.has_feeds() {
+            let of_stages = outcome.as_ref().map(drop).map_err(Error::clone);
+            outcome = block_on(targets.end(of_stages)).and(outcome);
         }
-        block_on(targets.end(outcome.as_ref().map(drop).map_err(Error::clone))).and(outcome)
+        report.end();
+        outcome
     }
 }
 
@@ -205,7 +211,11 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         inherited.group = self.group.or(inherited.group);
         let (scope, mut targets) = (Scope::unending(), Targets::default());
         let has_stops = self.stages.iter().any(|stage| !stage.options.cutoff.stops.is_empty());
-        let mut assembly = match Assembly::build(self.stages, inherited, &scope, &mut targets) {
+        // As a block it is reported with the rest of its network.
+        let report = matches!(site, Site::Alone).then(Run::begin);
+        let run = report.as_ref().and_then(Run::id);
+        let mut assembly = match Assembly::build(self.stages, inherited, &scope, &mut targets, run)
+        {
             Ok(assembly) => assembly,
             Err(cause) => {
                 targets.fail(&cause);

@@ -9,11 +9,12 @@ use concrt_scheduler::BoxError;
 use super::Pipeline;
 use super::assembly::Assembly;
 use super::stage::{Settings, Stage, Traits};
-use crate::core::{nonzero, positive};
+use crate::core::{Setup, nonzero, positive};
 use crate::exec::lanes::build_keyed;
 use crate::exec::{OnError, Operator, serial};
 use crate::ops::fold_by_key::{Folding, Periods, fold};
 use crate::ops::{Keyed, Table, keying, map, map_by_key};
+use crate::profile::Role;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that calls `f` on each message with the state of its `key`, for up to `width` keys
@@ -85,8 +86,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         K: Hash + Eq + Clone + Send + 'static,
     {
         nonzero("every", every.unwrap_or(Duration::MAX));
-        let traits =
-            Traits { may_reorder: false, ..Traits::CALLING.wide(positive("width", width)) };
+        let traits = Traits {
+            may_reorder: false,
+            role: Some(Role::Fold),
+            ..Traits::CALLING.wide(positive("width", width))
+        };
         let functions = Arc::new((init, fold));
         self.then(Stage::new("fold_by_key", traits, move |settings, assembly| {
             let (shared, skips) = (Folding::new(), !matches!(settings.on_error, OnError::Fail));
@@ -114,8 +118,8 @@ fn build<'env, I, K, V, P>(
     V: Send + 'static,
     P: Operator<In = Keyed<K, V>, Out: Send + 'static> + Send + 'env,
 {
-    let first =
-        serial::build(settings.setup(), assembly.scope.lend(first), settings.on_error.clone());
+    let setup = Setup { role: Some(Role::Keying), ..settings.setup() };
+    let first = serial::build(setup, assembly.scope.lend(first), settings.on_error.clone());
     let factory = assembly.scope.lend_each(lane);
     let lanes =
         build_keyed(settings.setup(), factory, width, |keyed| keyed.hash, settings.on_error);

@@ -56,7 +56,7 @@ use crate::exec::{Operator, lanes};
 /// | rates | [`throttle`](Self::throttle), [`debounce`](Self::debounce), [`keep_latest`](Self::keep_latest) |
 /// | stopping | [`take`](Self::take), [`take_while`](Self::take_while), [`until`](Self::until) |
 /// | other blocks | [`through`](Self::through), [`tee`](Self::tee), [`divert_errors`](Self::divert_errors) |
-/// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors) |
+/// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors), [`with_network`](Self::with_network) |
 /// | ends | [`for_each`](Self::for_each), [`collect`](Self::collect), [`send_to`](Self::send_to), [`start`](Self::start), [`collect_async`](Self::collect_async) |
 ///
 /// ```

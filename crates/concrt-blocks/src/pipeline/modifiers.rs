@@ -5,8 +5,9 @@ use concrt_scheduler::ScheduleGroup;
 use super::Pipeline;
 use super::stage::{Options, Stage};
 use crate::core::positive;
+use crate::network::Network;
 
-impl<T: Send + 'static> Pipeline<'_, T> {
+impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Names the stage before. A block that you built yourself keeps its own name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.last().options.name = name.into();
@@ -87,6 +88,23 @@ impl<T: Send + 'static> Pipeline<'_, T> {
     /// ```
     pub fn on(mut self, group: impl AsRef<ScheduleGroup>) -> Self {
         self.group = Some(group.as_ref().clone());
+        self
+    }
+
+    /// Has `f` called with the pipeline's [`Network`], on the thread that runs or starts it, when it is
+    /// wired and before its first item. The network can be kept for a [`profile`](Network::profile)
+    /// during the run or after it, or to cancel the run. A pipeline that cannot run does not call `f`.
+    ///
+    /// ```
+    /// let mut network = None;
+    /// let squares = concrt_blocks::Pipeline::new(1..=3).map(|n| n * n).name("square");
+    /// squares.with_network(|wired| network = Some(wired)).for_each(drop)?;
+    /// let profile = network.expect("it has run").profile();
+    /// assert_eq!((&*profile.stages()[1].name, profile.stages()[1].messages), ("square", 3));
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn with_network(mut self, f: impl FnOnce(Network) + Send + 'env) -> Self {
+        self.last().observers.push(Box::new(f));
         self
     }
 

@@ -6,6 +6,7 @@ use super::Pipeline;
 use super::stage::{Stage, Traits};
 use crate::core::{nonzero, positive};
 use crate::ops::{Debounce, KeepLatest, Throttle};
+use crate::profile::Role;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that lets `count` messages pass `per` period, evenly spaced. It delays and never drops.
@@ -29,7 +30,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[doc(alias = "rate_limit")]
     pub fn throttle(self, count: u32, per: Duration) -> Self {
         positive("count", count as usize);
-        self.serial("throttle", Traits::PASSING, Throttle::new(count, nonzero("per", per)))
+        let traits = Traits { role: Some(Role::Throttle), ..Traits::PASSING };
+        self.serial("throttle", traits, Throttle::new(count, nonzero("per", per)))
     }
 
     /// Adds a stage that gives the latest message once no other has come for `quiet`, or when the input

@@ -6,9 +6,10 @@ use super::Pipeline;
 use super::stage::{Stage, Traits};
 use crate::api::Source;
 use crate::ops::source;
+use crate::profile::Role;
 
-const SOURCE: Traits = Traits { inputs: 0, ..Traits::PLAIN };
-const FALLIBLE_SOURCE: Traits = Traits { inputs: 0, ..Traits::CALLING };
+const SOURCE: Traits = Traits { inputs: 0, role: Some(Role::Source), ..Traits::PLAIN };
+const FALLIBLE_SOURCE: Traits = Traits { may_skip: true, ..SOURCE };
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Starts with the items of an iterator, which is asked only as there is room, and may block.

@@ -12,9 +12,13 @@ use crate::api::Inherited;
 use crate::core::{DEFAULT_CAPACITY, Name, Node, Setup, WhenUnread};
 use crate::exec::OnError;
 use crate::exec::lanes::Order;
+use crate::network::Network;
 use crate::ops::Cutoff;
+use crate::profile::Role;
+use crate::profile::report::RunId;
 
 type Build<'env> = dyn FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env;
+pub(super) type Observer<'env> = Box<dyn FnOnce(Network) + Send + 'env>;
 
 /// A pipeline is a list of these, in which each comes after those that feed it. The two sides of a
 /// merge or zip lie one after the other, so nothing nests and nothing recurses.
@@ -26,6 +30,8 @@ pub(super) struct Stage<'env> {
     pub(super) through: Option<Arc<dyn Node>>,
     /// The user's blocks that its results go to.
     pub(super) feeds: Vec<Feed>,
+    /// Those of the whole pipeline that were given after it.
+    pub(super) observers: Vec<Observer<'env>>,
     pub(super) build: Box<Build<'env>>,
 }
 
@@ -44,6 +50,8 @@ pub(super) struct Traits {
     pub(super) may_reorder: bool,
     /// The least default capacity.
     pub(super) ample_capacity: usize,
+    /// In a profile, unless that follows from the kind of its block.
+    pub(super) role: Option<Role>,
 }
 
 impl Traits {
@@ -55,6 +63,7 @@ impl Traits {
         may_skip: false,
         may_reorder: false,
         ample_capacity: 1,
+        role: None,
     };
     pub(super) const PASSING: Self = Self { is_one_for_one: true, ..Self::PLAIN };
     /// A function that gives any number of results.
@@ -92,10 +101,17 @@ pub(super) struct Settings {
     pub(super) on_error: OnError,
     pub(super) order: Order,
     pub(super) cutoff: Cutoff,
+    role: Option<Role>,
+    run: Option<RunId>,
 }
 
 impl Settings {
-    pub(super) fn new(options: Options, traits: Traits, inherited: &Inherited) -> Self {
+    pub(super) fn new(
+        options: Options,
+        traits: Traits,
+        inherited: &Inherited,
+        run: Option<RunId>,
+    ) -> Self {
         let Options { name, capacity, group, skips_errors, is_unordered, cutoff, .. } = options;
         let group = group.or_else(|| inherited.group.clone());
         let usual = inherited.capacity.unwrap_or(DEFAULT_CAPACITY);
@@ -112,6 +128,8 @@ impl Settings {
             },
             order: if is_unordered { Order::Any } else { Order::Input },
             cutoff,
+            role: traits.role,
+            run,
         }
     }
 
@@ -123,6 +141,8 @@ impl Settings {
             screen: None,
             when_unread: WhenUnread::Stop,
             ties: Vec::new(),
+            role: self.role,
+            run: self.run,
         }
     }
 }
@@ -143,7 +163,15 @@ impl<'env> Stage<'env> {
         build: impl FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env,
     ) -> Self {
         let options = Options { name: default_name(kind), ..Options::default() };
-        Self { kind, traits, options, through: None, feeds: Vec::new(), build: Box::new(build) }
+        Self {
+            kind,
+            traits,
+            options,
+            through: None,
+            feeds: Vec::new(),
+            observers: Vec::new(),
+            build: Box::new(build),
+        }
     }
 }
 

@@ -12,7 +12,8 @@ use concrt_scheduler::{Error, ErrorKind, Event, Result};
 use super::assembly::{refusal, unwirable};
 use crate::api::Await;
 use crate::core::{
-    Condition, Ending, Endpoint, Flush, Inlet, Node, Phase, Side, Signal, Watch, signal, waker,
+    Condition, Ending, Endpoint, Flush, Inlet, Node, Phase, Side, Signal, Watch, sends_to, signal,
+    waker,
 };
 
 /// The run as an input of one target.
@@ -64,6 +65,7 @@ impl Targets {
 
     /// Notes that `stage` sends to `target`, whose failure is to halt it even while it has nothing to send.
     pub(super) fn add_sender(&mut self, stage: Arc<dyn Node>, target: Arc<dyn Node>) {
+        sends_to(&stage, &target);
         let mut watch = Watch::new(target.clone(), Condition::Failed);
         self.senders.push(stage.clone());
         let halt = waker(move || {

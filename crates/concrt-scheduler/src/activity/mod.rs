@@ -45,8 +45,14 @@ pub trait Activity: Send + Sync {
         None
     }
 
-    /// Records what its code is waiting for, or with `None` that the wait is over.
-    fn set_awaited(&self, _: Option<Awaited>) {}
+    /// Records that its code has begun to wait, and for what if that has one name.
+    fn begin_wait(&self, _: WaitKind, _: Option<Awaited>) {}
+
+    /// Records the end of one of those waits.
+    fn end_wait(&self, _: WaitKind) {}
+
+    /// Counts messages that its code has sent to a block, or received from one, that an agent is tied to.
+    fn count_messages(&self, _sent: usize, _received: usize) {}
 
     /// What its code is waiting for.
     fn awaited(&self) -> Option<Awaited> {
@@ -69,6 +75,17 @@ pub trait Activity: Send + Sync {
     fn flush(&self, _wakeups: &mut Wakeups) -> bool {
         false
     }
+}
+
+/// A wait, as a profile tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitKind {
+    /// For a message.
+    Receive,
+    /// For a block to take a message, or to process it.
+    Send,
+    /// For a block or an agent to end or to answer.
+    Other,
 }
 
 /// A wait, as a stall report tells it: somebody "waits `verb` `object`".

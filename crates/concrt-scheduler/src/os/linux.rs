@@ -7,7 +7,7 @@ use concrt_resource::{Cpu, Topology};
 use rustix::process::{Pid, getpid, getpriority_process, setpriority_process};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 
-pub(crate) use super::unix::cpu_time;
+pub(crate) use super::unix::{coarse_time, cpu_time, own_usage};
 
 pub(crate) fn thread_id() -> u32 {
     rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs()

@@ -18,6 +18,14 @@ pub(crate) fn cpu_time(_: u32) -> Option<std::time::Duration> {
     None
 }
 
+pub(crate) fn own_usage() -> Option<super::ThreadUsage> {
+    None
+}
+
+pub(crate) fn coarse_time() -> Option<std::time::Duration> {
+    None
+}
+
 pub(crate) fn set_niceness(steps: i32) -> std::io::Result<()> {
     match steps {
         0 => Ok(()),

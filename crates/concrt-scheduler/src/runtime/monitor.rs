@@ -92,7 +92,7 @@ fn run(_timers: TimerHold) {
         }
         let now = time::monitor_time();
         match ticker.next(now) {
-            _ if is_over => return,
+            _ if is_over => return time::pause_busy_clock(),
             Some(tick) if tick <= now => ticker.tick(now),
             tick => bell.await_tick(tick.map(|tick| tick - now)),
         }
@@ -136,6 +136,7 @@ impl Ticker {
                 monitor().ticking.store(false, SeqCst);
                 if self.patrol() == Finding::Idle && !monitor().state.lock().schedulers_changed {
                     self.last = None;
+                    time::pause_busy_clock();
                 } else {
                     monitor().ticking.store(true, SeqCst);
                 }

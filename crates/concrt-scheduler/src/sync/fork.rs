@@ -20,7 +20,7 @@ pub(super) fn watch() {
 
 /// How many forks lie between this process and the one that started our first thread.
 #[inline]
-pub(crate) fn generation() -> usize {
+pub fn generation() -> usize {
     GENERATION.load(Relaxed)
 }
 
@@ -40,18 +40,19 @@ pub(crate) fn is_explained() -> bool {
 }
 
 /// A static that is made on first use, and again in the child of a fork.
-pub(crate) struct PerProcess<T> {
+pub struct PerProcess<T> {
     value: OnceLock<T>,
     child: OnceLock<Box<Self>>,
 }
 
 impl<T> PerProcess<T> {
-    pub(crate) const fn new() -> Self {
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
         Self { value: OnceLock::new(), child: OnceLock::new() }
     }
 
     #[inline]
-    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
         let own =
             (0..generation()).fold(self, |of, _| of.child.get_or_init(|| Box::new(Self::new())));
         own.value.get_or_init(make)

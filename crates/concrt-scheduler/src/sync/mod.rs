@@ -2,7 +2,7 @@
 //!
 //! `Arc` is always std's, because loom's has neither `Weak` nor unsized coercion.
 
-pub(crate) mod fork;
+pub mod fork;
 #[cfg(concrt_loom)]
 mod model;
 #[cfg(not(concrt_loom))]

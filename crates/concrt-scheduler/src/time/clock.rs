@@ -1,13 +1,21 @@
 //! The time, and a coarse copy of it that is cheap enough to read for every message.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::world;
+use crate::{os, world};
 
-static BUSY_NANOS: CachePadded<AtomicU64> = CachePadded::new(AtomicU64::new(0));
+struct BusyClock {
+    nanos: AtomicU64,
+    /// The monitor will advance it again.
+    is_running: AtomicBool,
+}
+
+static BUSY: CachePadded<BusyClock> =
+    CachePadded::new(BusyClock { nanos: AtomicU64::new(0), is_running: AtomicBool::new(false) });
 
 #[inline]
 #[allow(clippy::disallowed_methods)]
@@ -31,11 +39,33 @@ pub fn busy_clock() -> Duration {
 /// counts steps.
 #[inline]
 pub fn busy_nanos() -> u64 {
-    world::busy_time().map_or_else(|| BUSY_NANOS.load(Relaxed), |time| time.as_nanos() as u64)
+    world::busy_time().map_or_else(|| BUSY.nanos.load(Relaxed), |time| time.as_nanos() as u64)
+}
+
+/// A number that changes every few milliseconds, whether or not a worker is busy, and in a simulation
+/// whenever time moves. While workers are busy it costs no more than [`busy_clock`].
+#[inline]
+pub fn tick() -> u64 {
+    #[cold]
+    fn without_monitor() -> u64 {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(now);
+        os::coarse_time().unwrap_or_else(|| now() - *ORIGIN).as_millis() as u64
+    }
+    world::with_me(|me| me.world().age().as_nanos() as u64).unwrap_or_else(|| {
+        if BUSY.is_running.load(Relaxed) { BUSY.nanos.load(Relaxed) } else { without_monitor() }
+    })
 }
 
 pub(crate) fn advance_busy_clock(by: Duration) {
     if !world::is_inside() {
-        BUSY_NANOS.fetch_add(by.as_nanos() as u64, Relaxed);
+        BUSY.nanos.fetch_add(by.as_nanos() as u64, Relaxed);
+        BUSY.is_running.store(true, Relaxed);
+    }
+}
+
+/// The monitor calls it when it stops ticking.
+pub(crate) fn pause_busy_clock() {
+    if !world::is_inside() {
+        BUSY.is_running.store(false, Relaxed);
     }
 }

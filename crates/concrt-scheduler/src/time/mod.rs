@@ -2,9 +2,11 @@
 
 mod alarm;
 mod clock;
+mod stopwatch;
 mod timers;
 
 pub use alarm::Alarm;
-pub(crate) use clock::{advance_busy_clock, monitor_time, now};
-pub use clock::{busy_clock, busy_nanos};
+pub(crate) use clock::{advance_busy_clock, monitor_time, now, pause_busy_clock};
+pub use clock::{busy_clock, busy_nanos, tick};
+pub use stopwatch::{Stopwatch, Usage};
 pub(crate) use timers::{TimerHold, held_up, is_timer_thread, run_soon};

@@ -14,7 +14,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use smallbox::{SmallBox, smallbox, space::S8};
+use smallbox::{SmallBox, smallbox};
 
 pub(crate) use blocking::forbid_blocking;
 pub use blocking::{block_on, block_regardless, may_block};
@@ -81,7 +81,8 @@ pub fn wait_for<'a, O: Operation + 'a>(operation: O) -> Wait<'a, O::Output> {
 /// ```
 #[must_use = "a wait does nothing until it is awaited or blocked on"]
 pub struct Wait<'a, T> {
-    operation: Option<SmallBox<dyn Operation<Output = T> + 'a, S8>>,
+    /// There is room for a receive, so that one allocates nothing.
+    operation: Option<SmallBox<dyn Operation<Output = T> + 'a, [usize; 9]>>,
     alarm: Alarm,
     interrupt: Interrupt,
 }

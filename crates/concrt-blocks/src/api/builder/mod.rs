@@ -212,6 +212,8 @@ impl<I, M> BlockBuilder<I, M> {
             screen: screen.take(),
             when_unread: WhenUnread::Drain,
             ties: std::mem::take(ties),
+            role: None,
+            run: None,
         }
     }
 }
@@ -226,10 +228,18 @@ impl BlockBuilder<Infallible> {
         period: Option<Duration>,
         value: T,
     ) -> Timer<T> {
-        let Setup { name, place, ties, .. } =
+        let Setup { name, place, ties, role, run, .. } =
             self.setup(&"timer", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
-        let setup =
-            Setup { name, place, ties, capacity: 1, screen: None, when_unread: WhenUnread::Unlink };
+        let setup = Setup {
+            name,
+            place,
+            ties,
+            capacity: 1,
+            screen: None,
+            when_unread: WhenUnread::Unlink,
+            role,
+            run,
+        };
         let (outlet, ticker) = timer::build(setup, after, period, value);
         Timer { outlet, ticker }
     }

@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{Dispatch, catch, on_behalf_of};
+use concrt_scheduler::internal::{Activity, Dispatch, catch, on_behalf_of};
 use concrt_scheduler::{Context, Event, Result};
 
 use super::{Lanes, Order, Serve, Variant, build_with};
@@ -14,6 +14,7 @@ use crate::core::{
     Engine, Inlet, Locked, Node, Outlet, Phase, Setup, State, Store, dropping_after, user_code,
 };
 use crate::exec::{Emitter, OnError, Operator, Style};
+use crate::profile::report::Slice;
 
 /// Makes an operator of [`Style::Function`] on the thread that will use it. Its error fails the block.
 pub(crate) type LocalFactory<'env, I, O> =
@@ -145,9 +146,11 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
             }
             kind.tasks().coming -= 1;
             if kind.has_calls(store) {
+                let slice = Slice::begin();
                 state = self.run_calls(state, Some(operator));
                 state.kind.tasks().coming += 1;
                 self.commit_as(state, Dispatch::Share);
+                slice.into_iter().for_each(|slice| slice.end(self.name()));
                 // Either call unwinds at the end of a simulated world.
                 catch(Context::yield_now)?;
                 continue;

@@ -11,6 +11,7 @@ mod lane;
 mod local;
 mod messages;
 mod number_map;
+mod occupancy;
 mod reorder;
 mod run;
 mod serve;
@@ -32,7 +33,7 @@ use self::number_map::trim_map;
 use self::reorder::Reorder;
 use self::run::{Run, Work};
 pub(crate) use self::serve::Serve;
-use super::call::Meter;
+use super::call::{Cost, Meter};
 use super::emitter::Conditions;
 use super::pace::Pace;
 use super::{OnError, Style};
@@ -40,6 +41,7 @@ use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, Locked, Node, Outlet, Phase, Progress, Room, Setup,
     State, Status, Store, Tag,
 };
+use crate::profile::{Occupancy, Role};
 
 /// Runs are kept for reuse up to this many.
 const SPARE_RUNS: usize = 64;
@@ -107,6 +109,7 @@ fn build_with<I: Send + 'static, O: Send + 'static>(
     } else {
         setup.capacity / width
     });
+    let role = setup.role.unwrap_or(Role::Parallel);
     Engine::build(setup, |block: &Weak<Engine<Lanes<I, O>>>| Lanes {
         backlog: Backlog::new(order == Order::Key, carried_key),
         reorder: (order == Order::Input).then(Reorder::new),
@@ -127,6 +130,7 @@ fn build_with<I: Send + 'static, O: Send + 'static>(
         tasks,
         width,
         style,
+        role,
         pace,
     })
 }
@@ -169,6 +173,7 @@ struct Lanes<I, O> {
     tasks: Option<Tasks<I, O>>,
     width: usize,
     style: Style,
+    role: Role,
     pace: Pace,
 }
 
@@ -299,20 +304,20 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
             || kind.run_ahead.is_some();
         drop(work);
         run.cut.store(false, Relaxed);
-        let (room, is_unread) =
-            (kind.room_for(first.ticket(), store).left, store.links.is_unread());
+        let (room, is_unread) = (kind.room_for(first.ticket(), store).left, store.is_unread());
         let conditions =
             Conditions { weight: 1, room, is_unread, is_failing: store.life.cause().is_some() };
         let meter = Meter {
             began: kind.pace.start(store.accounts.pending() as usize),
             is_watched: is_long,
+            is_sampled: store.metering.take_sample(),
         };
         let id = kind.next_run;
         kind.next_run += 1;
         kind.running.insert(id, (run.clone(), busy_clock()));
         self.commit_as(state, Dispatch::Share);
 
-        let (tally, took) =
+        let (tally, Cost { took, usage }) =
             meter.run(self, &run, || run.perform(&**self, first, conditions, local));
 
         let mut state = self.lock();
@@ -324,6 +329,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         kind.finished_at_once = tally.finished_at_once;
         store.accounts.lose(tally.dropped);
         store.accounts.count_errors(tally.errors);
+        store.metering.add_sample(usage);
         if let Some(took) = took {
             kind.pace.learn(tally.calls.max(tally.room_used), took);
         }
@@ -386,6 +392,14 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         if self.is_through(store) {
             self.retire(store);
         }
+    }
+
+    fn role(&self) -> (Role, usize) {
+        (self.role, self.width)
+    }
+
+    fn occupancy(&self, store: &Store<O>) -> Occupancy {
+        self.count_lanes(store)
     }
 
     fn could_start(&self, store: &Store<O>) -> bool {

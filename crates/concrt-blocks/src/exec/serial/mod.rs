@@ -18,6 +18,7 @@ use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, LinkDemand, Locked, Outlet, Phase, Progress, Queue,
     Setup, Status, Store, Tag, total,
 };
+use crate::profile::{Occupancy, Role};
 
 /// The tokens of its wake-ups.
 const ALARM: u64 = 0;
@@ -48,6 +49,7 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
         result_weights: Vec::new(),
         pace: Pace::new::<I, O>(setup.capacity),
         style,
+        role: setup.role.unwrap_or(Role::Serial),
         latest_weight: 1,
         held: 0,
         suspension: None,
@@ -72,6 +74,7 @@ struct Serial<I, O> {
     result_weights: Vec<usize>,
     pace: Pace,
     style: Style,
+    role: Role,
     latest_weight: usize,
     /// What the operator last said that it holds.
     held: usize,
@@ -191,9 +194,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     }
 
     fn has_more_to_give(&self, store: &Store<O>) -> bool {
-        self.held > 0
-            && !store.links.is_unread()
-            && (self.awaits_demand() || self.timer != Timer::Off)
+        self.held > 0 && !store.is_unread() && (self.awaits_demand() || self.timer != Timer::Off)
     }
 
     fn may_resume(&self, store: &Store<O>) -> bool {
@@ -300,6 +301,26 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
             withholds: (self.awaits_demand() || is_pending) && self.held > 0,
             kept: 0,
         }
+    }
+
+    fn role(&self) -> (Role, usize) {
+        (self.role, 1)
+    }
+
+    #[inline]
+    fn occupancy(&self, store: &Store<O>) -> Occupancy {
+        if self.running.is_some() {
+            return Occupancy::CALLING;
+        }
+        store.occupancy(|| match self.suspension {
+            // The first block of a fold waits for the second.
+            Some(Suspension::Pending) if self.role != Role::Keying => Occupancy::AWAITING,
+            Some(_) => Occupancy::BLOCKED,
+            None if self.role == Role::Throttle && self.timer != Timer::Off => Occupancy::AWAITING,
+            None => {
+                store.idle(store.accounts.held() > 0 || (self.held > 0 && self.awaits_demand()))
+            }
+        })
     }
 
     fn could_start(&self, _: &Store<O>) -> bool {

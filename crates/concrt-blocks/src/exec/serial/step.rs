@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use concrt_scheduler::internal::{Alarm, busy_clock};
 use concrt_scheduler::{Error, Result};
 
 use super::{ALARM, Demand, OPERATOR, Runner, Running, Serial, Step, Suspension, Timer};
 use crate::core::{Engine, Kind, Locked, Phase, Signal, State, longest_run, signal_waker, trim};
-use crate::exec::call::{Failure, Meter};
+use crate::exec::call::{Cost, Failure, Meter};
 use crate::exec::emitter::{Conditions, Requests};
 use crate::exec::{Emitter, Event, OnError, Style, Until, tray};
+use crate::profile::Occupancy;
 
 /// What a step is given when it leaves the lock.
 struct Plan {
@@ -51,6 +51,8 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         let available = if kind.suspension.is_some() { usize::MAX } else { kind.inbox.len() };
         let (began, style) = (kind.pace.start(available), kind.style);
         let plan = state.plan(step, &mut runner);
+        state.store.note_occupancy(Occupancy::CALLING);
+        let is_sampled = state.store.metering.take_sample();
         // Taking a run changes nothing for anyone else.
         if state.store.output.is_routing_due() {
             self.commit(state)
@@ -58,11 +60,12 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
             drop(state)
         }
 
-        let meter = Meter { began, is_watched: plan.count > 1 || style != Style::Function };
-        let (outcome, took) = meter.run(self, self, || self.perform(&mut runner, &plan, style));
+        let is_watched = plan.count > 1 || style != Style::Function;
+        let meter = Meter { began, is_watched, is_sampled };
+        let (outcome, cost) = meter.run(self, self, || self.perform(&mut runner, &plan, style));
 
         let mut state = self.lock();
-        state.conclude(runner, &plan, outcome, took);
+        state.conclude(runner, &plan, outcome, cost);
         state
     }
 
@@ -180,7 +183,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         }
         kind.reader.rewind(&mut runner.writer);
         kind.running = Some(Running { since: busy_clock(), counted: 0 });
-        let (is_unread, is_failing) = (store.links.is_unread(), store.life.cause().is_some());
+        let (is_unread, is_failing) = (store.is_unread(), store.life.cause().is_some());
         let conditions = Conditions { weight: kind.latest_weight, room, is_unread, is_failing };
         Plan { step, count, conditions, produced: store.accounts.produced() }
     }
@@ -191,7 +194,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         mut runner: Box<Runner<I, O>>,
         plan: &Plan,
         outcome: Outcome,
-        took: Option<Duration>,
+        Cost { took, usage }: Cost,
     ) {
         let Self { kind, store } = self;
         let Outcome { conditions, requests, has_erred, fatal, held, has_ready, timer } = outcome;
@@ -213,6 +216,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         (kind.latest_step, kind.latest_weight) = (plan.step, conditions.weight);
         kind.knows_of_close |= plan.step == Step::Tell(Event::Close);
 
+        store.metering.add_sample(usage);
         if let Some(took) = took {
             kind.pace.learn(taken.max(plan.conditions.room - conditions.room), took);
         }

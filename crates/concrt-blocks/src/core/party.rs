@@ -1,0 +1,283 @@
+//! The stages that are no blocks, and how a block knows those beside it that are not linked to it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Wake, Waker};
+use std::thread::ThreadId;
+
+use concrt_scheduler::internal::{Place, Stopwatch, WaitKind};
+
+use super::{Node, Side};
+use crate::profile::report::{self, RunId, Slice};
+use crate::profile::{Ledger, Metered, Occupancy, Reading, Role};
+
+/// An agent that has tied an endpoint, or the consumer of a pipeline.
+pub struct Party {
+    name: Arc<str>,
+    role: Role,
+    place: Place,
+    /// Only the thread that runs its code writes these.
+    sent: AtomicU64,
+    received: AtomicU64,
+    state: Mutex<State>,
+}
+
+struct State {
+    ledger: Ledger,
+    code: Code,
+    /// Since its latest poll began.
+    is_woken: bool,
+    /// How many waits it is in for a message, and how many for anything else that is on record.
+    receives: u32,
+    others: u32,
+    stint: Option<Stint>,
+    blocks: Vec<(Side, Weak<dyn Node>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Code {
+    /// It has a thread to itself, also while it waits.
+    Blocking,
+    Polled,
+    Pending,
+    Ended,
+}
+
+/// A stretch in which one thread runs its code, and that is measured or traced.
+struct Stint {
+    thread: ThreadId,
+    stopwatch: Option<Stopwatch>,
+    slice: Option<Slice>,
+}
+
+impl State {
+    fn occupancy(&self) -> Occupancy {
+        match self.code {
+            Code::Ended => Occupancy::default(),
+            Code::Polled => Occupancy::CALLING,
+            Code::Pending if self.is_woken => Occupancy::RUNNABLE,
+            _ if self.others > 0 => Occupancy::BLOCKED,
+            _ if self.receives > 0 => Occupancy::STARVED,
+            Code::Pending => Occupancy::AWAITING,
+            Code::Blocking => Occupancy::CALLING,
+        }
+    }
+
+    fn waits(&mut self, kind: WaitKind) -> &mut u32 {
+        if kind == WaitKind::Receive { &mut self.receives } else { &mut self.others }
+    }
+}
+
+impl Party {
+    /// For an agent, from inside its body.
+    pub fn of_agent(name: Arc<str>, place: Place, is_async: bool) -> Arc<Self> {
+        Self::new(
+            name,
+            Role::Agent,
+            place,
+            if is_async { Code::Polled } else { Code::Blocking },
+            None,
+        )
+    }
+
+    pub(crate) fn consumer(name: Arc<str>, of: &Arc<dyn Node>, run: Option<RunId>) -> Arc<Self> {
+        let this = Self::new(name, Role::Consumer, of.place().clone(), Code::Blocking, run);
+        this.attach(Side::Receiver, of);
+        this
+    }
+
+    fn new(name: Arc<str>, role: Role, place: Place, code: Code, run: Option<RunId>) -> Arc<Self> {
+        let (sent, received, receives, others, stint, blocks) = Default::default();
+        let ledger = Ledger::new(Occupancy::STARVED);
+        let ledger = if role == Role::Agent { ledger.with_first_sample() } else { ledger };
+        let state =
+            Mutex::new(State { ledger, code, is_woken: false, receives, others, stint, blocks });
+        let this = Arc::new(Self { name, role, place, sent, received, state });
+        report::made(&this, role, run);
+        report::began(this.clone());
+        this.set_receiving(role == Role::Consumer);
+        this
+    }
+
+    /// It takes no step of a simulation, and no other lock is taken under it.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        if state.code == Code::Ended {
+            return;
+        }
+        change(&mut state);
+        let (before, now) = (state.ledger.occupancy(), state.occupancy());
+        if state.code == Code::Ended {
+            state.ledger.close()
+        } else {
+            state.ledger.set(now)
+        }
+        if now.calling > before.calling {
+            let stopwatch = state.ledger.take_sample().then(Stopwatch::start).flatten();
+            let slice = Slice::begin();
+            state.stint = (stopwatch.is_some() || slice.is_some()).then(|| Stint {
+                thread: std::thread::current().id(),
+                stopwatch,
+                slice,
+            });
+        } else if let Some(stint) = state.stint.take_if(|_| now.calling == 0)
+            && stint.thread == std::thread::current().id()
+        {
+            stint
+                .stopwatch
+                .and_then(Stopwatch::stop)
+                .inspect(|&usage| state.ledger.add_sample(usage));
+            drop(state);
+            stint.slice.into_iter().for_each(|slice| slice.end(&self.name));
+        }
+    }
+
+    /// Makes it the sender or the receiver of `block`.
+    pub(super) fn attach(self: &Arc<Self>, side: Side, block: &Arc<dyn Node>) {
+        let mut state = self.lock();
+        if state.blocks.len() == state.blocks.capacity() {
+            state.blocks.retain(|(_, block)| block.strong_count() > 0);
+            let count = state.blocks.len();
+            state.blocks.reserve(count);
+        }
+        state.blocks.push((side, Arc::downgrade(block)));
+        drop(state);
+        block.add_neighbor(Neighbor::Party(self.clone()));
+        match side {
+            Side::Sender => report::connected(self.clone(), block.clone()),
+            Side::Receiver => report::connected(block.clone(), self.clone()),
+        }
+    }
+
+    /// Those that it sends to or receives from.
+    pub(crate) fn blocks(&self) -> Vec<(Side, Arc<dyn Node>)> {
+        let blocks = self.lock().blocks.clone();
+        blocks.into_iter().filter_map(|(side, block)| Some((side, block.upgrade()?))).collect()
+    }
+
+    /// As [`Activity::begin_wait`](concrt_scheduler::internal::Activity::begin_wait).
+    pub fn begin_wait(&self, kind: WaitKind) {
+        self.change(|state| *state.waits(kind) += 1);
+    }
+
+    /// The wait may have begun before the party was made.
+    pub fn end_wait(&self, kind: WaitKind) {
+        self.change(|state| *state.waits(kind) = state.waits(kind).saturating_sub(1));
+    }
+
+    /// In place of the waits on record, which a consumer does not have.
+    pub(crate) fn set_receiving(&self, is_receiving: bool) {
+        self.change(|state| state.receives = is_receiving.into());
+    }
+
+    /// Call it on the thread that runs its code.
+    #[inline]
+    pub fn count_messages(&self, sent: usize, received: usize) {
+        for (sum, count) in [(&self.sent, sent), (&self.received, received)] {
+            if count > 0 {
+                sum.store(sum.load(Relaxed) + count as u64, Relaxed);
+            }
+        }
+    }
+
+    /// Begins a poll of its future, and gives the waker for that. The party does not keep the task's
+    /// own, so a task that nothing can wake is still dropped.
+    pub fn begin_poll(self: &Arc<Self>, task: &Waker) -> Waker {
+        self.change(|state| (state.code, state.is_woken) = (Code::Polled, false));
+        Arc::new(Relay { party: self.clone(), task: task.clone() }).into()
+    }
+
+    /// Ends that poll.
+    pub fn end_poll(&self) {
+        self.change(|state| state.code = Code::Pending);
+    }
+
+    /// It counts no more time after this.
+    pub fn end(&self) {
+        self.change(|state| state.code = Code::Ended);
+        report::ended(self);
+    }
+
+    pub(super) fn is_agent(&self) -> bool {
+        self.role == Role::Agent
+    }
+
+    fn has_ended(&self) -> bool {
+        self.lock().code == Code::Ended
+    }
+}
+
+struct Relay {
+    party: Arc<Party>,
+    task: Waker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.party.change(|state| state.is_woken = true);
+        self.task.wake_by_ref();
+    }
+}
+
+impl Metered for Party {
+    fn read(&self) -> Reading {
+        let (state, names) = (&mut *self.lock(), (&self.name, &self.place));
+        let mut reading = Reading::new(self, names, (self.role, 1), Some(&mut state.ledger));
+        let receives = state.blocks.iter().any(|&(side, _)| side == Side::Receiver);
+        reading.counts.processed = if receives { &self.received } else { &self.sent }.load(Relaxed);
+        reading.has_ended = state.code == Code::Ended;
+        reading
+    }
+}
+
+impl std::fmt::Debug for Party {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Party").field(&self.name).finish()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Neighbor {
+    Party(Arc<Party>),
+    /// A block that its own code sends to.
+    Target(Weak<dyn Node>),
+}
+
+/// Notes that the code of `block` sends to `target`.
+pub(crate) fn sends_to(block: &Arc<dyn Node>, target: &Arc<dyn Node>) {
+    block.add_neighbor(Neighbor::Target(Arc::downgrade(target)));
+    report::connected(block.clone(), target.clone());
+}
+
+/// A block that serves one agent after another remembers at least so many that have ended.
+const KEPT_PARTIES: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Neighbors(Vec<Neighbor>);
+
+impl Neighbors {
+    /// Gives back those that it forgets, to be dropped under no lock.
+    pub(super) fn add(&mut self, neighbor: Neighbor) -> Vec<Neighbor> {
+        let mut forgotten = Vec::new();
+        if self.0.len() == self.0.capacity() && self.0.len() > KEPT_PARTIES {
+            let has_ended =
+                |old: &mut Neighbor| matches!(old, Neighbor::Party(party) if party.has_ended());
+            forgotten.extend(self.0.extract_if(..self.0.len() - KEPT_PARTIES, has_ended));
+            self.0.reserve(self.0.len());
+        }
+        self.0.push(neighbor);
+        forgotten
+    }
+
+    pub(super) fn all(&self) -> Vec<Neighbor> {
+        self.0.clone()
+    }
+}

@@ -1,0 +1,149 @@
+//! The last line of a profile.
+
+use super::Profile;
+use super::diagnosis::Diagnosis;
+use super::ledger::Limit;
+use super::reading::Role;
+use super::row::Row;
+use super::table::COLUMNS;
+use super::text::{fit, width};
+
+/// In nanoseconds. A call that takes less is mostly the cost of its message.
+const CHEAP_CALL: f64 = 100.0;
+
+/// A line about one stage: `before "name" after detail. action.`
+struct Line<'a> {
+    before: &'a str,
+    name: &'a str,
+    after: &'a str,
+    /// From the longest to the shortest.
+    details: Vec<String>,
+    action: &'a str,
+}
+
+impl Line<'_> {
+    /// It gives up detail, and then the middle of the name.
+    fn fitted(&self) -> String {
+        let Self { before, name, after, details, action } = self;
+        let line =
+            |name: &str, detail: &str| format!("{before}\"{name}\"{after}{detail}. {action}.");
+        let whole = fit(name, usize::MAX);
+        let mut lines = details.iter().map(|detail| line(&whole, detail));
+        let shortest = || line(&fit(name, COLUMNS - line("", "").len()), "");
+        lines.find(|line| width(line) <= COLUMNS).unwrap_or_else(shortest)
+    }
+}
+
+pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> String {
+    let percent = |time: f64| (100.0 * time / elapsed.as_nanos() as f64).min(100.0).round();
+    let about = |row: usize, action| Line {
+        before: "",
+        name: &rows[row].reading.name,
+        after: " is the bottleneck",
+        details: Vec::new(),
+        action,
+    };
+    let is_blocked = |row: &Row| percent(row.per_lane(row.reading.times.blocked)) >= 25.0;
+    let line = match *diagnosis {
+        Diagnosis::NoMessages => {
+            return "There is no bottleneck, since no message has come.".into();
+        }
+        Diagnosis::Idle if !rows.iter().any(is_blocked) => {
+            return "There is no bottleneck: the stages wait for input. Send it faster.".into();
+        }
+        Diagnosis::Idle => {
+            return "There is no bottleneck: the stages wait for each other. Raise their capacities."
+                .into();
+        }
+        Diagnosis::TooShort(row) => Line {
+            before: "Too short to show a bottleneck; ",
+            after: " was busiest",
+            ..about(row, "Try more input")
+        },
+        Diagnosis::Unread(row) => Line {
+            before: "The bottleneck is what comes after ",
+            after: "",
+            ..about(row, "Take its results faster")
+        },
+        Diagnosis::Busiest(row) => Line {
+            after: " is nearest to a bottleneck",
+            details: vec![format!(", but only {}% busy", percent(rows[row].load))],
+            ..about(
+                row,
+                match rows.iter().any(is_blocked) {
+                    true => "Raise the capacities",
+                    false => "Send input faster",
+                },
+            )
+        },
+        Diagnosis::HoldsWorkers(row) => Line {
+            details: vec![": it sleeps on the workers".into()],
+            ..about(row, "Put its waits in `Context::oversubscribe`")
+        },
+        Diagnosis::CoresFull(row) => {
+            let share = 100.0 * rows[row].cpu() / rows.iter().map(Row::cpu).sum::<f64>().max(1.0);
+            Line {
+                before: "The cores are full, and ",
+                details: vec![
+                    format!(" with {share:.0}% of the CPU time"),
+                    format!(" ({share:.0}% of CPU)"),
+                ],
+                ..about(row, "Make it cheaper")
+            }
+        }
+        Diagnosis::Loaded(index) => {
+            let row = &rows[index];
+            let (finding, action) = remedy(row, row.busy / elapsed.as_nanos() as f64);
+            let (load, asleep) = (percent(row.load), row.is_mostly_asleep());
+            let asleep = if asleep { ", mostly asleep" } else { "" };
+            let details = match finding {
+                Finding::Busy(who) => vec![
+                    format!(": {who} busy {load}% of the time{asleep}"),
+                    format!(": {load}% busy{asleep}"),
+                    format!(": {load}% busy"),
+                ],
+                Finding::Other(finding) => vec![format!(": {finding}")],
+            };
+            Line { details, ..about(index, action) }
+        }
+    };
+    line.fitted()
+}
+
+enum Finding {
+    /// Who is, with the verb.
+    Busy(String),
+    Other(String),
+}
+
+/// What holds back a stage that has so many `lanes` busy on average, and what would help.
+fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
+    let (it, width) = (Finding::Busy("it is".into()), row.reading.width);
+    let in_use = || Finding::Other(format!("{lanes:.1} of {width} lanes are in use"));
+    let is_cheap = row.busy < CHEAP_CALL * row.reading.messages() as f64;
+    match (row.reading.role, row.limit) {
+        (Role::Throttle, _) => {
+            (Finding::Other("messages wait for its tokens".into()), "Raise its rate")
+        }
+        (Role::Source, _) if row.is_mostly_asleep() => (it, "Read from more sources at once"),
+        _ if is_cheap => (it, "Send it fewer, larger messages"),
+        (Role::Source | Role::Consumer | Role::Agent, _) => {
+            (it, "Move its work to a parallel stage")
+        }
+        (Role::Holding, _) => (it, "Make its filters and clones cheaper"),
+        (Role::Serial | Role::Keying | Role::Relay, _) => {
+            (it, "Make it parallel, or do less in it")
+        }
+        (_, None) => {
+            (Finding::Other("keys are made one at a time".into()), "Make its key function cheaper")
+        }
+        (_, Some(Limit::Keys)) => (in_use(), "Spread its hot keys over more keys"),
+        (_, Some(Limit::Capacity)) => (in_use(), "Raise its capacity"),
+        (_, Some(Limit::Order)) => (in_use(), "Make it unordered, or raise its capacity"),
+        (_, Some(Limit::OneWorker)) => (it, "Send it fewer, larger messages"),
+        (_, Some(Limit::Width)) if width == 1 => (it, "Raise its width"),
+        (_, Some(Limit::Width)) => {
+            (Finding::Busy(format!("its {width} lanes are")), "Raise its width")
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Finds the bottleneck.
+
+use super::reading::Role;
+use super::row::Row;
+
+/// In nanoseconds. A stage that was busy for less has only warmed up.
+const LEAST_BUSY: f64 = 1e6;
+/// The rest are shares of the elapsed time. A stage with work for less than this holds nothing up.
+const NOTABLE: f64 = 0.1;
+/// A stage with work for less than this mostly waits for something else.
+const MOSTLY: f64 = 0.5;
+/// So much of the cores' time in calls leaves only what the runtime needs itself.
+const FULL: f64 = 0.85;
+
+/// The numbers are indices of rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Diagnosis {
+    NoMessages,
+    /// With the busiest.
+    TooShort(usize),
+    /// All wait for input.
+    Idle,
+    /// Its results wait for a reader that is no stage.
+    Unread(usize),
+    /// It has the most load, and yet mostly waits for others.
+    Busiest(usize),
+    Loaded(usize),
+    /// Its calls sleep on the workers that its other lanes wait for.
+    HoldsWorkers(usize),
+    /// It has the most CPU time.
+    CoresFull(usize),
+}
+
+impl Diagnosis {
+    /// `elapsed` is in nanoseconds.
+    pub(super) fn of(rows: &[Row], elapsed: f64) -> Self {
+        let first_with_most = |measure: fn(&Row) -> f64| {
+            (0..rows.len()).rev().max_by(|&a, &b| measure(&rows[a]).total_cmp(&measure(&rows[b])))
+        };
+        let has_run = |row: &Row| row.reading.messages() > 0 || row.busy > 0.0;
+        let Some(index) = first_with_most(|row| row.load).filter(|_| rows.iter().any(has_run))
+        else {
+            return Self::NoMessages;
+        };
+        let (top, greediest) = (&rows[index], first_with_most(Row::cpu).unwrap_or(index));
+        let runnable = top.per_lane(top.reading.times.runnable);
+        let share = (top.load + runnable) / elapsed;
+        let is_unread =
+            |row: &Row| row.is_exit && row.per_lane(row.reading.times.blocked) > MOSTLY * elapsed;
+        match rows.iter().rposition(is_unread) {
+            _ if rows[greediest].busy >= LEAST_BUSY && are_cores_full(rows, elapsed) => {
+                Self::CoresFull(greediest)
+            }
+            Some(exit) if share < MOSTLY && elapsed >= LEAST_BUSY => Self::Unread(exit),
+            _ if top.busy < LEAST_BUSY && elapsed * NOTABLE < LEAST_BUSY => Self::TooShort(index),
+            _ if top.busy < LEAST_BUSY || share < NOTABLE => Self::Idle,
+            _ if share < MOSTLY => Self::Busiest(index),
+            _ if runnable < top.load => Self::Loaded(index),
+            _ if top.is_mostly_asleep() => Self::HoldsWorkers(index),
+            // Other work has them.
+            _ => Self::CoresFull(greediest),
+        }
+    }
+
+    pub(super) fn bottleneck(self) -> Option<usize> {
+        match self {
+            Self::Busiest(row) | Self::Loaded(row) | Self::HoldsWorkers(row) => Some(row),
+            Self::CoresFull(row) => Some(row),
+            Self::NoMessages | Self::TooShort(_) | Self::Idle | Self::Unread(_) => None,
+        }
+    }
+}
+
+/// How many the stages can use.
+pub(super) fn cores(rows: &[Row]) -> usize {
+    let processors = rows.iter().map(|row| row.reading.processors).max();
+    processors.unwrap_or(1).min(concrt_scheduler::resource::budget())
+}
+
+/// A consumer runs on its caller's thread, and so needs a core but none of the scheduler's processors.
+fn are_cores_full(rows: &[Row], elapsed: f64) -> bool {
+    let awake = |row: &Row| row.usage.map_or(0.0, |[awake, _]| awake);
+    let on_workers = rows.iter().filter(|row| row.reading.role != Role::Consumer);
+    let fills = |awake: f64, cores: usize| awake >= FULL * cores as f64 * elapsed;
+    fills(on_workers.map(awake).sum(), cores(rows))
+        || fills(rows.iter().map(awake).sum(), concrt_scheduler::resource::budget())
+}

@@ -1,0 +1,234 @@
+//! Adds up how long a stage's lanes are in each state.
+//!
+//! A stage tells its ledger of every change, and the ledger reads the clock as long as it can afford
+//! to: a reading has a [`PRICE`], which is paid from the stage's busy time. When the credit is used up
+//! it only watches the coarse [`tick`], and gives all the time since its last reading to the state in
+//! which the tick came. That makes it a sampling profiler for calls that are too cheap to time, and
+//! still no long call is missed.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use concrt_scheduler::Context;
+use concrt_scheduler::internal::{Usage, tick};
+
+/// The busy time that pays for one reading of the clock, of which that is under 1%. All times here are
+/// in nanoseconds.
+const PRICE: f64 = 8_000.0;
+/// Other time pays at this rate, so that a trickle of cheap calls is timed too.
+const IDLE_RATE: f64 = 1.0 / 32.0;
+/// Enough to find out whether its first calls pay, and little for a pipeline that runs for microseconds.
+const FIRST_CREDIT: f64 = 12.0 * PRICE;
+const MOST_CREDIT: f64 = 256.0 * PRICE;
+/// The time in calls that pays for measuring the CPU time of one run.
+const SAMPLE_PRICE: f64 = 400_000.0;
+const MOST_SAMPLE_CREDIT: f64 = 64.0 * SAMPLE_PRICE;
+
+/// What keeps a stage from making more calls at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Limit {
+    #[default]
+    Width,
+    /// The messages that wait are of keys whose calls are running.
+    Keys,
+    /// It is full of the messages in hand.
+    Capacity,
+    /// It is full of results that wait for an earlier one.
+    Order,
+    /// Its calls are so cheap that one worker makes them all.
+    OneWorker,
+}
+
+impl Limit {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Width, Self::Keys, Self::Capacity, Self::Order, Self::OneWorker];
+}
+
+/// What a stage's lanes are doing. Those that are not busy, runnable or blocked are starved. By default
+/// it has none, as when it has ended.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Occupancy {
+    pub(crate) width: u32,
+    pub(crate) busy: u32,
+    pub(crate) runnable: u32,
+    pub(crate) blocked: u32,
+    /// How many threads are in its calls. A future that is pending is busy without one.
+    pub(crate) calling: u32,
+    /// Starved lanes that the `limit` keeps from messages.
+    pub(crate) unusable: u32,
+    pub(crate) limit: Limit,
+}
+
+impl Occupancy {
+    /// The states of a stage with one lane.
+    pub(crate) const STARVED: Self = Self {
+        width: 1,
+        busy: 0,
+        runnable: 0,
+        blocked: 0,
+        calling: 0,
+        unusable: 0,
+        limit: Limit::Width,
+    };
+    pub(crate) const RUNNABLE: Self = Self { runnable: 1, ..Self::STARVED };
+    pub(crate) const BLOCKED: Self = Self { blocked: 1, ..Self::STARVED };
+    pub(crate) const AWAITING: Self = Self { busy: 1, ..Self::STARVED };
+    pub(crate) const CALLING: Self = Self { calling: 1, ..Self::AWAITING };
+}
+
+/// Sums that no width can overflow, and that are exact for the first hundred days of one lane.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Times {
+    pub(super) busy: f64,
+    pub(super) blocked: f64,
+    pub(super) starved: f64,
+    pub(super) runnable: f64,
+    pub(super) calling: f64,
+    /// The busy time over the lanes that it could use, by what limited those.
+    pub(super) load: [f64; Limit::ALL.len()],
+    /// The three times of the [`Usage`] of the runs that were measured.
+    pub(super) sample: [f64; 3],
+}
+
+impl Times {
+    pub(super) fn zip(self, other: Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        Self {
+            busy: combine(self.busy, other.busy),
+            blocked: combine(self.blocked, other.blocked),
+            starved: combine(self.starved, other.starved),
+            runnable: combine(self.runnable, other.runnable),
+            calling: combine(self.calling, other.calling),
+            load: std::array::from_fn(|limit| combine(self.load[limit], other.load[limit])),
+            sample: std::array::from_fn(|time| combine(self.sample[time], other.sample[time])),
+        }
+    }
+}
+
+pub(crate) struct Ledger {
+    occupancy: Occupancy,
+    /// Calls that wait for another block to take a message. Their lanes are blocked, and not busy.
+    sends: u32,
+    has_credit: bool,
+    /// There has been a change since the latest reading.
+    has_skipped: bool,
+    /// At the latest reading.
+    tick: u64,
+    credit: f64,
+    sample_credit: f64,
+    /// From the first reading to the latest.
+    span: Range<Instant>,
+    times: Times,
+}
+
+impl Ledger {
+    pub(crate) fn new(occupancy: Occupancy) -> Self {
+        let now = Context::now();
+        Self {
+            occupancy,
+            sends: 0,
+            has_credit: true,
+            has_skipped: false,
+            tick: tick(),
+            credit: FIRST_CREDIT,
+            sample_credit: 0.0,
+            span: now..now,
+            times: Times::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn occupancy(&self) -> Occupancy {
+        self.occupancy
+    }
+
+    #[inline]
+    pub(crate) fn set(&mut self, occupancy: Occupancy) {
+        if occupancy != self.occupancy && self.occupancy.width > 0 {
+            self.before_change();
+            self.occupancy = occupancy;
+        }
+    }
+
+    /// Notes that a call begins or ends a wait to send.
+    pub(crate) fn count_send(&mut self, begins: bool) {
+        self.before_change();
+        self.sends = self.sends.saturating_add_signed(if begins { 1 } else { -1 });
+    }
+
+    #[inline]
+    fn before_change(&mut self) {
+        if self.has_credit || self.tick != tick() {
+            self.settle();
+        } else {
+            self.has_skipped = true;
+        }
+    }
+
+    /// Brings the sums up to now. Where changes were skipped and no tick has come, the current state
+    /// is no fair sample, so that time is shared out as the time before it was.
+    fn catch_up(&mut self) {
+        let Range { start, end } = self.span;
+        if !self.has_skipped || self.tick != tick() || start == end {
+            return self.settle();
+        }
+        (self.span.end, self.has_skipped) = (Context::now().max(end), false);
+        let (before, growth) = (self.times, (self.span.end - start).div_duration_f64(end - start));
+        self.times = Times { sample: before.sample, ..before.zip(before, |time, _| time * growth) };
+    }
+
+    /// Gives the time since the latest reading to the current state, unless the stage has ended.
+    #[inline(never)]
+    fn settle(&mut self) {
+        let Occupancy { width, busy, runnable, blocked, calling, unusable, limit } = self.occupancy;
+        if width == 0 {
+            return;
+        }
+        let now = Context::now().max(self.span.end);
+        let elapsed = (now - std::mem::replace(&mut self.span.end, now)).as_nanos() as u64 as f64;
+        let (sending, times) = (self.sends.min(busy), &mut self.times);
+        let of = |lanes: u32| elapsed * f64::from(lanes);
+        times.busy += of(busy - sending);
+        times.blocked += of(blocked + sending);
+        times.runnable += of(runnable);
+        times.starved += of(width - busy - blocked - runnable);
+        times.calling += of(calling);
+        times.load[limit as usize] += of(busy - sending) / f64::from((width - unusable).max(1));
+
+        let earned = of(calling).max(elapsed * IDLE_RATE);
+        self.credit = (self.credit + earned - PRICE).clamp(0.0, MOST_CREDIT);
+        self.sample_credit = (self.sample_credit + of(calling)).min(MOST_SAMPLE_CREDIT);
+        (self.has_credit, self.has_skipped, self.tick) = (self.credit >= PRICE, false, tick());
+    }
+
+    /// It counts no more time after this.
+    pub(crate) fn close(&mut self) {
+        self.catch_up();
+        self.occupancy = Occupancy::default();
+    }
+
+    /// Whether the run that is about to begin is to have its CPU time measured.
+    #[inline]
+    pub(crate) fn take_sample(&mut self) -> bool {
+        let is_due = self.sample_credit >= SAMPLE_PRICE;
+        if is_due {
+            self.sample_credit -= SAMPLE_PRICE;
+        }
+        is_due
+    }
+
+    /// For a stage whose first run may be its only one.
+    pub(crate) fn with_first_sample(self) -> Self {
+        Self { sample_credit: SAMPLE_PRICE, ..self }
+    }
+
+    pub(crate) fn add_sample(&mut self, Usage { elapsed, awake, cpu }: Usage) {
+        let sums = self.times.sample.iter_mut().zip([elapsed, awake, cpu]);
+        sums.for_each(|(sum, time)| *sum += time.as_nanos() as f64);
+    }
+
+    /// The sums up to now, and the time that they cover.
+    pub(super) fn read(&mut self) -> (Range<Instant>, Times) {
+        self.catch_up();
+        (self.span.clone(), self.times)
+    }
+}

@@ -1,0 +1,167 @@
+//! Publishes each stage through the `metrics` crate, each second and when it ends.
+//!
+//! Only differences are published, so stages with one label add up, and so do the runs of a pipeline.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use concrt_scheduler::internal::catch;
+use concrt_scheduler::internal::sync::fork::PerProcess;
+use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
+
+use super::{lock, ticker};
+use crate::profile::text::fit;
+use crate::profile::{Metered, Reading, Role, address};
+
+/// Names beyond these share the label [`OTHERS`].
+const MOST_LABELS: usize = 256;
+const LONGEST_LABEL: usize = 128;
+const OTHERS: &str = "other";
+
+const COUNTERS: [(&str, &str); 3] = [
+    (
+        "concrt_stage_messages_total",
+        "Messages that the stage has processed, or given if it takes none.",
+    ),
+    ("concrt_stage_dropped_total", "Messages and results that the stage has dropped."),
+    ("concrt_stage_errors_total", "Errors and panics of the stage's function."),
+];
+const DEPTHS: &str = "concrt_stage_queued_messages";
+const QUEUES: [&str; 2] = ["pending", "held"];
+/// A gauge, since that crate's counters are whole numbers.
+const TIMES: &str = "concrt_stage_time_seconds";
+const STATES: [&str; 4] = ["busy", "blocked", "starved", "runnable"];
+
+/// In the order of the names above.
+#[derive(Clone, Copy, Default)]
+struct Values {
+    counts: [u64; 3],
+    depths: [f64; 2],
+    seconds: [f64; 4],
+}
+
+impl Values {
+    fn of(reading @ Reading { role, counts, times, .. }: &Reading) -> Self {
+        let mut this = Self {
+            counts: [reading.messages(), counts.dropped, counts.errors],
+            depths: reading.depths.map(|depth| if reading.has_ended { 0.0 } else { depth as f64 }),
+            seconds: [times.busy, times.blocked, times.starved, times.runnable]
+                .map(|time| time / 1e9),
+        };
+        match role {
+            // The lanes behind it count the messages, and the idle time.
+            Role::Keying => (this.counts[0], this.seconds) = (0, [this.seconds[0], 0.0, 0.0, 0.0]),
+            Role::Source => this.depths[0] = 0.0,
+            _ => {}
+        }
+        this
+    }
+
+    /// Adds what has changed from `before` to `now`.
+    fn add_change(&mut self, before: Self, now: Self) {
+        fn add<T: Copy + std::ops::AddAssign>(sums: &mut [T], change: impl Fn(usize) -> T) {
+            sums.iter_mut().enumerate().for_each(|(index, sum)| *sum += change(index));
+        }
+        add(&mut self.counts, |index| now.counts[index].saturating_sub(before.counts[index]));
+        add(&mut self.depths, |index| now.depths[index] - before.depths[index]);
+        add(&mut self.seconds, |index| now.seconds[index] - before.seconds[index]);
+    }
+}
+
+/// By label.
+type Changes = BTreeMap<Arc<str>, Values>;
+
+struct Published {
+    stage: Arc<dyn Metered>,
+    label: Arc<str>,
+    values: Values,
+}
+
+impl Published {
+    fn update(&mut self, changes: &mut Changes) {
+        let now = Values::of(&self.stage.read());
+        let before = std::mem::replace(&mut self.values, now);
+        changes.entry(self.label.clone()).or_default().add_change(before, now);
+    }
+}
+
+#[derive(Default)]
+struct Registry {
+    /// By address.
+    stages: HashMap<usize, Published>,
+    labels: HashSet<Arc<str>>,
+}
+
+fn registry() -> &'static Mutex<Registry> {
+    static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+    REGISTRY.get_or_init(Mutex::default)
+}
+
+impl Registry {
+    fn label(&mut self, name: &str) -> Arc<str> {
+        // The Prometheus exporter takes a backslash for an escape, and so could give two names one series.
+        let label = fit(name, LONGEST_LABEL).replace('\\', "/");
+        if self.labels.len() < MOST_LABELS && !self.labels.contains(&*label) {
+            self.labels.insert(label.as_str().into());
+        }
+        self.labels.get(&*label).cloned().unwrap_or_else(|| OTHERS.into())
+    }
+}
+
+pub(super) fn add(stage: Arc<dyn Metered>) {
+    let mut registry = lock(registry());
+    // Read under the lock, so that it has either ended here or has yet to be removed.
+    let reading = stage.read();
+    if reading.role == Role::Relay {
+        return;
+    }
+    let label = registry.label(&reading.name);
+    let published = Published { stage: stage.clone(), label, values: Values::default() };
+    registry.stages.insert(reading.address, published);
+    drop(registry);
+    if reading.has_ended { remove(&*stage) } else { ticker::start() }
+}
+
+pub(super) fn remove(stage: &dyn Metered) {
+    let Some(mut published) = lock(registry()).stages.remove(&address(stage)) else { return };
+    let mut changes = Changes::new();
+    published.update(&mut changes);
+    record(changes);
+}
+
+/// Tells whether there are any stages.
+pub(super) fn publish() -> bool {
+    let mut changes = Changes::new();
+    lock(registry()).stages.values_mut().for_each(|published| published.update(&mut changes));
+    let has_stages = !changes.is_empty();
+    record(changes);
+    has_stages
+}
+
+/// The recorder is user code, and its panic is no failure of a stage.
+fn record(changes: Changes) {
+    _ = catch(|| {
+        // Each time, since the recorder may have been installed since the last.
+        COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
+        describe_gauge!(
+            DEPTHS,
+            "Messages in the stage: inputs that are pending, and results that it holds."
+        );
+        describe_gauge!(
+            TIMES,
+            Unit::Seconds,
+            "Time that the stage's lanes have spent in each state. It only grows."
+        );
+        for (stage, Values { counts, depths, seconds }) in changes {
+            for ((name, _), count) in COUNTERS.into_iter().zip(counts) {
+                counter!(name, "stage" => stage.clone()).increment(count);
+            }
+            for (queue, depth) in QUEUES.into_iter().zip(depths) {
+                gauge!(DEPTHS, "stage" => stage.clone(), "queue" => queue).increment(depth);
+            }
+            for (state, seconds) in STATES.into_iter().zip(seconds) {
+                gauge!(TIMES, "stage" => stage.clone(), "state" => state).increment(seconds);
+            }
+        }
+    });
+}

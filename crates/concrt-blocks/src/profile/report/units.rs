@@ -1,0 +1,249 @@
+//! Which stages belong together, and when all of them have ended.
+//!
+//! Stages that are connected form one unit. A pipeline is a unit of its own, though, and shows the
+//! networks that it reads or feeds as guests: they may outlive it, and serve many runs at once.
+//!
+//! A unit keeps its stages alive. Freeing one may run a user's destructor, so each function here lets
+//! go of them only after it has unlocked.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use concrt_scheduler::internal::sync::fork::PerProcess;
+
+use super::console::{Console, LIVE_LINES};
+use super::shapes::Shapes;
+use super::unit::{Guest, Member, Unit, has_worked};
+use super::{Tables, lock, tables, ticker};
+use crate::profile::{Metered, Profile, Table, address};
+
+/// The live view shows no more than these.
+const MOST_LIVE_UNITS: usize = 4;
+
+#[derive(Default)]
+struct Units {
+    units: BTreeMap<u64, Unit>,
+    /// By the address of each member: its unit, and its number there.
+    places: HashMap<usize, [u64; 2]>,
+    next_number: u64,
+    shapes: Shapes,
+    console: Console,
+    /// What is to be dropped under no lock.
+    garbage: Vec<Box<dyn Send>>,
+}
+
+fn with_units<R>(change: impl FnOnce(&mut Units) -> R) -> R {
+    static UNITS: PerProcess<Mutex<Units>> = PerProcess::new();
+    let mut units = lock(UNITS.get_or_init(Mutex::default));
+    let (outcome, garbage) = (change(&mut units), std::mem::take(&mut units.garbage));
+    drop(units);
+    drop(garbage);
+    outcome
+}
+
+impl Units {
+    fn number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    fn unit(&mut self, id: u64) -> &mut Unit {
+        self.units.entry(id).or_default()
+    }
+
+    /// Gives the unit of `stage`. If it has none it joins `unit`, or a new one.
+    fn enrol(&mut self, stage: &Arc<dyn Metered>, unit: Option<u64>) -> u64 {
+        if let Some(&[id, _]) = self.places.get(&address(&**stage)) {
+            return id;
+        }
+        let (number, has_ended) = (self.number(), stage.read().has_ended);
+        let id = unit.unwrap_or(number);
+        self.unit(id).add(number, Member { stage: stage.clone(), has_ended, host: None });
+        self.places.insert(address(&**stage), [id, number]);
+        if tables() == Some(Tables::Live) {
+            ticker::start();
+        }
+        id
+    }
+
+    /// The smaller one moves, so a chain of any length is joined in n log n.
+    fn unite(&mut self, mut ids: [u64; 2]) -> u64 {
+        ids.sort_by_key(|id| self.units[id].members.len());
+        let [small, large] = ids;
+        let small = self.units.remove(&small).expect("it has a member");
+        for (&number, member) in &small.members {
+            self.places.insert(address(&*member.stage), [large, number]);
+        }
+        self.unit(large).absorb(small);
+        for member in self.unit(large).prune() {
+            self.places.remove(&address(&*member.stage));
+            self.garbage.push(Box::new(member));
+        }
+        large
+    }
+
+    fn invite(&mut self, host: u64, other: u64) {
+        let Unit { members, guests, edges, is_pipeline, .. } = self.unit(other);
+        let (mut invited, edges) = (guests.clone(), edges.clone());
+        for (&number, member) in members {
+            // A pipeline that was started for this run has worked for nobody else.
+            let is_ours = member.host.replace(host).is_none() && *is_pipeline;
+            let before = (!is_ours).then(|| member.stage.read());
+            invited.insert(number, Guest { stage: member.stage.clone(), before });
+        }
+        let host = self.unit(host);
+        // Those that it has already stay as they are.
+        invited.append(&mut host.guests);
+        host.guests = invited;
+        host.edges.extend(edges);
+    }
+
+    fn is_hosted(&self, unit: &Unit) -> bool {
+        let has_host = |member: &Member| member.host.is_some_and(|id| self.units.contains_key(&id));
+        unit.members.values().all(has_host)
+    }
+
+    /// Forgets the unit, and prints it unless its host will.
+    fn close(&mut self, id: u64) {
+        let Some(unit) = self.units.remove(&id) else { return };
+        unit.members.values().for_each(|member| _ = self.places.remove(&address(&*member.stage)));
+        if let Some(profile) = (!self.is_hosted(&unit)).then(|| unit.profile()).filter(has_worked) {
+            self.shapes.add(profile, &mut self.console);
+        }
+        self.garbage.push(Box::new(unit));
+    }
+
+    fn close_if_ended(&mut self, id: u64) {
+        if self.units.get(&id).is_some_and(Unit::has_ended) {
+            self.close(id);
+        }
+    }
+
+    /// What those that have worked did since it was last called, the busiest first.
+    fn take_last_second(&mut self) -> Vec<Profile> {
+        let shown = self.units.iter().filter(|(_, unit)| !self.is_hosted(unit));
+        let mut recent = Vec::new();
+        for id in shown.map(|(&id, _)| id).collect::<Vec<_>>() {
+            let unit = self.unit(id);
+            let now = unit.profile();
+            recent
+                .push(unit.shown.as_ref().map_or_else(|| now.clone(), |before| now.since(before)));
+            unit.shown = Some(now);
+        }
+        let busy = |profile: &Profile| profile.rows.iter().map(|row| row.busy).sum::<f64>();
+        recent.sort_by(|a, b| busy(b).total_cmp(&busy(a)));
+        recent.retain(has_worked);
+        recent
+    }
+}
+
+pub(super) fn add(stage: Arc<dyn Metered>, run: Option<RunId>) {
+    with_units(|units| units.enrol(&stage, run.map(|RunId(id)| id)));
+}
+
+pub(super) fn connect(ends: [Arc<dyn Metered>; 2]) {
+    with_units(|units| {
+        let ids = ends.each_ref().map(|stage| units.enrol(stage, None));
+        let id = match ids.iter().position(|&id| units.unit(id).is_held) {
+            _ if ids[0] == ids[1] => ids[0],
+            Some(host) => {
+                units.invite(ids[host], ids[1 - host]);
+                units.close_if_ended(ids[1 - host]);
+                ids[host]
+            }
+            None => units.unite(ids),
+        };
+        let (edge, unit) = (ends.each_ref().map(|stage| address(&**stage)), units.unit(id));
+        // A link may be undone and made again any number of times.
+        if unit.edges.len() == unit.edges.capacity() {
+            let mut seen = std::collections::HashSet::new();
+            unit.edges.retain(|&edge| seen.insert(edge));
+            unit.edges.reserve(unit.edges.len());
+        }
+        unit.edges.push(edge);
+        units.close_if_ended(id);
+    });
+}
+
+pub(super) fn end(stage: &dyn Metered) {
+    with_units(|units| {
+        if let Some(&[id, number]) = units.places.get(&address(stage)) {
+            units.unit(id).end(number);
+            units.close_if_ended(id);
+        }
+    });
+}
+
+/// Tells whether there are any units.
+pub(super) fn show_last_second() -> bool {
+    with_units(|units| {
+        let (mut view, mut room) = (Vec::new(), LIVE_LINES);
+        // Each takes a title, a heading, advice and a gap beside its rows.
+        for profile in &units.take_last_second() {
+            if view.len() < MOST_LIVE_UNITS && room > 4 {
+                let most_rows = profile.rows.len().min(room - 4);
+                view.push(Table { profile, most_rows }.to_string());
+                room -= most_rows + 4;
+            }
+        }
+        if Console::is_terminal() {
+            units.console.draw(&view.join("\n\n"));
+        } else {
+            view.iter().for_each(|table| units.console.print(table));
+        }
+        !units.units.is_empty()
+    })
+}
+
+/// Prints what has not ended, and the sums of the runs that were not printed.
+pub(super) fn finish() {
+    with_units(|units| {
+        let (guests, others): (Vec<u64>, Vec<u64>) =
+            units.units.keys().partition(|&id| units.is_hosted(&units.units[id]));
+        guests.into_iter().chain(others).for_each(|id| units.close(id));
+        units.shapes.finish(&mut units.console);
+        units.console.draw("");
+        // No destructor is to run that would not have without the report.
+        std::mem::forget(std::mem::take(&mut units.garbage));
+    });
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RunId(u64);
+
+/// One run of a pipeline. Once this is dropped, it is printed when its stages have ended.
+pub(crate) struct Run(Option<RunId>);
+
+impl Run {
+    pub(crate) fn begin() -> Self {
+        Self(tables().map(|_| {
+            with_units(|units| {
+                let id = units.number();
+                units.units.insert(id, Unit::of_pipeline());
+                RunId(id)
+            })
+        }))
+    }
+
+    pub(crate) fn id(&self) -> Option<RunId> {
+        self.0
+    }
+
+    /// Prints it now, though a stage may still be on its way out.
+    pub(crate) fn end(mut self) {
+        if let Some(RunId(id)) = self.0.take() {
+            with_units(|units| units.close(id));
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Some(RunId(id)) = self.0 {
+            with_units(|units| {
+                units.unit(id).is_held = false;
+                units.close_if_ended(id);
+            });
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! One stage as its user sees it, worked out from the readings of its blocks.
+
+use std::time::Duration;
+
+use super::StageProfile;
+use super::ledger::{Limit, Times};
+use super::reading::{Reading, Role};
+
+/// Times are in nanoseconds.
+#[derive(Clone, Debug)]
+pub(super) struct Row {
+    /// That of its last block.
+    pub(super) reading: Reading,
+    /// It feeds no stage of the profile.
+    pub(super) is_exit: bool,
+    pub(super) busy: f64,
+    pub(super) starved: f64,
+    /// The busy time over the lanes that it could use.
+    pub(super) load: f64,
+    /// What mostly limited those. `None` is its key function, which has one lane.
+    pub(super) limit: Option<Limit>,
+    /// How long its calls had a core or wanted one, and how long they had one, if any were measured.
+    pub(super) usage: Option<[f64; 2]>,
+}
+
+fn usage(times: &Times) -> Option<[f64; 2]> {
+    let [elapsed, awake, cpu] = times.sample;
+    (elapsed > 0.0).then(|| [awake, cpu].map(|time| time * times.calling / elapsed))
+}
+
+impl Row {
+    fn new(reading: &Reading, is_exit: bool) -> Self {
+        let Times { busy, starved, load, .. } = reading.times;
+        let limits = Limit::ALL.into_iter().rev();
+        let limit = limits.max_by(|&a, &b| load[a as usize].total_cmp(&load[b as usize]));
+        let (usage, load) = (usage(&reading.times), load.iter().sum());
+        Self { reading: reading.clone(), is_exit, busy, starved, load, limit, usage }
+    }
+
+    /// The rows of readings that are in the order of the flow, each with whether it is an exit.
+    pub(super) fn all(readings: &[(Reading, bool)]) -> Vec<Self> {
+        let mut rows: Vec<Self> = Vec::new();
+        for (reading, is_exit) in readings {
+            let mut row = Self::new(reading, *is_exit);
+            let is_first_half = |last: &mut Self| {
+                last.reading.role == Role::Keying && last.reading.name == reading.name
+            };
+            if let Some(keying) = rows.pop_if(is_first_half) {
+                row.add_keying(keying);
+            }
+            match rows.last_mut() {
+                Some(last) if reading.role == Role::Relay => last.is_exit |= row.is_exit,
+                _ => rows.push(row),
+            }
+        }
+        rows
+    }
+
+    /// The lanes were idle while they waited for their keys.
+    fn add_keying(&mut self, keying: Self) {
+        (self.busy, self.starved) =
+            (self.busy + keying.busy, (self.starved - keying.busy).max(0.0));
+        if keying.load > self.load {
+            (self.load, self.limit) = (keying.load, None);
+        }
+        self.reading.times.calling += keying.reading.times.calling;
+        let both = self.usage.into_iter().chain(keying.usage);
+        self.usage = both.reduce(|own, other| [own[0] + other[0], own[1] + other[1]]);
+    }
+
+    /// Where the system does not tell, all time in calls counts.
+    pub(super) fn cpu(&self) -> f64 {
+        self.usage.map_or(self.reading.times.calling.min(self.busy), |[_, cpu]| cpu)
+    }
+
+    pub(super) fn is_mostly_asleep(&self) -> bool {
+        self.usage.map_or(self.reading.times.calling, |[awake, _]| awake) < self.busy / 2.0
+    }
+
+    /// A time that is summed over lanes, for one of them.
+    pub(super) fn per_lane(&self, time: f64) -> f64 {
+        time / self.reading.width.min(u32::MAX as usize) as f64
+    }
+
+    pub(super) fn public(&self) -> StageProfile {
+        let duration =
+            |nanos: f64| Duration::from_nanos_u128((nanos as u128).min(Duration::MAX.as_nanos()));
+        StageProfile {
+            name: self.reading.name.to_string(),
+            messages: self.reading.messages(),
+            width: self.reading.width,
+            busy: duration(self.busy),
+            blocked: duration(self.reading.times.blocked),
+            starved: duration(self.starved),
+            runnable: duration(self.reading.times.runnable),
+        }
+    }
+}

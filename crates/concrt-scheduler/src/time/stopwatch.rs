@@ -1,0 +1,73 @@
+//! Whether a thread spends a stretch of time computing, waiting for a core, or asleep.
+
+use std::time::{Duration, Instant};
+
+use super::now;
+use crate::os::{self, ThreadUsage};
+use crate::world;
+
+/// Starting or stopping it takes two system calls.
+#[derive(Clone, Copy)]
+#[expect(missing_debug_implementations, reason = "exported only to the other layers")]
+pub struct Stopwatch {
+    usage: ThreadUsage,
+    began: Instant,
+}
+
+/// What a [`Stopwatch`] has measured. Each time is part of the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    /// All of the stretch.
+    pub elapsed: Duration,
+    /// How long the thread had a core or wanted one.
+    pub awake: Duration,
+    /// How long it had one.
+    pub cpu: Duration,
+}
+
+/// In a simulation time passes only in waits.
+fn usage() -> Option<ThreadUsage> {
+    let simulated = || ThreadUsage { cpu: Duration::ZERO, sleeps: super::tick(), preemptions: 0 };
+    world::is_inside().then(simulated).or_else(os::own_usage)
+}
+
+impl Stopwatch {
+    /// For the calling thread, if the system can tell.
+    pub fn start() -> Option<Self> {
+        usage().map(|usage| Self { usage, began: now() })
+    }
+
+    /// Call it on the thread that started it.
+    pub fn stop(self) -> Option<Usage> {
+        let elapsed = now() - self.began;
+        usage().map(|after| Usage::between(self.usage, after, elapsed))
+    }
+}
+
+impl Usage {
+    /// The kernel tells how often a thread left its core for each reason, but not for how long.
+    fn between(before: ThreadUsage, after: ThreadUsage, elapsed: Duration) -> Self {
+        let cpu = after.cpu.saturating_sub(before.cpu).min(elapsed);
+        let sleeps = after.sleeps.saturating_sub(before.sleeps);
+        let preemptions = after.preemptions.saturating_sub(before.preemptions);
+        // The yields before a sleep count as preemptions too, and they come with little computing.
+        let was_pushed_aside = sleeps == 0 || (preemptions > sleeps && cpu > elapsed / 8);
+        Self { elapsed, awake: if was_pushed_aside { elapsed } else { cpu }, cpu }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_off_the_core_is_sleep_unless_the_thread_was_pushed_aside() {
+        let (ms, zero) = (Duration::from_millis, Duration::ZERO);
+        let awake = |cpu, sleeps, preemptions| {
+            let before = ThreadUsage { cpu: zero, sleeps: 0, preemptions: 0 };
+            Usage::between(before, ThreadUsage { cpu: ms(cpu), sleeps, preemptions }, ms(100)).awake
+        };
+        assert_eq!([awake(30, 0, 9), awake(30, 1, 9)], [ms(100); 2]);
+        assert_eq!([awake(30, 9, 1), awake(1, 1, 9)], [ms(30), ms(1)]);
+    }
+}

@@ -1,0 +1,166 @@
+//! `CONCRT_PROFILE`. Each test runs in a process of its own.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+
+use concrt_testing::{run_alone, send_all, watchdog};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+use super::*;
+
+/// What `program` writes to standard error, as the test `name`. `None` inside that process.
+fn errors_of(name: &str, value: &str, program: impl FnOnce()) -> Option<String> {
+    let setting = format!("CONCRT_PROFILE={value}");
+    let errors = run_alone(&format!("printed::{name}"), &["env", "TERM=xterm", &setting]);
+    if errors.is_none() {
+        let _watchdog = watchdog();
+        program();
+    }
+    errors
+}
+
+fn mark(text: &str) {
+    writeln!(std::io::stderr(), "{text}").unwrap();
+}
+
+/// The marks, and for each table its sum of runs and its stages with their messages.
+fn outline(errors: &str) -> Vec<String> {
+    let line = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["Profile", .., runs, "runs"] => Some(format!("{runs} runs")),
+        [name, _, messages, .., cpu] if cpu.ends_with('%') => {
+            Some(format!("{} {messages}", name.split('@').next().unwrap()))
+        }
+        [mark] => Some(mark.into()),
+        _ => None,
+    };
+    errors.lines().filter_map(line).collect()
+}
+
+#[test]
+fn each_network_and_pipeline_is_printed_as_it_ends_and_the_rest_at_exit() {
+    let name = "each_network_and_pipeline_is_printed_as_it_ends_and_the_rest_at_exit";
+    let Some(errors) = errors_of(name, "1", || {
+        let (open, head, tail) =
+            (sink("open", 0), block("head").transform(taking(0)), sink("tail", 0));
+        open.send_and_wait(0).unwrap();
+        head.link_target(&tail).unwrap();
+        // The table does not wait for this lock.
+        let locked = std::io::stderr().lock();
+        send_all(&head.into_sender(), 0..3);
+        tail.wait().unwrap();
+        drop(locked);
+        mark("network");
+        let started = numbers(50, 0).start();
+        Pipeline::from_source(&started).tee(&sink("audit", 0)).for_each(drop).unwrap();
+        mark("pipeline");
+        std::mem::forget(open);
+    }) else {
+        return;
+    };
+    let mut outline = outline(&errors);
+    outline[5..7].sort();
+    let pipeline = ["read 50", "tee 50", "audit 50", "for_each 50", "pipeline"];
+    assert_eq!(outline, [&["head 3", "tail 3", "network"][..], &pipeline, &["open 1"]].concat());
+}
+
+#[test]
+fn later_runs_of_a_shape_are_added_up_and_printed_at_exit() {
+    let Some(errors) =
+        errors_of("later_runs_of_a_shape_are_added_up_and_printed_at_exit", "1", || {
+            let shared = sink("shared", 0).into_sender();
+            for run in 0..100 {
+                numbers(3, 0).serial("a", 0).send_to(&shared).unwrap();
+                (run == 0).then(|| mark("first"));
+            }
+            drop(shared.network().drain());
+            mark("last");
+        })
+    else {
+        return;
+    };
+    let first = ["read 3", "a 3", "shared 3", "first", "shared 300", "last"];
+    assert_eq!(
+        outline(&errors),
+        [&first[..], &["99 runs", "read 297", "a 297", "shared 297"]].concat()
+    );
+}
+
+#[test]
+fn a_new_name_for_each_run_does_not_print_a_table_for_each() {
+    let program =
+        || (0..100).for_each(|run| _ = numbers(1, 0).serial(&format!("a{run}"), 0).profile(0));
+    if let Some(errors) =
+        errors_of("a_new_name_for_each_run_does_not_print_a_table_for_each", "1", program)
+    {
+        assert!(
+            errors.matches("Profile of").count() == 32 && errors.contains("68 more runs"),
+            "{errors}"
+        );
+    }
+}
+
+#[test]
+fn another_value_gets_one_line_with_the_valid_ones() {
+    let program = || (0..2).for_each(|_| _ = numbers(1, 0).profile(0));
+    if let Some(errors) =
+        errors_of("another_value_gets_one_line_with_the_valid_ones", "y\nes", program)
+    {
+        assert_eq!(
+            errors,
+            "concrt: CONCRT_PROFILE is \"y\\nes\", and the valid values are 1 and live\n"
+        );
+    }
+}
+
+/// The first two tables that come to `reader` while a pipeline runs, with `writer` as standard error.
+fn two_live_tables(reader: OwnedFd, writer: OwnedFd) -> [String; 2] {
+    let original = rustix::io::dup(std::io::stderr()).unwrap();
+    rustix::stdio::dup2_stderr(writer).unwrap();
+    let results = numbers(u64::MAX, 0).serial("slow", 10).start();
+    let consumer = sink("fast", 0);
+    results.link_target(&consumer).unwrap();
+    let mut reader = BufReader::new(File::from(reader));
+    let tables = [(); 2].map(|()| {
+        let mut table = Vec::new();
+        while !String::from_utf8_lossy(&table).contains("bottleneck") {
+            reader.read_until(b'.', &mut table).unwrap();
+        }
+        String::from_utf8(table).unwrap()
+    });
+    rustix::stdio::dup2_stderr(original).unwrap();
+    tables
+}
+
+#[test]
+fn live_logs_the_last_second_in_plain_lines() {
+    errors_of("live_logs_the_last_second_in_plain_lines", "live", || {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let [_, second] = two_live_tables(reader.into(), writer.into());
+        assert!(
+            second.contains(r#""slow" is the bottleneck"#) && !second.contains('\x1b'),
+            "{second:?}"
+        );
+        // No more calls of 10 ms fit into the time that the table covers.
+        let after =
+            |text, word| second.split_once(text).unwrap().1.split_whitespace().nth(word).unwrap();
+        let seconds: f64 = after("Profile of", 0).trim_end_matches('s').parse().unwrap();
+        let calls: f64 = after("\nslow", 1).parse().unwrap();
+        assert!(calls > 0.0 && calls <= 100.0 * seconds + 6.0, "{second}");
+    });
+}
+
+#[test]
+fn live_redraws_in_place_on_a_terminal() {
+    errors_of("live_redraws_in_place_on_a_terminal", "live", || {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
+        let terminal = openpt(flags).unwrap();
+        unlockpt(&terminal).unwrap();
+        let line = ioctl_tiocgptpeer(&terminal, flags).unwrap();
+        let [_, second] = two_live_tables(terminal, line);
+        // Back to the saved cursor, then room for six lines, and an erasure below the cursor.
+        let steps = ["\x1b8", "\x1b[6A\x1b7", "\x1b[J", "Profile of", "slow"];
+        let rest = steps.iter().try_fold(&*second, |rest, step| Some(rest.split_once(step)?.1));
+        assert!(rest.is_some(), "{second:?}");
+    });
+}
