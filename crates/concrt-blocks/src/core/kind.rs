@@ -55,7 +55,7 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// What it is in a profile, and its width.
     fn role(&self) -> (Role, usize) {
-        (Role::Holding, 1)
+        (if Self::DELIVERY == Delivery::Ticks { Role::Timer } else { Role::Holding }, 1)
     }
 
     /// What its lanes are doing, for the profile.

@@ -10,8 +10,8 @@ use std::sync::{Arc, Weak};
 
 use concrt_scheduler::{Error, Result};
 
+use super::neighbors::{Neighbor, Neighbors};
 use super::node::Sample;
-use super::party::{Neighbor, Neighbors};
 use super::signal::Signals;
 use super::{Node, Signal, Tied, history, signal};
 use crate::profile::report;

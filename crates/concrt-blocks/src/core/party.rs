@@ -1,13 +1,15 @@
-//! The stages that are no blocks, and how a block knows those beside it that are not linked to it.
+//! The stages of a profile that are no blocks.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Wake, Waker};
 use std::thread::ThreadId;
 
+use concrt_scheduler::internal::sync::local;
 use concrt_scheduler::internal::{Place, Stopwatch, WaitKind};
 
-use super::{Node, Side};
+use super::{Neighbor, Node, Side};
 use crate::profile::report::{self, RunId, Slice};
 use crate::profile::{Ledger, Metered, Occupancy, Reading, Role};
 
@@ -16,7 +18,6 @@ pub struct Party {
     name: Arc<str>,
     role: Role,
     place: Place,
-    /// Only the thread that runs its code writes these.
     sent: AtomicU64,
     received: AtomicU64,
     state: Mutex<State>,
@@ -80,12 +81,6 @@ impl Party {
         )
     }
 
-    pub(crate) fn consumer(name: Arc<str>, of: &Arc<dyn Node>, run: Option<RunId>) -> Arc<Self> {
-        let this = Self::new(name, Role::Consumer, of.place().clone(), Code::Blocking, run);
-        this.attach(Side::Receiver, of);
-        this
-    }
-
     fn new(name: Arc<str>, role: Role, place: Place, code: Code, run: Option<RunId>) -> Arc<Self> {
         let (sent, received, receives, others, stint, blocks) = Default::default();
         let ledger = Ledger::new(Occupancy::STARVED);
@@ -95,7 +90,7 @@ impl Party {
         let this = Arc::new(Self { name, role, place, sent, received, state });
         report::made(&this, role, run);
         report::began(this.clone());
-        this.set_receiving(role == Role::Consumer);
+        this.change(|state| state.receives = (role == Role::Consumer).into());
         this
     }
 
@@ -169,17 +164,12 @@ impl Party {
         self.change(|state| *state.waits(kind) = state.waits(kind).saturating_sub(1));
     }
 
-    /// In place of the waits on record, which a consumer does not have.
-    pub(crate) fn set_receiving(&self, is_receiving: bool) {
-        self.change(|state| state.receives = is_receiving.into());
-    }
-
-    /// Call it on the thread that runs its code.
+    /// It takes no lock, so it may be called under a block's.
     #[inline]
     pub fn count_messages(&self, sent: usize, received: usize) {
         for (sum, count) in [(&self.sent, sent), (&self.received, received)] {
             if count > 0 {
-                sum.store(sum.load(Relaxed) + count as u64, Relaxed);
+                sum.fetch_add(count as u64, Relaxed);
             }
         }
     }
@@ -206,8 +196,49 @@ impl Party {
         self.role == Role::Agent
     }
 
-    fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         self.lock().code == Code::Ended
+    }
+}
+
+local! {
+    static CONSUMER: RefCell<Option<Arc<Party>>> = RefCell::new(None);
+}
+
+/// The code that takes a pipeline's results on this thread. It ends when this is dropped.
+///
+/// It is no activity, since its waits and errors belong to whoever runs the pipeline.
+pub(crate) struct Consumer {
+    party: Arc<Party>,
+    outer: Option<Arc<Party>>,
+}
+
+impl Consumer {
+    pub(crate) fn new(name: Arc<str>, of: &Arc<dyn Node>, run: Option<RunId>) -> Self {
+        let party = Party::new(name, Role::Consumer, of.place().clone(), Code::Blocking, run);
+        party.attach(Side::Receiver, of);
+        let outer = CONSUMER.try_with(|it| it.replace(Some(party.clone()))).ok().flatten();
+        Self { party, outer }
+    }
+
+    pub(crate) fn set_receiving(&self, is_receiving: bool) {
+        self.party.change(|state| (state.receives, state.others) = (is_receiving.into(), 0));
+    }
+
+    pub(crate) fn count(&self, received: usize) {
+        self.party.count_messages(0, received);
+    }
+
+    /// Looks at that of this thread, if it has one.
+    pub(super) fn with_current(look: impl FnOnce(&Party)) -> bool {
+        CONSUMER.try_with(|it| it.borrow().as_deref().map(look)).ok().flatten().is_some()
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        _ = CONSUMER.try_with(|it| it.replace(self.outer.take()));
+        self.party.end();
     }
 }
 
@@ -241,43 +272,5 @@ impl Metered for Party {
 impl std::fmt::Debug for Party {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Party").field(&self.name).finish()
-    }
-}
-
-#[derive(Clone)]
-pub(crate) enum Neighbor {
-    Party(Arc<Party>),
-    /// A block that its own code sends to.
-    Target(Weak<dyn Node>),
-}
-
-/// Notes that the code of `block` sends to `target`.
-pub(crate) fn sends_to(block: &Arc<dyn Node>, target: &Arc<dyn Node>) {
-    block.add_neighbor(Neighbor::Target(Arc::downgrade(target)));
-    report::connected(block.clone(), target.clone());
-}
-
-/// A block that serves one agent after another remembers at least so many that have ended.
-const KEPT_PARTIES: usize = 64;
-
-#[derive(Default)]
-pub(super) struct Neighbors(Vec<Neighbor>);
-
-impl Neighbors {
-    /// Gives back those that it forgets, to be dropped under no lock.
-    pub(super) fn add(&mut self, neighbor: Neighbor) -> Vec<Neighbor> {
-        let mut forgotten = Vec::new();
-        if self.0.len() == self.0.capacity() && self.0.len() > KEPT_PARTIES {
-            let has_ended =
-                |old: &mut Neighbor| matches!(old, Neighbor::Party(party) if party.has_ended());
-            forgotten.extend(self.0.extract_if(..self.0.len() - KEPT_PARTIES, has_ended));
-            self.0.reserve(self.0.len());
-        }
-        self.0.push(neighbor);
-        forgotten
-    }
-
-    pub(super) fn all(&self) -> Vec<Neighbor> {
-        self.0.clone()
     }
 }

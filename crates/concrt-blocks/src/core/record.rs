@@ -5,9 +5,16 @@ use std::sync::{Arc, Weak};
 use concrt_scheduler::internal::world::note_wait;
 use concrt_scheduler::internal::{Activity, Awaited, WaitKind, with_activity};
 
+use super::Consumer;
+
 /// Keeps a wait on record with the activity that is in it.
 #[derive(Debug, Default)]
-pub struct OnRecord(Option<(Weak<dyn Activity>, WaitKind)>);
+pub struct OnRecord {
+    /// `None` until the wait has begun.
+    kind: Option<WaitKind>,
+    activity: Option<Weak<dyn Activity>>,
+    holds_up_consumer: bool,
+}
 
 impl OnRecord {
     /// Records the wait with the current activity, the first time that it is called in one.
@@ -25,27 +32,32 @@ impl OnRecord {
     }
 
     fn begin(&mut self, kind: WaitKind, awaited: impl FnOnce() -> Option<Awaited>) {
-        if self.0.is_none() {
-            self.0 = with_activity(|activity| {
+        if self.kind.replace(kind).is_none() && kind == WaitKind::Send {
+            self.holds_up_consumer = Consumer::with_current(|consumer| consumer.begin_wait(kind));
+        }
+        if self.activity.is_none() {
+            self.activity = with_activity(|activity| {
                 activity.begin_wait(kind, awaited());
-                (Arc::downgrade(activity), kind)
+                Arc::downgrade(activity)
             });
         }
     }
 
     /// Who is waiting.
     pub fn party(&self) -> Option<Weak<dyn Activity>> {
-        self.0.as_ref().map(|(activity, _)| activity.clone())
+        self.activity.clone()
     }
 }
 
 impl Drop for OnRecord {
     #[inline]
     fn drop(&mut self) {
-        if let Some((activity, kind)) = &self.0
-            && let Some(activity) = activity.upgrade()
-        {
-            activity.end_wait(*kind);
+        let Some(kind) = self.kind else { return };
+        if let Some(activity) = self.activity.as_ref().and_then(Weak::upgrade) {
+            activity.end_wait(kind);
+        }
+        if self.holds_up_consumer {
+            Consumer::with_current(|consumer| consumer.end_wait(kind));
         }
     }
 }

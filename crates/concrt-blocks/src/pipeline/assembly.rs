@@ -48,7 +48,7 @@ struct Tail<'env> {
     /// An `Outlet`, whose type is erased so that stages lie in a list.
     outlet: Box<dyn Any>,
     node: Arc<dyn Node>,
-    /// It may have messages before the pipeline is wired, and has no stage before it that waits for that.
+    /// It may have messages before the pipeline's sources are started.
     is_flowing: bool,
     origin: Origin,
     lineage: Lineage,
@@ -194,7 +194,9 @@ impl<'a, 'env> Assembly<'a, 'env> {
         if let Some(parts) = &mut parts {
             parts.extend(blocks);
         }
-        self.put_relayed(outlet, Origin::Foreign, Lineage { may_go_quiet: true, parts });
+        let is_used = outlet.port.inspect(0).accounts.accepted() > 0;
+        let lineage = Lineage { may_go_quiet: true, parts };
+        self.put_relayed(outlet, Origin::Foreign, lineage).is_flowing = is_used;
     }
 
     /// Adds a merge or a zip of chains that were [taken](Self::take_side).

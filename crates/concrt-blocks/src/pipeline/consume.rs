@@ -7,26 +7,7 @@ use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Interrupt, tick};
 
 use crate::api::{Receiver, Source, unless_closed};
-use crate::core::{Condition, Party, Watch, waker};
-use crate::profile::report::RunId;
-
-/// The code that takes the results, as a stage of the profile. It ends when this is dropped.
-pub(super) struct Consumer(Arc<Party>);
-
-impl Consumer {
-    pub(super) fn of<T>(receiver: &Receiver<T>, name: &Arc<str>, run: Option<RunId>) -> Self
-    where
-        T: Send + 'static,
-    {
-        Self(Party::consumer(name.clone(), &receiver.outlet().port.node(), run))
-    }
-}
-
-impl Drop for Consumer {
-    fn drop(&mut self) {
-        self.0.end();
-    }
-}
+use crate::core::{Condition, Consumer, Watch, waker};
 
 pub(super) struct Results<'a, T> {
     receiver: &'a Receiver<T>,
@@ -63,7 +44,7 @@ impl<'a, T: Send + 'static> Results<'a, T> {
     /// Fills the empty `run`, and tells whether it could. A run is to last about a tick, so that the
     /// profile keeps up with a slow consumer.
     fn refill(&mut self, run: &mut Vec<T>) -> Result<bool> {
-        self.consumer.0.set_receiving(true);
+        self.consumer.set_receiving(true);
         let limit = match self.latest {
             Some((limit, _, began)) if began == tick() => limit.saturating_mul(16),
             Some((_, length, _)) => length / 2,
@@ -71,7 +52,7 @@ impl<'a, T: Send + 'static> Results<'a, T> {
         };
         let count =
             unless_closed(self.receiver.receive_many(run, limit.clamp(1, self.longest_run)))?;
-        self.consumer.0.set_receiving(count.is_none());
+        self.consumer.set_receiving(count.is_none());
         self.latest = count.map(|count| (limit.max(1), count, tick()));
         Ok(count.is_some())
     }
@@ -82,7 +63,7 @@ impl<'a, T: Send + 'static> Results<'a, T> {
             let mut count = 0;
             let results = run.drain(..).take_while(|_| !is_over.load(Relaxed));
             let outcome = results.inspect(|_| count += 1).try_for_each(&mut each);
-            self.consumer.0.count_messages(0, count);
+            self.consumer.count(count);
             outcome?;
         }
         Ok(())
@@ -93,7 +74,7 @@ impl<'a, T: Send + 'static> Results<'a, T> {
         let runs = std::iter::from_fn(|| {
             let mut run = Vec::new();
             outcome = self.refill(&mut run);
-            self.consumer.0.count_messages(0, run.len());
+            self.consumer.count(run.len());
             (!run.is_empty()).then(|| run.into_iter().take_while(|_| !is_over.load(Relaxed)))
         });
         let collection = runs.flatten().collect();

@@ -1,6 +1,6 @@
 //! The calls that run a pipeline.
 
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use concrt_scheduler::internal::{error, may_block, of, wait_for};
@@ -8,12 +8,14 @@ use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::Pipeline;
 use super::assembly::{Assembly, Origin, refusal, unwirable};
-use super::consume::{Consumer, Results};
+use super::consume::Results;
 use super::scope::{Scope, scope};
 use super::stage::default_name;
 use super::targets::{Feed, Targets};
 use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
-use crate::core::{Condition, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal};
+use crate::core::{
+    Condition, Consumer, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal,
+};
 use crate::kinds::subscribe;
 use crate::profile::report::Run;
 
@@ -120,7 +122,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.run_here(name, None, |mut assembly| {
             let (outlet, origin, _) = assembly.take_end(false);
             let receiver = outlet.into_receiver();
-            let consumer = Consumer::of(&receiver, name, assembly.run);
+            let consumer =
+                Consumer::new(name.clone(), &receiver.outlet().port.node(), assembly.run);
             assembly.wire();
             let outcome = take(Results::new(&receiver, consumer, origin != Origin::Foreign));
             outcome.inspect_err(|error| receiver.fail_with(error.clone()))
@@ -230,10 +233,15 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         if is_supervised {
             signal(&*last, Signal::Defer(true));
         }
-        assembly.wire();
+        // The function of `with_network` may panic.
+        let wired = catch_unwind(AssertUnwindSafe(|| assembly.wire()));
+        if wired.is_err() {
+            scope.stop();
+        }
         if is_supervised {
             last.place().spawn(supervise(last.clone(), targets, site));
         }
+        wired.unwrap_or_else(|panic| resume_unwind(panic));
         Ok((attached, lineage.parts.unwrap_or(vec![last])))
     }
 }

@@ -44,10 +44,21 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
         action,
     };
     let is_blocked = |row: &Row| percent(row.per_lane(row.reading.times.blocked)) >= 25.0;
+    let is_timer = |row: &Row| row.reading.role == Role::Timer;
     let line = match *diagnosis {
         Diagnosis::NoMessages => {
             return "There is no bottleneck, since no message has come.".into();
         }
+        Diagnosis::Idle if let Some(timer) = rows.iter().position(is_timer) => Line {
+            before: "There is no bottleneck: the stages wait for input or for ",
+            after: "",
+            ..about(timer, "Speed those up")
+        },
+        Diagnosis::Crowded(row) => Line {
+            before: "The cores are full of other work, so ",
+            after: " waits",
+            ..about(row, "Give it a scheduler of its own")
+        },
         Diagnosis::Idle if !rows.iter().any(is_blocked) => {
             return "There is no bottleneck: the stages wait for input. Send it faster.".into();
         }
@@ -130,7 +141,7 @@ fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
         (Role::Source | Role::Consumer | Role::Agent, _) => {
             (it, "Move its work to a parallel stage")
         }
-        (Role::Holding, _) => (it, "Make its filters and clones cheaper"),
+        (Role::Holding | Role::Timer, _) => (it, "Make its filters and clones cheaper"),
         (Role::Serial | Role::Keying | Role::Relay, _) => {
             (it, "Make it parallel, or do less in it")
         }

@@ -18,8 +18,10 @@ pub(super) enum Diagnosis {
     NoMessages,
     /// With the busiest.
     TooShort(usize),
-    /// All wait for input.
+    /// All wait for input, or for each other.
     Idle,
+    /// It waits for a core, and no stage has them.
+    Crowded(usize),
     /// Its results wait for a reader that is no stage.
     Unread(usize),
     /// It has the most load, and yet mostly waits for others.
@@ -37,7 +39,8 @@ impl Diagnosis {
         let first_with_most = |measure: fn(&Row) -> f64| {
             (0..rows.len()).rev().max_by(|&a, &b| measure(&rows[a]).total_cmp(&measure(&rows[b])))
         };
-        let has_run = |row: &Row| row.reading.messages() > 0 || row.busy > 0.0;
+        let has_run =
+            |row: &Row| row.reading.messages() > 0 || row.busy + row.reading.times.runnable > 0.0;
         let Some(index) = first_with_most(|row| row.load).filter(|_| rows.iter().any(has_run))
         else {
             return Self::NoMessages;
@@ -47,12 +50,20 @@ impl Diagnosis {
         let share = (top.load + runnable) / elapsed;
         let is_unread =
             |row: &Row| row.is_exit && row.per_lane(row.reading.times.blocked) > MOSTLY * elapsed;
+        let is_kept_waiting =
+            |row: &Row| row.per_lane(row.reading.times.runnable) > MOSTLY * elapsed;
         match rows.iter().rposition(is_unread) {
             _ if rows[greediest].busy >= LEAST_BUSY && are_cores_full(rows, elapsed) => {
                 Self::CoresFull(greediest)
             }
             Some(exit) if share < MOSTLY && elapsed >= LEAST_BUSY => Self::Unread(exit),
             _ if top.busy < LEAST_BUSY && elapsed * NOTABLE < LEAST_BUSY => Self::TooShort(index),
+            _ if share < MOSTLY
+                && let Some(row) = rows.iter().position(is_kept_waiting) =>
+            {
+                Self::Crowded(row)
+            }
+            _ if top.busy < LEAST_BUSY && share >= MOSTLY => Self::Crowded(index),
             _ if top.busy < LEAST_BUSY || share < NOTABLE => Self::Idle,
             _ if share < MOSTLY => Self::Busiest(index),
             _ if runnable < top.load => Self::Loaded(index),
@@ -66,7 +77,8 @@ impl Diagnosis {
         match self {
             Self::Busiest(row) | Self::Loaded(row) | Self::HoldsWorkers(row) => Some(row),
             Self::CoresFull(row) => Some(row),
-            Self::NoMessages | Self::TooShort(_) | Self::Idle | Self::Unread(_) => None,
+            Self::NoMessages | Self::TooShort(_) | Self::Idle => None,
+            Self::Crowded(_) | Self::Unread(_) => None,
         }
     }
 }

@@ -155,7 +155,7 @@ impl Profile {
         let elapsed = (self.elapsed.as_nanos() as f64).max(1.0);
         let rows = self.rows.iter().zip(0..);
         rows.map(|(row, index)| (row, self.diagnosis.bottleneck() == Some(index)))
-            .filter(|(row, is_bottleneck)| row.reading.role != Role::Holding || *is_bottleneck)
+            .filter(|(row, is_bottleneck)| !row.reading.role.only_holds() || *is_bottleneck)
             .map(|(row, is_bottleneck)| {
                 (row.reading.address, Load { share: row.load / elapsed, is_bottleneck })
             })

@@ -35,8 +35,16 @@ pub(crate) enum Role {
     Relay,
     /// It runs no code but filters and clones.
     Holding,
+    /// It holds the ticks of a timer.
+    Timer,
     Consumer,
     Agent,
+}
+
+impl Role {
+    pub(super) fn only_holds(self) -> bool {
+        matches!(self, Self::Holding | Self::Timer)
+    }
 }
 
 /// Counts of messages that only grow.

@@ -19,7 +19,7 @@ pub(super) fn width(text: &str) -> usize {
     text.width()
 }
 
-fn without_directories(name: &str) -> String {
+pub(super) fn without_directories(name: &str) -> String {
     let default = name.split_once('@').filter(|(_, site)| site.contains(".rs:"));
     let short = |(kind, site): (&str, &str)| {
         format!("{kind}@{}", site.rsplit(['/', '\\']).next().unwrap_or(site))
@@ -35,6 +35,11 @@ pub(super) fn inert(text: &str) -> String {
         c => c.to_string(),
     };
     text.chars().map(escape).collect()
+}
+
+/// The start of `line` that fits into `columns`, and the rest.
+pub(super) fn split(line: &str, columns: usize) -> (&str, &str) {
+    line.split_at(prefix(line.chars(), columns).into_iter().map(char::len_utf8).sum())
 }
 
 /// A character without width counts as a column, since it may widen the one before.

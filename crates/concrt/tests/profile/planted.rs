@@ -21,6 +21,26 @@ const CASES: &[Case] = &[
     ("the last stage", Some("c"), PARALLELIZE, || three([3, 4, 5])),
     ("the source", Some("read"), "more sources", || numbers(N, 5).serial("a", 4).profile(3)),
     ("the consumer", Some("for_each"), MOVE, || numbers(N, 3).serial("a", 4).profile(5)),
+    (
+        "the consumer, after stages that have room for all their results",
+        Some("for_each"),
+        MOVE,
+        || {
+            let keyed = keyed(Pipeline::new(0..N), |number| number, 0, 1).capacity(1024);
+            keyed.par_map(2, taking(1)).map_async(2, async |number| Ok(number)).profile(10)
+        },
+    ),
+    ("a block that the consumer sends to", None, r#"what comes after "for_each"#, || {
+        let (store, mut network) = (sink("store", 5), None);
+        let numbers = Pipeline::new(0..N).with_network(|wired| network = Some(wired));
+        numbers.for_each(|number| store.send(number).unwrap()).unwrap();
+        network.unwrap().profile()
+    }),
+    ("a timer that paces the others", None, r#"wait for input or for "ticks""#, || {
+        let ticks = BlockBuilder::new().name("ticks").timer(ms(50), Some(ms(50)), 0);
+        ticks.start();
+        Pipeline::from_source(&ticks).take(20).serial("a", 1).profile(0)
+    }),
     ("a narrow stage beside a wide one with more work", Some("narrow"), PARALLELIZE, || {
         numbers(N, 0).wide("wide", 8, 20).serial("narrow", 3).profile(0)
     }),
@@ -198,6 +218,19 @@ fn when_the_cores_are_full_stages_are_ranked_by_cpu_time() {
     let profile = wide.map(computing(ms(1))).name("narrow").profile(0);
     assert_names(&profile, "full cores", Some("wide"), "The cores are full");
     assert!(stage(&profile, "wide").runnable > stage(&profile, "wide").busy, "{profile}");
+}
+
+#[test]
+fn a_stage_that_other_work_keeps_from_the_cores_is_not_called_idle() {
+    let (_setup, call) = (setup(1), sink("a", 0));
+    let other = CurrentScheduler::get().spawn(move || {
+        call.send_and_wait(0).unwrap();
+        call.send(computing(ms(1))(0)).unwrap();
+        let before = call.network().profile();
+        computing(ms(20))(0);
+        call.network().profile().since(&before)
+    });
+    assert_names(&other.join().unwrap(), "other work", None, "full of other work");
 }
 
 #[test]

@@ -87,6 +87,31 @@ fn later_runs_of_a_shape_are_added_up_and_printed_at_exit() {
 }
 
 #[test]
+fn a_block_is_freed_when_it_ends_and_its_earlier_work_is_printed() {
+    let name = "a_block_is_freed_when_it_ends_and_its_earlier_work_is_printed";
+    let Some(errors) = errors_of(name, "1", || {
+        let (rejects, all) =
+            (block("rejects").bounded_buffer(), block("all").capacity(9).transform(taking(0)));
+        rejects.link_target(&all).unwrap();
+        let rejects = rejects.into_sender();
+        let even =
+            block("even").filter(move |&n| n % 2 == 0 || rejects.send(n).is_err()).bounded_buffer();
+        even.link_target(&all).unwrap();
+        (0..4).for_each(|number| _ = even.send(number));
+        drop(even);
+        // Its second input ends only when the filter is dropped.
+        all.wait().unwrap();
+        Pipeline::from_source(&all).for_each(drop).unwrap();
+    }) else {
+        return;
+    };
+    assert!(
+        ["all 4", "for_each 4"].iter().all(|&row| outline(&errors).contains(&row.into())),
+        "{errors}"
+    );
+}
+
+#[test]
 fn a_new_name_for_each_run_does_not_print_a_table_for_each() {
     let program =
         || (0..100).for_each(|run| _ = numbers(1, 0).serial(&format!("a{run}"), 0).profile(0));

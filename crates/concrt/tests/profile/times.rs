@@ -1,5 +1,6 @@
 //! The rows of a profile, and their figures.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
@@ -73,6 +74,20 @@ fn a_network_is_given_wired_and_before_the_first_item() {
 
         let canceled = numbers(3, 1).with_network(|network| network.cancel()).for_each(drop);
         assert_eq!(canceled.unwrap_err().kind(), ErrorKind::Canceled);
+    });
+}
+
+#[test]
+fn a_panic_in_with_network_ends_a_pipeline_that_was_to_be_started() {
+    simulated(|| {
+        let ((sender, network), audit) = (mpsc::channel(), sink("audit", 0));
+        let observed = numbers(3, 0).tee(&audit).with_network(move |wired| {
+            sender.send(wired).unwrap();
+            resume_unwind(Box::new("planted"));
+        });
+        assert!(catch_unwind(AssertUnwindSafe(|| observed.start())).is_err());
+        _ = network.try_recv().unwrap().wait();
+        assert!(audit.wait().is_err());
     });
 }
 

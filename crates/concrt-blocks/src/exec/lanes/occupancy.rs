@@ -6,8 +6,9 @@ use crate::profile::{Limit, Occupancy};
 
 impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     pub(super) fn count_lanes(&self, store: &Store<O>) -> Occupancy {
-        let (width, free, stalled) =
-            (self.width.min(u32::MAX as usize), self.free_lanes(), self.stalled.len());
+        let (width, stalled) = (self.width.min(u32::MAX as usize), self.stalled.len());
+        // A block that has retired has dropped its lanes, and may still hold results.
+        let free = if self.source.is_some() { self.free_lanes() } else { self.width };
         let in_hand = self.width - free;
         let working = in_hand - stalled - self.woken.len();
         // A link's filter runs in a lane's place, if there is one to spare.

@@ -86,7 +86,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Call it when a stage has been made, with the run of the pipeline that it is part of.
 pub(crate) fn made(stage: &Arc<impl Metered + 'static>, role: Role, run: Option<RunId>) {
     // One that only holds is of interest once it is linked.
-    if tables().is_some() && (role != Role::Holding || run.is_some()) {
+    if tables().is_some() && (!role.only_holds() || run.is_some()) {
         units::add(stage.clone(), run);
     }
 }

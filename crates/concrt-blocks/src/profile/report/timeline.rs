@@ -17,7 +17,7 @@ use concrt_scheduler::internal::sync::fork::generation;
 
 use super::{console, lock, ticker};
 use crate::profile::Reading;
-use crate::profile::text::inert;
+use crate::profile::text::{inert, without_directories};
 
 /// All that it keeps in memory.
 const BUFFER: usize = 64 << 10;
@@ -91,7 +91,8 @@ impl Timeline {
     }
 
     pub(super) fn add_slice(&self, stage: &str, Range { start, end }: Range<Instant>) {
-        let (name, pid, length) = (Json(stage), self.process, Micros((end - start).as_nanos()));
+        let stage = without_directories(stage);
+        let (name, pid, length) = (Json(&stage), self.process, Micros((end - start).as_nanos()));
         self.with_output(|output| {
             if TRACK.get() == 0 {
                 output.tracks += 1;
@@ -111,7 +112,8 @@ impl Timeline {
 
     /// Blocks of one name are told apart by the id.
     pub(super) fn add_depths(&self, Reading { name, address, depths, .. }: &Reading) {
-        let (name, pid, [pending, held]) = (Json(name), self.process, depths);
+        let name = without_directories(name);
+        let (name, pid, [pending, held]) = (Json(&name), self.process, depths);
         self.with_output(|output| {
             let now = self.micros(Context::now());
             output.add(format_args!(

@@ -1,24 +1,66 @@
 //! The stages that are printed together.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex, Weak};
 
-use crate::profile::{Metered, Profile, Reading, Role, address};
+use super::lock;
+use crate::profile::{Metered, Profile, Reading};
 
 /// So many that have ended are kept beyond the most that were ever alive at once.
 const MOST_ENDED: usize = 256;
 
+/// A stage until it ends, and then only its last reading. To keep the block would be to keep its filter,
+/// and with that perhaps the last `Sender` of another.
+pub(super) struct Tracked {
+    /// It keeps the address from being used again.
+    address: Weak<dyn Metered>,
+    state: Mutex<Tracking>,
+}
+
+enum Tracking {
+    Alive(Arc<dyn Metered>),
+    Ended(Box<Reading>),
+}
+
+impl Tracked {
+    pub(super) fn new(stage: &Arc<dyn Metered>) -> Arc<Self> {
+        let state = Mutex::new(Tracking::Alive(stage.clone()));
+        Arc::new(Self { address: Arc::downgrade(stage), state })
+    }
+
+    pub(super) fn address(&self) -> usize {
+        self.address.as_ptr().addr()
+    }
+
+    pub(super) fn read(&self) -> Reading {
+        match &*lock(&self.state) {
+            Tracking::Alive(stage) => stage.read(),
+            Tracking::Ended(reading) => (**reading).clone(),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(*lock(&self.state), Tracking::Ended(_))
+    }
+
+    /// The caller must have a reference of its own to the stage.
+    pub(super) fn end(&self) {
+        let last = Box::new(self.read());
+        *lock(&self.state) = Tracking::Ended(last);
+    }
+}
+
 pub(super) struct Member {
-    pub(super) stage: Arc<dyn Metered>,
-    pub(super) has_ended: bool,
-    /// The latest run that it was a guest of.
+    pub(super) stage: Arc<Tracked>,
+    pub(super) was_guest: bool,
+    /// The run whose table has all that it has done.
     pub(super) host: Option<u64>,
 }
 
 /// A stage of another unit that a pipeline reads or feeds.
 #[derive(Clone)]
 pub(super) struct Guest {
-    pub(super) stage: Arc<dyn Metered>,
+    pub(super) stage: Arc<Tracked>,
     /// What it had done before, unless that was for this run too.
     pub(super) before: Option<Reading>,
 }
@@ -28,8 +70,8 @@ pub(super) struct Guest {
 pub(super) struct Unit {
     pub(super) members: BTreeMap<u64, Member>,
     pub(super) guests: BTreeMap<u64, Guest>,
-    /// Pairs of addresses.
-    pub(super) edges: Vec<[usize; 2]>,
+    /// Pairs of addresses, by when they were first connected.
+    pub(super) edges: HashMap<[usize; 2], u64>,
     /// The members that have not ended, and the most that there were.
     alive: usize,
     most_alive: usize,
@@ -47,51 +89,64 @@ impl Unit {
     }
 
     pub(super) fn add(&mut self, number: u64, member: Member) {
-        self.alive += usize::from(!member.has_ended);
+        self.alive += usize::from(!member.stage.has_ended());
         self.most_alive = self.most_alive.max(self.alive);
+        self.guests.remove(&number);
         self.members.insert(number, member);
     }
 
+    /// The caller must have a reference of its own to the stage.
     pub(super) fn end(&mut self, number: u64) {
-        let member = self.members.get_mut(&number).expect("it is a member");
-        self.alive -= usize::from(!std::mem::replace(&mut member.has_ended, true));
+        let stage = &self.members[&number].stage;
+        self.alive -= usize::from(!stage.has_ended());
+        stage.end();
     }
 
     pub(super) fn has_ended(&self) -> bool {
         self.alive == 0 && !self.is_held
     }
 
-    pub(super) fn absorb(&mut self, mut other: Self) {
+    pub(super) fn absorb(&mut self, other: Self) {
         other.members.into_iter().for_each(|(number, member)| self.add(number, member));
-        self.guests.append(&mut other.guests);
-        self.edges.append(&mut other.edges);
+        let guests = other.guests.into_iter();
+        self.guests.extend(guests.filter(|(number, _)| !self.members.contains_key(number)));
+        self.edges.extend(other.edges);
         self.is_pipeline = false;
     }
 
-    /// Takes out the oldest members that have ended, if stages have come and gone for long enough.
-    pub(super) fn prune(&mut self) -> Vec<Member> {
-        if self.members.len() <= 2 * (self.most_alive + MOST_ENDED) {
-            return Vec::new();
+    /// If stages have come and gone for long enough, it forgets the oldest that have ended, and gives the
+    /// addresses of those that were members.
+    pub(super) fn prune(&mut self) -> Vec<usize> {
+        let (kept, mut gone) = (self.most_alive + MOST_ENDED, Vec::new());
+        if self.members.len() > 2 * kept {
+            let count = self.members.len() - kept;
+            let ended = self.members.extract_if(.., |_, member| member.stage.has_ended());
+            gone.extend(ended.take(count).map(|(_, member)| member.stage.address()));
+            self.guests.retain(|_, guest| !guest.stage.has_ended());
+            let left: HashSet<_> = self.stages().map(|stage| stage.address()).collect();
+            self.edges.retain(|ends, _| ends.iter().all(|end| left.contains(end)));
         }
-        let count = self.members.len() - self.most_alive - MOST_ENDED;
-        let ended = self.members.extract_if(.., |_, member| member.has_ended).take(count);
-        let gone: HashMap<_, _> =
-            ended.map(|(_, member)| (address(&*member.stage), member)).collect();
-        self.edges.retain(|ends| !ends.iter().any(|end| gone.contains_key(end)));
-        gone.into_values().collect()
+        gone
+    }
+
+    fn stages(&self) -> impl Iterator<Item = &Arc<Tracked>> {
+        let guests = self.guests.values().map(|guest| &guest.stage);
+        self.members.values().map(|member| &member.stage).chain(guests)
     }
 
     pub(super) fn profile(&self) -> Profile {
-        let guests = self.guests.iter().filter(|(number, _)| !self.members.contains_key(number));
-        let guests = guests
-            .map(|(_, Guest { stage, before })| before.iter().fold(stage.read(), Reading::since));
+        let guests = self.guests.values();
+        let guests =
+            guests.map(|Guest { stage, before }| before.iter().fold(stage.read(), Reading::since));
         let members = self.members.values().map(|member| member.stage.read());
-        Profile::new(members.chain(guests).collect(), &self.edges)
+        let mut edges: Vec<_> = self.edges.keys().copied().collect();
+        edges.sort_by_key(|edge| self.edges[edge]);
+        Profile::new(members.chain(guests).collect(), &edges)
     }
 }
 
 /// Whether any code has run in it. A channel alone has nothing to tell.
 pub(super) fn has_worked(profile: &Profile) -> bool {
-    let rows = profile.rows.iter().filter(|row| row.reading.role != Role::Holding);
-    rows.into_iter().any(|row| row.reading.messages() > 0 || row.busy > 0.0)
+    let mut rows = profile.rows.iter().filter(|row| !row.reading.role.only_holds());
+    rows.any(|row| row.reading.messages() > 0 || row.busy > 0.0)
 }

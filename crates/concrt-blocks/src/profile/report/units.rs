@@ -3,22 +3,19 @@
 //! Stages that are connected form one unit. A pipeline is a unit of its own, though, and shows the
 //! networks that it reads or feeds as guests: they may outlive it, and serve many runs at once.
 //!
-//! A unit keeps its stages alive. Freeing one may run a user's destructor, so each function here lets
-//! go of them only after it has unlocked.
+//! A unit keeps its stages alive until they end. Freeing one may run a user's destructor, so a unit is
+//! dropped only under no lock.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use concrt_scheduler::internal::sync::fork::PerProcess;
 
-use super::console::{Console, LIVE_LINES};
+use super::console::{self, Console};
 use super::shapes::Shapes;
-use super::unit::{Guest, Member, Unit, has_worked};
+use super::unit::{Guest, Member, Tracked, Unit, has_worked};
 use super::{Tables, lock, tables, ticker};
-use crate::profile::{Metered, Profile, Table, address};
-
-/// The live view shows no more than these.
-const MOST_LIVE_UNITS: usize = 4;
+use crate::profile::{Metered, Profile, address};
 
 #[derive(Default)]
 struct Units {
@@ -29,16 +26,37 @@ struct Units {
     shapes: Shapes,
     console: Console,
     /// What is to be dropped under no lock.
-    garbage: Vec<Box<dyn Send>>,
+    garbage: Vec<Unit>,
+}
+
+fn units() -> MutexGuard<'static, Units> {
+    static UNITS: PerProcess<Mutex<Units>> = PerProcess::new();
+    lock(UNITS.get_or_init(Mutex::default))
+}
+
+/// Held while standard error is written to, which may take any time. It comes before the units' lock.
+fn writer() -> &'static Mutex<()> {
+    static WRITER: PerProcess<Mutex<()>> = PerProcess::new();
+    WRITER.get_or_init(Mutex::default)
 }
 
 fn with_units<R>(change: impl FnOnce(&mut Units) -> R) -> R {
-    static UNITS: PerProcess<Mutex<Units>> = PerProcess::new();
-    let mut units = lock(UNITS.get_or_init(Mutex::default));
-    let (outcome, garbage) = (change(&mut units), std::mem::take(&mut units.garbage));
-    drop(units);
+    let mut locked = units();
+    let unwritten = locked.console.unwritten();
+    let (outcome, garbage) = (change(&mut locked), std::mem::take(&mut locked.garbage));
+    let has_printed = locked.console.unwritten() > unwritten;
+    drop(locked);
     drop(garbage);
+    if has_printed {
+        flush();
+    }
     outcome
+}
+
+fn flush() {
+    let _writer = lock(writer());
+    let text = units().console.take();
+    console::write(&text);
 }
 
 impl Units {
@@ -56,9 +74,12 @@ impl Units {
         if let Some(&[id, _]) = self.places.get(&address(&**stage)) {
             return id;
         }
-        let (number, has_ended) = (self.number(), stage.read().has_ended);
+        let (number, tracked) = (self.number(), Tracked::new(stage));
+        if stage.read().has_ended {
+            tracked.end();
+        }
         let id = unit.unwrap_or(number);
-        self.unit(id).add(number, Member { stage: stage.clone(), has_ended, host: None });
+        self.unit(id).add(number, Member { stage: tracked, was_guest: false, host: None });
         self.places.insert(address(&**stage), [id, number]);
         if tables() == Some(Tables::Live) {
             ticker::start();
@@ -72,29 +93,34 @@ impl Units {
         let [small, large] = ids;
         let small = self.units.remove(&small).expect("it has a member");
         for (&number, member) in &small.members {
-            self.places.insert(address(&*member.stage), [large, number]);
+            self.places.insert(member.stage.address(), [large, number]);
         }
         self.unit(large).absorb(small);
-        for member in self.unit(large).prune() {
-            self.places.remove(&address(&*member.stage));
-            self.garbage.push(Box::new(member));
+        for address in self.unit(large).prune() {
+            self.places.remove(&address);
         }
         large
     }
 
     fn invite(&mut self, host: u64, other: u64) {
+        let mut known = std::mem::take(&mut self.unit(host).guests);
         let Unit { members, guests, edges, is_pipeline, .. } = self.unit(other);
-        let (mut invited, edges) = (guests.clone(), edges.clone());
-        for (&number, member) in members {
-            // A pipeline that was started for this run has worked for nobody else.
-            let is_ours = member.host.replace(host).is_none() && *is_pipeline;
-            let before = (!is_ours).then(|| member.stage.read());
-            invited.insert(number, Guest { stage: member.stage.clone(), before });
+        for (&number, guest) in guests.iter() {
+            known.entry(number).or_insert_with(|| guest.clone());
         }
+        for (&number, member) in members {
+            known.entry(number).or_insert_with(|| {
+                // A pipeline that was started for this run has worked for nobody else.
+                let is_ours = !std::mem::replace(&mut member.was_guest, true) && *is_pipeline;
+                let before = Some(member.stage.read()).filter(|it| !is_ours && it.began.is_some());
+                member.host = before.is_none().then_some(host);
+                Guest { stage: member.stage.clone(), before }
+            });
+        }
+        let edges = edges.clone();
         let host = self.unit(host);
-        // Those that it has already stay as they are.
-        invited.append(&mut host.guests);
-        host.guests = invited;
+        known.retain(|number, _| !host.members.contains_key(number));
+        host.guests = known;
         host.edges.extend(edges);
     }
 
@@ -106,11 +132,11 @@ impl Units {
     /// Forgets the unit, and prints it unless its host will.
     fn close(&mut self, id: u64) {
         let Some(unit) = self.units.remove(&id) else { return };
-        unit.members.values().for_each(|member| _ = self.places.remove(&address(&*member.stage)));
+        unit.members.values().for_each(|member| _ = self.places.remove(&member.stage.address()));
         if let Some(profile) = (!self.is_hosted(&unit)).then(|| unit.profile()).filter(has_worked) {
             self.shapes.add(profile, &mut self.console);
         }
-        self.garbage.push(Box::new(unit));
+        self.garbage.push(unit);
     }
 
     fn close_if_ended(&mut self, id: u64) {
@@ -153,14 +179,8 @@ pub(super) fn connect(ends: [Arc<dyn Metered>; 2]) {
             }
             None => units.unite(ids),
         };
-        let (edge, unit) = (ends.each_ref().map(|stage| address(&**stage)), units.unit(id));
-        // A link may be undone and made again any number of times.
-        if unit.edges.len() == unit.edges.capacity() {
-            let mut seen = std::collections::HashSet::new();
-            unit.edges.retain(|&edge| seen.insert(edge));
-            unit.edges.reserve(unit.edges.len());
-        }
-        unit.edges.push(edge);
+        let (edge, number) = (ends.each_ref().map(|stage| address(&**stage)), units.number());
+        units.unit(id).edges.entry(edge).or_insert(number);
         units.close_if_ended(id);
     });
 }
@@ -176,20 +196,12 @@ pub(super) fn end(stage: &dyn Metered) {
 
 /// Tells whether there are any units.
 pub(super) fn show_last_second() -> bool {
+    // Tables are not to pile up behind one that nobody reads.
+    let is_free = writer().try_lock().is_ok();
     with_units(|units| {
-        let (mut view, mut room) = (Vec::new(), LIVE_LINES);
-        // Each takes a title, a heading, advice and a gap beside its rows.
-        for profile in &units.take_last_second() {
-            if view.len() < MOST_LIVE_UNITS && room > 4 {
-                let most_rows = profile.rows.len().min(room - 4);
-                view.push(Table { profile, most_rows }.to_string());
-                room -= most_rows + 4;
-            }
-        }
-        if Console::is_terminal() {
-            units.console.draw(&view.join("\n\n"));
-        } else {
-            view.iter().for_each(|table| units.console.print(table));
+        if is_free {
+            let recent = units.take_last_second();
+            units.console.show(&recent);
         }
         !units.units.is_empty()
     })
@@ -202,10 +214,12 @@ pub(super) fn finish() {
             units.units.keys().partition(|&id| units.is_hosted(&units.units[id]));
         guests.into_iter().chain(others).for_each(|id| units.close(id));
         units.shapes.finish(&mut units.console);
-        units.console.draw("");
+        units.console.show(&[]);
         // No destructor is to run that would not have without the report.
         std::mem::forget(std::mem::take(&mut units.garbage));
     });
+    // Another thread may be about to.
+    flush();
 }
 
 #[derive(Clone, Copy)]
