@@ -11,6 +11,12 @@ use super::text::{fit, width};
 /// In nanoseconds. A call that takes less is mostly the cost of its message.
 const CHEAP_CALL: f64 = 100.0;
 
+const COARSEN: &str = "Use fewer, larger messages";
+
+fn is_cheap(row: &Row) -> bool {
+    row.busy < CHEAP_CALL * row.reading.messages() as f64
+}
+
 /// A line about one stage: `before "name" after detail. action.`
 struct Line<'a> {
     before: &'a str,
@@ -99,7 +105,7 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
                     format!(" with {share:.0}% of the CPU time"),
                     format!(" ({share:.0}% of CPU)"),
                 ],
-                ..about(row, "Make it cheaper")
+                ..about(row, if is_cheap(&rows[row]) { COARSEN } else { "Make it cheaper" })
             }
         }
         Diagnosis::Loaded(index) => {
@@ -131,13 +137,12 @@ enum Finding {
 fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
     let (it, width) = (Finding::Busy("it is".into()), row.reading.width);
     let in_use = || Finding::Other(format!("{lanes:.1} of {width} lanes are in use"));
-    let is_cheap = row.busy < CHEAP_CALL * row.reading.messages() as f64;
     match (row.reading.role, row.limit) {
         (Role::Throttle, _) => {
             (Finding::Other("messages wait for its tokens".into()), "Raise its rate")
         }
         (Role::Source, _) if row.is_mostly_asleep() => (it, "Read from more sources at once"),
-        _ if is_cheap => (it, "Send it fewer, larger messages"),
+        _ if is_cheap(row) => (it, COARSEN),
         (Role::Source | Role::Consumer | Role::Agent, _) => {
             (it, "Move its work to a parallel stage")
         }
@@ -151,7 +156,7 @@ fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
         (_, Some(Limit::Keys)) => (in_use(), "Spread its hot keys over more keys"),
         (_, Some(Limit::Capacity)) => (in_use(), "Raise its capacity"),
         (_, Some(Limit::Order)) => (in_use(), "Make it unordered, or raise its capacity"),
-        (_, Some(Limit::OneWorker)) => (it, "Send it fewer, larger messages"),
+        (_, Some(Limit::OneWorker)) => (it, COARSEN),
         (_, Some(Limit::Width)) if width == 1 => (it, "Raise its width"),
         (_, Some(Limit::Width)) => {
             (Finding::Busy(format!("its {width} lanes are")), "Raise its width")

@@ -71,6 +71,8 @@ fn later_runs_of_a_shape_are_added_up_and_printed_at_exit() {
             let shared = sink("shared", 0).into_sender();
             for run in 0..100 {
                 numbers(3, 0).serial("a", 0).send_to(&shared).unwrap();
+                // Others that feed it are no part of a run.
+                (run < 2).then(|| block("other").bounded_buffer().link_target(&shared).unwrap());
                 (run == 0).then(|| mark("first"));
             }
             drop(shared.network().drain());
@@ -79,7 +81,7 @@ fn later_runs_of_a_shape_are_added_up_and_printed_at_exit() {
     else {
         return;
     };
-    let first = ["read 3", "a 3", "shared 3", "first", "shared 300", "last"];
+    let first = ["read 3", "a 3", "shared 3", "first", "other 0", "other 0", "shared 300", "last"];
     assert_eq!(
         outline(&errors),
         [&first[..], &["99 runs", "read 297", "a 297", "shared 297"]].concat()

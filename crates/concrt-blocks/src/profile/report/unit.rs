@@ -65,13 +65,15 @@ pub(super) struct Guest {
     pub(super) before: Option<Reading>,
 }
 
+/// Pairs of addresses, each with a number that tells when they were first connected.
+type Edges = HashMap<[usize; 2], u64>;
+
 /// A network, or one run of a pipeline. Stages are kept by the number of their joining.
 #[derive(Default)]
 pub(super) struct Unit {
     pub(super) members: BTreeMap<u64, Member>,
     pub(super) guests: BTreeMap<u64, Guest>,
-    /// Pairs of addresses, by when they were first connected.
-    pub(super) edges: HashMap<[usize; 2], u64>,
+    pub(super) edges: Edges,
     /// The members that have not ended, and the most that there were.
     alive: usize,
     most_alive: usize,
@@ -127,6 +129,26 @@ impl Unit {
             self.edges.retain(|ends, _| ends.iter().all(|end| left.contains(end)));
         }
         gone
+    }
+
+    /// The addresses `downstream` of `start` or upstream of it, and the edges between them. That leaves out
+    /// the others who feed or read a shared block. A pipeline is given whole.
+    pub(super) fn beyond(&self, start: usize, downstream: bool) -> (HashSet<usize>, Edges) {
+        let mut next: HashMap<usize, Vec<usize>> = HashMap::new();
+        for &[source, target] in self.edges.keys() {
+            let [from, to] = if downstream { [source, target] } else { [target, source] };
+            next.entry(from).or_default().push(to);
+        }
+        let (mut reached, mut unvisited) = (HashSet::new(), vec![start]);
+        unvisited.extend(self.stages().map(|stage| stage.address()).filter(|_| self.is_pipeline));
+        while let Some(address) = unvisited.pop() {
+            reached.insert(address);
+            unvisited.extend(next.remove(&address).unwrap_or_default());
+        }
+        let is_inside = |ends: &[usize; 2]| ends.iter().all(|end| reached.contains(end));
+        let edges = self.edges.iter().filter(|(ends, _)| is_inside(ends));
+        let edges = edges.map(|(&ends, &number)| (ends, number)).collect();
+        (reached, edges)
     }
 
     fn stages(&self) -> impl Iterator<Item = &Arc<Tracked>> {

@@ -102,22 +102,24 @@ impl Units {
         large
     }
 
-    fn invite(&mut self, host: u64, other: u64) {
+    /// Gives `host` the guests that it has through the stage at `address`, which it `feeds` or reads.
+    fn invite(&mut self, host: u64, address: usize, feeds: bool) {
         let mut known = std::mem::take(&mut self.unit(host).guests);
-        let Unit { members, guests, edges, is_pipeline, .. } = self.unit(other);
-        for (&number, guest) in guests.iter() {
+        let other = self.unit(self.places[&address][0]);
+        let (invited, edges) = other.beyond(address, feeds);
+        let is_invited = |stage: &Tracked| invited.contains(&stage.address());
+        for (&number, guest) in other.guests.iter().filter(|(_, it)| is_invited(&it.stage)) {
             known.entry(number).or_insert_with(|| guest.clone());
         }
-        for (&number, member) in members {
+        for (&number, member) in other.members.iter_mut().filter(|(_, it)| is_invited(&it.stage)) {
             known.entry(number).or_insert_with(|| {
                 // A pipeline that was started for this run has worked for nobody else.
-                let is_ours = !std::mem::replace(&mut member.was_guest, true) && *is_pipeline;
+                let is_ours = !std::mem::replace(&mut member.was_guest, true) && other.is_pipeline;
                 let before = Some(member.stage.read()).filter(|it| !is_ours && it.began.is_some());
                 member.host = before.is_none().then_some(host);
                 Guest { stage: member.stage.clone(), before }
             });
         }
-        let edges = edges.clone();
         let host = self.unit(host);
         known.retain(|number, _| !host.members.contains_key(number));
         host.guests = known;
@@ -173,7 +175,7 @@ pub(super) fn connect(ends: [Arc<dyn Metered>; 2]) {
         let id = match ids.iter().position(|&id| units.unit(id).is_held) {
             _ if ids[0] == ids[1] => ids[0],
             Some(host) => {
-                units.invite(ids[host], ids[1 - host]);
+                units.invite(ids[host], address(&*ends[1 - host]), host == 0);
                 units.close_if_ended(ids[1 - host]);
                 ids[host]
             }
