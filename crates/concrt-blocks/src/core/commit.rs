@@ -54,7 +54,7 @@ impl<K: Kind> Engine<K> {
             !store.is_scheduled && (store.output.is_routing_due() || kind.has_work(store));
         store.is_scheduled |= needs_turn;
         let is_kept = kind.is_brief() && dispatch != Dispatch::Share;
-        state.note_occupancy();
+        state.meter();
         let has_news = state.has_news();
         drop(state);
         if needs_turn {

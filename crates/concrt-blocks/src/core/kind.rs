@@ -6,7 +6,7 @@ use std::time::Duration;
 use concrt_scheduler::Result;
 
 use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
-use crate::profile::{Occupancy, Role};
+use crate::profile::Role;
 
 /// A kind of block. The value lives under the block's lock, so only the methods that are given the
 /// engine may run user code, and they unlock first.
@@ -58,11 +58,11 @@ pub(crate) trait Kind: Send + Sized + 'static {
         (if Self::DELIVERY == Delivery::Ticks { Role::Timer } else { Role::Holding }, 1)
     }
 
-    /// What its lanes are doing, for the profile.
+    /// Tells its ledger what its lanes are doing.
     #[inline]
-    fn occupancy(&self, store: &Store<Self::Out>) -> Occupancy {
+    fn meter(&self, store: &mut Store<Self::Out>) {
         let holds = Self::DELIVERY != Delivery::Latest && store.accounts.held() > 0;
-        store.occupancy(|| store.idle(holds))
+        store.note_occupancy(store.occupancy(|| store.idle(holds)));
     }
 
     /// Whether a message that came now would not have to wait for an earlier one.

@@ -50,25 +50,30 @@ impl Metering {
 
     #[inline]
     pub(super) fn is_calling(&self) -> bool {
-        self.0.as_ref().is_some_and(|begun| begun.ledger.occupancy().calling > 0)
+        self.0.as_ref().is_some_and(|begun| begun.ledger.is_calling())
     }
 
     #[cold]
-    fn begin(&mut self, occupancy: Occupancy) {
-        let (ledger, is_new) = (Ledger::new(occupancy), report::awaits_beginnings());
+    fn begin(&mut self) {
+        let (ledger, is_new) = (Ledger::new(), report::awaits_beginnings());
         let traced_scale = report::is_tracing().then_some(0);
         self.0 = Some(Box::new(Begun { ledger, is_new, traced_scale }));
     }
 }
 
 impl<T: Send + 'static> Store<T> {
+    /// It has one from its first message on.
+    #[inline]
+    pub(crate) fn ledger(&mut self) -> Option<&mut Ledger> {
+        if self.metering.is_due() && self.accounts.accepted() > 0 && !self.life.is_spent() {
+            self.metering.begin();
+        }
+        self.metering.ledger()
+    }
+
     #[inline]
     pub(crate) fn note_occupancy(&mut self, occupancy: Occupancy) {
-        match self.metering.ledger() {
-            Some(ledger) => ledger.set(occupancy),
-            None if MODEL || self.accounts.accepted() == 0 || self.life.is_spent() => {}
-            None => self.metering.begin(occupancy),
-        }
+        self.ledger().into_iter().for_each(|ledger| ledger.set(occupancy));
     }
 
     /// Counts messages for the running agent, if that may be tied to the block.
@@ -105,8 +110,8 @@ impl<T: Send + 'static> Store<T> {
     #[inline]
     pub(crate) fn occupancy(&self, idle: impl FnOnce() -> Occupancy) -> Occupancy {
         match () {
-            () if self.is_routing() => Occupancy::CALLING,
-            () if self.is_scheduled => Occupancy::RUNNABLE,
+            () if self.is_routing() => Occupancy::Calling,
+            () if self.is_scheduled => Occupancy::Runnable,
             () => idle(),
         }
     }
@@ -114,14 +119,14 @@ impl<T: Send + 'static> Store<T> {
     /// The same without a turn, where it `holds` results or does not.
     #[inline]
     pub(crate) fn idle(&self, holds: bool) -> Occupancy {
-        if holds && self.needs_takers() { Occupancy::BLOCKED } else { Occupancy::STARVED }
+        if holds && self.needs_takers() { Occupancy::Blocked } else { Occupancy::Starved }
     }
 }
 
 impl<K: Kind> State<K> {
     #[inline]
-    pub(super) fn note_occupancy(&mut self) {
-        self.store.note_occupancy(self.kind.occupancy(&self.store));
+    pub(super) fn meter(&mut self) {
+        self.kind.meter(&mut self.store);
     }
 
     /// Whether [`Engine::report_news`] has any.

@@ -54,13 +54,13 @@ struct Stint {
 impl State {
     fn occupancy(&self) -> Occupancy {
         match self.code {
-            Code::Ended => Occupancy::default(),
-            Code::Polled => Occupancy::CALLING,
-            Code::Pending if self.is_woken => Occupancy::RUNNABLE,
-            _ if self.others > 0 => Occupancy::BLOCKED,
-            _ if self.receives > 0 => Occupancy::STARVED,
-            Code::Pending => Occupancy::AWAITING,
-            Code::Blocking => Occupancy::CALLING,
+            Code::Ended => Occupancy::Starved,
+            Code::Polled => Occupancy::Calling,
+            Code::Pending if self.is_woken => Occupancy::Runnable,
+            _ if self.others > 0 => Occupancy::Blocked,
+            _ if self.receives > 0 => Occupancy::Starved,
+            Code::Pending => Occupancy::Awaiting,
+            Code::Blocking => Occupancy::Calling,
         }
     }
 
@@ -83,7 +83,7 @@ impl Party {
 
     fn new(name: Arc<str>, role: Role, place: Place, code: Code, run: Option<RunId>) -> Arc<Self> {
         let (sent, received, receives, others, stint, blocks) = Default::default();
-        let ledger = Ledger::new(Occupancy::STARVED);
+        let ledger = Ledger::new();
         let ledger = if role == Role::Agent { ledger.with_first_sample() } else { ledger };
         let state =
             Mutex::new(State { ledger, code, is_woken: false, receives, others, stint, blocks });
@@ -105,13 +105,12 @@ impl Party {
             return;
         }
         change(&mut state);
-        let (before, now) = (state.ledger.occupancy(), state.occupancy());
+        let (was_calling, now) = (state.ledger.is_calling(), state.occupancy());
+        state.ledger.set(now);
         if state.code == Code::Ended {
-            state.ledger.close()
-        } else {
-            state.ledger.set(now)
+            state.ledger.close();
         }
-        if now.calling > before.calling {
+        if now == Occupancy::Calling && !was_calling {
             let stopwatch = state.ledger.take_sample().then(Stopwatch::start).flatten();
             let slice = Slice::begin();
             state.stint = (stopwatch.is_some() || slice.is_some()).then(|| Stint {
@@ -119,7 +118,7 @@ impl Party {
                 stopwatch,
                 slice,
             });
-        } else if let Some(stint) = state.stint.take_if(|_| now.calling == 0)
+        } else if let Some(stint) = state.stint.take_if(|_| now != Occupancy::Calling)
             && stint.thread == std::thread::current().id()
         {
             stint

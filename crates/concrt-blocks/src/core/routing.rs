@@ -229,7 +229,7 @@ impl<K: Kind> Engine<K> {
             routing.longest = routing.longest.min(count.div_ceil(2));
         }
         if !store.metering.is_calling() {
-            state.note_occupancy();
+            state.meter();
         }
         drop(state);
 

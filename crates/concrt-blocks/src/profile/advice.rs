@@ -2,7 +2,7 @@
 
 use super::Profile;
 use super::diagnosis::Diagnosis;
-use super::ledger::Limit;
+use super::occupancy::Limit;
 use super::reading::Role;
 use super::row::Row;
 use super::table::COLUMNS;

@@ -12,6 +12,8 @@ use std::time::Instant;
 use concrt_scheduler::Context;
 use concrt_scheduler::internal::{Usage, tick};
 
+use super::occupancy::{LaneCounts, Limit, Occupancy};
+
 /// The busy time that pays for one reading of the clock, of which that is under 1%. All times here are
 /// in nanoseconds.
 const PRICE: f64 = 8_000.0;
@@ -23,58 +25,6 @@ const MOST_CREDIT: f64 = 256.0 * PRICE;
 /// The time in calls that pays for measuring the CPU time of one run.
 const SAMPLE_PRICE: f64 = 400_000.0;
 const MOST_SAMPLE_CREDIT: f64 = 64.0 * SAMPLE_PRICE;
-
-/// What keeps a stage from making more calls at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Limit {
-    #[default]
-    Width,
-    /// The messages that wait are of keys whose calls are running.
-    Keys,
-    /// It is full of the messages in hand.
-    Capacity,
-    /// It is full of results that wait for an earlier one.
-    Order,
-    /// Its calls are so cheap that one worker makes them all.
-    OneWorker,
-}
-
-impl Limit {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Width, Self::Keys, Self::Capacity, Self::Order, Self::OneWorker];
-}
-
-/// What a stage's lanes are doing. Those that are not busy, runnable or blocked are starved. By default
-/// it has none, as when it has ended.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Occupancy {
-    pub(crate) width: u32,
-    pub(crate) busy: u32,
-    pub(crate) runnable: u32,
-    pub(crate) blocked: u32,
-    /// How many threads are in its calls. A future that is pending is busy without one.
-    pub(crate) calling: u32,
-    /// Starved lanes that the `limit` keeps from messages.
-    pub(crate) unusable: u32,
-    pub(crate) limit: Limit,
-}
-
-impl Occupancy {
-    /// The states of a stage with one lane.
-    pub(crate) const STARVED: Self = Self {
-        width: 1,
-        busy: 0,
-        runnable: 0,
-        blocked: 0,
-        calling: 0,
-        unusable: 0,
-        limit: Limit::Width,
-    };
-    pub(crate) const RUNNABLE: Self = Self { runnable: 1, ..Self::STARVED };
-    pub(crate) const BLOCKED: Self = Self { blocked: 1, ..Self::STARVED };
-    pub(crate) const AWAITING: Self = Self { busy: 1, ..Self::STARVED };
-    pub(crate) const CALLING: Self = Self { calling: 1, ..Self::AWAITING };
-}
 
 /// Sums that no width can overflow, and that are exact for the first hundred days of one lane.
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,6 +56,9 @@ impl Times {
 
 pub(crate) struct Ledger {
     occupancy: Occupancy,
+    /// In its place, for a stage that counts its lanes.
+    lanes: Option<LaneCounts>,
+    is_closed: bool,
     /// Calls that wait for another block to take a message. Their lanes are blocked, and not busy.
     sends: u32,
     has_credit: bool,
@@ -121,10 +74,12 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(occupancy: Occupancy) -> Self {
+    pub(crate) fn new() -> Self {
         let now = Context::now();
         Self {
-            occupancy,
+            occupancy: Occupancy::Starved,
+            lanes: None,
+            is_closed: false,
             sends: 0,
             has_credit: true,
             has_skipped: false,
@@ -137,16 +92,26 @@ impl Ledger {
     }
 
     #[inline]
-    pub(crate) fn occupancy(&self) -> Occupancy {
-        self.occupancy
+    pub(crate) fn is_calling(&self) -> bool {
+        self.lanes.map_or(self.occupancy == Occupancy::Calling, |lanes| lanes.calling > 0)
     }
 
     #[inline]
     pub(crate) fn set(&mut self, occupancy: Occupancy) {
-        if occupancy != self.occupancy && self.occupancy.width > 0 {
+        if occupancy != self.occupancy {
             self.before_change();
             self.occupancy = occupancy;
         }
+    }
+
+    #[inline]
+    pub(crate) fn set_lanes(&mut self, lanes: LaneCounts) {
+        match self.lanes {
+            Some(before) if before == lanes => return,
+            Some(_) => self.before_change(),
+            None => {}
+        }
+        self.lanes = Some(lanes);
     }
 
     /// Notes that a call begins or ends a wait to send.
@@ -168,7 +133,7 @@ impl Ledger {
     /// is no fair sample, so that time is shared out as the time before it was.
     fn catch_up(&mut self) {
         let Range { start, end } = self.span;
-        if !self.has_skipped || self.tick != tick() || start == end {
+        if !self.has_skipped || self.is_closed || self.tick != tick() || start == end {
             return self.settle();
         }
         (self.span.end, self.has_skipped) = (Context::now().max(end), false);
@@ -179,10 +144,11 @@ impl Ledger {
     /// Gives the time since the latest reading to the current state, unless the stage has ended.
     #[inline(never)]
     fn settle(&mut self) {
-        let Occupancy { width, busy, runnable, blocked, calling, unusable, limit } = self.occupancy;
-        if width == 0 {
+        if self.is_closed {
             return;
         }
+        let LaneCounts { width, busy, runnable, blocked, calling, unusable, limit } =
+            self.lanes.unwrap_or_else(|| self.occupancy.into());
         let now = Context::now().max(self.span.end);
         let elapsed = (now - std::mem::replace(&mut self.span.end, now)).as_nanos() as u64 as f64;
         let (sending, times) = (self.sends.min(busy), &mut self.times);
@@ -203,7 +169,7 @@ impl Ledger {
     /// It counts no more time after this.
     pub(crate) fn close(&mut self) {
         self.catch_up();
-        self.occupancy = Occupancy::default();
+        self.is_closed = true;
     }
 
     /// Whether the run that is about to begin is to have its CPU time measured.

@@ -4,6 +4,7 @@
 mod advice;
 mod diagnosis;
 mod ledger;
+mod occupancy;
 mod order;
 mod reading;
 pub(crate) mod report;
@@ -16,7 +17,8 @@ use std::fmt;
 use std::time::Duration;
 
 use self::diagnosis::Diagnosis;
-pub(crate) use self::ledger::{Ledger, Limit, Occupancy};
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::occupancy::{LaneCounts, Limit, Occupancy};
 pub(crate) use self::order::flow_order;
 pub(crate) use self::reading::{Counts, Metered, Reading, Role, address};
 use self::row::Row;

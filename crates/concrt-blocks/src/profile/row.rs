@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::StageProfile;
-use super::ledger::{Limit, Times};
+use super::ledger::Times;
+use super::occupancy::Limit;
 use super::reading::{Reading, Role};
 
 /// Times are in nanoseconds.

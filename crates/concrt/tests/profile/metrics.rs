@@ -28,7 +28,9 @@ fn counts_depths_and_times_are_published_while_a_stage_runs_and_when_it_ends() {
     let (_setup, exporter) = (setup(2), PrometheusBuilder::new().install_recorder().unwrap());
     let value = |series: &str| scrape(&exporter).get(&format!("concrt_stage_{series}")).copied();
     for _ in 0..2 {
-        let even = |number| if taking(2)(number) % 2 == 0 { Ok(number) } else { Err("odd".into()) };
+        let even = |number| {
+            if taking(2)(number).is_multiple_of(2) { Ok(number) } else { Err("odd".into()) }
+        };
         let keyed = numbers(10, 0).try_map(even).name("even").skip_errors();
         keyed.map_by_key(2, |&key| key, |_: &mut Option<()>, n| Ok(n)).name("keyed").profile(0);
     }

@@ -20,8 +20,9 @@ fn errors_of(name: &str, value: &str, program: impl FnOnce()) -> Option<String> 
     errors
 }
 
+/// The harness would capture `eprintln!`.
 fn mark(text: &str) {
-    writeln!(std::io::stderr(), "{text}").unwrap();
+    std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
 }
 
 /// The marks, and for each table its sum of runs and its stages with their messages.

@@ -41,7 +41,7 @@ use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, Locked, Node, Outlet, Phase, Progress, Room, Setup,
     State, Status, Store, Tag,
 };
-use crate::profile::{Occupancy, Role};
+use crate::profile::Role;
 
 /// Runs are kept for reuse up to this many.
 const SPARE_RUNS: usize = 64;
@@ -398,8 +398,9 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         (self.role, self.width)
     }
 
-    fn occupancy(&self, store: &Store<O>) -> Occupancy {
-        self.count_lanes(store)
+    fn meter(&self, store: &mut Store<O>) {
+        let lanes = self.count_lanes(store);
+        store.ledger().into_iter().for_each(|ledger| ledger.set_lanes(lanes));
     }
 
     fn could_start(&self, store: &Store<O>) -> bool {

@@ -2,10 +2,10 @@
 
 use super::Lanes;
 use crate::core::Store;
-use crate::profile::{Limit, Occupancy};
+use crate::profile::{LaneCounts, Limit};
 
 impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
-    pub(super) fn count_lanes(&self, store: &Store<O>) -> Occupancy {
+    pub(super) fn count_lanes(&self, store: &Store<O>) -> LaneCounts {
         let (width, stalled) = (self.width.min(u32::MAX as usize), self.stalled.len());
         // A block that has retired has dropped its lanes, and may still hold results.
         let free = if self.source.is_some() { self.free_lanes() } else { self.width };
@@ -36,6 +36,6 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             [width, busy, runnable, blocked, self.running.len() + routing, unusable]
                 .map(|lanes| lanes as u32);
         let limit = if unusable > 0 { limit } else { Limit::Width };
-        Occupancy { width, busy, runnable, blocked, calling, unusable, limit }
+        LaneCounts { width, busy, runnable, blocked, calling, unusable, limit }
     }
 }

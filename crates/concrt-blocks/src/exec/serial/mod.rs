@@ -206,6 +206,22 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
         }
     }
 
+    #[inline]
+    fn occupancy(&self, store: &Store<O>) -> Occupancy {
+        if self.running.is_some() {
+            return Occupancy::Calling;
+        }
+        store.occupancy(|| match self.suspension {
+            // The first block of a fold waits for the second.
+            Some(Suspension::Pending) if self.role != Role::Keying => Occupancy::Awaiting,
+            Some(_) => Occupancy::Blocked,
+            None if self.role == Role::Throttle && self.timer != Timer::Off => Occupancy::Awaiting,
+            None => {
+                store.idle(store.accounts.held() > 0 || (self.held > 0 && self.awaits_demand()))
+            }
+        })
+    }
+
     /// Moves what the running step has finished into the store, and tells whether there was any.
     #[inline]
     fn collect(&mut self, store: &mut Store<O>) -> bool {
@@ -308,19 +324,8 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
     }
 
     #[inline]
-    fn occupancy(&self, store: &Store<O>) -> Occupancy {
-        if self.running.is_some() {
-            return Occupancy::CALLING;
-        }
-        store.occupancy(|| match self.suspension {
-            // The first block of a fold waits for the second.
-            Some(Suspension::Pending) if self.role != Role::Keying => Occupancy::AWAITING,
-            Some(_) => Occupancy::BLOCKED,
-            None if self.role == Role::Throttle && self.timer != Timer::Off => Occupancy::AWAITING,
-            None => {
-                store.idle(store.accounts.held() > 0 || (self.held > 0 && self.awaits_demand()))
-            }
-        })
+    fn meter(&self, store: &mut Store<O>) {
+        store.note_occupancy(self.occupancy(store));
     }
 
     fn could_start(&self, _: &Store<O>) -> bool {

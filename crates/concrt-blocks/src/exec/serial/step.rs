@@ -51,7 +51,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         let available = if kind.suspension.is_some() { usize::MAX } else { kind.inbox.len() };
         let (began, style) = (kind.pace.start(available), kind.style);
         let plan = state.plan(step, &mut runner);
-        state.store.note_occupancy(Occupancy::CALLING);
+        state.store.note_occupancy(Occupancy::Calling);
         let is_sampled = state.store.metering.take_sample();
         // Taking a run changes nothing for anyone else.
         if state.store.output.is_routing_due() {
