@@ -180,6 +180,7 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/interop.md")]
+#[doc = include_str!("../../../docs/profiling.md")]
 #[doc = include_str!("../../../docs/schedulers.md")]
 #[doc = include_str!("../../../docs/stages.md")]
 #[doc = include_str!("../../../docs/stalls.md")]

@@ -75,7 +75,7 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
         Diagnosis::TooShort(row) => Line {
             before: "Too short to show a bottleneck; ",
             after: " was busiest",
-            ..about(row, "Try more input")
+            ..about(row, "Run it on more input")
         },
         Diagnosis::Unread(row) => Line {
             before: "The bottleneck is what comes after ",

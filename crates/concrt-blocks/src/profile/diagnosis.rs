@@ -39,9 +39,8 @@ impl Diagnosis {
         let first_with_most = |measure: fn(&Row) -> f64| {
             (0..rows.len()).rev().max_by(|&a, &b| measure(&rows[a]).total_cmp(&measure(&rows[b])))
         };
-        let has_run =
-            |row: &Row| row.reading.messages() > 0 || row.busy + row.reading.times.runnable > 0.0;
-        let Some(index) = first_with_most(|row| row.load).filter(|_| rows.iter().any(has_run))
+        let Some(index) =
+            first_with_most(|row| row.load).filter(|_| rows.iter().any(Row::had_messages))
         else {
             return Self::NoMessages;
         };

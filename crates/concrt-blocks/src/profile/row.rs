@@ -74,6 +74,12 @@ impl Row {
         self.usage.map_or(self.reading.times.calling.min(self.busy), |[_, cpu]| cpu)
     }
 
+    /// Whether it has done anything but starve.
+    pub(super) fn had_messages(&self) -> bool {
+        let Times { runnable, blocked, .. } = self.reading.times;
+        self.reading.messages() > 0 || self.busy + runnable + blocked > 0.0
+    }
+
     pub(super) fn is_mostly_asleep(&self) -> bool {
         self.usage.map_or(self.reading.times.calling, |[awake, _]| awake) < self.busy / 2.0
     }

@@ -128,6 +128,13 @@ const CASES: &[Case] = &[
         Context::sleep(ms(1000)).unwrap();
         call.network().profile().since(&before)
     }),
+    ("a network that has stalled", None, r#"what comes after "a""#, || {
+        let results = numbers(N, 0).serial("a", 1).start();
+        Context::sleep(ms(1000)).unwrap();
+        let before = results.network().profile();
+        Context::sleep(ms(1000)).unwrap();
+        results.network().profile().since(&before)
+    }),
     ("a network that has had no message", None, "no message", || sink("a", 5).network().profile()),
 ];
 

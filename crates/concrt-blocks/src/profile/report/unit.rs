@@ -167,8 +167,7 @@ impl Unit {
     }
 }
 
-/// Whether any code has run in it. A channel alone has nothing to tell.
+/// Whether a stage that runs code has had messages. A channel alone has nothing to tell.
 pub(super) fn has_worked(profile: &Profile) -> bool {
-    let mut rows = profile.rows.iter().filter(|row| !row.reading.role.only_holds());
-    rows.any(|row| row.reading.messages() > 0 || row.busy > 0.0)
+    profile.rows.iter().any(|row| !row.reading.role.only_holds() && row.had_messages())
 }
