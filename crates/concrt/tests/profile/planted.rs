@@ -1,5 +1,6 @@
 //! Networks with a known bottleneck, which the profile must name with advice that fits.
 
+use std::hint::black_box;
 use std::time::Instant;
 
 use concrt::blocks::{Batching, channel};
@@ -220,9 +221,11 @@ fn computing(time: Duration) -> impl Fn(u64) -> u64 + Send + Sync {
 #[test]
 fn when_the_cores_are_full_stages_are_ranked_by_cpu_time() {
     let _setup = setup(1);
+    // A time on the clock would be less work on a crowded machine.
+    let working = |steps: u64| move |number| (0..steps).fold(number, |n, _| black_box(n));
     // For each lane, "narrow" has twice the work.
-    let wide = Pipeline::new(0..50).par_map(16, computing(ms(8))).name("wide");
-    let profile = wide.map(computing(ms(1))).name("narrow").profile(0);
+    let wide = Pipeline::new(0..50).par_map(16, working(800_000)).name("wide");
+    let profile = wide.map(working(100_000)).name("narrow").profile(0);
     assert_names(&profile, "full cores", Some("wide"), "The cores are full");
     assert!(stage(&profile, "wide").runnable > stage(&profile, "wide").busy, "{profile}");
 }

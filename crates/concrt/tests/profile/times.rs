@@ -42,6 +42,15 @@ fn each_lane_is_in_one_state_from_the_first_message_on() {
 }
 
 #[test]
+fn a_wide_stage_that_has_finished_is_blocked_until_its_results_are_taken() {
+    simulated(|| {
+        let profile = Pipeline::new(0..100).par_map(2, taking(1)).name("wide").profile(10);
+        let [busy, blocked, ..] = times(stage(&profile, "wide"));
+        assert!(busy == 100 && blocked > 1800, "{profile}");
+    });
+}
+
+#[test]
 fn a_stage_of_two_blocks_has_one_row_and_a_relay_has_none() {
     simulated(|| {
         let (sender, receiver) = channel(100);
@@ -123,9 +132,9 @@ fn a_block_that_serves_one_consumer_after_another_remembers_only_the_latest() {
 fn a_slow_call_among_many_that_are_too_cheap_to_time_is_counted_when_it_returns() {
     let _setup = setup(2);
     let call = Call::new(|time| std::thread::sleep(ms(time)));
-    (0..2000).for_each(|_| call.send_and_wait(0).unwrap());
+    call.send_and_wait(0).unwrap();
     let before = call.network().profile();
-    (0..2000).chain([50]).for_each(|n| call.send_and_wait(if n == 50 { 50 } else { 0 }).unwrap());
+    [0; 2000].into_iter().chain([100]).for_each(|time| call.send_and_wait(time).unwrap());
     let profile = call.network().profile().since(&before);
     assert!(
         profile.stages()[0].messages == 2001 && profile.stages()[0].busy >= ms(100),
