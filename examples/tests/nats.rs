@@ -19,7 +19,7 @@ impl Drop for Running {
 }
 
 #[test]
-fn every_job_is_done_though_a_worker_is_killed() {
+fn on_nats_every_job_is_done_though_a_worker_is_killed() {
     const JOBS: u64 = 300;
     let (_watchdog, store) = (concrt_testing::watchdog(), tempfile::tempdir().unwrap());
     let mut server = Command::new("nats-server");

@@ -23,57 +23,81 @@ const DENY: Tool =
 
 type Step = (&'static str, Option<Tool>, fn(&Shell) -> Result);
 
-const STEPS: [Step; 11] = [
-    ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
-    ("layers", None, |sh| layers::check(sh).and(imports::check(sh))),
-    ("clippy", None, |sh| {
-        clippy(
-            sh,
-            &[
-                "--workspace",
-                "--all-targets",
-                PORTABLE_FEATURES,
-                "--features=concrt-bench/etl,concrt-bench/sim",
-                LOG_REPORT,
-            ],
-        )
-    }),
-    ("each crate and feature alone", None, alone),
-    ("tests, examples and stress", None, tests),
+/// A build often waits for one crate, and so leaves a core to these two lists, which run side by side.
+/// They use different directories of `target`.
+const BUILDS: [&[Step]; 2] = [
+    &[
+        ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
+        ("layers", None, |sh| layers::check(sh).and(imports::check(sh))),
+        ("clippy", None, |sh| {
+            let benchmarks = "--features=concrt-bench/etl,concrt-bench/sim";
+            clippy(sh, &["--workspace", "--all-targets", PORTABLE_FEATURES, benchmarks, EXAMPLES])
+        }),
+        ("each crate and feature alone", None, alone),
+        ("docs", None, docs),
+        ("building the tests", None, |sh| test(sh, &["--no-run"])),
+    ],
+    &[
+        ("loom", None, models),
+        ("an optimised build", None, |sh| history(sh, "quick-release").map(drop)),
+    ],
+];
+
+/// These have the machine to themselves.
+const TESTS: &[Step] = &[
+    ("tests, examples and stress", None, |sh| test(sh, &["--", "--skip", NEEDS_NATS])),
     ("one history in two builds", None, histories),
-    ("docs", None, docs),
-    ("loom", None, models),
     ("hwloc", Some(HWLOC), hwloc),
-    ("nats", Some(NATS), nats),
+    ("nats", Some(NATS), |sh| test(sh, &["--test=nats"])),
     ("cargo-deny", Some(DENY), deny),
 ];
 
 const PORTABLE_FEATURES: &str =
     "--features=concrt/futures,concrt/metrics,concrt/tracing,concrt/sim";
-const LOG_REPORT: &str = "--features=concrt-examples-heavy/log-report";
+const EXAMPLES: &str = "--features=concrt-examples-heavy/log-report,concrt-examples-heavy/nats";
+/// The start of the names of those tests.
+const NEEDS_NATS: &str = "on_nats_";
+
+/// A step's name, and how it went.
+type Outcome = (&'static str, std::result::Result<String, String>);
 
 pub fn run(sh: &Shell) -> Result {
+    let other = sh.clone();
+    let beside = std::thread::spawn(move || run_steps(&other, BUILDS[1]));
+    let mut outcomes = run_steps(sh, BUILDS[0]);
+    outcomes.extend(beside.join().map_err(|_| "a step panicked")?);
+    outcomes.extend(run_steps(sh, TESTS));
+    println!();
+    for (name, outcome) in &outcomes {
+        println!(
+            "{name:<32}{}",
+            outcome.clone().unwrap_or_else(|error| format!("FAILED: {error}"))
+        );
+    }
+    let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
+    if has_failed { Err("a step failed".into()) } else { Ok(()) }
+}
+
+fn run_steps(sh: &Shell, steps: &[Step]) -> Vec<Outcome> {
     let in_ci = sh.var("CI").is_ok_and(|ci| ci == "true");
-    let (mut summary, mut failed) = (String::new(), false);
-    for (name, tool, step) in STEPS {
+    let is_missing =
+        |Tool { probe, .. }: &&Tool| sh.cmd(probe[0]).args(&probe[1..]).quiet().output().is_err();
+    let run = |(name, tool, step): &Step| {
         println!("\n=== {name}");
         let start = Instant::now();
-        let is_missing = |Tool { probe, .. }: &Tool| {
-            sh.cmd(probe[0]).args(&probe[1..]).quiet().output().is_err()
-        };
-        let outcome = match tool.filter(is_missing) {
+        let outcome = match tool.as_ref().filter(is_missing) {
             Some(tool) if in_ci => {
-                Err(format!("a tool is missing; `{}` installs it", tool.install).into())
+                Err(format!("a tool is missing; `{}` installs it", tool.install))
             }
             Some(tool) => Ok(format!("skipped; `{}` installs what it needs", tool.install)),
-            None => step(sh).map(|()| format!("passed in {:.0?}", start.elapsed())),
+            None => match step(sh) {
+                Ok(()) => Ok(format!("passed in {:.0?}", start.elapsed())),
+                Err(error) => Err(error.to_string()),
+            },
         };
-        failed |= outcome.is_err();
-        summary +=
-            &format!("\n{name:<32}{}", outcome.unwrap_or_else(|error| format!("FAILED: {error}")));
-    }
-    println!("{summary}");
-    if failed { Err("a step failed".into()) } else { Ok(()) }
+        (*name, outcome)
+    };
+    steps.iter().map(run).collect()
 }
 
 fn clippy(sh: &Shell, arguments: &[&str]) -> Result {
@@ -88,19 +112,20 @@ fn alone(sh: &Shell) -> Result {
         .try_for_each(|feature| clippy(sh, &["--package=concrt", "--features", feature]))
 }
 
-fn tests(sh: &Shell) -> Result {
+fn test(sh: &Shell, arguments: &[&str]) -> Result {
     Ok(cmd!(
         sh,
-        "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast {PORTABLE_FEATURES} {LOG_REPORT}"
+        "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast {PORTABLE_FEATURES} {EXAMPLES} {arguments...}"
     )
     .run()?)
 }
 
+fn history(sh: &Shell, profile: &str) -> Result<String> {
+    Ok(cmd!(sh, "cargo run --locked --profile {profile} --package concrt-testing --no-default-features --features sim --bin histories").read()?)
+}
+
 fn histories(sh: &Shell) -> Result {
-    let digest = |profile: &str| {
-        cmd!(sh, "cargo run --locked --profile {profile} --package concrt-testing --no-default-features --features sim --bin histories").read()
-    };
-    match (digest("dev")?, digest("quick-release")?) {
+    match (history(sh, "dev")?, history(sh, "quick-release")?) {
         (debug, release) if debug == release && !debug.is_empty() => Ok(()),
         (debug, release) => {
             Err(format!("a debug build gives {debug:?}, and a release build {release:?}").into())
@@ -129,14 +154,6 @@ fn hwloc(sh: &Shell) -> Result {
     // Of the examples, only `topology` makes use of it.
     cmd!(sh, "cargo build --locked {packages...} --example topology --test demos").run()?;
     Ok(cmd!(sh, "cargo test --locked {packages...} --test demos topology").run()?)
-}
-
-fn nats(sh: &Shell) -> Result {
-    let package = ["--package=concrt-examples-heavy", "--features=nats"];
-    let targets = [&package[..], &["--example=nats_workers", "--test=nats"]].concat();
-    clippy(sh, &targets)?;
-    cmd!(sh, "cargo build --locked {targets...}").run()?;
-    Ok(cmd!(sh, "cargo test --locked {package...} --test nats").run()?)
 }
 
 /// Advisories are left out, because they need the internet and change without the code.

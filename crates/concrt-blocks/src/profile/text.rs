@@ -29,12 +29,14 @@ pub(super) fn without_directories(name: &str) -> String {
 
 /// Escapes control characters, and those that break a line or turn it round.
 pub(super) fn inert(text: &str) -> String {
-    let escape = |c: char| match c {
-        '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => c.escape_default().collect(),
-        c if c.is_control() => c.escape_default().collect(),
-        c => c.to_string(),
-    };
-    text.chars().map(escape).collect()
+    let mut inert = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => inert.extend(c.escape_default()),
+            false => inert.push(c),
+        }
+    }
+    inert
 }
 
 /// The start of `line` that fits into `columns`, and the rest.

@@ -26,10 +26,16 @@ const COUNTERS: [(&str, &str); 3] = [
     ("concrt_stage_dropped_total", "Messages and results that the stage has dropped."),
     ("concrt_stage_errors_total", "Errors and panics of the stage's function."),
 ];
-const DEPTHS: &str = "concrt_stage_queued_messages";
+const DEPTHS: (&str, &str) = (
+    "concrt_stage_queued_messages",
+    "Inputs that are pending in the stage, and results that it holds.",
+);
 const QUEUES: [&str; 2] = ["pending", "held"];
 /// A gauge, since that crate's counters are whole numbers.
-const TIMES: &str = "concrt_stage_time_seconds";
+const TIMES: (&str, &str) = (
+    "concrt_stage_time_seconds",
+    "Time that the stage's lanes have spent in each state. It only grows.",
+);
 const STATES: [&str; 4] = ["busy", "blocked", "starved", "runnable"];
 
 /// In the order of the names above.
@@ -74,6 +80,8 @@ type Changes = BTreeMap<Arc<str>, Values>;
 struct Published {
     stage: Arc<dyn Metered>,
     label: Arc<str>,
+    /// No stage has had its label before.
+    is_first: bool,
     values: Values,
 }
 
@@ -115,8 +123,9 @@ pub(super) fn add(stage: Arc<dyn Metered>) {
     if reading.role == Role::Relay {
         return;
     }
-    let label = registry.label(&reading.name);
-    let published = Published { stage: stage.clone(), label, values: Values::default() };
+    let (known, label) = (registry.labels.len(), registry.label(&reading.name));
+    let is_first = registry.labels.len() > known;
+    let published = Published { stage: stage.clone(), label, is_first, values: Values::default() };
     registry.stages.insert(reading.address, published);
     drop(registry);
     if reading.has_ended { remove(&*stage) } else { ticker::start() }
@@ -126,7 +135,7 @@ pub(super) fn remove(stage: &dyn Metered) {
     let Some(mut published) = lock(registry()).stages.remove(&address(stage)) else { return };
     let mut changes = Changes::new();
     published.update(&mut changes);
-    record(changes);
+    record(changes, published.is_first);
 }
 
 /// Tells whether there are any stages.
@@ -134,33 +143,30 @@ pub(super) fn publish() -> bool {
     let mut changes = Changes::new();
     lock(registry()).stages.values_mut().for_each(|published| published.update(&mut changes));
     let has_stages = !changes.is_empty();
-    record(changes);
+    record(changes, has_stages);
     has_stages
 }
 
-/// The recorder is user code, and its panic is no failure of a stage.
-fn record(changes: Changes) {
+/// The recorder is user code, and its panic is no failure of a stage. Unless it is told `everything`, it
+/// hears only of what has changed, since a short run would notice the rest.
+fn record(changes: Changes, everything: bool) {
     _ = catch(|| {
-        // Each time, since the recorder may have been installed since the last.
-        COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
-        describe_gauge!(
-            DEPTHS,
-            "Messages in the stage: inputs that are pending, and results that it holds."
-        );
-        describe_gauge!(
-            TIMES,
-            Unit::Seconds,
-            "Time that the stage's lanes have spent in each state. It only grows."
-        );
+        if everything {
+            COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
+            describe_gauge!(DEPTHS.0, DEPTHS.1);
+            describe_gauge!(TIMES.0, Unit::Seconds, TIMES.1);
+        }
+        let is_news = |&(_, change): &(_, f64)| everything || change != 0.0;
         for (stage, Values { counts, depths, seconds }) in changes {
-            for ((name, _), count) in COUNTERS.into_iter().zip(counts) {
+            let counts = COUNTERS.into_iter().zip(counts);
+            for ((name, _), count) in counts.filter(|&(_, count)| everything || count > 0) {
                 counter!(name, "stage" => stage.clone()).increment(count);
             }
-            for (queue, depth) in QUEUES.into_iter().zip(depths) {
-                gauge!(DEPTHS, "stage" => stage.clone(), "queue" => queue).increment(depth);
+            for (queue, depth) in QUEUES.into_iter().zip(depths).filter(is_news) {
+                gauge!(DEPTHS.0, "stage" => stage.clone(), "queue" => queue).increment(depth);
             }
-            for (state, seconds) in STATES.into_iter().zip(seconds) {
-                gauge!(TIMES, "stage" => stage.clone(), "state" => state).increment(seconds);
+            for (state, seconds) in STATES.into_iter().zip(seconds).filter(is_news) {
+                gauge!(TIMES.0, "stage" => stage.clone(), "state" => state).increment(seconds);
             }
         }
     });
