@@ -43,10 +43,19 @@ const BUILDS: [&[Step]; 2] = [
     ],
 ];
 
-/// These have the machine to themselves.
-const TESTS: &[Step] = &[
-    ("tests, examples and stress", None, |sh| test(sh, &["--", "--skip", NEEDS_NATS])),
-    ("one history in two builds", None, histories),
+/// Many tests use one core, and so does compiling the examples in the docs.
+const TESTS: [&[Step]; 2] = [
+    &[("tests, examples and stress", None, |sh| {
+        test(sh, &["--tests", "--", "--skip", NEEDS_NATS])
+    })],
+    &[
+        ("doc tests", None, |sh| test(sh, &["--doc"])),
+        ("one history in two builds", None, histories),
+    ],
+];
+
+/// The first replaces an example that the tests run.
+const LAST: &[Step] = &[
     ("hwloc", Some(HWLOC), hwloc),
     ("nats", Some(NATS), |sh| test(sh, &["--test=nats"])),
     ("cargo-deny", Some(DENY), deny),
@@ -62,11 +71,14 @@ const NEEDS_NATS: &str = "on_nats_";
 type Outcome = (&'static str, std::result::Result<String, String>);
 
 pub fn run(sh: &Shell) -> Result {
-    let other = sh.clone();
-    let beside = std::thread::spawn(move || run_steps(&other, BUILDS[1]));
-    let mut outcomes = run_steps(sh, BUILDS[0]);
-    outcomes.extend(beside.join().map_err(|_| "a step panicked")?);
-    outcomes.extend(run_steps(sh, TESTS));
+    let mut outcomes = Vec::new();
+    for [first, second] in [BUILDS, TESTS] {
+        let other = sh.clone();
+        let beside = std::thread::spawn(move || run_steps(&other, second));
+        outcomes.extend(run_steps(sh, first));
+        outcomes.extend(beside.join().map_err(|_| "a step panicked")?);
+    }
+    outcomes.extend(run_steps(sh, LAST));
     println!();
     for (name, outcome) in &outcomes {
         println!(
@@ -149,7 +161,9 @@ fn hwloc(sh: &Shell) -> Result {
     let layers = ["--package=concrt-resource", "--package=concrt-scheduler", "--features=hwloc"];
     let examples = ["--package=concrt-examples", "--package=concrt-examples-heavy"];
     let packages = &[&layers[..], &examples].concat();
-    clippy(sh, &[&packages[..], &["--all-targets"]].concat())?;
+    // Only these have code for it.
+    clippy(sh, &["--package=concrt-resource", "--features=hwloc", "--all-targets"])?;
+    clippy(sh, &[&packages[..], &["--example=topology", "--test=demos"]].concat())?;
     cmd!(sh, "cargo test --locked {layers...}").run()?;
     // Of the examples, only `topology` makes use of it.
     cmd!(sh, "cargo build --locked {packages...} --example topology --test demos").run()?;

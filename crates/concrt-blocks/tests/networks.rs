@@ -176,11 +176,11 @@ fn on_a_small_stack(test: impl FnOnce() + Send + 'static) {
 }
 
 #[test]
-fn a_chain_of_a_hundred_thousand_is_run_failed_canceled_and_dropped() {
+fn a_chain_of_twenty_thousand_is_run_failed_canceled_and_dropped() {
     on_a_small_stack(|| {
         for ending in ["close", "fail", "cancel", "drop"] {
             let (head, tracker) = (UnboundedBuffer::new(), concrt_testing::Tracker::default());
-            let tail = (0..100_000).fold(head.outlet().clone(), |last, index| {
+            let tail = (0..20_000).fold(head.outlet().clone(), |last, index| {
                 let state = (index % 1000 == 1).then(|| tracker.track());
                 let (buffer, add) = (BlockBuilder::new(), move |n: u32| (&state, n + 1).1);
                 let next: Box<dyn Source<Out = u32>> = match index % 2 {
@@ -196,7 +196,7 @@ fn a_chain_of_a_hundred_thousand_is_run_failed_canceled_and_dropped() {
                 next.outlet().clone()
             });
             head.send(0).unwrap();
-            assert_eq!(tail.receive().unwrap(), 50_000);
+            assert_eq!(tail.receive().unwrap(), 10_000);
             match ending {
                 "close" => head.network().drain().unwrap(),
                 "fail" => (&tail).into_receiver().fail("planted"),

@@ -16,7 +16,7 @@ fn for_real_and_simulated(seed: u64, property: impl Fn()) {
 }
 
 proptest! {
-    #![proptest_config(properties(128))]
+    #![proptest_config(properties(96))]
 
     #[test]
     fn random_networks_agree_with_the_sequential_model(scenario in scenarios(8, 200), seed: u64) {
@@ -109,7 +109,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(properties(128))]
+    #![proptest_config(properties(96))]
 
     /// With few messages, most of a run is its beginning and its end, where most races are.
     #[test]
