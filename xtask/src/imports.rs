@@ -10,7 +10,7 @@ use crate::Result;
 const ORDER: [(&str, &[&str]); 2] = [
     (
         "crates/concrt-blocks/src",
-        &["profile", "core", "exec", "kinds", "ops", "network", "api", "pipeline"],
+        &["profile", "budget", "core", "exec", "kinds", "ops", "network", "api", "pipeline"],
     ),
     (
         "crates/concrt-scheduler/src",

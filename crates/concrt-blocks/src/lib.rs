@@ -4,6 +4,8 @@
 // Each of these imports only from those before it.
 mod profile;
 
+mod budget;
+
 mod core;
 
 mod exec;
@@ -31,6 +33,7 @@ pub use self::api::{
 };
 #[cfg(feature = "futures")]
 pub use self::api::{ReceiverStream, SenderSink};
+pub use self::budget::Budget;
 pub use self::core::{BlockStats, Inlet, Outlet, Overflow};
 pub use self::exec::Emitter;
 pub use self::kinds::select::OneOf;
@@ -46,4 +49,5 @@ pub mod internal {
     pub use crate::api::{Taker, WeakInlet, force, set_reader, status_buffer, subscribe};
     pub use crate::core::{Name, OnRecord, Party, Tied};
     pub use crate::network::{explain_world, stall_report};
+    pub use crate::pipeline::moving_after;
 }

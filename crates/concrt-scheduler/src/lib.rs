@@ -50,7 +50,9 @@ pub mod internal {
     pub use crate::error::{abort_on_panic, catch, error, in_context, of};
     pub use crate::event::Listener;
     pub use crate::os::at_exit;
-    pub use crate::runtime::{Dispatch, Hold, Place, Turn, long_running, watch};
+    pub use crate::runtime::{
+        Dispatch, Hold, Place, Sleeper, Turn, long_running, waits_so_far, watch,
+    };
     pub use crate::task::poll_as_task;
     pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};
     pub use crate::trace::trace;

@@ -212,6 +212,11 @@ impl Wakeups {
         }
     }
 
+    /// Takes over those of `other`.
+    pub fn append(&mut self, other: &mut Self) {
+        other.first.take().into_iter().chain(other.rest.drain(..)).for_each(|it| self.push(it));
+    }
+
     fn wake(&mut self) {
         // One executor's panicking waker must not cost the others their wake-up.
         let wake = |waker: Waker| _ = catch(|| waker.wake());

@@ -12,6 +12,7 @@ mod latency;
 mod simulation;
 mod stages;
 mod tasks;
+mod tuning;
 
 use std::sync::LazyLock;
 
@@ -42,6 +43,11 @@ pub fn all() -> Vec<Workload> {
         stages::par_records(),
         stages::keyed(),
         stages::async_stage(),
+        tuning::numbers(),
+        tuning::records(),
+        tuning::short(),
+        tuning::heavy(),
+        tuning::sleepy(),
         latency::ping_pong(),
         actors::call(),
         junctions::fan_in(),

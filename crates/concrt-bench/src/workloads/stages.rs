@@ -13,7 +13,7 @@ use super::{CAPACITY, CHUNK, churn, folding, on_tokio, summing};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
-fn sum_of(pipeline: Pipeline<'_, u64>) -> Checksum {
+pub fn sum_of(pipeline: Pipeline<'_, u64>) -> Checksum {
     let mut sum = Checksum::default();
     pipeline.for_each(|n| sum.add(n)).expect("nothing fails");
     sum
@@ -97,16 +97,22 @@ pub fn par_records() -> Workload {
     )
 }
 
+const LINES: u64 = 1_000_000;
+
+pub fn digests() -> Pipeline<'static, u64> {
+    Pipeline::new((0..LINES).map(line)).map(parse).filter(Record::is_wanted).map(Record::digest)
+}
+
 pub fn records() -> Workload {
-    const LINES: u64 = 1_000_000;
+    records_by("records", &[("concrt", Ours, || sum_of(digests()))])
+}
+
+/// The peers of [`digests`], after `ours`.
+pub fn records_by(name: &'static str, ours: &[Entry]) -> Workload {
     fn digests(lines: impl Iterator<Item = String>) -> Checksum {
         Checksum::of(lines.map(parse).filter(Record::is_wanted).map(Record::digest))
     }
     let serial = || digests((0..LINES).map(line));
-    let ours = || {
-        let lines = Pipeline::new((0..LINES).map(line));
-        sum_of(lines.map(parse).filter(Record::is_wanted).map(Record::digest))
-    };
     let chunked = || {
         let (sender, chunks) = crossbeam_channel::bounded::<Vec<_>>(CAPACITY / CHUNK);
         thread::spawn(move || {
@@ -117,9 +123,8 @@ pub fn records() -> Workload {
         });
         digests(chunks.into_iter().flatten())
     };
-    let entries: [Entry; _] =
-        [("concrt", Ours, ours), ("serial loop", Peer, serial), ("two threads", Peer, chunked)];
-    Workload::timed("records", LINES, serial, &entries)
+    let peers: [Entry; _] = [("serial loop", Peer, serial), ("two threads", Peer, chunked)];
+    Workload::timed(name, LINES, serial, &[ours, &peers].concat())
 }
 
 pub fn keyed() -> Workload {

@@ -9,6 +9,7 @@ use super::{
     Delivery, Engine, InPort, Kind, Locked, Node, Overflow, Phase, Queue, Screen, Signal, State,
     Store, Tag, TimeLimit, longest_run, signal, total, user_code,
 };
+use crate::budget::Intake;
 
 /// What to do about a full block.
 pub(crate) enum Entry<'a> {
@@ -39,11 +40,18 @@ pub(crate) struct Offer {
     pub(super) tags: Tags,
     /// How many of a sender's messages have passed the screen, and wait for room.
     screened: usize,
+    /// The messages that it brings are charged until the block is done with them.
+    intake: Option<Intake>,
 }
 
 impl Offer {
-    pub(super) fn along(link: u64, overflow: Overflow, quota: Option<usize>) -> Self {
-        Self { link: Some(link), overflow, quota, ..Self::default() }
+    pub(super) fn along(
+        link: u64,
+        overflow: Overflow,
+        quota: Option<usize>,
+        intake: Option<Intake>,
+    ) -> Self {
+        Self { link: Some(link), overflow, quota, intake, ..Self::default() }
     }
 
     pub(super) fn overflow(&self) -> Overflow {
@@ -238,7 +246,8 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
-        let Offer { permit, link, overflow, quota, tags: Tags { weights, keys }, .. } = offer;
+        let Offer { permit, link, overflow, quota, intake, tags: Tags { weights, keys }, .. } =
+            offer;
         let overflow = if force { Overflow::Grow } else { *overflow };
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
@@ -262,6 +271,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
                 let (count, weight) = fitting(most.min(quota.unwrap_or(most)), weights, room);
                 let weights = weights.get(..count).unwrap_or_default();
                 let keys = keys.get(next..next + count).unwrap_or_default();
+                intake.iter().for_each(|intake| store.hold_charges(intake.take(count)));
                 store.count_accepted(count, weight);
                 kind.accept_run(Admitted { run, count, weights, keys }, store);
                 next += count;

@@ -125,6 +125,7 @@ impl<K: Kind> Engine<K> {
         } else if status.progress == Progress::Retired {
             let ties = store.links.take_ties();
             store.retire(ties);
+            store.release_all_charges();
             if store.accounts.held() == status.kept as u64 {
                 self.spend(store);
             }
@@ -186,6 +187,7 @@ impl<T: Send + 'static> Store<T> {
                 is_done: self.life.is_done(),
             };
             self.waiting.wake(outlook, wakeups);
+            self.settle_charges(wakeups);
         }
     }
 

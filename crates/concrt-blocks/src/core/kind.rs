@@ -6,7 +6,8 @@ use std::time::Duration;
 use concrt_scheduler::Result;
 
 use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
-use crate::profile::Role;
+use crate::budget::Share;
+use crate::profile::{Choices, Role};
 
 /// A kind of block. The value lives under the block's lock, so only the methods that are given the
 /// engine may run user code, and they unlock first.
@@ -56,6 +57,11 @@ pub(crate) trait Kind: Send + Sized + 'static {
     /// What it is in a profile, and its width.
     fn role(&self) -> (Role, usize) {
         (if Self::DELIVERY == Delivery::Ticks { Role::Timer } else { Role::Holding }, 1)
+    }
+
+    /// What it has decided for itself.
+    fn choices(&self) -> Choices {
+        Choices::default()
     }
 
     /// Tells its ledger what its lanes are doing.
@@ -159,6 +165,8 @@ pub(crate) struct Status {
     pub(crate) withholds: bool,
     /// The values that it keeps for reading.
     pub(crate) kept: usize,
+    /// The budget that it waits for.
+    pub(crate) awaited_budget: Option<Share>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

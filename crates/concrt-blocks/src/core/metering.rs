@@ -179,6 +179,7 @@ impl<K: Kind> Metered for Engine<K> {
             Reading::new(self, (name, &self.place), kind.role(), store.metering.ledger());
         reading.counts = store.accounts.counts();
         reading.depths = [store.accounts.pending(), store.accounts.held()];
+        reading.choices = kind.choices();
         reading.has_ended = store.life.is_spent();
         reading
     }

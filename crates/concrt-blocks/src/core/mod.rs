@@ -14,6 +14,7 @@
 mod accounts;
 mod admission;
 mod admit;
+mod charging;
 mod commit;
 mod endpoint;
 mod flush;
@@ -67,7 +68,7 @@ pub(crate) use self::output::Claimant;
 pub(crate) use self::parcel::Parcel;
 pub(crate) use self::party::Consumer;
 pub use self::party::Party;
-pub(crate) use self::port::{Attempt, Cursor, InPort, Node, Reservation, Reserved};
+pub(crate) use self::port::{Attempt, Cursor, InPort, Node, Reservation, Reserved, blame};
 pub use self::port::{Inlet, Outlet};
 pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
 pub use self::record::OnRecord;
@@ -145,10 +146,10 @@ pub(crate) struct Engine<K: Kind> {
 }
 
 impl<K: Kind> Engine<K> {
-    /// Builds a block, whose kind may need to refer to it.
+    /// Builds a block, whose kind may need to refer to it, or to prepare its store.
     pub(crate) fn build(
         setup: Setup<K::In>,
-        kind: impl FnOnce(&Weak<Self>) -> K,
+        kind: impl FnOnce(&Weak<Self>, &mut Store<K::Out>) -> K,
     ) -> (Inlet<K::In>, Outlet<K::Out>) {
         let Setup { name, place, capacity, screen, when_unread, ties, run, .. } = setup;
         let (targets, mut role): (Vec<_>, _) =
@@ -158,7 +159,7 @@ impl<K: Kind> Engine<K> {
             for endpoint in ties {
                 store.links.tie(Tied::at(endpoint, this.as_ptr().addr()));
             }
-            let kind = kind(this);
+            let kind = kind(this, &mut store);
             role = kind.role().0;
             let (state, this) = (Lock::new(State { kind, store }), this.clone());
             Self { state, this, name, place, screen, handles: Default::default() }

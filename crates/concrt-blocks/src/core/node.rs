@@ -18,6 +18,7 @@ use super::{
     Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Neighbor, Node, Phase,
     Progress, Signal, State, Store, Watch,
 };
+use crate::budget::Totals;
 
 /// The first entries of a list.
 pub(crate) struct Sample<T> {
@@ -70,6 +71,8 @@ pub(crate) struct Inspection {
     /// Its behavior has asked to be called later.
     pub(crate) has_timer: bool,
     pub(crate) needs_reader: bool,
+    /// The budget that it waits for.
+    pub(crate) awaited_budget: Option<Totals>,
 }
 
 impl<K: Kind> Engine<K> {
@@ -99,7 +102,10 @@ impl<K: Kind> State<K> {
     fn is_idle(&self) -> bool {
         let Self { kind, store: store @ Store { output, accounts, .. } } = self;
         let status = kind.status(store);
-        let is_working = status.busy_since.is_some() || status.has_timer || kind.has_work(store);
+        let is_working = status.busy_since.is_some()
+            || status.has_timer
+            || status.awaited_budget.is_some()
+            || kind.has_work(store);
         let is_routing = output.is_claimed()
             || output.is_routing_due()
             || (output.has_links() && (!output.is_empty() || status.withholds));
@@ -302,6 +308,7 @@ impl<K: Kind> Node for Engine<K> {
             ticks: K::DELIVERY == Delivery::Ticks && store.life.is_open(),
             has_timer: status.has_timer,
             needs_reader: store.life.needs_reader(),
+            awaited_budget: status.awaited_budget.map(|share| share.totals()),
         }
     }
 }

@@ -11,7 +11,7 @@ use concrt_scheduler::internal::{Place, Stopwatch, WaitKind};
 
 use super::{Neighbor, Node, Side};
 use crate::profile::report::{self, RunId, Slice};
-use crate::profile::{Ledger, Metered, Occupancy, Reading, Role};
+use crate::profile::{Ledger, Metered, Occupancy, OnCaller, Reading, Role};
 
 /// An agent that has tied an endpoint, or the consumer of a pipeline.
 pub struct Party {
@@ -33,6 +33,7 @@ struct State {
     others: u32,
     stint: Option<Stint>,
     blocks: Vec<(Side, Weak<dyn Node>)>,
+    on_caller: OnCaller,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,11 +83,19 @@ impl Party {
     }
 
     fn new(name: Arc<str>, role: Role, place: Place, code: Code, run: Option<RunId>) -> Arc<Self> {
-        let (sent, received, receives, others, stint, blocks) = Default::default();
+        let (sent, received, receives, others, stint, blocks, on_caller) = Default::default();
         let ledger = Ledger::new();
         let ledger = if role == Role::Agent { ledger.with_first_sample() } else { ledger };
-        let state =
-            Mutex::new(State { ledger, code, is_woken: false, receives, others, stint, blocks });
+        let state = Mutex::new(State {
+            ledger,
+            code,
+            is_woken: false,
+            receives,
+            others,
+            stint,
+            blocks,
+            on_caller,
+        });
         let this = Arc::new(Self { name, role, place, sent, received, state });
         report::made(&this, role, run);
         report::began(this.clone());
@@ -213,11 +222,18 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    pub(crate) fn new(name: Arc<str>, of: &Arc<dyn Node>, run: Option<RunId>) -> Self {
-        let party = Party::new(name, Role::Consumer, of.place().clone(), Code::Blocking, run);
-        party.attach(Side::Receiver, of);
+    pub(crate) fn new(name: Arc<str>, place: Place, run: Option<RunId>) -> Self {
+        let party = Party::new(name, Role::Consumer, place, Code::Blocking, run);
         let outer = CONSUMER.try_with(|it| it.replace(Some(party.clone()))).ok().flatten();
         Self { party, outer }
+    }
+
+    pub(crate) fn attach(&self, block: &Arc<dyn Node>) {
+        self.party.attach(Side::Receiver, block);
+    }
+
+    pub(crate) fn note(&self, on_caller: OnCaller) {
+        self.party.lock().on_caller = on_caller;
     }
 
     pub(crate) fn set_receiving(&self, is_receiving: bool) {
@@ -261,7 +277,9 @@ impl Metered for Party {
     fn read(&self) -> Reading {
         let (state, names) = (&mut *self.lock(), (&self.name, &self.place));
         let mut reading = Reading::new(self, names, (self.role, 1), Some(&mut state.ledger));
-        let receives = state.blocks.iter().any(|&(side, _)| side == Side::Receiver);
+        let receives = self.role == Role::Consumer
+            || state.blocks.iter().any(|&(side, _)| side == Side::Receiver);
+        reading.choices.on_caller = state.on_caller;
         reading.counts.processed = if receives { &self.received } else { &self.sent }.load(Relaxed);
         reading.has_ended = state.code == Code::Ended;
         reading

@@ -83,12 +83,17 @@ pub(crate) trait Node: Activity + Metered {
     }
 
     /// Names this block as the place where user code went wrong. Call it under no lock.
-    #[cold]
     fn blame(&self, error: Error) -> Error {
-        let error = in_context(error, self.name());
-        trace!(warn, "block error", block = self.name(), error = error);
-        error
+        blame(self.name(), error)
     }
+}
+
+/// As [`Node::blame`], for a stage that need not be a block.
+#[cold]
+pub(crate) fn blame(name: &Arc<str>, error: Error) -> Error {
+    let error = in_context(error, name);
+    trace!(warn, "block error", block = name, error = error);
+    error
 }
 
 /// The side of a block that takes messages.

@@ -164,6 +164,11 @@ impl<T> Queue<T> {
         }
     }
 
+    /// Takes the weights, after which each message weighs 1.
+    pub(crate) fn take_weights(&mut self) -> Vec<usize> {
+        self.weights.take().map_or_else(|| vec![1; self.len()], |weights| weights.each.into())
+    }
+
     pub(crate) fn take_all(&mut self) -> VecDeque<T> {
         std::mem::take(self).messages
     }

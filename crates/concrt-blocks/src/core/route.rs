@@ -12,6 +12,7 @@ use super::{
     Condition, Delivery, Edge, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue, Refusal,
     Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
 };
+use crate::budget::{Intake, Share};
 
 /// What a link does when its target is full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -35,17 +36,22 @@ pub(crate) struct Terms<T> {
     pub(crate) quota: Option<usize>,
     /// A block for which the target only prepares messages, so that it too must be ready for one.
     pub(crate) behind: Option<Arc<dyn Node>>,
+    /// That of the source, if it is charged and this is its only output.
+    pub(crate) share: Option<Share>,
 }
 
 impl<T> Default for Terms<T> {
     fn default() -> Self {
-        Self { filter: None, overflow: Overflow::Wait, isolated: false, quota: None, behind: None }
+        let (filter, overflow, isolated, quota, behind, share) = Default::default();
+        Self { filter, overflow, isolated, quota, behind, share }
     }
 }
 
 /// Links two blocks, unless the target has closed.
 pub(crate) fn link<T>(source: &Outlet<T>, target: &Inlet<T>, terms: Terms<T>) -> Result<Arc<Edge>> {
-    let Terms { filter, overflow, isolated, quota, behind } = terms;
+    let Terms { filter, overflow, isolated, quota, behind, share } = terms;
+    // A block that only stores messages is done with them when it has them.
+    let intake = share.filter(|_| target.port.delivery() == Delivery::Results).map(Intake::new);
     let mut edge = Edge::new(source.port.node(), target.port.node());
     edge.isolated = isolated;
     let (id, weak_source, screen) = (edge.id, Arc::downgrade(&edge.source), target.port.screen());
@@ -57,7 +63,7 @@ pub(crate) fn link<T>(source: &Outlet<T>, target: &Inlet<T>, terms: Terms<T>) ->
         is_filtered: filter.is_some() || screen.is_some_and(|screen| screen.filter.is_some()),
         is_screened: screen.is_some(),
         filter,
-        offer: Offer::along(id, overflow, quota),
+        offer: Offer::along(id, overflow, quota, intake),
         readiness: Vec::new(),
         behind,
         state: RouteState::Open,

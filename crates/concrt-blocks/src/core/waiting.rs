@@ -12,6 +12,7 @@ use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Activity, Awaited, Waiter, Waiters, Wakeups, with_activity};
 
 use super::Node;
+use super::charging::Charging;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Condition {
@@ -123,6 +124,8 @@ struct Others {
     barriers: BTreeMap<u64, u64>,
     /// What the block's own function is waiting for.
     awaited: Option<Awaited>,
+    /// Stages that wait for a budget wait for it through this.
+    charging: Option<Box<Charging>>,
 }
 
 /// How a block stands, as far as its waiters care.
@@ -173,6 +176,15 @@ impl Waiting {
 
     fn others(&mut self) -> &mut Others {
         self.others.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(super) fn charging(&mut self) -> Option<&mut Charging> {
+        self.others.as_mut()?.charging.as_deref_mut()
+    }
+
+    pub(super) fn charging_or_new(&mut self) -> &mut Charging {
+        self.others().charging.get_or_insert_default()
     }
 
     /// `None` for a message that is no longer waited for.

@@ -6,11 +6,11 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::{
-    Activity, Alarm, Stopwatch, Usage, block_regardless, on_behalf_of, watch,
+    Activity, Alarm, Sleeper, Stopwatch, Usage, block_regardless, on_behalf_of, waits_so_far, watch,
 };
 use concrt_scheduler::{Context, Error, ErrorKind, Result};
 
-use crate::core::{Condition, Inlet, Node, Parcel, Watch, user_code};
+use crate::core::{Condition, Inlet, Node, Parcel, Watch, blame, user_code};
 
 /// How one run of calls is observed.
 pub(super) struct Meter {
@@ -20,12 +20,16 @@ pub(super) struct Meter {
     pub(super) is_watched: bool,
     /// Whether the profile wants its CPU time.
     pub(super) is_sampled: bool,
+    /// Whether its calls are thought to sleep, and so are to hold no processor.
+    pub(super) sleeps: bool,
 }
 
 /// What a [`Meter`] has measured.
 pub(super) struct Cost {
     pub(super) took: Option<Duration>,
     pub(super) usage: Option<Usage>,
+    /// Whether a sampled run has waited in a way that the scheduler sees.
+    pub(super) has_waited: bool,
 }
 
 impl Meter {
@@ -40,15 +44,18 @@ impl Meter {
         if self.is_watched {
             watch(Some(block.clone()));
         }
-        let stopwatch = self.is_sampled.then(Stopwatch::start).flatten();
+        let sleeper = self.sleeps.then(|| Sleeper::new(block.clone()));
+        let sample = self.is_sampled.then(|| Some((waits_so_far(), Stopwatch::start()?))).flatten();
         let outcome = on_behalf_of(activity, calls);
-        let usage = stopwatch.and_then(Stopwatch::stop);
+        let usage = sample.and_then(|(_, stopwatch)| stopwatch.stop());
+        let has_waited = sample.is_some_and(|(before, _)| waits_so_far() > before);
+        drop(sleeper);
         if self.is_watched {
             watch(None);
         }
         // The pace is not to learn the stopwatch's own time.
         let took = |began| usage.map_or_else(|| Context::now() - began, |usage| usage.elapsed);
-        (outcome, Cost { took: self.began.map(took), usage })
+        (outcome, Cost { took: self.began.map(took), usage, has_waited })
     }
 }
 
@@ -78,12 +85,13 @@ impl OnError {
         block: &dyn Node,
         code: impl FnOnce() -> Result<R>,
     ) -> Result<R, Failure> {
-        user_code(code).flatten().map_err(|error| self.apply(block, error))
+        user_code(code).flatten().map_err(|error| self.apply(block.name(), error))
     }
 
+    /// For the error of a call by the block or stage with this name.
     #[cold]
-    fn apply(&self, block: &dyn Node, error: Error) -> Failure {
-        let error = block.blame(error);
+    pub(super) fn apply(&self, name: &Arc<str>, error: Error) -> Failure {
+        let error = blame(name, error);
         match self {
             Self::Fail => Failure::Fatal(error),
             Self::SkipUnlessPanicked if error.kind() == ErrorKind::Panicked => {

@@ -31,6 +31,17 @@ pub(super) struct Requests {
     pub(super) dropped: usize,
 }
 
+impl Requests {
+    /// Adds what was asked for `later`.
+    pub(super) fn add(&mut self, later: Self) {
+        self.timer = later.timer.or(self.timer);
+        self.suspend = later.suspend.or(self.suspend);
+        self.close |= later.close;
+        self.cut_input |= later.cut_input;
+        self.dropped = self.dropped.saturating_add(later.dropped);
+    }
+}
+
 /// What an operator is told of its block.
 #[derive(Clone, Copy)]
 pub(crate) struct Conditions {
@@ -76,6 +87,11 @@ impl<'a, T> Emitter<'a, T> {
             conditions,
             requests: Requests::default(),
         }
+    }
+
+    /// The flag that ends the run.
+    pub(super) fn cut(&self) -> &'a AtomicBool {
+        self.cut
     }
 
     /// Gives a result, whether or not the block has room. It weighs as much as the latest input.

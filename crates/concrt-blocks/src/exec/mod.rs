@@ -3,10 +3,12 @@
 //! What a block computes is an [`Operator`], which knows nothing of locks, workers or links. There
 //! are two kinds of block that run one: [`serial`] has a single operator, and [`lanes`] has several,
 //! which is also how futures run. Both go through the wrapper in [`call`], and both take messages in
-//! *runs*, whose length [`pace`] sets.
+//! *runs*, whose length [`pace`] sets. An adaptive pipeline makes [`direct`] calls until it has blocks.
 
 mod call;
+pub(crate) mod direct;
 mod emitter;
+mod gate;
 pub(crate) mod lanes;
 mod operator;
 mod pace;
@@ -18,4 +20,4 @@ pub(crate) use self::call::OnError;
 pub(crate) use self::emitter::Conditions;
 pub use self::emitter::Emitter;
 pub(crate) use self::emitter::Until;
-pub(crate) use self::operator::{BoxOperator, Event, Operator, Style, failed};
+pub(crate) use self::operator::{BoxOperator, Event, Input, Operator, Style, failed};

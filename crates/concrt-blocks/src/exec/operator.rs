@@ -46,6 +46,41 @@ pub(crate) trait Operator {
 
 pub(crate) type BoxOperator<'env, I, O> = Box<dyn Operator<In = I, Out = O> + Send + 'env>;
 
+impl<I, O> Operator for BoxOperator<'_, I, O> {
+    type In = I;
+    type Out = O;
+
+    fn style(&self) -> Style {
+        (**self).style()
+    }
+
+    fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
+        (**self).on_message(message, out)
+    }
+
+    fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<()> {
+        (**self).on_run(run, out)
+    }
+
+    fn on_event(&mut self, event: Event, out: &mut Emitter<'_, O>) -> Result<()> {
+        (**self).on_event(event, out)
+    }
+
+    fn held(&self) -> usize {
+        (**self).held()
+    }
+
+    fn has_ready(&self) -> bool {
+        (**self).has_ready()
+    }
+}
+
+/// What one call of an operator is for.
+pub(crate) enum Input<I> {
+    Message(I),
+    Event(Event),
+}
+
 /// When an operator gives results.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Style {
@@ -64,7 +99,7 @@ impl Style {
     pub(crate) const PULLED: Self = Self::OnDemand(LinkDemand::Start);
 
     #[inline]
-    pub(super) fn is_on_demand(self) -> bool {
+    pub(crate) fn is_on_demand(self) -> bool {
         matches!(self, Self::OnDemand(_))
     }
 }

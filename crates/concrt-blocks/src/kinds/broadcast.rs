@@ -10,7 +10,7 @@ use crate::core::{Admitted, Delivery, Engine, Inlet, Kind, Outlet, Routing, Setu
 struct Broadcast<T>(PhantomData<fn(T) -> T>);
 
 pub(crate) fn build<T: Clone + Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_| Broadcast(PhantomData))
+    Engine::build(setup, |_, _| Broadcast(PhantomData))
 }
 
 impl<T: Clone + Send + 'static> Kind for Broadcast<T> {

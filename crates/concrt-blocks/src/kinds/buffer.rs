@@ -11,11 +11,11 @@ use crate::core::{
 struct Buffer<T, const TICKS: bool>(PhantomData<fn(T) -> T>);
 
 pub(crate) fn build<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_| Buffer::<T, false>(PhantomData))
+    Engine::build(setup, |_, _| Buffer::<T, false>(PhantomData))
 }
 
 pub(super) fn build_for_ticks<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_| Buffer::<T, true>(PhantomData))
+    Engine::build(setup, |_, _| Buffer::<T, true>(PhantomData))
 }
 
 /// A buffer that `source` feeds for as long as anybody can read it, as a `part` of another block.

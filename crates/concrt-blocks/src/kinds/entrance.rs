@@ -18,7 +18,7 @@ pub(crate) fn build<T: Send + 'static>(
     setup: Setup<T>,
 ) -> (Inlet<T>, Outlet<T>, impl FnOnce(Parts)) {
     let mut this = Weak::new();
-    let (inlet, outlet) = Engine::build(setup, |block| {
+    let (inlet, outlet) = Engine::build(setup, |block, _| {
         this = block.clone();
         Entrance { parts: Vec::new(), message: PhantomData }
     });

@@ -31,7 +31,7 @@ pub(crate) fn build<T: Clone + Send + Sync + 'static>(
     setup: Setup<T>,
     keep: Keep,
 ) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_| Latest { values: VecDeque::new(), read: 0, keep })
+    Engine::build(setup, |_, _| Latest { values: VecDeque::new(), read: 0, keep })
 }
 
 impl<T: Send + Sync + 'static> Latest<T> {

@@ -12,6 +12,7 @@ use concrt_scheduler::internal::{Activity, error};
 use concrt_scheduler::{Error, ErrorKind};
 
 use super::survey::{address, links};
+use crate::budget::Totals;
 use crate::core::{Edge, End, Inspection, Node, Phase};
 
 /// A call that has run this long is worth a mention.
@@ -206,6 +207,10 @@ impl Walk {
             let rank = if cause.origin() == Some(name) { Rank::Cause } else { Rank::Idle };
             self.say(rank, format!("{name:?} is ending because {}", quote(cause)));
         }
+        if let Some(Totals { used, limit, .. }) = state.awaited_budget {
+            let budget = format!("its budget, of which {used} of {limit} is used");
+            self.say(Rank::Blocked, format!("{name:?} waits for {budget}"));
+        }
         match (runs_long(state), state.accounts.pending()) {
             (Some(time), _) => self.say(
                 Rank::Cause,
@@ -215,6 +220,7 @@ impl Walk {
                 self.say(Rank::Blocked, format!("{name:?} waits for the timer that it has set"))
             }
             (None, 0) => {}
+            (None, _) if state.awaited_budget.is_some() => {}
             (None, pending) if state.running_for.is_some() => {
                 self.say(Rank::Blocked, format!("{name:?} is working, with {pending} pending"))
             }

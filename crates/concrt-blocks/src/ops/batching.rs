@@ -62,6 +62,10 @@ impl<T> Batching<T> {
         Self { max_weight: Some((positive("limit", limit), Arc::new(weight))), ..self }
     }
 
+    pub(crate) fn has_age(&self) -> bool {
+        self.max_age.is_some()
+    }
+
     /// The capacity in which one batch can fill while another waits.
     pub(crate) fn ample_capacity(&self) -> usize {
         let has_other_limit = self.max_age.is_some() || self.max_weight.is_some();

@@ -56,7 +56,7 @@ pub(crate) fn fold<K: Eq, S, T>(
     skips_panics: bool,
     function: impl Fn(&mut Option<S>, T),
 ) -> impl Operator<In = Keyed<K, Step<T, S>>, Out = (K, S)> {
-    map(move |Keyed { hash, key, value }| match value {
+    map(move |Keyed { hash, key, value, charge: _until_done }| match value {
         Step::Give(state) => Ok(Some((key, state))),
         Step::Fold(message) => {
             let finished = skips_panics.then(|| Finished(&shared));
@@ -92,7 +92,7 @@ impl<K, S, T, F: Fn(T) -> Keyed<K, T>> Periods<K, S, T, F> {
             return Ok(());
         }
         let rest = self.rest.get_or_insert_with(|| self.shared.states.take_all().into_iter());
-        let give = |Keyed { hash, key, value }| Ok(Keyed { hash, key, value: Step::Give(value) });
+        let give = |keyed: Keyed<K, S>| Ok(keyed.map(Step::Give));
         let is_through: Result<bool> = out.emit_from(&mut rest.map(give));
         if is_through? {
             self.rest = None
@@ -113,14 +113,14 @@ impl<K, S, T, F: Fn(T) -> Keyed<K, T>> Operator for Periods<K, S, T, F> {
 
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, Self::Out>) -> Result<()> {
-        let Keyed { hash, key, value } = (self.keying)(message);
+        let keyed = (self.keying)(message);
         if let Some((start, length)) = self.every.filter(|_| self.count == 0) {
             let now = Context::now();
             let gone = Duration::from_nanos_u128((now - start).as_nanos() % length.as_nanos());
             out.set_deadline(now.checked_add(length - gone));
         }
         self.count += 1;
-        out.emit(Keyed { hash, key, value: Step::Fold(value) });
+        out.emit(keyed.map(Step::Fold));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use crate::exec::Operator;
 pub(crate) fn map_by_key<K: Eq, S, I, O, F: Fn(&mut Option<S>, I) -> Result<O, BoxError>>(
     shared: std::sync::Arc<(Table<K, S>, F)>,
 ) -> impl Operator<In = Keyed<K, I>, Out = O> {
-    map(move |Keyed { hash, key, value }| {
+    map(move |Keyed { hash, key, value, charge: _until_done }| {
         let (states, function) = &*shared;
         states.update(hash, key, |state| function(state, value)).map(Some)
     })

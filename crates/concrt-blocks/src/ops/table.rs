@@ -12,23 +12,41 @@ use concrt_scheduler::internal::sync::{CachePadded, Lock};
 use foldhash::quality::RandomState;
 use smallvec::SmallVec;
 
+use crate::budget::{Charges, Intake};
 use crate::exec::lanes::NumberMap;
 
 /// Enough that lanes seldom meet, and that none holds a lock for long while a map grows.
 const SHARDS: usize = 32;
 
 pub(crate) struct Keyed<K, T> {
-    pub(crate) hash: u64,
+    pub(super) hash: u64,
     pub(super) key: K,
     pub(super) value: T,
+    /// What it is charged to a budget, until the lanes are done with it.
+    pub(super) charge: Option<Box<Charges>>,
+}
+
+impl<K, T> Keyed<K, T> {
+    pub(crate) fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    pub(super) fn map<U>(self, change: impl FnOnce(T) -> U) -> Keyed<K, U> {
+        let Self { hash, key, value, charge } = self;
+        Keyed { hash, key, value: change(value), charge }
+    }
 }
 
 /// Makes the function that gives a message its key.
-pub(crate) fn keying<K: Hash, T>(key: impl Fn(&T) -> K) -> impl Fn(T) -> Keyed<K, T> {
+pub(crate) fn keying<K: Hash, T>(
+    key: impl Fn(&T) -> K,
+    intake: Option<Intake>,
+) -> impl Fn(T) -> Keyed<K, T> {
     let hasher = RandomState::default();
     move |value| {
+        let charge = intake.as_ref().map(|intake| Box::new(intake.take(1)));
         let key = key(&value);
-        Keyed { hash: hasher.hash_one(&key), key, value }
+        Keyed { hash: hasher.hash_one(&key), key, value, charge }
     }
 }
 
@@ -88,7 +106,9 @@ impl<K, S> Table<K, S> {
             }
         }
         entries.sort_unstable_by_key(|(_, entry)| entry.number);
-        let keyed = |(hash, Entry { key, state, .. })| Some(Keyed { hash, key, value: state? });
+        let keyed = |(hash, Entry { key, state, .. })| {
+            Some(Keyed { hash, key, value: state?, charge: None })
+        };
         entries.into_iter().filter_map(keyed).collect()
     }
 }

@@ -8,11 +8,15 @@ use concrt_scheduler::internal::{error, of};
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::scope::Scope;
-use super::stage::{Observer, Options, Settings, Stage, Traits, limit_sources};
+use super::stage::{Build, Observer, Options, Settings, Stage, Traits, limit_sources};
 use super::targets::Targets;
+use super::venue::{Staged, Venue};
 use crate::api::{Inherited, Receiver, Sender, force};
-use crate::core::{Edge, End, Inlet, Node, Outlet, Phase, Terms, link, waker};
-use crate::exec::{Operator, serial};
+use crate::budget::{Members, Share};
+use crate::core::{Edge, End, Inlet, Node, Outlet, Phase, Signal, Terms, link, signal, waker};
+use crate::exec::lanes::{self, CarriedKey, Order, Spec};
+use crate::exec::serial::{self, Begun};
+use crate::exec::{BoxOperator, Operator};
 use crate::network::Network;
 use crate::ops::{Cutoff, map};
 use crate::profile::Role;
@@ -40,6 +44,8 @@ pub(super) struct Assembly<'a, 'env> {
     observers: Vec<Observer<'env>>,
     /// The block whose output was last taken.
     end: Option<Arc<dyn Node>>,
+    /// How the input of the first block has ended, if the stages before it ran on the caller.
+    before: Option<Result<()>>,
     pub(super) run: Option<RunId>,
 }
 
@@ -54,6 +60,8 @@ struct Tail<'env> {
     lineage: Lineage,
     /// It is for the link that takes the messages.
     cutoff: Cutoff,
+    /// If its messages are charged.
+    share: Option<Share>,
     /// Adds a stage that only passes messages on. A stage needs none, and so none is compiled for it.
     relay: Option<fn(&mut Assembly<'_, 'env>, &Settings)>,
 }
@@ -78,28 +86,46 @@ pub(super) struct Lineage {
 }
 
 impl<'a, 'env> Assembly<'a, 'env> {
-    /// Builds the blocks, unless the pipeline cannot run.
-    pub(super) fn build(
-        mut stages: Vec<Stage<'env>>,
+    pub(super) fn new(
         inherited: Inherited,
         scope: &'a Scope<'env>,
         targets: &'a mut Targets,
         run: Option<RunId>,
-    ) -> Result<Self> {
-        stages
-            .iter_mut()
-            .flat_map(|stage| stage.feeds.drain(..))
-            .for_each(|feed| targets.add(feed));
+    ) -> Self {
+        let (tails, connections, observers, end, before) = Default::default();
+        Self { scope, targets, inherited, tails, connections, observers, end, before, run }
+    }
+
+    /// Builds the blocks, unless the pipeline cannot run.
+    pub(super) fn build(mut self, mut stages: Vec<Stage<'env>>) -> Result<Self> {
+        let feeds = stages.iter_mut().flat_map(|stage| stage.feeds.drain(..));
+        feeds.for_each(|feed| self.targets.add(feed));
         stages.iter().try_for_each(check)?;
-        targets.check()?;
-        limit_sources(&mut stages, &inherited);
-        let (tails, connections, observers, end) = Default::default();
-        let mut this = Self { scope, targets, inherited, tails, connections, observers, end, run };
-        for Stage { traits, options, observers, build, .. } in stages {
-            this.observers.extend(observers);
-            build(Settings::new(options, traits, &this.inherited, run), &mut this);
+        self.targets.check()?;
+        limit_sources(&mut stages, &self.inherited);
+        let mut members = Members::default();
+        for Stage { traits, mut options, observers, build, .. } in stages {
+            self.observers.extend(observers);
+            let charge = options.charge.take();
+            let mut settings = Settings::new(options, traits, &self.inherited, self.run);
+            let share = settings.join(charge, &mut members);
+            match build {
+                Build::Blocks(build) => build(settings, &mut self),
+                Build::Anywhere(build) => build(settings, Venue::Workers(&mut self)),
+            }
+            self.tails.last_mut().expect(HAS_SOURCE).share = share;
         }
-        Ok(this)
+        Ok(self)
+    }
+
+    /// Has the next block begin a chain, with an input that has ended so.
+    pub(super) fn begin_after(&mut self, outcome: Result<()>) {
+        self.before = Some(outcome);
+    }
+
+    /// Takes that of the latest chain's end, for one who takes the charges along with its messages.
+    pub(super) fn take_share(&mut self) -> Option<Share> {
+        self.tails.last_mut().expect(HAS_SOURCE).share.take()
     }
 
     /// Sets everything going, once its end has been taken.
@@ -140,8 +166,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         operator: impl Operator<In = (), Out = O> + Send + 'env,
         may_go_quiet: bool,
     ) {
-        let operator = self.scope.lend(operator);
-        let (inlet, outlet) = serial::build(settings.setup(), operator, settings.on_error.clone());
+        let (inlet, outlet) = self.build_serial(settings, operator, None);
         // It closes when the inlet is dropped. If it has already, nothing downstream wants its items.
         self.when_wiring(move || _ = force(&inlet, ()));
         self.put(outlet, Origin::Stage, Lineage { may_go_quiet, parts: None });
@@ -166,11 +191,43 @@ impl<'a, 'env> Assembly<'a, 'env> {
         settings: &Settings,
         operator: impl Operator<In = I, Out = O> + Send + 'env,
     ) -> Arc<dyn Node> {
-        let operator = self.scope.lend(operator);
-        let block = serial::build(settings.setup(), operator, settings.on_error.clone());
+        let block = self.build_serial(settings, operator, None);
         let node = block.0.port.node();
         self.append(block, None);
         node
+    }
+
+    /// Adds a block of lanes, each with an operator that `make` gives.
+    pub(super) fn lanes<P: Staged<'env>>(
+        &mut self,
+        settings: &Settings,
+        make: impl FnMut() -> P + Send + 'env,
+    ) {
+        let block = self.build_lanes(settings, make, None, None);
+        self.append(block, None);
+    }
+
+    pub(super) fn build_serial<P: Staged<'env>>(
+        &self,
+        settings: &Settings,
+        operator: P,
+        begun: Option<Begun<P::Out>>,
+    ) -> (Inlet<P::In>, Outlet<P::Out>) {
+        let (operator, on_error) = (self.scope.lend(operator), settings.on_error.clone());
+        serial::build_stage(settings.setup(), operator, on_error, settings.charge(), begun)
+    }
+
+    pub(super) fn build_lanes<P: Staged<'env>>(
+        &self,
+        settings: &Settings,
+        make: impl FnMut() -> P + Send + 'env,
+        carried_key: Option<CarriedKey<P::In>>,
+        begun: Option<BoxOperator<'env, P::In, P::Out>>,
+    ) -> (Inlet<P::In>, Outlet<P::Out>) {
+        let (spec, begun) = (settings.spec(), begun.map(|begun| self.scope.lend_lane(begun)));
+        let order = if carried_key.is_some() { Order::Key } else { spec.order };
+        let spec = Spec { order, carried_key, begun, ..spec };
+        lanes::build(settings.setup(), self.scope.lend_each(make), spec)
     }
 
     /// Adds a block of the pipeline's own. It may only prepare the messages for one `behind` it.
@@ -244,10 +301,21 @@ impl<'a, 'env> Assembly<'a, 'env> {
         inlet: Inlet<I>,
         behind: Option<Arc<dyn Node>>,
     ) -> Lineage {
-        let Tail { outlet, cutoff, lineage, is_flowing, .. } = self.tails.pop().expect(HAS_SOURCE);
-        let source = downcast(outlet);
+        if let Some(outcome) = self.before.take() {
+            // It closes when the inlet is dropped.
+            self.when_wiring(move || {
+                let inlet = inlet;
+                outcome.unwrap_or_else(|cause| {
+                    signal(&*inlet.port, Signal::Fail(Phase::Draining, cause))
+                });
+            });
+            return Lineage::default();
+        }
+        let Tail { outlet, cutoff, share, lineage, is_flowing, .. } =
+            self.tails.pop().expect(HAS_SOURCE);
+        let (source, terms) = (downcast(outlet), Terms { behind, share, ..Terms::default() });
         self.add_connection(is_flowing, move |targets| {
-            connect(source, &inlet, cutoff, behind, targets)
+            connect(source, &inlet, cutoff, terms, targets)
         });
         lineage
     }
@@ -274,6 +342,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
             origin,
             lineage,
             cutoff,
+            share: None,
             relay: None,
         })
     }
@@ -322,7 +391,7 @@ fn connect<T: Send + 'static>(
     source: Outlet<T>,
     target: &Inlet<T>,
     cutoff: Cutoff,
-    behind: Option<Arc<dyn Node>>,
+    terms: Terms<T>,
     targets: &mut Targets,
 ) -> Vec<Arc<Edge>> {
     if cutoff.is_reached() {
@@ -330,7 +399,7 @@ fn connect<T: Send + 'static>(
         drop((Sender::new(target.clone()), Receiver::new(source)));
         return Vec::new();
     }
-    match link(&source, target, Terms { quota: cutoff.limit, behind, ..Terms::default() }) {
+    match link(&source, target, Terms { quota: cutoff.limit, ..terms }) {
         Ok(edge) => {
             let stopped = edge.clone();
             targets.when_set(cutoff.stops, move || waker(move || stopped.end()));

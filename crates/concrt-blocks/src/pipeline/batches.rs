@@ -24,10 +24,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     #[doc(alias = "chunks", alias = "ready_chunks", alias = "groupedWithin")]
     pub fn batch(self, batching: Batching<T>) -> Pipeline<'env, Vec<T>> {
-        let traits = Traits { ample_capacity: batching.ample_capacity(), ..Traits::PLAIN };
-        self.then(Stage::new("batch", traits, |settings, assembly| {
+        self.then(Stage::anywhere("batch", traits(&batching), |settings, venue| {
             let operator = Batch::new(batching.within(settings.capacity), Release::OnDemand);
-            assembly.serial(&settings, operator);
+            venue.serial(settings, operator);
         }))
     }
 
@@ -48,12 +47,19 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         batching: Batching<T>,
         key: impl Fn(&T) -> K + Send + Sync + 'env,
     ) -> Pipeline<'env, (K, Vec<T>)> {
-        let traits = Traits { ample_capacity: batching.ample_capacity(), ..Traits::PLAIN };
-        self.then(Stage::new("batch_by_key", traits, |mut settings, assembly| {
+        self.then(Stage::anywhere("batch_by_key", traits(&batching), |mut settings, venue| {
             let operator = BatchByKey::new(batching, settings.capacity, key);
             // With many keys it is always full, and would admit one message at a time.
             settings.capacity = settings.capacity.saturating_add(settings.capacity / 8);
-            assembly.serial(&settings, operator);
+            venue.serial(settings, operator);
         }))
+    }
+}
+
+fn traits<T>(batching: &Batching<T>) -> Traits {
+    Traits {
+        ample_capacity: batching.ample_capacity(),
+        needs_timer: batching.has_age(),
+        ..Traits::PLAIN
     }
 }

@@ -16,10 +16,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let (inlet, outlet, open) =
             (block.inlet().clone(), block.outlet().clone(), block.keep_open());
         let through = Some(inlet.port.node());
-        let stage = Stage::new("through", Traits::PLAIN, |_, assembly| {
-            assembly.through(inlet, outlet);
-            assembly.when_wiring(|| drop(open));
-        });
+        let stage =
+            Stage::new("through", Traits { may_charge: false, ..Traits::PLAIN }, |_, assembly| {
+                assembly.through(inlet, outlet);
+                assembly.when_wiring(|| drop(open));
+            });
         self.then(Stage { through, ..stage })
     }
 }
@@ -53,7 +54,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         let site = Site::InBlock(std::mem::take(&mut setup.ties));
         let (inlet, head, set_parts) =
             entrance::build(Setup { when_unread: WhenUnread::Stop, ..setup });
-        let traits = Traits { inputs: 0, ..Traits::PLAIN };
+        let traits = Traits { inputs: 0, may_charge: false, ..Traits::PLAIN };
         let first = Stage::new("pipeline", traits, |mut settings, assembly| {
             // What it has admitted is in flight, so a clean stop only closes it.
             let (stops, block) = (std::mem::take(&mut settings.cutoff.stops), head.port.node());

@@ -1,83 +1,144 @@
-//! A pipeline's results, on the thread that runs it.
+//! Taking a pipeline's results on the thread that runs it, wherever its stages are.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::{Interrupt, tick};
+use concrt_scheduler::internal::Place;
 
-use crate::api::{Receiver, Source, unless_closed};
-use crate::core::{Condition, Consumer, Watch, waker};
+use super::adaptive::{Adaptation, Chain, Halt, obstacle};
+use super::assembly::Assembly;
+use super::results::Results;
+use super::stage::Stage;
+use crate::core::Consumer;
+use crate::profile::OnCaller;
 
-pub(super) struct Results<'a, T> {
-    receiver: &'a Receiver<T>,
-    consumer: Consumer,
-    longest_run: usize,
-    /// The limit and the length of the latest run, and the tick in which it began.
-    latest: Option<(usize, usize, u64)>,
-    /// What has been taken is out of reach of a cancellation or a stop, so they raise this flag. The
-    /// next receive then gives the error.
-    is_over: Arc<AtomicBool>,
-    _watches: (Watch, Interrupt),
+/// A run that is about to begin.
+pub(super) struct Outset<'a, 'env> {
+    /// That of the consumer.
+    pub(super) name: &'a Arc<str>,
+    pub(super) stages: Vec<Stage<'env>>,
+    pub(super) adaptation: Option<Adaptation>,
+    pub(super) is_placed: bool,
+    pub(super) assembly: Assembly<'a, 'env>,
 }
 
-impl<'a, T: Send + 'static> Results<'a, T> {
-    /// It takes them `in_runs` only from a block that nobody else reads.
-    pub(super) fn new(receiver: &'a Receiver<T>, consumer: Consumer, in_runs: bool) -> Self {
-        let is_over = Arc::new(AtomicBool::new(false));
-        let flag = is_over.clone();
-        let waker = waker(move || flag.store(true, Relaxed));
-        let (mut aborted, mut interrupt) =
-            (Watch::new(receiver.outlet().port.node(), Condition::Aborted), Interrupt::default());
-        _ = interrupt.guard(&waker, || aborted.poll(&waker));
-        let longest_run = if in_runs { usize::MAX } else { 1 };
-        Self {
-            receiver,
-            consumer,
-            longest_run,
-            latest: None,
-            is_over,
-            _watches: (aborted, interrupt),
-        }
+/// A run whose stages are on the caller, with what it needs to move.
+struct OnTheCaller<'c, 'a, 'env: 'c> {
+    chain: Chain<'c, 'env>,
+    consumer: Option<Rc<Consumer>>,
+    name: &'a Arc<str>,
+    assembly: Assembly<'a, 'env>,
+}
+
+enum Running<'c, 'a, 'env: 'c, T> {
+    OnCaller(Box<OnTheCaller<'c, 'a, 'env>>),
+    OnWorkers(Results<T>),
+    Ended(Result<()>),
+}
+
+impl<'a, 'env> Outset<'a, 'env> {
+    /// Why an adaptive run cannot begin on the caller.
+    fn obstacle(&self) -> Option<&'static str> {
+        self.adaptation.and_then(|_| obstacle(&self.stages).or(self.is_placed.then_some("on")))
     }
 
-    /// Fills the empty `run`, and tells whether it could. A run is to last about a tick, so that the
-    /// profile keeps up with a slow consumer.
-    fn refill(&mut self, run: &mut Vec<T>) -> Result<bool> {
-        self.consumer.set_receiving(true);
-        let limit = match self.latest {
-            Some((limit, _, began)) if began == tick() => limit.saturating_mul(16),
-            Some((_, length, _)) => length / 2,
-            None => 1,
+    /// While the stages are on the caller they call `each`, and with `pauses` they return now and then.
+    fn begin<'c, T: Send + 'static>(
+        self,
+        each: impl FnMut(T) -> Result<()> + 'c,
+        pauses: bool,
+        is_over: &Arc<AtomicBool>,
+    ) -> Result<Running<'c, 'a, 'env, T>>
+    where
+        'env: 'c,
+    {
+        let obstacle = self.obstacle();
+        let Self { name, stages, adaptation, assembly, .. } = self;
+        if let Some(adaptation) = adaptation.filter(|_| obstacle.is_none()) {
+            // Only a report could show it.
+            let consumer =
+                assembly.run.map(|run| Consumer::new(name.clone(), Place::current(), Some(run)));
+            let consumer = consumer.inspect(|consumer| consumer.set_receiving(false)).map(Rc::new);
+            let chain =
+                Chain::begin(stages, (adaptation, pauses), assembly.run, consumer.clone(), each);
+            return Ok(Running::OnCaller(Box::new(OnTheCaller {
+                chain,
+                consumer,
+                name,
+                assembly,
+            })));
+        }
+        let account = OnCaller { obstacle, ..OnCaller::default() };
+        Ok(Running::OnWorkers(Results::wire(assembly.build(stages)?, name, None, account, is_over)))
+    }
+
+    pub(super) fn try_for_each<T: Send + 'static>(
+        self,
+        mut each: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let is_over = Arc::default();
+        let running = self.begin(&mut each, false, &is_over)?.advance(&is_over);
+        running.into_results().map_or_else(|outcome| outcome, |results| results.try_for_each(each))
+    }
+
+    pub(super) fn collect<T: Send + 'static, C: FromIterator<T>>(self) -> Result<C> {
+        let is_over = Arc::default();
+        let gathered = RefCell::new(Vec::new());
+        let gather = |result| {
+            gathered.borrow_mut().push(result);
+            Ok(())
         };
-        let count =
-            unless_closed(self.receiver.receive_many(run, limit.clamp(1, self.longest_run)))?;
-        self.consumer.set_receiving(count.is_none());
-        self.latest = count.map(|count| (limit.max(1), count, tick()));
-        Ok(count.is_some())
-    }
-
-    pub(super) fn try_for_each(mut self, mut each: impl FnMut(T) -> Result<()>) -> Result<()> {
-        let (mut run, is_over) = (Vec::new(), &*self.is_over.clone());
-        while self.refill(&mut run)? {
-            let mut count = 0;
-            let results = run.drain(..).take_while(|_| !is_over.load(Relaxed));
-            let outcome = results.inspect(|_| count += 1).try_for_each(&mut each);
-            self.consumer.count(count);
-            outcome?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn collect<C: FromIterator<T>>(mut self) -> Result<C> {
-        let (mut outcome, is_over) = (Ok(true), &*self.is_over.clone());
+        let mut running = self.begin(gather, true, &is_over)?;
         let runs = std::iter::from_fn(|| {
-            let mut run = Vec::new();
-            outcome = self.refill(&mut run);
-            self.consumer.count(run.len());
-            (!run.is_empty()).then(|| run.into_iter().take_while(|_| !is_over.load(Relaxed)))
+            let run = match &mut running {
+                Running::Ended(_) => return None,
+                Running::OnWorkers(results) => match results.take_run() {
+                    Ok(Some(run)) => run,
+                    end => {
+                        running = Running::Ended(end.map(drop));
+                        return None;
+                    }
+                },
+                Running::OnCaller(_) => {
+                    running =
+                        std::mem::replace(&mut running, Running::Ended(Ok(()))).advance(&is_over);
+                    gathered.replace_with(|run| Vec::with_capacity(run.len()))
+                }
+            };
+            Some(run.into_iter().take_while(|_| !is_over.load(Relaxed)))
         });
         let collection = runs.flatten().collect();
-        outcome.map(|_| collection)
+        running.into_results().err().unwrap_or(Ok(())).map(|()| collection)
+    }
+}
+
+impl<T: Send + 'static> Running<'_, '_, '_, T> {
+    /// Lets stages that are on the caller run until they pause, end or move.
+    fn advance(self, is_over: &Arc<AtomicBool>) -> Self {
+        let Self::OnCaller(mut here) = self else { return self };
+        let halt = here.chain.advance();
+        here.consumer.as_ref().inspect(|consumer| consumer.note(here.chain.account()));
+        match halt {
+            Halt::Paused => Self::OnCaller(here),
+            Halt::Ended(outcome) => Self::Ended(outcome),
+            Halt::Moving => {
+                let OnTheCaller { chain, consumer, name, mut assembly } = *here;
+                let account = chain.account();
+                chain.move_to(&mut assembly);
+                Self::OnWorkers(Results::wire(assembly, name, consumer, account, is_over))
+            }
+        }
+    }
+
+    /// The results that are still to come from workers, or else the outcome so far.
+    fn into_results(self) -> Result<Results<T>, Result<()>> {
+        match self {
+            Self::OnWorkers(results) => Ok(results),
+            Self::Ended(outcome) => Err(outcome),
+            Self::OnCaller(_) => Err(Ok(())),
+        }
     }
 }

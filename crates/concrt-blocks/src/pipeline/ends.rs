@@ -7,15 +7,13 @@ use concrt_scheduler::internal::{error, may_block, of, wait_for};
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::Pipeline;
-use super::assembly::{Assembly, Origin, refusal, unwirable};
-use super::consume::Results;
+use super::assembly::{Assembly, refusal, unwirable};
+use super::consume::Outset;
 use super::scope::{Scope, scope};
 use super::stage::default_name;
 use super::targets::{Feed, Targets};
 use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
-use crate::core::{
-    Condition, Consumer, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal,
-};
+use crate::core::{Condition, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal};
 use crate::kinds::subscribe;
 use crate::profile::report::Run;
 
@@ -44,8 +42,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn try_for_each(self, mut f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
         let name = default_name("for_each").into();
-        self.consume(&name, |results| {
-            results.try_for_each(|result| {
+        self.run_here(&name, None, |outset| {
+            outset.try_for_each(|result| {
                 f(result).map_err(|cause| error(ErrorKind::Failed, Some(&name), cause))
             })
         })
@@ -66,7 +64,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Those of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn collect<C: FromIterator<T>>(self) -> Result<C> {
-        self.consume(&default_name("collect").into(), |results| results.collect())
+        self.run_here(&default_name("collect").into(), None, |outset| outset.collect::<T, C>())
     }
 
     /// Runs the pipeline into `target`, which is part of the job as that of [`tee`](Self::tee) is. It is
@@ -89,11 +87,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn send_to(self, target: &dyn Target<In = T>) -> Result<()> {
         let (name, target) = (default_name("send_to").into(), target.inlet());
-        self.run_here(&name, Some(Feed::of(target)), |mut assembly| {
+        self.run_here(&name, Some(Feed::of(target)), |Outset { stages, assembly, .. }| {
+            let mut assembly = assembly.build(stages)?;
+            let terms = Terms { share: assembly.take_share(), ..Terms::default() };
             // A buffer would set aside what the target declines.
             let has_filter = target.port.screen().is_some_and(|screen| screen.filter.is_some());
             let (outlet, ..) = assembly.take_end::<T>(has_filter);
-            let edge = link(&outlet, target, Terms::default()).map_err(|end| unwirable(&end))?;
+            let edge = link(&outlet, target, terms).map_err(|end| unwirable(&end))?;
             // It keeps what the target leaves. A block that copies leaves nothing.
             let rest = (!outlet.port.delivery().copies()).then(|| Receiver::new(outlet.clone()));
             assembly.scope.adopt_link(edge.clone());
@@ -114,39 +114,25 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         })
     }
 
-    fn consume<R>(
-        self,
-        name: &Arc<str>,
-        take: impl FnOnce(Results<'_, T>) -> Result<R>,
-    ) -> Result<R> {
-        self.run_here(name, None, |mut assembly| {
-            let (outlet, origin, _) = assembly.take_end(false);
-            let receiver = outlet.into_receiver();
-            let consumer =
-                Consumer::new(name.clone(), &receiver.outlet().port.node(), assembly.run);
-            assembly.wire();
-            let outcome = take(Results::new(&receiver, consumer, origin != Origin::Foreign));
-            outcome.inspect_err(|error| receiver.fail_with(error.clone()))
-        })
-    }
-
-    /// Has `run` wire the blocks and take the results, and then sees the stages and targets to their end.
+    /// Has `run` set the stages going and take the results, and then sees the stages and targets to their end.
     fn run_here<R>(
         mut self,
         name: &Arc<str>,
         last: Option<Feed>,
-        run: impl FnOnce(Assembly<'_, 'env>) -> Result<R>,
+        run: impl FnOnce(Outset<'_, 'env>) -> Result<R>,
     ) -> Result<R> {
         may_block().map_err(|_| {
             let advice = "it would block inside an async task; `start` the pipeline and await its receiver, or await `collect_async`";
             error(ErrorKind::InvalidState, Some(name), advice)
         })?;
         self.last().feeds.extend(last);
-        let (mut targets, inherited) =
-            (Targets::default(), Inherited { group: self.group, ..Inherited::default() });
+        let Self { stages, group, adaptation, .. } = self;
+        let (mut targets, is_placed) = (Targets::default(), group.is_some());
+        let inherited = Inherited { group, ..Inherited::default() };
         let report = Run::begin();
         let mut outcome = scope(|scope| {
-            run(Assembly::build(self.stages, inherited, scope, &mut targets, report.id())?)
+            let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
+            run(Outset { name, stages, adaptation, is_placed, assembly })
         });
         if targets.has_feeds() {
             let of_stages = outcome.as_ref().map(drop).map_err(Error::clone);
@@ -217,15 +203,15 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         // As a block it is reported with the rest of its network.
         let report = matches!(site, Site::Alone).then(Run::begin);
         let run = report.as_ref().and_then(Run::id);
-        let mut assembly = match Assembly::build(self.stages, inherited, &scope, &mut targets, run)
-        {
-            Ok(assembly) => assembly,
-            Err(cause) => {
-                targets.fail(&cause);
-                site.end(&Err(cause.clone()));
-                return Err(cause);
-            }
-        };
+        let mut assembly =
+            match Assembly::new(inherited, &scope, &mut targets, run).build(self.stages) {
+                Ok(assembly) => assembly,
+                Err(cause) => {
+                    targets.fail(&cause);
+                    site.end(&Err(cause.clone()));
+                    return Err(cause);
+                }
+            };
         let is_supervised = has_stops || assembly.targets.has_feeds() || site.has_ties();
         let (outlet, _, lineage) = assembly.take_end(is_supervised);
         let last = outlet.port.node();

@@ -1,12 +1,10 @@
 //! Two pipelines that become one.
 
-use std::marker::PhantomData;
-
 use super::Pipeline;
 use super::stage::{Stage, Traits};
 use crate::kinds::select::{merge, zip};
 
-const JUNCTION: Traits = Traits { inputs: 2, ..Traits::PASSING };
+const JUNCTION: Traits = Traits { inputs: 2, may_charge: false, ..Traits::PASSING };
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Gives the results of both pipelines as they come, from each in turn while both have some. Each
@@ -58,6 +56,6 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             stage.options.group = stage.options.group.take().or_else(|| other.group.clone());
         }
         self.stages.append(&mut other.stages);
-        Pipeline { stages: self.stages, group: self.group, output: PhantomData }
+        self.giving()
     }
 }

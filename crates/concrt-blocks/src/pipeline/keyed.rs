@@ -7,11 +7,9 @@ use std::time::Duration;
 use concrt_scheduler::BoxError;
 
 use super::Pipeline;
-use super::assembly::Assembly;
-use super::stage::{Settings, Stage, Traits};
-use crate::core::{Setup, nonzero, positive};
-use crate::exec::lanes::build_keyed;
-use crate::exec::{OnError, Operator, serial};
+use super::stage::{Stage, Traits};
+use crate::core::nonzero;
+use crate::exec::OnError;
 use crate::ops::fold_by_key::{Folding, Periods, fold};
 use crate::ops::{Keyed, Table, keying, map, map_by_key};
 use crate::profile::Role;
@@ -45,12 +43,14 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         K: Hash + Eq + Clone + Send + 'static,
     {
-        let traits =
-            Traits { may_reorder: false, ..Traits::MAPPING.wide(positive("width", width)) };
-        self.then(Stage::new("map_by_key", traits, move |settings, assembly| {
-            let (keying, shared) = (keying(key), Arc::new((Table::new(), f)));
-            let first = map(move |message| Ok(Some(keying(message))));
-            build(settings, assembly, width, first, move || map_by_key(shared.clone()));
+        let traits = Traits { may_reorder: false, ..Traits::MAPPING.wide(width) };
+        self.then(Stage::anywhere("map_by_key", traits, move |settings, venue| {
+            let shared = Arc::new((Table::new(), f));
+            let first = |intake| {
+                let keying = keying(key, intake);
+                map(move |message| Ok(Some(keying(message))))
+            };
+            venue.keyed(settings, first, Keyed::hash, move || map_by_key(shared.clone()));
         }))
     }
 
@@ -89,13 +89,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let traits = Traits {
             may_reorder: false,
             role: Some(Role::Fold),
-            ..Traits::CALLING.wide(positive("width", width))
+            needs_timer: every.is_some(),
+            ..Traits::CALLING.wide(width)
         };
         let functions = Arc::new((init, fold));
-        self.then(Stage::new("fold_by_key", traits, move |settings, assembly| {
+        self.then(Stage::anywhere("fold_by_key", traits, move |settings, venue| {
             let (shared, skips) = (Folding::new(), !matches!(settings.on_error, OnError::Fail));
-            let first = Periods::new(shared.clone(), every, keying(key));
-            build(settings, assembly, width, first, move || {
+            let of_first = shared.clone();
+            let first = |intake| Periods::new(of_first, every, keying(key, intake));
+            venue.keyed(settings, first, Keyed::hash, move || {
                 let functions = functions.clone();
                 self::fold(shared.clone(), skips, move |state, message| {
                     (functions.1)(state.get_or_insert_with(&functions.0), message);
@@ -103,26 +105,4 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             });
         }))
     }
-}
-
-/// Adds the two blocks of a keyed stage: the `first`, which gives each message its key, and the lanes.
-fn build<'env, I, K, V, P>(
-    settings: Settings,
-    assembly: &mut Assembly<'_, 'env>,
-    width: usize,
-    first: impl Operator<In = I, Out = Keyed<K, V>> + Send + 'env,
-    lane: impl FnMut() -> P + Send + 'env,
-) where
-    I: Send + 'static,
-    K: Send + 'static,
-    V: Send + 'static,
-    P: Operator<In = Keyed<K, V>, Out: Send + 'static> + Send + 'env,
-{
-    let setup = Setup { role: Some(Role::Keying), ..settings.setup() };
-    let first = serial::build(setup, assembly.scope.lend(first), settings.on_error.clone());
-    let factory = assembly.scope.lend_each(lane);
-    let lanes =
-        build_keyed(settings.setup(), factory, width, |keyed| keyed.hash, settings.on_error);
-    assembly.append(first, Some(lanes.0.port.node()));
-    assembly.append(lanes, None);
 }

@@ -6,7 +6,6 @@ use concrt_scheduler::BoxError;
 
 use super::Pipeline;
 use super::stage::{Stage, Traits};
-use crate::core::positive;
 use crate::exec::failed;
 use crate::exec::lanes::build_local;
 use crate::ops::{map, map_async};
@@ -114,9 +113,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         F: Future<Output = Result<U, BoxError>> + Send + 'env,
     {
-        self.parallel("map_async", Traits::MAPPING, width, f, |f| {
-            map_async(move |message| f(message), Some)
-        })
+        let (traits, f) = (Traits { may_block: false, ..Traits::MAPPING.wide(width) }, Arc::new(f));
+        self.then(Stage::new("map_async", traits, move |settings, assembly| {
+            assembly.lanes(&settings, move || {
+                let f = f.clone();
+                map_async(move |message| f(message), Some)
+            });
+        }))
     }
 
     /// As [`try_par_map`](Self::try_par_map), with a state for each lane that need not be `Send`, such
@@ -144,15 +147,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         init: impl Fn() -> Result<S, BoxError> + Send + Sync + 'env,
         f: impl Fn(&mut S, T) -> Result<U, BoxError> + Send + Sync + 'env,
     ) -> Pipeline<'env, U> {
-        let (traits, f) = (Traits::MAPPING.wide(positive("width", width)), Arc::new(f));
+        let (traits, f) = (Traits::MAPPING.wide(width), Arc::new(f));
         self.then(Stage::new("map_local", traits, move |settings, assembly| {
             let factory = assembly.scope.lend_local(move || {
                 let (f, mut state) = (f.clone(), init().map_err(failed)?);
                 Ok(map(move |message| f(&mut state, message).map(Some)))
             });
-            let block =
-                build_local(settings.setup(), factory, width, settings.order, settings.on_error);
-            assembly.append(block, None);
+            assembly.append(build_local(settings.setup(), factory, settings.spec()), None);
         }))
     }
 }

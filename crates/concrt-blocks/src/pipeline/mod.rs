@@ -1,11 +1,14 @@
 //! The short way to write a chain of blocks.
 
 // How a pipeline is built and run.
+mod adaptive;
 mod assembly;
 mod consume;
+mod results;
 mod scope;
 mod stage;
 mod targets;
+mod venue;
 
 // Its methods, in the order of their docs.
 mod sources;
@@ -30,6 +33,8 @@ mod block;
 
 mod modifiers;
 
+mod tuning;
+
 mod ends;
 
 use std::fmt;
@@ -38,9 +43,10 @@ use std::sync::Arc;
 
 use concrt_scheduler::ScheduleGroup;
 
+use self::adaptive::Adaptation;
 use self::stage::{Stage, Traits};
-use crate::core::positive;
-use crate::exec::{Operator, lanes};
+pub use self::tuning::moving_after;
+use crate::exec::Operator;
 
 /// A chain of blocks, written like an iterator. Each stage runs on a worker, beside the others.
 ///
@@ -57,6 +63,7 @@ use crate::exec::{Operator, lanes};
 /// | stopping | [`take`](Self::take), [`take_while`](Self::take_while), [`until`](Self::until) |
 /// | other blocks | [`through`](Self::through), [`tee`](Self::tee), [`divert_errors`](Self::divert_errors) |
 /// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors), [`with_network`](Self::with_network) |
+/// | self-tuning | [`adaptive`](Self::adaptive), [`blocking`](Self::blocking), [`auto_width`](Self::auto_width), [`charge`](Self::charge) |
 /// | ends | [`for_each`](Self::for_each), [`collect`](Self::collect), [`send_to`](Self::send_to), [`start`](Self::start), [`collect_async`](Self::collect_async) |
 ///
 /// ```
@@ -98,12 +105,13 @@ use crate::exec::{Operator, lanes};
 pub struct Pipeline<'env, T> {
     stages: Vec<Stage<'env>>,
     group: Option<ScheduleGroup>,
+    adaptation: Option<Adaptation>,
     output: PhantomData<fn() -> T>,
 }
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     fn begin(source: Stage<'env>) -> Self {
-        Self { stages: vec![source], group: None, output: PhantomData }
+        Self { stages: vec![source], group: None, adaptation: None, output: PhantomData }
     }
 
     fn last(&mut self) -> &mut Stage<'env> {
@@ -112,7 +120,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 
     fn then<U>(mut self, stage: Stage<'env>) -> Pipeline<'env, U> {
         self.stages.push(stage);
-        Pipeline { stages: self.stages, group: self.group, output: PhantomData }
+        self.giving()
+    }
+
+    fn giving<U>(self) -> Pipeline<'env, U> {
+        let Self { stages, group, adaptation, .. } = self;
+        Pipeline { stages, group, adaptation, output: PhantomData }
     }
 
     #[track_caller]
@@ -122,9 +135,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         traits: Traits,
         operator: impl Operator<In = T, Out = U> + Send + 'env,
     ) -> Pipeline<'env, U> {
-        self.then(Stage::new(kind, traits, |settings, assembly| {
-            assembly.serial(&settings, operator);
-        }))
+        self.then(Stage::anywhere(kind, traits, |settings, venue| venue.serial(settings, operator)))
     }
 
     /// Adds a stage of up to `width` lanes, each of which `lane` makes around the one function `f`.
@@ -140,12 +151,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         P: Operator<In = T, Out: Send + 'static> + Send + 'env,
     {
-        let (traits, f) = (traits.wide(positive("width", width)), Arc::new(f));
-        self.then(Stage::new(kind, traits, move |settings, assembly| {
-            let factory = assembly.scope.lend_each(move || lane(f.clone()));
-            let block =
-                lanes::build(settings.setup(), factory, width, settings.order, settings.on_error);
-            assembly.append(block, None);
+        let f = Arc::new(f);
+        self.then(Stage::anywhere(kind, traits.wide(width), move |settings, venue| {
+            venue.lanes(settings, move || lane(f.clone()));
         }))
     }
 }

@@ -108,11 +108,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self
     }
 
-    fn modify(
+    pub(super) fn modify(
         mut self,
         modifier: &'static str,
         fits: fn(&Stage<'_>) -> bool,
-        apply: fn(&mut Options),
+        apply: impl FnOnce(&mut Options),
     ) -> Self {
         let stage = self.last();
         if fits(stage) {

@@ -31,7 +31,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn throttle(self, count: u32, per: Duration) -> Self {
         positive("count", count as usize);
         let traits = Traits { role: Some(Role::Throttle), ..Traits::PASSING };
-        self.serial("throttle", traits, Throttle::new(count, nonzero("per", per)))
+        let operator = Throttle::<T>::new(count, nonzero("per", per));
+        self.then(Stage::new("throttle", traits, |settings, assembly| {
+            _ = assembly.serial(&settings, operator)
+        }))
     }
 
     /// Adds a stage that gives the latest message once no other has come for `quiet`, or when the input
@@ -44,7 +47,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     pub fn debounce(self, quiet: Duration) -> Self {
-        self.serial("debounce", Traits::PLAIN, Debounce::new(quiet))
+        self.then(Stage::new("debounce", Traits::PLAIN, move |settings, assembly| {
+            assembly.serial(&settings, Debounce::<T>::new(quiet));
+        }))
     }
 
     /// Adds a stage that never holds up its input. It keeps the newest `count` messages and counts the

@@ -26,11 +26,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         items: impl IntoIterator<Item = Result<T, E>, IntoIter: Send + 'env>,
     ) -> Self {
         let items = items.into_iter().map(|item| item.map_err(Into::into));
-        Self::begin(Stage::new("source", FALLIBLE_SOURCE, |mut settings, assembly| {
+        Self::begin(Stage::anywhere("source", FALLIBLE_SOURCE, |mut settings, venue| {
             match std::mem::take(&mut settings.cutoff) {
                 // A plain iterator keeps its `size_hint`, and the loop over it stays short.
-                cutoff if cutoff.is_never() => assembly.source(&settings, source(items), false),
-                cutoff => assembly.source(&settings, source(cutoff.apply(items)), false),
+                cutoff if cutoff.is_never() => venue.source(settings, source(items)),
+                cutoff => venue.source(settings, source(cutoff.apply(items))),
             }
         }))
     }
@@ -39,10 +39,14 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
         let (outlet, open) = (source.outlet().clone(), source.keep_open());
-        Self::begin(Stage::new("from_source", SOURCE, |settings, assembly| {
-            assembly.when_wiring(|| drop(open));
-            assembly.foreign_source(outlet, settings.cutoff, false);
-        }))
+        Self::begin(Stage::new(
+            "from_source",
+            Traits { may_charge: false, ..SOURCE },
+            |settings, assembly| {
+                assembly.when_wiring(|| drop(open));
+                assembly.foreign_source(outlet, settings.cutoff, false);
+            },
+        ))
     }
 
     /// Starts with the items of a stream whose first error fails the pipeline. It is polled on a worker

@@ -1,5 +1,6 @@
 //! A pipeline's stages before they are blocks.
 
+use std::any::Any;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -8,16 +9,25 @@ use concrt_scheduler::internal::Place;
 
 use super::assembly::Assembly;
 use super::targets::Feed;
+use super::venue::Venue;
 use crate::api::Inherited;
-use crate::core::{DEFAULT_CAPACITY, Name, Node, Setup, WhenUnread};
+use crate::budget::{Budget, Charge, Members, Share, Weigh};
+use crate::core::{DEFAULT_CAPACITY, Name, Node, Setup, WhenUnread, positive};
 use crate::exec::OnError;
-use crate::exec::lanes::Order;
+use crate::exec::lanes::{Hints, Order, Spec};
 use crate::network::Network;
 use crate::ops::Cutoff;
 use crate::profile::Role;
 use crate::profile::report::RunId;
 
-type Build<'env> = dyn FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env;
+pub(super) enum Build<'env> {
+    /// It needs a timer, a block or a thread.
+    Blocks(Box<OnWorkers<'env>>),
+    Anywhere(Box<Anywhere<'env>>),
+}
+
+type OnWorkers<'env> = dyn FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env;
+type Anywhere<'env> = dyn FnOnce(Settings, Venue<'_, '_, 'env>) + Send + 'env;
 pub(super) type Observer<'env> = Box<dyn FnOnce(Network) + Send + 'env>;
 
 /// A pipeline is a list of these, in which each comes after those that feed it. The two sides of a
@@ -32,7 +42,7 @@ pub(super) struct Stage<'env> {
     pub(super) feeds: Vec<Feed>,
     /// Those of the whole pipeline that were given after it.
     pub(super) observers: Vec<Observer<'env>>,
-    pub(super) build: Box<Build<'env>>,
+    pub(super) build: Build<'env>,
 }
 
 /// What a kind of stage is like.
@@ -48,6 +58,13 @@ pub(super) struct Traits {
     pub(super) may_skip: bool,
     /// It takes trouble to keep the order.
     pub(super) may_reorder: bool,
+    /// How many lanes it has, if it has any, and whether those make calls that may sleep.
+    pub(super) width: Option<usize>,
+    pub(super) may_block: bool,
+    /// It makes its results itself, and so can charge them.
+    pub(super) may_charge: bool,
+    /// As it is set up it needs one, though its kind can do without.
+    pub(super) needs_timer: bool,
     /// The least default capacity.
     pub(super) ample_capacity: usize,
     /// In a profile, unless that follows from the kind of its block.
@@ -62,6 +79,10 @@ impl Traits {
         most: None,
         may_skip: false,
         may_reorder: false,
+        width: None,
+        may_block: false,
+        may_charge: true,
+        needs_timer: false,
         ample_capacity: 1,
         role: None,
     };
@@ -72,8 +93,10 @@ impl Traits {
     pub(super) const MAPPING: Self = Self { may_skip: true, ..Self::PASSING };
 
     /// The same in `width` lanes.
+    #[track_caller]
     pub(super) fn wide(self, width: usize) -> Self {
-        Self { may_reorder: true, ample_capacity: width.saturating_mul(2), ..self }
+        let ample_capacity = positive("width", width).saturating_mul(2);
+        Self { may_reorder: true, width: Some(width), may_block: true, ample_capacity, ..self }
     }
 }
 
@@ -85,6 +108,9 @@ pub(super) struct Options {
     pub(super) group: Option<ScheduleGroup>,
     pub(super) skips_errors: bool,
     pub(super) is_unordered: bool,
+    pub(super) hints: Hints,
+    /// With the `Weigh` of its results.
+    pub(super) charge: Option<(Budget, Box<dyn Any + Send>)>,
     /// The first modifier that did not fit it.
     pub(super) misfit: Option<&'static str>,
     /// That of a source.
@@ -94,12 +120,14 @@ pub(super) struct Options {
 /// What a stage is built with.
 pub(super) struct Settings {
     pub(super) name: Arc<str>,
-    place: Place,
-    /// Keeps the scheduler alive until the stage is built.
-    _group: Option<ScheduleGroup>,
+    /// Without it, the stage runs on the scheduler that is current when its block is built.
+    group: Option<ScheduleGroup>,
     pub(super) capacity: usize,
     pub(super) on_error: OnError,
-    pub(super) order: Order,
+    width: usize,
+    order: Order,
+    hints: Hints,
+    charge: Option<(Share, Box<dyn Any + Send>)>,
     pub(super) cutoff: Cutoff,
     role: Option<Role>,
     run: Option<RunId>,
@@ -112,13 +140,12 @@ impl Settings {
         inherited: &Inherited,
         run: Option<RunId>,
     ) -> Self {
-        let Options { name, capacity, group, skips_errors, is_unordered, cutoff, .. } = options;
-        let group = group.or_else(|| inherited.group.clone());
+        let Options { name, capacity, group, skips_errors, is_unordered, hints, cutoff, .. } =
+            options;
         let usual = inherited.capacity.unwrap_or(DEFAULT_CAPACITY);
         Self {
             name: name.into(),
-            place: group.as_ref().map_or_else(Place::current, Place::of),
-            _group: group,
+            group: group.or_else(|| inherited.group.clone()),
             capacity: capacity.unwrap_or(usual.max(traits.ample_capacity)),
             on_error: match (skips_errors, traits.inputs) {
                 (true, 0) => OnError::SkipUnlessPanicked,
@@ -127,16 +154,48 @@ impl Settings {
                 (false, _) => OnError::Fail,
             },
             order: if is_unordered { Order::Any } else { Order::Input },
+            width: traits.width.unwrap_or(1),
+            hints,
+            charge: None,
             cutoff,
             role: traits.role,
             run,
         }
     }
 
+    /// Gives the stage a share of the budget, if it has one.
+    pub(super) fn join(
+        &mut self,
+        charge: Option<(Budget, Box<dyn Any + Send>)>,
+        members: &mut Members,
+    ) -> Option<Share> {
+        self.charge = charge.map(|(budget, weigh)| (members.share(budget), weigh));
+        self.charge.as_ref().map(|(share, _)| share.clone())
+    }
+
+    /// Those of the first of a keyed stage's two blocks.
+    pub(super) fn for_keying(&self) -> Self {
+        let (name, group, on_error) =
+            (self.name.clone(), self.group.clone(), self.on_error.clone());
+        let (role, charge, cutoff) = (Some(Role::Keying), None, Cutoff::default());
+        Self { name, group, on_error, role, charge, cutoff, ..*self }
+    }
+
+    pub(super) fn charge<O: 'static>(&self) -> Option<Charge<O>> {
+        let (share, weigh) = self.charge.as_ref()?;
+        let weigh: &Weigh<O> = weigh.downcast_ref().expect("it weighs what the stage gives");
+        Some(Charge { share: share.clone(), weigh: weigh.clone() })
+    }
+
+    pub(super) fn spec<I, O: 'static>(&self) -> Spec<I, O> {
+        let spec = Spec::new(self.width, self.order, self.on_error.clone(), self.hints);
+        Spec { charge: self.charge(), ..spec }
+    }
+
     pub(super) fn setup<I>(&self) -> Setup<I> {
         Setup {
             name: Name::new(Some(self.name.clone()), &"stage"),
-            place: self.place.clone(),
+            place: self.group.as_ref().map_or_else(Place::current, Place::of),
             capacity: self.capacity,
             screen: None,
             when_unread: WhenUnread::Stop,
@@ -162,16 +221,24 @@ impl<'env> Stage<'env> {
         traits: Traits,
         build: impl FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env,
     ) -> Self {
+        Self::with(kind, traits, Build::Blocks(Box::new(build)))
+    }
+
+    /// One that can also run on the caller.
+    #[track_caller]
+    pub(super) fn anywhere(
+        kind: &'static str,
+        traits: Traits,
+        build: impl FnOnce(Settings, Venue<'_, '_, 'env>) + Send + 'env,
+    ) -> Self {
+        Self::with(kind, traits, Build::Anywhere(Box::new(build)))
+    }
+
+    #[track_caller]
+    fn with(kind: &'static str, traits: Traits, build: Build<'env>) -> Self {
         let options = Options { name: default_name(kind), ..Options::default() };
-        Self {
-            kind,
-            traits,
-            options,
-            through: None,
-            feeds: Vec::new(),
-            observers: Vec::new(),
-            build: Box::new(build),
-        }
+        let (through, feeds, observers) = Default::default();
+        Self { kind, traits, options, through, feeds, observers, build }
     }
 }
 

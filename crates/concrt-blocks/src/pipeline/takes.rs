@@ -19,11 +19,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn take(self, count: usize) -> Self {
         let traits = Traits { most: Some(count), ..Traits::PASSING };
+        let operator = take(Some(count), |_: &T| true);
+        if count > 0 {
+            return self.serial("take", traits, operator);
+        }
         self.then(Stage::new("take", traits, move |settings, assembly| {
-            let block = assembly.serial(&settings, take(Some(count), |_: &T| true));
-            if count == 0 {
-                assembly.when_wiring(move || signal(&*block, Signal::Close));
-            }
+            let block = assembly.serial(&settings, operator);
+            assembly.when_wiring(move || signal(&*block, Signal::Close));
         }))
     }
 

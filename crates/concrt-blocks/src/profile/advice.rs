@@ -11,6 +11,7 @@ use super::text::{fit, width};
 /// In nanoseconds. A call that takes less is mostly the cost of its message.
 const CHEAP_CALL: f64 = 100.0;
 
+const OVERSUBSCRIBE: &str = "Put its waits in `Context::oversubscribe`";
 const COARSEN: &str = "Use fewer, larger messages";
 
 fn is_cheap(row: &Row) -> bool {
@@ -50,10 +51,16 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
         action,
     };
     let is_blocked = |row: &Row| percent(row.per_lane(row.reading.times.blocked)) >= 25.0;
+    let is_over_budget = |row: &Row| percent(row.reading.times.over_budget) >= 25.0;
     let is_timer = |row: &Row| row.reading.role == Role::Timer;
     let line = match *diagnosis {
         Diagnosis::NoMessages => {
             return "There is no bottleneck, since no message has come.".into();
+        }
+        Diagnosis::Idle | Diagnosis::Busiest(_)
+            if let Some(row) = rows.iter().rposition(is_over_budget) =>
+        {
+            Line { before: "The budget holds up ", after: "", ..about(row, "Raise its limit") }
         }
         Diagnosis::Idle if let Some(timer) = rows.iter().position(is_timer) => Line {
             before: "There is no bottleneck: the stages wait for input or for ",
@@ -95,7 +102,14 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
         },
         Diagnosis::HoldsWorkers(row) => Line {
             details: vec![": it sleeps on the workers".into()],
-            ..about(row, "Put its waits in `Context::oversubscribe`")
+            ..about(
+                row,
+                if rows[row].reading.role.has_lanes() {
+                    "Mark it as `blocking`"
+                } else {
+                    OVERSUBSCRIBE
+                },
+            )
         },
         Diagnosis::CoresFull(row) => {
             let share = 100.0 * rows[row].cpu() / rows.iter().map(Row::cpu).sum::<f64>().max(1.0);
@@ -135,7 +149,7 @@ enum Finding {
 
 /// What holds back a stage that has so many `lanes` busy on average, and what would help.
 fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
-    let (it, width) = (Finding::Busy("it is".into()), row.reading.width);
+    let (it, width) = (Finding::Busy("it is".into()), row.reading.lanes());
     let in_use = || Finding::Other(format!("{lanes:.1} of {width} lanes are in use"));
     match (row.reading.role, row.limit) {
         (Role::Throttle, _) => {
@@ -143,6 +157,11 @@ fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
         }
         (Role::Source, _) if row.is_mostly_asleep() => (it, "Read from more sources at once"),
         _ if is_cheap(row) => (it, COARSEN),
+        (Role::Consumer, _)
+            if row.reading.choices.on_caller.runs > row.reading.choices.on_caller.moves =>
+        {
+            (it, "Leave out `adaptive` to see each stage")
+        }
         (Role::Source | Role::Consumer | Role::Agent, _) => {
             (it, "Move its work to a parallel stage")
         }
@@ -157,6 +176,9 @@ fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
         (_, Some(Limit::Capacity)) => (in_use(), "Raise its capacity"),
         (_, Some(Limit::Order)) => (in_use(), "Make it unordered, or raise its capacity"),
         (_, Some(Limit::OneWorker)) => (it, COARSEN),
+        (_, Some(Limit::Width)) if width < row.reading.width => {
+            (Finding::Other("more lanes did not help".into()), "Speed up what it waits for")
+        }
         (_, Some(Limit::Width)) if width == 1 => (it, "Raise its width"),
         (_, Some(Limit::Width)) => {
             (Finding::Busy(format!("its {width} lanes are")), "Raise its width")

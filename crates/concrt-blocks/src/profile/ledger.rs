@@ -34,6 +34,9 @@ pub(crate) struct Times {
     pub(super) starved: f64,
     pub(super) runnable: f64,
     pub(super) calling: f64,
+    /// These two are not summed over lanes: all the time, and that in which it waited for a budget.
+    pub(super) elapsed: f64,
+    pub(super) over_budget: f64,
     /// The busy time over the lanes that it could use, by what limited those.
     pub(super) load: [f64; Limit::ALL.len()],
     /// The three times of the [`Usage`] of the runs that were measured.
@@ -48,6 +51,8 @@ impl Times {
             starved: combine(self.starved, other.starved),
             runnable: combine(self.runnable, other.runnable),
             calling: combine(self.calling, other.calling),
+            elapsed: combine(self.elapsed, other.elapsed),
+            over_budget: combine(self.over_budget, other.over_budget),
             load: std::array::from_fn(|limit| combine(self.load[limit], other.load[limit])),
             sample: std::array::from_fn(|time| combine(self.sample[time], other.sample[time])),
         }
@@ -114,6 +119,10 @@ impl Ledger {
         self.lanes = Some(lanes);
     }
 
+    pub(crate) fn is_sending(&self) -> bool {
+        self.sends > 0
+    }
+
     /// Notes that a call begins or ends a wait to send.
     pub(crate) fn count_send(&mut self, begins: bool) {
         self.before_change();
@@ -147,7 +156,7 @@ impl Ledger {
         if self.is_closed {
             return;
         }
-        let LaneCounts { width, busy, runnable, blocked, calling, unusable, limit } =
+        let LaneCounts { width, busy, runnable, blocked, calling, unusable, limit, awaits_budget } =
             self.lanes.unwrap_or_else(|| self.occupancy.into());
         let now = Context::now().max(self.span.end);
         let elapsed = (now - std::mem::replace(&mut self.span.end, now)).as_nanos() as u64 as f64;
@@ -158,6 +167,8 @@ impl Ledger {
         times.runnable += of(runnable);
         times.starved += of(width - busy - blocked - runnable);
         times.calling += of(calling);
+        times.elapsed += elapsed;
+        times.over_budget += of(awaits_budget.into());
         times.load[limit as usize] += of(busy - sending) / f64::from((width - unusable).max(1));
 
         let earned = of(calling).max(elapsed * IDLE_RATE);

@@ -2,6 +2,7 @@
 //! [`Reading`] of it, and a [`Profile`] is made of readings.
 
 mod advice;
+mod choices;
 mod diagnosis;
 mod ledger;
 mod occupancy;
@@ -16,6 +17,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
+pub(crate) use self::choices::{Choices, Chosen, OnCaller};
 use self::diagnosis::Diagnosis;
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::occupancy::{LaneCounts, Limit, Occupancy};
@@ -68,11 +70,11 @@ pub struct StageProfile {
     pub name: String,
     /// How many messages it has processed, or given if it takes none.
     pub messages: u64,
-    /// How many calls it may make at once.
+    /// How many calls it may make at once. With `auto_width` that is its latest choice.
     pub width: usize,
     /// Time in its user's code, with the sleeps and awaits in there, other than a wait to send.
     pub busy: Duration,
-    /// Time in which what is downstream held it up.
+    /// Time in which what is downstream, or its budget, held it up.
     pub blocked: Duration,
     /// Time without input that it could start on.
     pub starved: Duration,

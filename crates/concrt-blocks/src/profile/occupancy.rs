@@ -29,6 +29,8 @@ pub(crate) enum Occupancy {
     Awaiting,
     Runnable,
     Blocked,
+    /// It is blocked by its budget.
+    OverBudget,
     Starved,
 }
 
@@ -44,6 +46,7 @@ pub(crate) struct LaneCounts {
     /// Starved lanes that the `limit` keeps from messages.
     pub(crate) unusable: u32,
     pub(crate) limit: Limit,
+    pub(crate) awaits_budget: bool,
 }
 
 impl From<Occupancy> for LaneCounts {
@@ -53,7 +56,8 @@ impl From<Occupancy> for LaneCounts {
             width: 1,
             busy: is(Occupancy::Calling) + is(Occupancy::Awaiting),
             runnable: is(Occupancy::Runnable),
-            blocked: is(Occupancy::Blocked),
+            blocked: is(Occupancy::Blocked) + is(Occupancy::OverBudget),
+            awaits_budget: only == Occupancy::OverBudget,
             calling: is(Occupancy::Calling),
             ..Self::default()
         }

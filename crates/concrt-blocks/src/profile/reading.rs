@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use concrt_scheduler::internal::Place;
 
+use super::Choices;
 use super::ledger::{Ledger, Times};
 
 /// A block, an agent with a tie, or a pipeline's consumer.
@@ -42,6 +43,10 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    pub(super) fn has_lanes(self) -> bool {
+        matches!(self, Self::Parallel | Self::Fold)
+    }
+
     pub(super) fn only_holds(self) -> bool {
         matches!(self, Self::Holding | Self::Timer)
     }
@@ -79,6 +84,7 @@ pub(crate) struct Reading {
     /// How many messages wait in it or are being processed, and how many results wait.
     pub(crate) depths: [u64; 2],
     pub(crate) has_ended: bool,
+    pub(crate) choices: Choices,
     /// When its first message came. With the address, that tells it from every other stage.
     pub(super) began: Option<Instant>,
     /// What the times cover.
@@ -104,6 +110,7 @@ impl Reading {
             counts: Counts::default(),
             depths: [0; 2],
             has_ended: false,
+            choices: Choices::default(),
             began: span.as_ref().map(|span| span.start),
             span,
             times: times.unwrap_or_default(),
@@ -112,6 +119,11 @@ impl Reading {
 
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its width, or what it has chosen below that.
+    pub(super) fn lanes(&self) -> usize {
+        self.choices.width.map_or(self.width, |chosen| chosen.width)
     }
 
     /// As its user would count them.
@@ -138,5 +150,6 @@ impl Reading {
     pub(super) fn add(&mut self, other: &Self) {
         self.counts = self.counts.zip(other.counts, u64::saturating_add);
         self.times = self.times.zip(other.times, |own, other| own + other);
+        self.choices.on_caller.add(other.choices.on_caller);
     }
 }

@@ -86,7 +86,12 @@ impl Row {
 
     /// A time that is summed over lanes, for one of them.
     pub(super) fn per_lane(&self, time: f64) -> f64 {
-        time / self.reading.width.min(u32::MAX as usize) as f64
+        let Times { busy, blocked, starved, runnable, elapsed, .. } = self.reading.times;
+        match self.reading.choices.width {
+            // Its width has changed over time.
+            Some(_) if elapsed > 0.0 => time * elapsed / (busy + blocked + starved + runnable),
+            _ => time / self.reading.width.min(u32::MAX as usize) as f64,
+        }
     }
 
     pub(super) fn public(&self) -> StageProfile {
@@ -95,7 +100,7 @@ impl Row {
         StageProfile {
             name: self.reading.name.to_string(),
             messages: self.reading.messages(),
-            width: self.reading.width,
+            width: self.reading.lanes(),
             busy: duration(self.busy),
             blocked: duration(self.reading.times.blocked),
             starved: duration(self.starved),

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::Profile;
 use super::advice::advice;
+use super::choices::notes;
 use super::diagnosis::cores;
 use super::row::Row;
 use super::text::{fit, width};
@@ -56,12 +57,12 @@ impl Display for Table<'_> {
         writeln!(f, "  cpu")?;
 
         let all_cpu = rows.iter().map(Row::cpu).sum::<f64>().max(1.0);
-        for (row, name) in shown.into_iter().zip(names) {
+        for (row, name) in shown.iter().zip(names) {
             let times = &row.reading.times;
             let shares = [row.busy, times.runnable, times.blocked, row.starved]
                 .map(|time| (row.per_lane(time) / nanos).min(1.0));
             let (lanes, messages) =
-                (count(row.reading.width as u64, 5), count(row.reading.messages(), 8));
+                (count(row.reading.lanes() as u64, 5), count(row.reading.messages(), 8));
             let (padding, bar) = (widest - width(&name), bar(shares, cells));
             write!(f, "{name}{:padding$} {lanes:>5} {messages:>8}  {bar:cells$}", "")?;
             for (share, (_, heading)) in shares.into_iter().zip(STATES) {
@@ -69,6 +70,10 @@ impl Display for Table<'_> {
             }
             writeln!(f, " {:>3.0}%", 100.0 * row.cpu() / all_cpu)?;
         }
+        shown
+            .iter()
+            .flat_map(|row| notes(row, nanos))
+            .try_for_each(|note| writeln!(f, "{note}"))?;
         f.write_str(&advice(self.profile))
     }
 }

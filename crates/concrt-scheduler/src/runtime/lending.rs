@@ -63,6 +63,7 @@ impl Core {
             if let Some(lease) = lease {
                 layout.cpus = lease.cpus().into();
                 layout.granted = self.policy.concurrency(layout.cpus.len(), self.per_core);
+                self.granted.store(layout.granted, Relaxed);
             }
         });
         trace!(

@@ -20,6 +20,7 @@ mod queues;
 mod rescue;
 mod seat;
 mod sleep;
+mod sleepers;
 mod worker;
 
 #[cfg(all(test, concrt_loom))]
@@ -33,17 +34,18 @@ pub(crate) use parker::Parker;
 #[cfg(feature = "sim")]
 pub(crate) use patience::wait;
 pub use place::{Hold, Place};
+pub use sleepers::Sleeper;
 pub(crate) use worker::here::{
     call_here, current_core, job_number, lend_processor, slice_is_over, yield_processor,
 };
-pub use worker::here::{long_running, watch};
+pub use worker::here::{long_running, waits_so_far, watch};
 
 use crate::census::{self, Report, Resident};
 use crate::error::Result;
 use crate::policy::Policy;
 use crate::stats::SchedulerStats;
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use crate::sync::{CachePadded, Mutex, fork};
+use crate::sync::{CachePadded, Lock, Mutex, fork};
 use crate::world::Stamp;
 
 /// One scheduler. It works whether or not it has handles: they only say when its threads may end.
@@ -56,9 +58,12 @@ pub(crate) struct Core {
     /// Virtual processors per core.
     per_core: usize,
     most_concurrency: usize,
+    /// A copy of the layout's count, for those who cannot take the pool's lock.
+    granted: std::sync::atomic::AtomicUsize,
     queues: queues::Queues,
     sleep: sleep::Sleep,
     pool: CachePadded<Mutex<pool::Pool>>,
+    sleepers: CachePadded<Lock<sleepers::Sleepers>>,
     /// Counts changes to the layout, so that a worker notices them with one load between tasks.
     epoch: AtomicUsize,
     /// The demand last told to the resource manager.
@@ -77,9 +82,11 @@ impl Core {
             stamp: Stamp::here(),
             per_core,
             most_concurrency: policy.concurrency(manager.budget(), per_core),
+            granted: 0.into(),
             queues: queues::Queues::new(&manager.topology().nodes()),
             sleep: sleep::Sleep::default(),
             pool: CachePadded::default(),
+            sleepers: CachePadded::default(),
             epoch: AtomicUsize::new(0),
             demand: AtomicUsize::new(0),
             handles: CachePadded::default(),

@@ -63,6 +63,16 @@ impl Place {
         self.core.most_concurrency
     }
 
+    /// How many virtual processors it is granted now.
+    pub fn concurrency(&self) -> usize {
+        self.core.granted.load(Relaxed)
+    }
+
+    /// Whether its policy lets other threads take the place of those that sleep in the kernel.
+    pub fn replaces_blocked(&self) -> bool {
+        self.core.policy.replace_blocked()
+    }
+
     /// Queues a lightweight task.
     pub fn call(&self, task: impl FnOnce() + Send + 'static) {
         self.submit(Work::Call(Box::new(task)), Dispatch::Share);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Core;
-use super::seat::Seat;
+use super::seat::{Seat, Watched};
 use crate::time::{busy_clock, run_soon};
 use crate::waiters::Wakeups;
 use crate::{os, trace, world};
@@ -100,7 +100,7 @@ impl Patrol {
                 continue;
             };
             seat.mark_slow(progress);
-            let mut helped = flush(seat) | share_next(core, seat);
+            let mut helped = flush(&seat.watched) | share_next(core, seat);
             let replaced = (may_replace || seen.replaced)
                 && stand_ins < MOST_STAND_INS
                 && seen.is_asleep(thread);
@@ -117,7 +117,18 @@ impl Patrol {
         let running = core.pool.lock().running();
         self.computing = running.saturating_sub(stand_ins + core.sleep.searchers());
         self.note_unstaffed(has_work && running == 0);
-        finding.max(self.report_demand(has_work, running))
+        finding.max(self.watch_sleepers()).max(self.report_demand(has_work, running))
+    }
+
+    fn watch_sleepers(&self) -> Finding {
+        let mut sleepers = self.core.sleepers.lock();
+        let (slow, is_empty) = (sleepers.tick(), sleepers.is_empty());
+        drop(sleepers);
+        match slow.iter().filter(|run| flush(run)).count() {
+            0 if is_empty => Finding::Idle,
+            0 => Finding::Busy,
+            _ => Finding::Helped,
+        }
     }
 
     /// Demand rises at once, and falls when two ticks agree.
@@ -160,14 +171,14 @@ impl Core {
     }
 }
 
-/// Hands on the finished results of a slow processor's run, and tells whether there were any.
-fn flush(seat: &Seat) -> bool {
-    let Some(activity) = seat.watched.lock().clone() else { return false };
+/// Hands on the finished results of a slow run, and tells whether there were any.
+fn flush(run: &Watched) -> bool {
+    let Some(activity) = run.lock().clone() else { return false };
     let mut wakeups = Wakeups::default();
     let found = activity.flush(&mut wakeups);
-    let watched = seat.watched.lock();
+    let watched = run.lock();
     if !found && watched.as_ref().is_some_and(|watched| Arc::ptr_eq(watched, &activity)) {
-        // The seat has another reference, so this frees nothing.
+        // The run has another reference, so this frees nothing.
         drop(activity);
     } else {
         drop(watched);

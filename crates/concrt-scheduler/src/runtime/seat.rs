@@ -12,13 +12,15 @@ use crate::sync::{Lock, Stealer};
 /// The `thread` of a processor that nobody holds.
 const VACANT: u32 = u32::MAX;
 
+/// The block that is in a run, and may have finished results.
+pub(super) type Watched = Lock<Option<Arc<dyn Activity>>>;
+
 #[repr(align(128))]
 pub(super) struct Seat {
     pub(super) stealer: Stealer<Job>,
     /// The jobs that run next here. No thief sees them, and only the monitor takes them away.
     pub(super) next: Lock<Next>,
-    /// The block that is in a run here, and may have finished results.
-    pub(super) watched: Lock<Option<Arc<dyn Activity>>>,
+    pub(super) watched: Watched,
     /// Counts the jobs begun and resumed. Only the holder writes it.
     progress: AtomicU64,
     /// The value of `progress` at which the job is known to be slow.

@@ -16,6 +16,7 @@ pub(super) enum Setting {
     Weight,
     Filter,
     Errors,
+    Blocking,
 }
 
 impl<I> Options<I> {
@@ -39,6 +40,7 @@ impl<I> Options<I> {
             }
             (Setting::Weight, _) => screen?.weight.as_ref().map(|_| "capacity_by"),
             (Setting::Filter, _) => screen?.filter.as_ref().map(|_| "filter"),
+            (Setting::Blocking, _) => self.hints.is_blocking.then_some("blocking"),
             (Setting::Errors, OnError::Fail) => None,
             (Setting::Errors, OnError::Skip | OnError::SkipUnlessPanicked) => Some("skip_errors"),
             (Setting::Errors, OnError::Report(_)) => Some("errors_to"),

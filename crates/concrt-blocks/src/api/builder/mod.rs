@@ -17,7 +17,7 @@ use self::ignored::Setting;
 use super::{Choice, Join, Sender, Sources, Target, Timer};
 use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, WhenUnread, positive};
 use crate::exec::OnError;
-use crate::exec::lanes::Order;
+use crate::exec::lanes::{Hints, Order};
 use crate::kinds::select::choice;
 use crate::kinds::select::join::{self, JoinType};
 use crate::kinds::timer;
@@ -64,6 +64,7 @@ struct Options<I> {
     on_error: OnError,
     width: usize,
     order: Order,
+    hints: Hints,
     ties: Vec<Arc<Endpoint>>,
 }
 
@@ -78,9 +79,10 @@ pub(crate) struct Inherited {
 impl<I> BlockBuilder<I> {
     /// A serial block of capacity 1024, on the scheduler and group that are current when it is built.
     pub fn new() -> Self {
-        let (name, group, capacity, screen, on_error, ties) = Default::default();
+        let (name, group, capacity, screen, on_error, hints, ties) = Default::default();
         let (width, order) = (1, Order::Input);
-        let options = Options { name, group, capacity, screen, on_error, width, order, ties };
+        let options =
+            Options { name, group, capacity, screen, on_error, width, order, hints, ties };
         Self { options, mode: PhantomData }
     }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use concrt_scheduler::BoxError;
 use foldhash::quality::RandomState;
 
-use super::{BlockBuilder, Parallel};
+use super::ignored::Setting;
+use super::{BlockBuilder, Options, Parallel};
 use crate::api::{Call, Transformer};
-use crate::exec::lanes::{self, Factory, Order};
+use crate::exec::lanes::{self, Factory, Order, Spec};
 use crate::ops::{map, map_async};
 
 impl<I: Send + 'static> BlockBuilder<I, Parallel> {
@@ -28,6 +29,31 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         let hasher = RandomState::default();
         self.screen().key = Some(Box::new(move |message| hasher.hash_one(key(message))));
         self.options.order = Order::Key;
+        self
+    }
+
+    /// Says that its calls sleep, as [`Pipeline::blocking`](crate::Pipeline::blocking) does. A block of
+    /// futures ignores it.
+    pub fn blocking(mut self) -> Self {
+        self.options.hints.is_blocking = true;
+        self
+    }
+
+    /// Makes the width a maximum, below which it chooses as [`Pipeline::auto_width`](crate::Pipeline::auto_width) says.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use concrt_blocks::{Block, BlockBuilder, Target};
+    ///
+    /// let upload = BlockBuilder::new().parallel(64).blocking().auto_width().call(std::thread::sleep);
+    /// (0..20).try_for_each(|_| upload.send(Duration::from_millis(1)))?;
+    /// upload.close();
+    /// upload.wait()?;
+    /// assert!(upload.network().profile().stages()[0].width < 64);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn auto_width(mut self) -> Self {
+        self.options.hints.has_auto_width = true;
         self
     }
 
@@ -130,6 +156,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
     where
         U: Future<Output = Result<R, BoxError>> + Send + 'static,
     {
+        self.options.warn_of(&[Setting::Blocking], kind);
         let function = Arc::new(function);
         self.in_lanes(
             kind,
@@ -146,9 +173,10 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         kind: &'static &'static str,
         factory: Factory<'static, I, O>,
     ) -> Transformer<I, O> {
-        let (setup, options) = (self.setup(kind, &[]), self.options);
+        let (setup, Options { width, order, on_error, hints, .. }) =
+            (self.setup(kind, &[]), self.options);
         let (inlet, outlet) =
-            lanes::build(setup, factory, options.width, options.order, options.on_error);
+            lanes::build(setup, factory, Spec::new(width, order, on_error, hints));
         Transformer { inlet, outlet }
     }
 }

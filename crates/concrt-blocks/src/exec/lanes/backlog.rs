@@ -63,6 +63,11 @@ impl<I> Backlog<I> {
         self.ready.len() + self.unsorted.len()
     }
 
+    /// The next that may begin.
+    pub(super) fn first(&self) -> Option<Ticket> {
+        self.ready.first()
+    }
+
     pub(super) fn is_keyed(&self) -> bool {
         self.keys.is_some()
     }

@@ -26,13 +26,14 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             self.woken.push_front(suspended);
         }
         if self.reorder.is_none() && self.doomed_from > 0 {
-            store.produce(|output| output.append(&mut work.results));
+            store.produce_charged(|output| output.append(&mut work.results));
         }
         for entry in work.log.drain(..) {
             match entry {
                 Entry::Progress(span) => self.advance(span, &mut work.results, store),
                 Entry::Failed(ticket, fatal) => {
                     store.accounts.count_errors(1);
+                    self.tuning.count_failed();
                     fatal.into_iter().for_each(|error| self.note_failure(ticket, *error, store));
                     self.advance(Span::of(ticket, true), &mut work.results, store);
                 }
@@ -54,6 +55,8 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     /// The span's results are the first of `results`, unless they have left already.
     #[inline]
     fn advance(&mut self, span: Span, results: &mut Queue<O>, store: &mut Store<O>) {
+        store.release_charges(span.numbers.clone());
+        self.tuning.count_finished(span.len());
         if span.numbers.start >= self.doomed_from {
             store.count_dropped_input(span.len(), span.weight);
             store.garbage.add_all(results.pop_first(span.results).collect::<Vec<_>>());

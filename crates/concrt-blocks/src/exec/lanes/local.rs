@@ -9,11 +9,12 @@ use std::sync::Arc;
 use concrt_scheduler::internal::{Activity, Dispatch, catch, on_behalf_of};
 use concrt_scheduler::{Context, Event, Result};
 
-use super::{Lanes, Order, Serve, Variant, build_with};
+use super::build::build_with;
+use super::{Lanes, Serve, Spec};
 use crate::core::{
     Engine, Inlet, Locked, Node, Outlet, Phase, Setup, State, Store, dropping_after, user_code,
 };
-use crate::exec::{Emitter, OnError, Operator, Style};
+use crate::exec::{Emitter, Operator, Style};
 use crate::profile::report::Slice;
 
 /// Makes an operator of [`Style::Function`] on the thread that will use it. Its error fails the block.
@@ -23,14 +24,12 @@ pub(crate) type LocalFactory<'env, I, O> =
 pub(crate) fn build_local<I: Send + 'static, O: Send + 'static>(
     setup: Setup<I>,
     factory: LocalFactory<'static, I, O>,
-    width: usize,
-    order: Order,
-    on_error: OnError,
+    spec: Spec<I, O>,
 ) -> (Inlet<I>, Outlet<O>) {
     let tasks =
         Tasks { factory: Some(factory), idle: Vec::new(), alive: 0, starting: 0, coming: 0 };
     let placeholder = Box::new(|| Box::new(Placeholder(PhantomData)) as _);
-    build_with(setup, placeholder, width, order, on_error, Variant::Local(tasks))
+    build_with(setup, placeholder, spec, Some(tasks))
 }
 
 pub(super) struct Tasks<I, O> {
@@ -145,9 +144,9 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
                 return Ok(());
             }
             kind.tasks().coming -= 1;
-            if kind.has_calls(store) {
+            if let Some(access) = kind.enter(store) {
                 let slice = Slice::begin();
-                state = self.run_calls(state, Some(operator));
+                state = self.run_calls(state, access, Some(operator));
                 state.kind.tasks().coming += 1;
                 self.commit_as(state, Dispatch::Share);
                 slice.into_iter().for_each(|slice| slice.end(self.name()));

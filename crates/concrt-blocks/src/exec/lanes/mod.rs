@@ -6,24 +6,30 @@
 #![expect(clippy::vec_box, reason = "lanes move from list to list")]
 
 mod backlog;
+mod build;
 mod collect;
 mod lane;
 mod local;
 mod messages;
 mod number_map;
 mod occupancy;
+mod plan;
 mod reorder;
 mod run;
 mod serve;
+mod tuning;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::{Dispatch, busy_clock};
 
-use self::backlog::{Backlog, CarriedKey};
+use self::backlog::Backlog;
+pub(crate) use self::backlog::CarriedKey;
+use self::build::Source;
+pub(crate) use self::build::{BoxServe, Factory, Order, Spec, build};
 use self::lane::{Lane, Suspended};
 use self::local::Tasks;
 pub(crate) use self::local::{LocalFactory, build_local};
@@ -31,116 +37,32 @@ use self::messages::Ticket;
 pub(crate) use self::number_map::NumberMap;
 use self::number_map::trim_map;
 use self::reorder::Reorder;
-use self::run::{Run, Work};
+use self::run::Run;
 pub(crate) use self::serve::Serve;
-use super::call::{Cost, Meter};
+pub(crate) use self::tuning::Hints;
+use self::tuning::Tuning;
+use super::Style;
+use super::call::Meter;
 use super::emitter::Conditions;
+use super::gate::{BUDGET, Gate};
 use super::pace::Pace;
-use super::{OnError, Style};
+use crate::budget::Access;
 use crate::core::{
-    Admitted, Delivery, Engine, Inlet, Kind, Locked, Node, Outlet, Phase, Progress, Room, Setup,
-    State, Status, Store, Tag,
+    Admitted, Delivery, Engine, Kind, Locked, Node, Phase, Progress, State, Status, Store, Tag,
 };
-use crate::profile::Role;
+use crate::profile::{Choices, Role};
 
 /// Runs are kept for reuse up to this many.
 const SPARE_RUNS: usize = 64;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
-    /// Results leave in the order of their inputs.
-    Input,
-    /// Results leave as they are finished.
-    Any,
-    /// Messages of one key run one after another, and results leave as they are finished.
-    Key,
-}
-
-/// Makes the operator of a lane, at most `width` times unless that is over 1024. It runs under the
-/// block's lock, so it must leave all user code to the operator.
-pub(crate) type Factory<'env, I, O> =
-    Box<dyn FnMut() -> Box<dyn Serve<I, O> + Send + 'env> + Send + 'env>;
-
-pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
-    setup: Setup<I>,
-    factory: Factory<'static, I, O>,
-    width: usize,
-    order: Order,
-    on_error: OnError,
-) -> (Inlet<I>, Outlet<O>) {
-    build_with(setup, factory, width, order, on_error, Variant::Plain)
-}
-
-/// Lanes of functions in [`Order::Key`], for messages that carry their keys.
-pub(crate) fn build_keyed<I: Send + 'static, O: Send + 'static>(
-    setup: Setup<I>,
-    factory: Factory<'static, I, O>,
-    width: usize,
-    key: CarriedKey<I>,
-    on_error: OnError,
-) -> (Inlet<I>, Outlet<O>) {
-    build_with(setup, factory, width, Order::Key, on_error, Variant::Keyed(key))
-}
-
-enum Variant<I, O> {
-    Plain,
-    Keyed(CarriedKey<I>),
-    Local(Tasks<I, O>),
-}
-
-fn build_with<I: Send + 'static, O: Send + 'static>(
-    setup: Setup<I>,
-    mut factory: Factory<'static, I, O>,
-    width: usize,
-    order: Order,
-    on_error: OnError,
-    variant: Variant<I, O>,
-) -> (Inlet<I>, Outlet<O>) {
-    let (carried_key, tasks) = match variant {
-        Variant::Plain => (None, None),
-        Variant::Keyed(key) => (Some(key), None),
-        Variant::Local(tasks) => (None, Some(tasks)),
-    };
-    let first = factory();
-    let style = first.style();
-    debug_assert!(!style.is_on_demand());
-    let pace = Pace::new::<I, O>(if style == Style::Async {
-        setup.capacity
-    } else {
-        setup.capacity / width
-    });
-    let role = setup.role.unwrap_or(Role::Parallel);
-    Engine::build(setup, |block: &Weak<Engine<Lanes<I, O>>>| Lanes {
-        backlog: Backlog::new(order == Order::Key, carried_key),
-        reorder: (order == Order::Input).then(Reorder::new),
-        idle: vec![Lane::new(first, &(block.clone() as _))],
-        unmade: width - 1,
-        source: Some((factory, on_error)),
-        parked: NumberMap::default(),
-        woken: VecDeque::new(),
-        stalled: Vec::new(),
-        running: BTreeMap::new(),
-        spare_runs: Vec::new(),
-        next_run: 0,
-        first_unflushed: 0,
-        run_ahead: None,
-        failed_before: None,
-        doomed_from: u64::MAX,
-        finished_at_once: 0,
-        tasks,
-        width,
-        style,
-        role,
-        pace,
-    })
-}
 
 struct Lanes<I, O> {
     backlog: Backlog<I>,
     /// `None` if results leave as they are finished.
     reorder: Option<Reorder<O>>,
-    /// What lanes and runs are made from. `None` once the block has retired.
-    source: Option<(Factory<'static, I, O>, OnError)>,
+    /// `None` once the block has retired.
+    source: Option<Source<I, O>>,
+    /// If it is charged, until it retires.
+    gate: Option<Box<Gate>>,
 
     /// Each lane is in one of these five, or in a run.
     unmade: usize,
@@ -171,60 +93,15 @@ struct Lanes<I, O> {
     finished_at_once: usize,
     /// Those that make the calls, if turns do not.
     tasks: Option<Tasks<I, O>>,
+    /// How many lanes there are, of which the tuning may allow fewer.
     width: usize,
     style: Style,
     role: Role,
     pace: Pace,
+    tuning: Tuning,
 }
 
 impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
-    #[inline]
-    fn free_lanes(&self) -> usize {
-        self.idle.len() + self.unmade
-    }
-
-    fn room_for(&self, ticket: Ticket, store: &Store<O>) -> Room {
-        let mut room = store.room_for_results(ticket.tag.weight);
-        room.left = room.left.saturating_sub(
-            self.reorder.as_ref().map_or(0, |reorder| reorder.in_the_way_of(ticket)),
-        );
-        room
-    }
-
-    fn resumable(&self, store: &Store<O>) -> Option<usize> {
-        self.stalled.iter().position(|stalled| self.room_for(stalled.ticket, store).is_ample())
-    }
-
-    /// How many messages a run may take.
-    #[inline]
-    fn available(&self) -> usize {
-        if self.run_ahead.is_some() { 0 } else { self.backlog.ready() }
-    }
-
-    #[inline]
-    fn has_calls(&self, store: &Store<O>) -> bool {
-        (self.available() > 0 && self.free_lanes() > 0)
-            || !self.woken.is_empty()
-            || self.resumable(store).is_some()
-    }
-
-    fn prefers_one_run(&self) -> bool {
-        self.backlog.carried_key.is_some() && self.pace.are_calls_cheap()
-    }
-
-    /// Whether the next run can do without the keys of the messages that have come.
-    fn may_sweep(&self) -> bool {
-        self.prefers_one_run() && self.running.is_empty()
-    }
-
-    /// Whether a turn is to make calls, or to summon a task that does.
-    #[inline]
-    fn needs_caller(&self, store: &Store<O>) -> bool {
-        let runs = || self.available().min(self.free_lanes());
-        self.has_calls(store)
-            && self.tasks.as_ref().is_none_or(|tasks| tasks.are_too_few(runs(), self.width))
-    }
-
     /// Whether it has nothing left to do but to retire.
     fn is_through(&self, store: &Store<O>) -> bool {
         !store.life.is_open()
@@ -235,50 +112,10 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             && !store.is_disposing()
     }
 
-    /// Gives a run its lanes and messages.
-    fn fill(&mut self, work: &mut Work<I, O>, block: &Weak<dyn Node>, store: &Store<O>) {
-        let (limit, ready) = (self.pace.limit(), self.available());
-        work.resumed.extend(self.resumable(store).map(|index| self.stalled.swap_remove(index)));
-        work.resumed.extend(self.woken.drain(..limit.min(self.woken.len())));
-        let (lanes, count, longest) = match self.style {
-            // Any of them may stay in its lane, and each that is resumed may leave one.
-            Style::Async if self.free_lanes() + work.resumed.len() > 0 => {
-                let likely = self
-                    .free_lanes()
-                    .saturating_add(work.resumed.len() + 2 * self.finished_at_once);
-                let count = likely.min(limit).min(ready);
-                if count > self.free_lanes() {
-                    self.run_ahead = Some(self.next_run);
-                }
-                (count.min(self.free_lanes()), count, count)
-            }
-            _ if !work.resumed.is_empty() => (0, 0, 0),
-            // A share is left for each other lane that could begin now.
-            _ => (
-                1,
-                limit.min(ready.div_ceil(self.free_lanes().saturating_add(self.running.len()))),
-                limit,
-            ),
-        };
-        if self.may_sweep() {
-            self.backlog.take_alone(limit, &mut work.messages);
-        } else {
-            self.backlog.take(count, longest, &mut work.messages);
-        }
-        if self.prefers_one_run() {
-            self.run_ahead = Some(self.next_run);
-        }
-        work.idle.extend(self.idle.drain(self.idle.len().saturating_sub(lanes)..));
-        while work.idle.len() < lanes {
-            let (factory, _) = self.source.as_mut().expect("a block with calls has not retired");
-            work.idle.push(Lane::new(factory(), block));
-            self.unmade -= 1;
-        }
-    }
-
     fn retire(&mut self, store: &mut Store<O>) {
         store.retire(std::mem::take(&mut self.idle));
         store.retire(self.source.take());
+        self.gate.take().into_iter().for_each(|gate| gate.retire(store));
         store.garbage.add_all(std::mem::take(&mut self.spare_runs));
         self.tasks.iter_mut().for_each(|tasks| tasks.dismiss(store));
     }
@@ -288,16 +125,17 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
     fn run_calls<'a>(
         self: &'a Arc<Self>,
         mut state: Locked<'a, Lanes<I, O>>,
+        access: Access,
         local: Option<&mut dyn Serve<I, O>>,
     ) -> Locked<'a, Lanes<I, O>> {
         let State { kind, store } = &mut *state;
         let run = kind.spare_runs.pop().unwrap_or_else(|| {
-            let (_, on_error) = kind.source.as_ref().expect("a block with calls has not retired");
-            Run::new(self.clone(), on_error.clone(), kind.style, kind.backlog.carried_key)
+            let source = kind.source.as_ref().expect("a block with calls has not retired");
+            Run::new(self.clone(), source, kind.style, kind.backlog.carried_key)
         });
         let mut work = run.lock();
-        kind.fill(&mut work, &(Arc::downgrade(self) as _), store);
-        work.is_doomed = false;
+        kind.fill(&mut work, access, &(Arc::downgrade(self) as _), store);
+        (work.is_doomed, work.is_over_budget) = (false, false);
         let first = work.next_call().expect("it has calls");
         let is_long = work.messages.len() + work.resumed.len() > 0
             || kind.style == Style::Eager
@@ -311,13 +149,16 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
             began: kind.pace.start(store.accounts.pending() as usize),
             is_watched: is_long,
             is_sampled: store.metering.take_sample(),
+            sleeps: kind.tuning.sleeps(kind.running.len()),
         };
+        kind.tune(store);
         let id = kind.next_run;
         kind.next_run += 1;
         kind.running.insert(id, (run.clone(), busy_clock()));
         self.commit_as(state, Dispatch::Share);
 
-        let (tally, Cost { took, usage }) =
+        let is_sampled = meter.is_sampled;
+        let (tally, cost) =
             meter.run(self, &run, || run.perform(&**self, first, conditions, local));
 
         let mut state = self.lock();
@@ -329,10 +170,15 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         kind.finished_at_once = tally.finished_at_once;
         store.accounts.lose(tally.dropped);
         store.accounts.count_errors(tally.errors);
-        store.metering.add_sample(usage);
-        if let Some(took) = took {
+        store.metering.add_sample(cost.usage);
+        if let Some(took) = cost.took {
             kind.pace.learn(tally.calls.max(tally.room_used), took);
         }
+        if is_sampled {
+            kind.tuning.add_sample(&cost, self.place());
+        }
+        kind.tune(store);
+        kind.gate.iter_mut().for_each(|gate| gate.end_turn(store));
         if kind.spare_runs.len() < SPARE_RUNS {
             kind.spare_runs.push(run);
         }
@@ -356,7 +202,8 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     #[inline]
     fn has_work(&self, store: &Store<O>) -> bool {
-        self.needs_caller(store) || self.is_through(store)
+        let must_end_turn = self.gate.as_ref().is_some_and(|gate| gate.is_woken());
+        self.needs_caller(store) || self.is_through(store) || must_end_turn
     }
 
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
@@ -364,9 +211,11 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         if !kind.may_sweep() {
             kind.backlog.sort();
         }
-        if kind.needs_caller(store) {
-            let has_tasks = kind.tasks.is_some();
-            return if has_tasks { block.summon(state) } else { block.run_calls(state, None) };
+        if let Some(access) = kind.enter(store).filter(|_| kind.needs_caller(store)) {
+            return match kind.tasks {
+                Some(_) => block.summon(state),
+                None => block.run_calls(state, access, None),
+            };
         } else if kind.is_through(store) {
             kind.retire(store);
         }
@@ -377,10 +226,15 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         self.pace.reset();
         let found = self.cut_runs(store);
         self.follow_up(store);
+        // The earliest message may now be one that can begin.
+        self.gate.iter_mut().filter(|_| found).for_each(|gate| gate.end_turn(store));
         found
     }
 
     fn wake(&mut self, number: u64, _: &mut Store<O>) {
+        if number == BUDGET {
+            return self.gate.iter_mut().for_each(|gate| gate.wake());
+        }
         self.woken.extend(self.parked.remove(&number));
         trim_map(&mut self.parked);
     }
@@ -398,6 +252,10 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         (self.role, self.width)
     }
 
+    fn choices(&self) -> Choices {
+        self.tuning.choices()
+    }
+
     fn meter(&self, store: &mut Store<O>) {
         let lanes = self.count_lanes(store);
         store.ledger().into_iter().for_each(|ledger| ledger.set_lanes(lanes));
@@ -405,7 +263,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     fn could_start(&self, store: &Store<O>) -> bool {
         if self.backlog.is_keyed() {
-            store.accounts.pending() < self.width as u64
+            store.accounts.pending() < self.tuning.width() as u64
         } else {
             self.backlog.ready() < self.free_lanes() && self.run_ahead.is_none()
         }
@@ -422,6 +280,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         Status {
             progress: if is_working { Progress::Working } else { Progress::Retired },
             busy_since: futures.chain(self.running.values().next().map(|&(_, since)| since)).min(),
+            awaited_budget: self.gate.as_ref().and_then(|gate| gate.awaited()),
             ..Status::default()
         }
     }

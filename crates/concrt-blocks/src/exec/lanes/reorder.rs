@@ -29,9 +29,13 @@ impl<O: Send + 'static> Reorder<O> {
         Self { head: 0, early: NumberMap::default(), waiting: 0 }
     }
 
+    pub(super) fn is_earliest(&self, ticket: Ticket) -> bool {
+        ticket.number == self.head
+    }
+
     /// How many results take up room that this message's could use. None do for the earliest.
     pub(super) fn in_the_way_of(&self, ticket: Ticket) -> usize {
-        if ticket.number == self.head { 0 } else { self.waiting }
+        if self.is_earliest(ticket) { 0 } else { self.waiting }
     }
 
     /// Takes a span and its results, the first of `results`, and moves all whose turn it is to the
@@ -55,7 +59,7 @@ impl<O: Send + 'static> Reorder<O> {
             return;
         }
         if span.results == results.len() {
-            store.produce(|output| output.append(results));
+            store.produce_charged(|output| output.append(results));
             self.pass(span, [], store);
         } else {
             let results = results.pop_first(span.results);
@@ -76,7 +80,7 @@ impl<O: Send + 'static> Reorder<O> {
         results: impl IntoIterator<Item = (O, usize)>,
         store: &mut Store<O>,
     ) {
-        store.produce(|output| {
+        store.produce_charged(|output| {
             results.into_iter().for_each(|(result, weight)| output.push(result, weight))
         });
         self.head = span.numbers.end;

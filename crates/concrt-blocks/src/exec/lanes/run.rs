@@ -10,14 +10,16 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use concrt_scheduler::Error;
-use concrt_scheduler::internal::sync::atomic::AtomicBool;
+use concrt_scheduler::internal::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Activity, busy_clock};
 
 use super::backlog::CarriedKey;
+use super::build::Source;
 use super::lane::{Lane, Suspended};
 use super::messages::{Messages, Ticket};
 use super::serve::{Serve, Shift};
+use crate::budget::Charge;
 use crate::core::{Node, Queue};
 use crate::exec::call::Failure;
 use crate::exec::emitter::Conditions;
@@ -29,6 +31,7 @@ pub(super) struct Run<I, O> {
     pub(super) cut: AtomicBool,
     block: Arc<dyn Activity>,
     on_error: OnError,
+    charge: Option<Charge<O>>,
     style: Style,
 }
 
@@ -39,7 +42,7 @@ pub(super) struct Work<I, O> {
     pub(super) idle: Vec<Box<Lane<I, O>>>,
     /// What has come of the calls since the block last looked.
     pub(super) log: Vec<Entry<I, O>>,
-    /// Those of the log's spans, in order.
+    /// Those of the log's spans, in order. If they are charged, that is their weight here.
     pub(super) results: Queue<O>,
     /// The number of the message whose call is running.
     pub(super) current: u64,
@@ -48,6 +51,8 @@ pub(super) struct Work<I, O> {
     carried_key: Option<CarriedKey<I>>,
     /// That call's result is no longer wanted.
     pub(super) is_doomed: bool,
+    /// It is to begin no more calls.
+    pub(super) is_over_budget: bool,
 }
 
 pub(super) enum Entry<I, O> {
@@ -105,10 +110,10 @@ impl<I, O> Call<I, O> {
 impl<I, O> Work<I, O> {
     /// Logs a result of a message, or that it is finished, or both.
     #[inline(always)]
-    pub(super) fn record(&mut self, ticket: Ticket, result: Option<O>, is_finished: bool) {
+    fn record(&mut self, ticket: Ticket, result: Option<(O, usize)>, is_finished: bool) {
         let next = Span { results: usize::from(result.is_some()), ..Span::of(ticket, is_finished) };
-        if let Some(result) = result {
-            self.results.push(result, ticket.tag.weight);
+        if let Some((result, weight)) = result {
+            self.results.push(result, weight);
         }
         match self.log.last_mut() {
             // Finished messages are kept apart from one that may yet fail, and doom those after it.
@@ -127,6 +132,9 @@ impl<I, O> Work<I, O> {
 
     #[inline(always)]
     pub(super) fn next_message(&mut self) -> Option<(Ticket, I)> {
+        if self.is_over_budget {
+            return None;
+        }
         self.messages.pop().inspect(|(ticket, message)| {
             self.current = ticket.number;
             self.current_key = self.carried_key.map_or(0, |key| key(message));
@@ -138,7 +146,7 @@ impl<I, O> Work<I, O> {
             self.current = resumed.ticket.number;
             return Some(Call { of: resumed, message: None });
         }
-        let lane = self.idle.pop_if(|_| self.messages.len() > 0)?;
+        let lane = self.idle.pop_if(|_| self.messages.len() > 0 && !self.is_over_budget)?;
         let (ticket, message) = self.next_message()?;
         Some(Call { of: Suspended { lane, ticket, since: busy_clock() }, message: Some(message) })
     }
@@ -149,12 +157,33 @@ impl<I, O> Run<I, O> {
     pub(super) fn lock(&self) -> Guard<'_, Work<I, O>> {
         self.work.lock()
     }
+
+    /// Charges a result, logs it or that its message is finished or both, and leaves the run locked.
+    #[inline(always)]
+    pub(super) fn record(
+        &self,
+        ticket: Ticket,
+        result: Option<O>,
+        is_finished: bool,
+    ) -> Guard<'_, Work<I, O>> {
+        let (weight, may_go_on) = match self.charge.as_ref().zip(result.as_ref()) {
+            Some((charge, result)) => charge.add(result),
+            None => (ticket.tag.weight, true),
+        };
+        let mut work = self.lock();
+        work.record(ticket, result.map(|result| (result, weight)), is_finished);
+        if !may_go_on {
+            work.is_over_budget = true;
+            self.cut.store(true, Relaxed);
+        }
+        work
+    }
 }
 
 impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
     pub(super) fn new(
         block: Arc<dyn Activity>,
-        on_error: OnError,
+        source: &Source<I, O>,
         style: Style,
         carried_key: Option<CarriedKey<I>>,
     ) -> Arc<Self> {
@@ -169,8 +198,10 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
             current_key: 0,
             carried_key,
             is_doomed: false,
+            is_over_budget: false,
         });
-        Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, style })
+        let (on_error, charge) = (source.on_error.clone(), source.charge.clone());
+        Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, charge, style })
     }
 
     /// Makes calls until there are no more, or one fails the block. A `local` operator takes the

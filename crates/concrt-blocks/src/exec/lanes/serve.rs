@@ -47,7 +47,7 @@ impl<P: Operator> Serve<P::In, P::Out> for P {
                 if let due @ Some(_) =
                     if style == Style::Eager { Some(result) } else { last.replace(result) }
                 {
-                    run.lock().record(ticket.get(), due, false);
+                    drop(run.record(ticket.get(), due, false));
                 }
             };
             let mut out = Emitter::new(
@@ -66,16 +66,13 @@ impl<P: Operator> Serve<P::In, P::Out> for P {
             tally.calls += 1;
             if called.is_err() || until.is_some() {
                 if last.is_some() {
-                    run.lock().record(ticket.get(), last, false);
+                    drop(run.record(ticket.get(), last, false));
                 }
                 *suspended = until;
                 return called;
             }
 
-            let mut work = run.lock();
-            work.record(ticket.get(), last, true);
-            let next = work.next_message();
-            drop(work);
+            let next = run.record(ticket.get(), last, true).next_message();
             tally.finished_at_once += usize::from(is_first && style == Style::Async);
             let Some((next_ticket, next)) = next else { return Ok(()) };
             ticket.set(next_ticket);

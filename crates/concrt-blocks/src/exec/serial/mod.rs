@@ -3,20 +3,24 @@
 //! The operator lives in a *runner*, which a turn takes out of the block for the length of a step.
 //! So holding the runner is the proof that no other step is running.
 
+mod charged;
 mod step;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
 use concrt_scheduler::internal::Alarm;
 
+use self::charged::Charged;
+use super::gate::{BUDGET, Gate};
 use super::pace::Pace;
 use super::{BoxOperator, Event, OnError, Style, tray};
+use crate::budget::{Access, Charge};
 use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, LinkDemand, Locked, Outlet, Phase, Progress, Queue,
-    Setup, Status, Store, Tag, total,
+    Setup, State, Status, Store, Tag, total,
 };
 use crate::profile::{Occupancy, Role};
 
@@ -29,9 +33,32 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
     operator: BoxOperator<'static, I, O>,
     on_error: OnError,
 ) -> (Inlet<I>, Outlet<O>) {
+    build_stage(setup, operator, on_error, None, None)
+}
+
+/// What an operator that was called with no block around it brings along.
+pub(crate) struct Begun<O> {
+    /// Those that have yet to leave.
+    pub(crate) results: Queue<O>,
+    pub(crate) is_suspended: bool,
+}
+
+/// As [`build`], with what only a pipeline's stages have.
+pub(crate) fn build_stage<I: Send + 'static, O: Send + 'static>(
+    setup: Setup<I>,
+    mut operator: BoxOperator<'static, I, O>,
+    on_error: OnError,
+    charge: Option<Charge<O>>,
+    begun: Option<Begun<O>>,
+) -> (Inlet<I>, Outlet<O>) {
+    let share = charge.as_ref().map(|charge| charge.share.clone());
+    if let Some(charge) = charge {
+        operator = Box::new(Charged::new(operator, charge));
+    }
+    let begun = begun.map(|begun| (begun, operator.held()));
     let ((writer, reader), style) = (tray::tray(0, false), operator.style());
     let (run, weights, alarm) = Default::default();
-    let serial = Serial {
+    let mut serial = Serial {
         inbox: Queue::default(),
         runner: Some(Box::new(Runner {
             operator,
@@ -58,8 +85,22 @@ pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
         timer: Timer::Off,
         latest_step: Step::Run,
         knows_of_close: false,
+        gate: None,
+        done_with: 0,
     };
-    Engine::build(setup, |_| serial)
+    Engine::build(setup, |block: &Weak<Engine<Serial<I, O>>>, store| {
+        serial.gate = share.map(|share| Gate::new(share, block.clone(), store));
+        if let Some((Begun { mut results, is_suspended }, held)) = begun {
+            store.produce(|output| output.append(&mut results));
+            serial.set_held(held, store);
+            if is_suspended {
+                serial.suspension = Some(Suspension::Yielded);
+                store.count_accepted(1, 1);
+                store.count_next_processed(1, 1);
+            }
+        }
+        serial
+    })
 }
 
 struct Serial<I, O> {
@@ -85,6 +126,10 @@ struct Serial<I, O> {
     timer: Timer,
     latest_step: Step,
     knows_of_close: bool,
+    /// If it is charged, until it retires.
+    gate: Option<Box<Gate>>,
+    /// The number of the first message that the operator may still have.
+    done_with: u64,
 }
 
 struct Runner<I, O> {
@@ -160,19 +205,46 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     fn next_untimed_step(&self, store: &Store<O>) -> Option<Step> {
         let is_closed = !store.life.is_open();
         Some(match self.demand {
-            _ if self.suspension.is_some() => {
-                self.may_resume(store).then_some(Step::Tell(Event::Resume))?
-            }
+            _ if self.suspension.is_some() => (self.may_resume(store) && !self.awaits_budget())
+                .then_some(Step::Tell(Event::Resume))?,
             Demand::After(count) if count <= store.accounts.processed() && store.has_demand() => {
                 Step::Tell(Event::Demand)
             }
-            _ if !self.inbox.is_empty() => Step::Run,
+            _ if !self.inbox.is_empty() => (!self.awaits_budget()).then_some(Step::Run)?,
             _ if is_closed && !self.knows_of_close => Step::Tell(Event::Close),
             _ if is_closed && !self.has_more_to_give(store) => Step::Retire,
             _ => {
                 (self.awaits_demand() && store.has_demand()).then_some(Step::Tell(Event::Demand))?
             }
         })
+    }
+
+    #[inline]
+    fn awaits_budget(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.is_shut())
+    }
+
+    /// Gives the next step if the budget allows it.
+    #[inline]
+    fn enter(&mut self, store: &mut Store<O>) -> Option<Step> {
+        let step = self.next_step(store);
+        match (&mut self.gate, step) {
+            (Some(gate), Some(Step::Run | Step::Tell(Event::Resume))) => {
+                step.filter(|_| gate.enter(true, store) != Access::Refused)
+            }
+            (Some(gate), None) => {
+                gate.end_turn(store);
+                None
+            }
+            _ => step,
+        }
+    }
+
+    /// Releases the charges of the messages that are processed, but for the last few, which are `kept`.
+    #[inline]
+    fn release_charges(&mut self, kept: usize, store: &mut Store<O>) {
+        let done_with = store.accounts.processed().saturating_sub(kept as u64).max(self.done_with);
+        store.release_charges(std::mem::replace(&mut self.done_with, done_with)..done_with);
     }
 
     /// Gives up the operator, unless a step is running.
@@ -182,6 +254,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
             self.set_held(0, store);
             (self.demand, self.timer) = (Demand::Ignored, Timer::Off);
             store.retire([runner]);
+            self.gate.take().into_iter().for_each(|gate| gate.retire(store));
         }
     }
 
@@ -212,6 +285,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
             return Occupancy::Calling;
         }
         store.occupancy(|| match self.suspension {
+            _ if self.awaits_budget() => Occupancy::OverBudget,
             // The first block of a fold waits for the second.
             Some(Suspension::Pending) if self.role != Role::Keying => Occupancy::Awaiting,
             Some(_) => Occupancy::Blocked,
@@ -269,7 +343,8 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
 
     #[inline]
     fn has_work(&self, store: &Store<O>) -> bool {
-        self.next_step(store).is_some()
+        let must_end_turn = |gate: &Gate| gate.is_woken() && self.runner.is_some();
+        self.next_step(store).is_some() || self.gate.as_deref().is_some_and(must_end_turn)
     }
 
     #[inline]
@@ -277,20 +352,31 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         self.pace.is_brief()
     }
 
-    fn work<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
-        let step = state.kind.next_step(&state.store).expect("it has work");
-        block.step(state, step)
+    fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
+        let State { kind, store } = &mut *state;
+        match kind.enter(store) {
+            Some(step) => block.step(state, step),
+            None => state,
+        }
     }
 
     fn flush(&mut self, store: &mut Store<O>) -> bool {
         // The rest of the run would need watching too, so it goes back to the inbox.
         self.reader.cut();
         self.pace.reset();
-        self.collect(store)
+        let found = self.collect(store);
+        if self.style == Style::Function {
+            self.release_charges(0, store);
+        }
+        found
     }
 
     fn wake(&mut self, token: u64, _: &mut Store<O>) {
-        if token == ALARM { self.timer = Timer::Woken } else { self.is_woken = true }
+        match token {
+            ALARM => self.timer = Timer::Woken,
+            BUDGET => self.gate.iter_mut().for_each(|gate| gate.wake()),
+            _ => self.is_woken = true,
+        }
     }
 
     fn halt(&mut self, store: &mut Store<O>) {
@@ -316,6 +402,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
             has_timer: self.timer != Timer::Off && self.runner.is_some(),
             withholds: (self.awaits_demand() || is_pending) && self.held > 0,
             kept: 0,
+            awaited_budget: self.gate.as_ref().and_then(|gate| gate.awaited()),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::core::{Engine, Kind, Locked, Phase, Signal, State, longest_run, signa
 use crate::exec::call::{Cost, Failure, Meter};
 use crate::exec::emitter::{Conditions, Requests};
 use crate::exec::{Emitter, Event, OnError, Style, Until, tray};
-use crate::profile::Occupancy;
+use crate::profile::{Occupancy, Role};
 
 /// What a step is given when it leaves the lock.
 struct Plan {
@@ -61,7 +61,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         }
 
         let is_watched = plan.count > 1 || style != Style::Function;
-        let meter = Meter { began, is_watched, is_sampled };
+        let meter = Meter { began, is_watched, is_sampled, sleeps: false };
         let (outcome, cost) = meter.run(self, self, || self.perform(&mut runner, &plan, style));
 
         let mut state = self.lock();
@@ -194,7 +194,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         mut runner: Box<Runner<I, O>>,
         plan: &Plan,
         outcome: Outcome,
-        Cost { took, usage }: Cost,
+        Cost { took, usage, .. }: Cost,
     ) {
         let Self { kind, store } = self;
         let Outcome { conditions, requests, has_erred, fatal, held, has_ready, timer } = outcome;
@@ -231,6 +231,10 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if let Some(held) = held {
             kind.set_held(held, store);
         }
+        // A throttle only delays its messages, where the others that hold some have gathered them.
+        let delayed = if kind.role == Role::Throttle { kind.held } else { 0 };
+        kind.release_charges(delayed.max(kind.suspension.is_some().into()), store);
+        kind.gate.iter_mut().for_each(|gate| gate.end_turn(store));
         if kind.style.is_on_demand() {
             match plan.step {
                 _ if !has_ready => kind.demand = Demand::Ignored,

@@ -61,7 +61,7 @@ fn build<T: Send + 'static, const WHEN: u8>(
     let mut this = Weak::new();
     let is_stage = setup.when_unread == WhenUnread::Stop;
     let when_unread = if is_stage { WhenUnread::Stop } else { WhenUnread::Unlink };
-    let (inlet, outlet) = Engine::build(Setup { when_unread, ..setup }, |block| {
+    let (inlet, outlet) = Engine::build(Setup { when_unread, ..setup }, |block, _| {
         this = block.clone();
         let busy_since = Some(busy_clock());
         Select::<T, WHEN> {

@@ -29,6 +29,8 @@ struct Here {
     group: Option<Arc<Group>>,
     /// Counts the jobs that it has begun.
     jobs: u64,
+    /// Counts the times that its jobs have said that they wait.
+    waits: u64,
     thread: u32,
     pin: Pin,
 }
@@ -52,6 +54,7 @@ pub(super) fn employ(core: Arc<Core>) -> Employed {
         processor: None,
         group: None,
         jobs: 0,
+        waits: 0,
         thread: os::thread_id(),
         pin: Pin::default(),
     };
@@ -80,6 +83,20 @@ pub(crate) fn current_core() -> Option<Arc<Core>> {
 /// Tells the running job from the others of this thread, if it is a worker.
 pub(crate) fn job_number() -> Option<u64> {
     with(|here| Some(here.jobs))
+}
+
+/// How often this worker has waited in a way that the scheduler sees.
+pub fn waits_so_far() -> u64 {
+    with(|here| Some(here.waits)).unwrap_or(0)
+}
+
+/// Counts a wait, and tells whether the thread has a processor.
+fn count_wait() -> bool {
+    let count = |here: &mut Here| {
+        here.waits += 1;
+        here.processor.as_ref().map(drop)
+    };
+    with(count).is_some()
 }
 
 /// Whether the running job should let others have the processor, if it can.
@@ -229,7 +246,7 @@ pub fn watch(activity: Option<Arc<dyn Activity>>) {
 
 /// Hands the processor over for a wait, and tells whether the thread had one.
 pub(in crate::runtime) fn hand_over(core: &Arc<Core>, pause: Pause<'_>) -> Result<bool> {
-    if with_processor(|_| Some(())).is_none() {
+    if !count_wait() {
         return Ok(false);
     }
     watch(None);
@@ -250,6 +267,7 @@ pub(crate) fn yield_processor() {
         return threads::yield_now();
     };
     let parker = Parker::new(None);
+    count_wait();
     watch(None);
     let mut job = next_job(&core);
     // Changing places with a thread that waits needs no new one.

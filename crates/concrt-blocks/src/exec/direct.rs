@@ -1,0 +1,50 @@
+//! Calling an operator with no block around it. Its results go straight to a function.
+
+use std::sync::Arc;
+
+use concrt_scheduler::internal::sync::atomic::AtomicBool;
+use concrt_scheduler::{Error, Result};
+
+use super::call::Failure;
+use super::emitter::Conditions;
+use super::{Emitter, Input, OnError, Operator};
+use crate::core::user_code;
+
+/// What has come of a call, beside its results.
+pub(crate) struct Answer {
+    pub(crate) outcome: Result<()>,
+    pub(crate) has_suspended: bool,
+    pub(crate) wants_no_more: bool,
+    pub(crate) room_left: usize,
+}
+
+/// The operator must set no timer, and wait for nothing but `room`.
+#[inline(always)]
+pub(crate) fn call<P: Operator + ?Sized>(
+    operator: &mut P,
+    input: Input<P::In>,
+    mut sink: impl FnMut(P::Out, usize),
+    cut: &AtomicBool,
+    (room, is_failing): (usize, bool),
+) -> Answer {
+    let conditions = Conditions { weight: 1, room, is_unread: false, is_failing };
+    let mut out = Emitter::new(&mut sink, cut, conditions);
+    let called = user_code(|| match input {
+        Input::Message(message) => operator.on_message(message, &mut out),
+        Input::Event(event) => operator.on_event(event, &mut out),
+    });
+    Answer {
+        outcome: called.flatten(),
+        has_suspended: out.requests.suspend.is_some(),
+        wants_no_more: out.requests.cut_input,
+        room_left: out.conditions.room,
+    }
+}
+
+/// Applies the policy of the stage with this `name` to the error of a call, and gives that if it is fatal.
+pub(crate) fn judge(policy: &OnError, name: &Arc<str>, error: Error) -> Option<Error> {
+    match policy.apply(name, error) {
+        Failure::Fatal(error) => Some(error),
+        Failure::Skipped | Failure::Reported(_) => None,
+    }
+}

@@ -1,0 +1,139 @@
+//! What a block of lanes finds out about its calls: whether they sleep, and how many are best at once.
+
+mod epoch;
+mod search;
+mod sleep;
+
+use concrt_scheduler::Context;
+use concrt_scheduler::internal::Place;
+
+use self::epoch::{Epoch, Moment};
+use self::search::Search;
+use self::sleep::Sleep;
+use super::Lanes;
+use crate::core::Store;
+use crate::exec::Style;
+use crate::exec::call::Cost;
+use crate::profile::{Choices, Chosen};
+
+/// Unless it was told that its calls sleep, a block takes no more threads than this for them.
+const MOST_FOUND_SLEEPERS: usize = 512;
+
+/// What the user has said.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints {
+    pub(crate) is_blocking: bool,
+    pub(crate) has_auto_width: bool,
+}
+
+pub(super) struct Tuning {
+    hints: Hints,
+    most: usize,
+    width: usize,
+    /// Its calls wait whatever the samples say.
+    is_known_to_wait: bool,
+    /// Sleep in the kernel that the scheduler does not see, and any sleep.
+    unseen_sleep: Sleep,
+    any_sleep: Sleep,
+    /// While it chooses the width for calls that wait.
+    searching: Option<Box<(Search, Epoch)>>,
+}
+
+/// A scheduler takes back the processors that it has lent only for work that is queued, hence one more.
+fn width_for_computing(place: &Place) -> usize {
+    (place.concurrency() + 1).min(place.most_concurrency())
+}
+
+impl Tuning {
+    pub(super) fn new(most: usize, style: Style, mut hints: Hints, place: &Place) -> Self {
+        hints.is_blocking &= style != Style::Async;
+        let is_known_to_wait = hints.is_blocking || style == Style::Async;
+        let (unseen_sleep, any_sleep, searching) = Default::default();
+        let width = if is_known_to_wait && hints.has_auto_width { 1 } else { most };
+        let mut this =
+            Self { hints, most, width, is_known_to_wait, unseen_sleep, any_sleep, searching };
+        this.choose_method(place);
+        this
+    }
+
+    /// How many calls it may make at once.
+    #[inline]
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Whether a run is to give up its processor, when so many others are `running`.
+    #[inline]
+    pub(super) fn sleeps(&self, running: usize) -> bool {
+        self.hints.is_blocking || (self.unseen_sleep.is_usual() && running < MOST_FOUND_SLEEPERS)
+    }
+
+    pub(super) fn add_sample(&mut self, cost: &Cost, place: &Place) {
+        match cost.usage {
+            _ if self.is_known_to_wait => {}
+            Some(usage) => {
+                let asleep = usage.elapsed - usage.awake;
+                let is_unseen = !cost.has_waited && place.replaces_blocked();
+                self.any_sleep.add(usage.elapsed, asleep);
+                self.unseen_sleep.add(usage.elapsed, asleep * u32::from(is_unseen));
+            }
+            // Where the system cannot tell, the search finds the processors' limit too.
+            None => self.is_known_to_wait = true,
+        }
+        self.choose_method(place);
+    }
+
+    fn choose_method(&mut self, place: &Place) {
+        let waits = self.is_known_to_wait || self.any_sleep.is_usual();
+        if self.hints.has_auto_width && !waits {
+            (self.searching, self.width) = (None, width_for_computing(place).min(self.most));
+        } else if self.hints.has_auto_width && self.searching.is_none() {
+            self.searching = Some(Box::new((Search::new(self.width, self.most), Epoch::default())));
+        }
+    }
+
+    /// Counts messages that it is through with, whatever came of them.
+    #[inline]
+    pub(super) fn count_finished(&mut self, count: usize) {
+        self.searching.iter_mut().for_each(|searching| searching.1.count(count, 0));
+    }
+
+    pub(super) fn count_failed(&mut self) {
+        self.searching.iter_mut().for_each(|searching| searching.1.count(0, 1));
+    }
+
+    pub(super) fn choices(&self) -> Choices {
+        let chosen = Chosen { width: self.width, is_for_waits: self.searching.is_some() };
+        Choices {
+            width: self.hints.has_auto_width.then_some(chosen),
+            has_found_sleep: self.unseen_sleep.is_usual(),
+            ..Choices::default()
+        }
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
+    /// Call it when a run has been given its lanes, and when it has given them back.
+    #[inline]
+    pub(super) fn tune(&mut self, store: &mut Store<O>) {
+        if self.tuning.searching.is_some() {
+            self.search_on(store);
+        }
+    }
+
+    fn search_on(&mut self, store: &mut Store<O>) {
+        let is_blocked = !self.stalled.is_empty()
+            || self.awaits_budget()
+            || store.accounts.held() > store.admission.capacity() as u64 / 2
+            || store.ledger().is_some_and(|ledger| ledger.is_sending());
+        let in_flight = self.in_hand() - self.stalled.len();
+        let is_saturated = self.backlog.ready() > 0 && !is_blocked;
+        let Some((search, epoch)) = self.tuning.searching.as_deref_mut() else { return };
+        let moment = Moment { now: Context::now(), in_flight, is_saturated };
+        let Some(outcome) = epoch.observe(moment, search.terms()) else { return };
+        search.learn(outcome);
+        if std::mem::replace(&mut self.tuning.width, search.width()) != search.width() {
+            epoch.settle(in_flight.max(search.width()));
+        }
+    }
+}
