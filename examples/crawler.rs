@@ -33,9 +33,11 @@ fn main() -> Result<(), BoxError> {
     let ticks = Timer::repeating(Duration::from_millis(5), ());
     let throttle =
         BlockBuilder::new().name("throttle").join((&ticks, &unseen), JoinType::NonGreedy);
+    // It finds out how many requests at once the site serves best.
     let fetch = BlockBuilder::new()
         .name("fetch")
-        .parallel(8)
+        .parallel(64)
+        .auto_width()
         .unordered()
         .transform_async(move |((), path)| get(site, path));
     let links = BlockBuilder::new()

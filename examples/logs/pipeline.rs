@@ -1,6 +1,6 @@
 //! The wiring of `log_report`.
 
-use concrt::blocks::{Batching, Receiver};
+use concrt::blocks::{Batching, Budget, Receiver};
 use concrt::prelude::*;
 
 use super::{Chunk, Database, Job, Rejects, Request, assign_visit};
@@ -9,20 +9,22 @@ use super::{Chunk, Database, Job, Rejects, Request, assign_visit};
 pub fn load(job: Job, on_start: impl FnOnce(Receiver<Chunk>)) -> concrt::Result<()> {
     let rejects = BlockBuilder::new().name("rejects");
     let rejects = rejects.call_with(job.rejects, Rejects::write, Rejects::finish);
-    let database = BlockBuilder::new().name("database").capacity(3);
+    let database = BlockBuilder::new().name("database");
     let database = database.call_with(job.database, Database::insert, Database::commit);
 
     // The reader is started apart, so that a job which fails need not wait for a read that blocks.
     let chunks = Pipeline::try_new(job.input).name("read").capacity(4).start();
     on_start(chunks.clone());
-    let cores = concrt::resource::budget();
     Pipeline::from_source(&chunks)
-        .par_flat_map(cores, Chunk::parse)
+        .par_flat_map(32, Chunk::parse)
+        .auto_width()
         .name("parse")
         .capacity(32)
         .divert_errors(&rejects)
-        .map_by_key(cores, Request::client, assign_visit)
+        .map_by_key(32, Request::client, assign_visit)
+        .auto_width()
         .name("visits")
-        .batch(Batching::new(2048))
+        .batch(Batching::new(2048).max_weight(1 << 20, Request::size))
+        .charge(&Budget::new(2 << 20), |batch| batch.iter().map(Request::size).sum())
         .send_to(&database)
 }

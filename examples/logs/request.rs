@@ -21,6 +21,13 @@ pub struct Request {
     lengths: [u32; 2],
 }
 
+impl Request {
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.quoted.len()
+    }
+}
+
 #[derive(Default)]
 pub struct Parser<'a> {
     /// A busy server writes the same time many times over.

@@ -72,6 +72,33 @@ fn heavy_items_and_huge_expansions_run_in_flat_memory() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn eight_pipelines_that_expand_a_hundredfold_stay_within_one_budget() {
+    if is_alone("eight_pipelines_that_expand_a_hundredfold_stay_within_one_budget", &[]) {
+        let (scheduler, budget) = (concrt_testing::scheduler(2), Budget::new(64 * MEGABYTE));
+        let (_watchdog, is_spent) = (concrt_testing::watchdog(), Event::new());
+        let run = || {
+            let mut total = 0;
+            let outcome = Pipeline::new((0..100).map(|_| vec![1u8; 10_000]))
+                .charge(&budget, Vec::len)
+                .par_map(2, |packed| packed.repeat(100))
+                .charge(&budget, Vec::len)
+                .on(&scheduler)
+                .for_each(|unpacked| total += is_spent.wait().map_or(0, |()| unpacked.len()));
+            assert_eq!((outcome.is_ok(), total), (true, 100_000_000));
+        };
+        std::thread::scope(|scope| {
+            (0..8).for_each(|_| _ = scope.spawn(run));
+            concrt_testing::eventually(|| budget.used() >= 64 * MEGABYTE);
+            is_spent.set();
+        });
+        let resident = concrt_testing::status_of("/proc/self", "VmHWM").unwrap();
+        let kilobytes: usize = resident.trim_end_matches(" kB").parse().unwrap();
+        assert!(kilobytes * 1024 < 100_000_000 && budget.used() == 0, "{resident}, {budget:?}");
+    }
+}
+
+#[test]
 fn the_memory_of_a_burst_is_given_back() {
     if is_alone("the_memory_of_a_burst_is_given_back", &[]) {
         let (_setup, buffer) = (setup(2), UnboundedBuffer::new());

@@ -91,6 +91,15 @@ proptest! {
 proptest! {
     #![proptest_config(properties(32))]
 
+    #[test]
+    fn adaptive_pipelines_agree_with_iterators_wherever_they_move(scenario in chains::adaptive_scenarios(10), seed: u64) {
+        let has_moved = |&items: &u64| {
+            scenario.check_moving_after(items, || ());
+            sim::run(seed, || scenario.check_moving_after(items, sim::settle))
+        };
+        (1..).take_while(has_moved).for_each(drop);
+    }
+
     /// Random networks come to these two paths only now and then.
     #[test]
     fn small_messages_keep_their_order_through_split_runs_and_slow_calls(

@@ -298,10 +298,14 @@ impl Actor for Custom {
 /// Closures borrow `local`, and the state of `map_local` is not `Send`.
 fn stages(local: &u8, target: &dyn Target<In = u8>, group: &Scheduler) -> Result<Vec<M>> {
     are!([Clone + Debug + Send + Sync] Batching<M>);
+    are!([Clone + Debug + Send + Sync] Budget);
     are!([Copy + Debug + Eq + Send + Sync] Backoff);
     has! {
         Batching<M>: new max_age;
+        Budget: new used peak;
         Backoff: new attempts;
+        Pipeline<'static, M>: adaptive blocking auto_width;
+        BlockBuilder<M, Parallel>: blocking auto_width;
         Pipeline<'static, M>: merge take until batch throttle debounce keep_latest unordered skip_errors send_to;
     }
     fn is_send(_: impl Future + Send) {}
@@ -333,6 +337,7 @@ fn stages(local: &u8, target: &dyn Target<In = u8>, group: &Scheduler) -> Result
         .zip(Pipeline::new([unimplemented()]))
         .batch_by_key(Batching::new(1).max_weight(1, |_| 1), |(n, _)| n % local)
         .fold_by_key(1, None, |_| *local, unimplemented, |_, _| _ = local)
+        .charge(&Budget::new(1), |_| 1)
         .on(group)
         .map(|(_, state)| state)
         .collect()

@@ -88,9 +88,13 @@ impl Pool {
     }
 
     pub(super) fn remove_pipeline(&mut self, pipeline: usize, wakeups: &mut Wakeups) {
-        self.used -= self.pipelines.remove(pipeline).used;
+        let (left_over, in_line) = (self.pipelines.remove(pipeline).used, self.line.len());
+        self.used -= left_over;
         self.line.retain(|id| id.pipeline != pipeline);
-        self.wake_front(wakeups);
+        // Its stages have usually seen to both. It may then be removed under a block's lock.
+        if left_over > 0 || self.line.len() < in_line {
+            self.wake_front(wakeups);
+        }
     }
 
     pub(super) fn add_stage(&mut self, pipeline: usize) -> StageId {
@@ -207,7 +211,17 @@ impl Pool {
         listed.drain(..count.min(listed.len()))
     }
 
-    pub(super) fn release_next(&mut self, id: StageId, count: usize, wakeups: &mut Wakeups) {
+    /// Releases results that have left the stage, unless somebody takes their charges along.
+    pub(super) fn note_gone(&mut self, id: StageId, count: usize, wakeups: &mut Wakeups) {
+        if !self.stage(id).has_taker {
+            self.release_next(id, count, wakeups);
+        } else if !self.has_outstanding(id) {
+            // They were released before the stage knew that it had room, and so that it is exempt.
+            self.wake(id, wakeups);
+        }
+    }
+
+    fn release_next(&mut self, id: StageId, count: usize, wakeups: &mut Wakeups) {
         let add = |(count, sum), weight| (count + 1, sum + weight as u128);
         let (count, weight) = self.take(id, count).fold((0, 0), add);
         self.release(id, count, weight, wakeups);

@@ -78,13 +78,8 @@ impl Share {
         self.with(|pool, id| pool.list(id, weights, wakeups));
     }
 
-    /// Releases results that have left, unless somebody takes their charges along.
-    pub(crate) fn note_delivered(&self, count: usize, wakeups: &mut Wakeups) {
-        self.with(|pool, id| {
-            if !pool.stage(id).has_taker {
-                pool.release_next(id, count, wakeups);
-            }
-        });
+    pub(crate) fn note_gone(&self, count: usize, wakeups: &mut Wakeups) {
+        self.with(|pool, id| pool.note_gone(id, count, wakeups));
     }
 
     pub(crate) fn abandon(&self, wakeups: &mut Wakeups) {

@@ -78,17 +78,28 @@ impl<T: Send + 'static> Store<T> {
         self.produce(|output| output.append(&mut results));
     }
 
+    /// Releases results that a link has dropped.
+    #[inline]
+    pub(super) fn release_dropped(&mut self, count: usize) {
+        if let (1.., Some(Charging { own: Some((share, _)), wakeups, .. })) =
+            (count, self.waiting.charging())
+        {
+            share.note_gone(count, wakeups);
+        }
+    }
+
     /// Tells its budget what has become of its results, and passes on whom to wake.
     pub(super) fn settle_charges(&mut self, wakeups: &mut Wakeups) {
-        let drops_output = self.life.phase() >= Phase::Aborted || self.is_unread();
+        let (is_aborted, is_unread) = (self.life.phase() >= Phase::Aborted, self.is_unread());
         let Some(charging) = self.waiting.charging() else { return };
         wakeups.append(&mut charging.wakeups);
         match &mut charging.own {
-            Some((share, _)) if drops_output => share.abandon(wakeups),
+            Some((share, _)) if is_aborted => share.abandon(wakeups),
+            Some((share, _)) if is_unread => share.note_gone(usize::MAX, wakeups),
             Some((share, known)) if *known < self.accounts.delivered() => {
                 let count = self.accounts.delivered() - *known;
                 *known += count;
-                share.note_delivered(count as usize, wakeups);
+                share.note_gone(count as usize, wakeups);
             }
             _ => {}
         }

@@ -246,7 +246,9 @@ impl<K: Kind> Engine<K> {
         let (store, Routing { run, aside, delivered, dropped_copies, .. }) =
             (&mut state.store, &routing);
         store.count_delivered(*delivered, weight - run.weight() - aside.weight());
-        store.accounts.drop_output(count - run.len() - aside.len() - delivered);
+        let dropped = count - run.len() - aside.len() - delivered;
+        store.accounts.drop_output(dropped);
+        store.release_dropped(dropped);
         store.accounts.lose(*dropped_copies);
         store.output.end_routing(routing);
         if let Err(error) = outcome {

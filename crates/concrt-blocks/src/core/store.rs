@@ -187,6 +187,11 @@ impl<T: Send + 'static> Store<T> {
             && (self.output.has_room_downstream() || self.waiting.has_receivers())
     }
 
+    /// Whether a source that gives only on demand waits until it could start on a message.
+    pub(crate) fn keeps_a_source_waiting(&self) -> bool {
+        self.waiting.awaits_readiness()
+    }
+
     /// Whether a receiver that finds nothing never will.
     #[inline]
     pub(super) fn has_ended(&self) -> bool {

@@ -80,8 +80,12 @@ impl<'a, 'env> Outset<'a, 'env> {
         mut each: impl FnMut(T) -> Result<()>,
     ) -> Result<()> {
         let is_over = Arc::default();
-        let running = self.begin(&mut each, false, &is_over)?.advance(&is_over);
-        running.into_results().map_or_else(|outcome| outcome, |results| results.try_for_each(each))
+        let results = match self.begin(&mut each, false, &is_over)?.advance(&is_over) {
+            Running::OnWorkers(results) => results,
+            Running::Ended(outcome) => return outcome,
+            Running::OnCaller(_) => unreachable!("it does not pause"),
+        };
+        results.try_for_each(each)
     }
 
     pub(super) fn collect<T: Send + 'static, C: FromIterator<T>>(self) -> Result<C> {
@@ -92,13 +96,18 @@ impl<'a, 'env> Outset<'a, 'env> {
             Ok(())
         };
         let mut running = self.begin(gather, true, &is_over)?;
+        // A failure counts only if the collection has asked for more than came before it.
+        let mut outcome = Ok(());
         let runs = std::iter::from_fn(|| {
             let run = match &mut running {
-                Running::Ended(_) => return None,
+                Running::Ended(end) => {
+                    outcome = end.clone();
+                    return None;
+                }
                 Running::OnWorkers(results) => match results.take_run() {
                     Ok(Some(run)) => run,
                     end => {
-                        running = Running::Ended(end.map(drop));
+                        outcome = end.map(drop);
                         return None;
                     }
                 },
@@ -111,7 +120,7 @@ impl<'a, 'env> Outset<'a, 'env> {
             Some(run.into_iter().take_while(|_| !is_over.load(Relaxed)))
         });
         let collection = runs.flatten().collect();
-        running.into_results().err().unwrap_or(Ok(())).map(|()| collection)
+        outcome.map(|()| collection)
     }
 }
 
@@ -130,15 +139,6 @@ impl<T: Send + 'static> Running<'_, '_, '_, T> {
                 chain.move_to(&mut assembly);
                 Self::OnWorkers(Results::wire(assembly, name, consumer, account, is_over))
             }
-        }
-    }
-
-    /// The results that are still to come from workers, or else the outcome so far.
-    fn into_results(self) -> Result<Results<T>, Result<()>> {
-        match self {
-            Self::OnWorkers(results) => Ok(results),
-            Self::Ended(outcome) => Err(outcome),
-            Self::OnCaller(_) => Err(Ok(())),
         }
     }
 }

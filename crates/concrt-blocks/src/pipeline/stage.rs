@@ -143,10 +143,16 @@ impl Settings {
         let Options { name, capacity, group, skips_errors, is_unordered, hints, cutoff, .. } =
             options;
         let usual = inherited.capacity.unwrap_or(DEFAULT_CAPACITY);
+        // A maximum of `usize::MAX` is no wish to do without backpressure.
+        let ample = traits.ample_capacity.min(if hints.has_auto_width {
+            64 * DEFAULT_CAPACITY
+        } else {
+            usize::MAX
+        });
         Self {
             name: name.into(),
             group: group.or_else(|| inherited.group.clone()),
-            capacity: capacity.unwrap_or(usual.max(traits.ample_capacity)),
+            capacity: capacity.unwrap_or(usual.max(ample)),
             on_error: match (skips_errors, traits.inputs) {
                 (true, 0) => OnError::SkipUnlessPanicked,
                 (true, _) => OnError::Skip,

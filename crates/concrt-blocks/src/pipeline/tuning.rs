@@ -12,7 +12,8 @@ impl<T: Send + 'static> Pipeline<'_, T> {
     /// A short or cheap pipeline then costs little more than a loop, and wakes no thread.
     ///
     /// Results, order and errors are the same either way. **The stages must not wait for each other**,
-    /// nor the source for the consumer, since they may share one thread.
+    /// nor the source for the consumer, since they may share one thread. There they run as the caller's
+    /// own code does, so the stop of its agent also ends their waits.
     ///
     /// It begins on the caller with [`for_each`](Self::for_each) or [`collect`](Self::collect), unless it
     /// has something that needs a timer, a block or a thread. It is enough to have only [`new`](Self::new),

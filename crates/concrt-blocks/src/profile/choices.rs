@@ -45,7 +45,7 @@ impl OnCaller {
         let each = std::time::Duration::from_nanos((time / items.max(1) as f64) as u64);
         let work = format!("{items} items of {each:.1?} each");
         Some(match (runs, moves) {
-            (0, _) => format!("It ran on workers from the outset, for the sake of {}.", obstacle?),
+            (0, _) => format!("It ran on workers from the outset ({}).", obstacle?),
             (_, 0) => format!("It stayed on the caller for all {work}, as one stage."),
             (1, _) => format!("It moved to workers after {work} on the caller."),
             _ => format!("{moves} of {runs} runs moved to workers, after {work} on the callers."),

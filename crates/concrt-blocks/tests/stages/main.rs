@@ -1,7 +1,11 @@
 //! What each of a pipeline's stages promises beyond its results, which `properties` compares with iterators.
 
+mod adaptive;
+mod auto_width;
 mod batches;
+mod blocking;
 mod blocks;
+mod budgets;
 mod junctions;
 mod keyed;
 mod lanes;

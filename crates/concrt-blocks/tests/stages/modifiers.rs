@@ -23,6 +23,12 @@ fn a_modifier_that_does_not_fit_fails_the_run_before_it_begins_and_names_both() 
             untouched().through(Transformer::new(|n| n)).unordered(),
             "`unordered` does not fit a `through` stage",
         ),
+        (untouched().map(|n| n).blocking().adaptive(), "`blocking` does not fit a `map` stage"),
+        (untouched().auto_width(), "`auto_width` does not fit a `source` stage"),
+        (
+            untouched().merge(untouched()).charge(&Budget::new(1), |_| 1),
+            "`charge` does not fit a `merge` stage",
+        ),
     ];
     for (pipeline, text) in misfits {
         let error = pipeline.for_each(drop).unwrap_err();

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use concrt::BoxError;
-use concrt::blocks::{Batching, Network};
+use concrt::blocks::{Batching, Budget, Network};
 use concrt::prelude::*;
 use concrt::scheduler::Context;
 
-use super::{Chain, Fault, KEYS, Kind, Step, expand, mix, weight};
+use super::{Chain, Fault, KEYS, Kind, Step, Tuning, expand, mix, weight};
 use crate::{Tracked, Tracker, send_all};
 
 #[derive(Clone, Debug)]
@@ -34,8 +34,11 @@ pub(super) struct Seen {
     pub(super) has_finished: Option<bool>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Builder {
+    pub(super) budget: Budget,
+    /// By how much the charged stages may overdraw it.
+    pub(super) allowance: Arc<Mutex<usize>>,
     pub(super) tracker: Tracker,
     pub(super) seen: Arc<Mutex<BTreeMap<String, Seen>>>,
     pub(super) networks: Arc<Mutex<Vec<Network>>>,
@@ -63,6 +66,11 @@ impl Fault {
 }
 
 impl Builder {
+    pub(super) fn new(limit: usize) -> Self {
+        let (allowance, tracker, seen, networks) = Default::default();
+        Self { budget: Budget::new(limit), allowance, tracker, seen, networks }
+    }
+
     fn message(&self, value: u64) -> Message {
         Message { value, place: (0, true), is_void: false, _alive: self.tracker.track() }
     }
@@ -128,7 +136,11 @@ impl Builder {
             });
             Ok(items.chain(reorders.then_some(Ok(last))))
         };
-        let options = Options { name, capacity, skips: fault.is_skipped };
+        let tuning = step.fitting_tuning();
+        let calls = if step.has_lanes() { width } else { 1 };
+        *self.allowance.lock().unwrap() += (calls + 1) * tuning.charge.unwrap_or(0);
+        let options =
+            Options { name, capacity, skips: fault.is_skipped, tuning, budget: &self.budget };
         let ordered = |line: Line| if step.is_unordered { line.unordered() } else { line };
 
         let line = if reorders { number(line) } else { line };
@@ -259,10 +271,34 @@ struct Options<'a> {
     name: &'a str,
     capacity: Option<usize>,
     skips: bool,
+    tuning: Tuning,
+    budget: &'a Budget,
+}
+
+impl Step {
+    fn has_lanes(&self) -> bool {
+        use Kind::*;
+        matches!(self.kind, ParMap | ParFlatMap | MapAsync | MapLocal | MapByKey | FoldByKey)
+    }
+
+    fn fitting_tuning(&self) -> Tuning {
+        let Tuning { is_blocking, has_auto_width, charge } = self.tuning;
+        Tuning {
+            is_blocking: is_blocking && self.has_lanes() && !matches!(self.kind, Kind::MapAsync),
+            has_auto_width: has_auto_width && self.has_lanes(),
+            charge: charge.filter(|_| !matches!(self.kind, Kind::Merge(_) | Kind::Zip(_))),
+        }
+    }
 }
 
 impl Options<'_> {
     fn plain<T: Send + 'static>(self, stage: Pipeline<'static, T>) -> Pipeline<'static, T> {
+        let Tuning { is_blocking, has_auto_width, charge } = self.tuning;
+        let stage = if is_blocking { stage.blocking() } else { stage };
+        let stage = if has_auto_width { stage.auto_width() } else { stage };
+        let stage = charge
+            .into_iter()
+            .fold(stage, |stage, weight| stage.charge(self.budget, move |_| weight));
         self.capacity.into_iter().fold(stage.name(self.name), Pipeline::capacity)
     }
 

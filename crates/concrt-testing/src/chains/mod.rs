@@ -16,6 +16,10 @@ pub struct Scenario {
     chain: Chain,
     end: End,
     workers: usize,
+    /// The limit of the budget that its charged stages share.
+    limit: usize,
+    /// It is adaptive, and if there is a number it moves after so many items.
+    adaptation: Option<Option<u64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +38,16 @@ struct Step {
     capacity: Option<usize>,
     is_unordered: bool,
     fault: Fault,
+    tuning: Tuning,
+}
+
+/// Each applies only where it fits.
+#[derive(Clone, Copy, Debug, Default)]
+struct Tuning {
+    is_blocking: bool,
+    has_auto_width: bool,
+    /// The weight of each result, if it is charged.
+    charge: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,6 +91,7 @@ enum End {
     ForEach,
     /// The consumer fails on the result after so many.
     Refuse(usize),
+    Collect,
     Start,
     SendTo,
 }
@@ -108,6 +123,7 @@ pub fn scenarios(most_workers: usize, longest: u64) -> impl Strategy<Value = Sce
     let end = prop_oneof![
         Just(End::ForEach),
         (0..longest as usize).prop_map(End::Refuse),
+        Just(End::Collect),
         Just(End::Start),
         Just(End::SendTo)
     ];
@@ -120,8 +136,42 @@ pub fn scenarios(most_workers: usize, longest: u64) -> impl Strategy<Value = Sce
         1 => side().prop_map(Kind::Zip),
         1 => steps(longest, plain_kinds(longest), 0..3).prop_map(block),
     ];
-    (chains(longest, steps(longest, kinds, 1..6)), end, prop_oneof![1..4usize, 1..=most_workers])
-        .prop_map(|(chain, end, workers)| Scenario { chain, end, workers })
+    let (workers, limit) =
+        (prop_oneof![1..4usize, 1..=most_workers], prop_oneof![1..4usize, 1..200usize]);
+    let adaptation = prop::option::weighted(0.2, Just(None));
+    (chains(longest, steps(longest, kinds, 1..6)), end, workers, limit, adaptation).prop_map(
+        |(chain, end, workers, limit, adaptation)| Scenario {
+            chain,
+            end,
+            workers,
+            limit,
+            adaptation,
+        },
+    )
+}
+
+/// Adaptive chains of up to `longest` items, which can all begin on the caller.
+pub fn adaptive_scenarios(longest: u64) -> impl Strategy<Value = Scenario> {
+    use Kind::*;
+    let can_begin_there = |kind: &Kind| match kind {
+        Batch(.., age) | BatchByKey(.., age) => age.is_none(),
+        kind => !matches!(kind, MapAsync | MapLocal | Throttle | KeepAll | Last | Take(0)),
+    };
+    let kinds = plain_kinds(longest).prop_filter("it needs workers", can_begin_there);
+    let end = prop_oneof![
+        Just(End::ForEach),
+        Just(End::Collect),
+        (0..longest as usize).prop_map(End::Refuse)
+    ];
+    (chains(longest, steps(longest, kinds, 1..6)), end, 1..4usize).prop_map(
+        |(mut chain, end, workers)| {
+            chain.is_buffer = false;
+            for Step { tuning, .. } in &mut chain.steps {
+                (tuning.is_blocking, tuning.charge) = (false, None);
+            }
+            Scenario { chain, end, workers, limit: 1, adaptation: Some(None) }
+        },
+    )
 }
 
 /// One that takes nothing would be closed before the run, which is an error.
@@ -141,8 +191,13 @@ fn steps(
     count: std::ops::Range<usize>,
 ) -> impl Strategy<Value = Vec<Step>> {
     let capacity = prop::option::weighted(0.7, prop_oneof![1..4usize, 1..100usize]);
-    let step = (kinds, 1..6usize, capacity, prop::bool::weighted(0.3), faults(longest));
-    let step = step.prop_map(|(kind, width, capacity, is_unordered, fault)| Step {
+    let sometimes = || prop::bool::weighted(0.3);
+    let tuning = (sometimes(), sometimes(), prop::option::weighted(0.3, 0..7usize)).prop_map(
+        |(is_blocking, has_auto_width, charge)| Tuning { is_blocking, has_auto_width, charge },
+    );
+    let step = (kinds, 1..6usize, capacity, sometimes(), faults(longest), tuning);
+    let step = step.prop_map(|(kind, width, capacity, is_unordered, fault, tuning)| Step {
+        tuning,
         kind,
         width,
         capacity,

@@ -1,19 +1,50 @@
 //! Runs a scenario, and checks all that came of it.
 
-use concrt::Error;
+use std::cell::Cell;
 
-use super::build::Builder;
+use concrt::Error;
+use concrt::blocks::internal::moving_after;
+use concrt::scheduler::CurrentScheduler;
+
+use super::build::{Builder, Message};
 use super::expect::{Asides, Flow};
 use super::{End, Kind, Scenario};
 use crate::{Patiently, eventually, read_all, setup};
 
 const CONSUMER: &str = "the consumer";
 
+thread_local! {
+    static GATHERED: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
+}
+
+/// A collection that leaves its values where they can be seen after a failure.
+struct Gathered;
+
+impl FromIterator<Message> for Gathered {
+    fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
+        GATHERED.set(messages.into_iter().map(|message| message.value).collect());
+        Self
+    }
+}
+
 impl Scenario {
     /// Panics unless the pipeline does what the iterators do, and then leaves nothing behind.
     pub fn check(&self) {
-        let (_setup, builder, mut asides) =
-            (setup(self.workers), Builder::default(), Asides::new());
+        let _setup = setup(self.workers);
+        self.check_here();
+    }
+
+    /// As [`Scenario::check`], with the move to workers after so many `items`. It tells whether any task
+    /// has run once the scheduler is `settled`, which is whether there were that many.
+    pub fn check_moving_after(&self, items: u64, settled: fn()) -> bool {
+        let _setup = setup(self.workers);
+        Self { adaptation: Some(Some(items)), ..self.clone() }.check_here();
+        settled();
+        CurrentScheduler::get().stats().tasks_run > 0
+    }
+
+    fn check_here(&self) {
+        let (builder, mut asides) = (Builder::new(self.limit), Asides::new());
         let mut expected = self.chain.expect("s", &mut asides);
         if let End::Refuse(count) = self.end
             && expected.values.len() > count
@@ -59,11 +90,18 @@ impl Scenario {
             };
             eventually(|| network.stats().iter().all(is_empty));
         }
-        eventually(|| builder.tracker.alive() == 0);
+        eventually(|| builder.tracker.alive() == 0 && builder.budget.used() == 0);
+        let (peak, allowance) = (builder.budget.peak(), *builder.allowance.lock().unwrap());
+        assert!(peak <= self.limit + allowance, "{peak} were charged");
     }
 
     fn run(&self, builder: &Builder) -> (Vec<u64>, Option<Error>) {
         let (line, mut values) = (builder.chain(&self.chain, "s"), Vec::new());
+        let line = match self.adaptation {
+            Some(Some(items)) => moving_after(line, items),
+            Some(None) => line.adaptive(),
+            None => line,
+        };
         let failure = match self.end {
             End::ForEach => line.for_each(|message| values.push(message.value)).err(),
             End::Refuse(count) => {
@@ -72,6 +110,11 @@ impl Scenario {
                         .then(|| values.push(message.value))
                         .ok_or("enough".into())
                 });
+                outcome.err()
+            }
+            End::Collect => {
+                let outcome = line.collect::<Gathered>().map(drop);
+                values = GATHERED.take();
                 outcome.err()
             }
             End::Start => {

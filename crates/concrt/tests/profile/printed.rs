@@ -66,6 +66,26 @@ fn each_network_and_pipeline_is_printed_as_it_ends_and_the_rest_at_exit() {
 }
 
 #[test]
+fn an_adaptive_pipeline_says_where_it_ran() {
+    let Some(errors) = errors_of("an_adaptive_pipeline_says_where_it_ran", "1", || {
+        let numbers = || Pipeline::new(0..9).map(taking(0));
+        concrt::blocks::internal::moving_after(numbers(), 99).for_each(drop).unwrap();
+        concrt::blocks::internal::moving_after(numbers(), 4).for_each(drop).unwrap();
+        numbers().debounce(ms(0)).adaptive().for_each(drop).unwrap();
+    }) else {
+        return;
+    };
+    assert_eq!(outline(&errors)[..4], ["for_each 9", "source 5", "map 5", "for_each 9"]);
+    for choice in [
+        "stayed on the caller for all 9 items",
+        "moved to workers after 4 items",
+        "from the outset (debounce)",
+    ] {
+        assert!(errors.contains(choice), "{errors}");
+    }
+}
+
+#[test]
 fn later_runs_of_a_shape_are_added_up_and_printed_at_exit() {
     let Some(errors) =
         errors_of("later_runs_of_a_shape_are_added_up_and_printed_at_exit", "1", || {

@@ -282,3 +282,25 @@ fn destructors_of_many_messages_and_of_thread_locals_run_to_their_ends() {
     });
     assert_eq!(log.len(), 6000);
 }
+
+#[test]
+fn the_stop_of_an_agent_fails_its_adaptive_pipeline_and_hides_no_error_of_the_consumer() {
+    concrt::sim::check(20, || {
+        let [(open, quiet), (output, written)] = [(); 2].map(|()| channel::<u8>(1));
+        let reader = start("reader", move || {
+            let items = std::iter::once(0).chain(quiet.into_iter().map_while(Result::ok));
+            Ok(Pipeline::new(items).map(move |n| (&output, n).1).adaptive().for_each(drop))
+        });
+        let writer = start("writer", || {
+            let fail = |_| Err(format!("disk full, {}", Context::sleep(HOUR).is_err()).into());
+            Ok(Pipeline::new(0..9).adaptive().try_for_each(fail))
+        });
+        concrt::sim::settle();
+        [reader.handle(), writer.handle()].into_iter().for_each(|agent| agent.stop());
+        concrt::sim::settle();
+        drop(open);
+        assert_eq!(reader.join().unwrap().unwrap_err().kind(), ErrorKind::Canceled);
+        assert_eq!(written.receive().unwrap_err().kind(), ErrorKind::Canceled);
+        assert_says(&writer.join().unwrap().unwrap_err().to_string(), &["disk full, true"]);
+    });
+}

@@ -21,8 +21,10 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     pub(super) fn free_lanes(&self) -> usize {
         let in_hand = self.in_hand();
         match self.tuning.width().saturating_sub(in_hand) {
-            // Stalled lanes may fill a width that has shrunk, and wait for a message that was put back.
-            0 if !self.stalled.is_empty() && in_hand < self.width => {
+            // Stalled or doomed lanes may fill a width that has shrunk, before a message that was put back.
+            0 if in_hand < self.width
+                && (!self.stalled.is_empty() || self.failed_before.is_some()) =>
+            {
                 self.is_earliest_ready().into()
             }
             free => free,

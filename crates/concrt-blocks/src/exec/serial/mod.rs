@@ -203,20 +203,27 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
 
     #[inline]
     fn next_untimed_step(&self, store: &Store<O>) -> Option<Step> {
-        let is_closed = !store.life.is_open();
-        Some(match self.demand {
-            _ if self.suspension.is_some() => (self.may_resume(store) && !self.awaits_budget())
-                .then_some(Step::Tell(Event::Resume))?,
-            Demand::After(count) if count <= store.accounts.processed() && store.has_demand() => {
+        let (is_closed, has_demand) =
+            (!store.life.is_open(), || store.has_demand() && !self.awaits_budget());
+        let step = match self.demand {
+            _ if self.suspension.is_some() => {
+                self.may_resume(store).then_some(Step::Tell(Event::Resume))?
+            }
+            Demand::After(count) if count <= store.accounts.processed() && has_demand() => {
                 Step::Tell(Event::Demand)
             }
-            _ if !self.inbox.is_empty() => (!self.awaits_budget()).then_some(Step::Run)?,
+            _ if !self.inbox.is_empty() => Step::Run,
             _ if is_closed && !self.knows_of_close => Step::Tell(Event::Close),
             _ if is_closed && !self.has_more_to_give(store) => Step::Retire,
-            _ => {
-                (self.awaits_demand() && store.has_demand()).then_some(Step::Tell(Event::Demand))?
-            }
-        })
+            _ => (self.awaits_demand() && has_demand()).then_some(Step::Tell(Event::Demand))?,
+        };
+        (!self.awaits_budget() || !self.needs_budget(step)).then_some(step)
+    }
+
+    /// One that gives on demand takes its input whatever the budget, as its capacity allows.
+    fn needs_budget(&self, step: Step) -> bool {
+        matches!(step, Step::Tell(Event::Resume | Event::Demand))
+            || (step == Step::Run && !self.style.is_on_demand())
     }
 
     #[inline]
@@ -228,8 +235,9 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     #[inline]
     fn enter(&mut self, store: &mut Store<O>) -> Option<Step> {
         let step = self.next_step(store);
+        let needs_budget = self.gate.is_some() && step.is_some_and(|step| self.needs_budget(step));
         match (&mut self.gate, step) {
-            (Some(gate), Some(Step::Run | Step::Tell(Event::Resume))) => {
+            (Some(gate), _) if needs_budget => {
                 step.filter(|_| gate.enter(true, store) != Access::Refused)
             }
             (Some(gate), None) => {

@@ -84,8 +84,10 @@ where
         let (mut result, cut) = (None, AtomicBool::new(false));
         let keep = |made, _| result = Some(made);
         match direct::call(operator, Input::Message(message), keep, &cut, (0, false)) {
+            Answer { outcome, wants_no_more: true, .. } => {
+                rest.give_last(outcome.map(|()| result), shared)
+            }
             Answer { outcome: Err(error), .. } => rest.fail(error, false, shared),
-            Answer { wants_no_more: true, .. } => rest.give_last(result, shared),
             _ => result.into_iter().for_each(|result| rest.next.push(result, shared)),
         }
     }
@@ -177,8 +179,11 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
     }
 
     #[cold]
-    fn give_last(&mut self, result: Option<O>, shared: &Shared) {
-        result.into_iter().for_each(|result| self.next.push(result, shared));
+    fn give_last(&mut self, called: Result<Option<O>>, shared: &Shared) {
+        match called {
+            Ok(result) => result.into_iter().for_each(|result| self.next.push(result, shared)),
+            Err(error) => self.fail(error, false, shared),
+        }
         shared.end_at(self.depth, Ok(()));
     }
 
@@ -189,11 +194,9 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
     ) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
         let Self { next, begun: Begun { mut results, .. }, settings, rebuild, .. } = self;
         // One by one, since two panics in one `drop` would abort.
-        let dropped = dropping_after(cause, || {
-            let code = user_code(|| drop(operator)).and(user_code(|| drop(rebuild)));
-            std::iter::from_fn(|| results.pop())
-                .fold(code, |so_far, result| so_far.and(user_code(|| drop(result))))
-        });
+        let code = || user_code(|| drop(operator)).and(user_code(|| drop(rebuild)));
+        let dropped = std::iter::from_fn(|| results.pop())
+            .fold(dropping_after(cause, code), |so_far, it| so_far.and(user_code(|| drop(it))));
         (Some(next), dropped.map_err(|panic| blame(&settings.name, panic)))
     }
 

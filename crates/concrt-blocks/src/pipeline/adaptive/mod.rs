@@ -183,6 +183,10 @@ impl<'a, 'env: 'a> Chain<'a, 'env> {
 
     pub(super) fn advance(&mut self) -> Halt {
         loop {
+            // A stop also ends the waits of a source, which must not pass for the end of its items.
+            if let (1.., Err(stop)) = (self.depth, Interrupt::check()) {
+                self.shared.end_at(0, Err(stop));
+            }
             if let Some((depth, outcome)) = self.shared.end.take() {
                 self.input = outcome;
                 // Those before it are only discarded, so what goes wrong in them is not reported.
@@ -193,7 +197,7 @@ impl<'a, 'env: 'a> Chain<'a, 'env> {
                 if let Some(panic) = self.shared.panic.take() {
                     resume_unwind(panic);
                 }
-                return Halt::Ended(Interrupt::check().and(self.input.clone()));
+                return Halt::Ended(self.input.clone());
             };
             // One that has ended needs no block, and its code is dropped with its own outcome.
             if self.shared.is_moving.get() && self.step == Step::Retire && head.is_through() {
@@ -206,7 +210,7 @@ impl<'a, 'env: 'a> Chain<'a, 'env> {
             }
             head.resume(&self.shared);
             match self.step {
-                _ if self.shared.is_cut() => {}
+                _ if self.shared.is_cut() || Interrupt::check().is_err() => {}
                 Step::Close => {
                     self.step = Step::Retire;
                     head.close(self.input.is_err(), &self.shared);

@@ -18,10 +18,14 @@ const ITEM: f64 = 300.0;
 const ITEM_IN_STAGE: f64 = 20.0;
 /// About twice what it takes to build the blocks, wake the workers and see them to their end.
 const MOVE: f64 = 100_000.0;
+/// A longer window counts as this long, so that it is soon forgotten.
+const LONGEST: f64 = 20e6;
 /// A reading of the clock is under 1% of this.
 const WINDOW: f64 = 4_000.0;
 /// It notices within so many items that they have turned heavy.
 const LONGEST_WINDOW: usize = 128;
+/// After a heavy window it times so many items singly, as those of an expansion may lie before the next.
+const WARY_ITEMS: u64 = 256;
 
 pub(super) struct Sampler {
     /// How many more items the window has.
@@ -38,6 +42,7 @@ struct State {
     /// What the latest windows took beyond that, since it was last nothing, and the most of any one.
     excess: f64,
     greatest: f64,
+    wary_until: u64,
     /// The count of items at which it moves whatever they take.
     due: u64,
     account: OnCaller,
@@ -58,7 +63,8 @@ impl Sampler {
             Adaptation::After(items) => (f64::INFINITY, items),
         };
         let (began, account) = (Context::now(), OnCaller { runs: 1, ..OnCaller::default() });
-        let state = State { began, break_even, excess: 0.0, greatest: 0.0, due, account };
+        let state =
+            State { began, break_even, excess: 0.0, greatest: 0.0, wary_until: 0, due, account };
         Self { left: Cell::new(1), items: Cell::new(0), state: Cell::new(state) }
     }
 
@@ -100,14 +106,18 @@ impl State {
     fn learn(&mut self, items: usize, took: f64) -> (bool, usize) {
         (self.account.items, self.account.time) =
             (self.account.items + items as u64, self.account.time + took);
-        let excess = took - self.break_even * items as f64;
+        let excess = took.min(LONGEST) - self.break_even * items as f64;
+        if excess >= MOVE {
+            self.wary_until = self.account.items + WARY_ITEMS;
+        }
         (self.excess, self.greatest) = match self.excess + excess {
             ..=0.0 => (0.0, 0.0),
             sum => (sum, self.greatest.max(excess)),
         };
         let until_due = self.due.saturating_sub(self.account.items);
         // It grows slowly, in case the next items cost more.
-        let longest = (4 * items).min(LONGEST_WINDOW).min(until_due.min(1 << 16) as usize);
+        let longest = if self.account.items < self.wary_until { 1 } else { LONGEST_WINDOW as u64 };
+        let longest = (4 * items).min(longest.min(until_due) as usize);
         let fitting = (items as f64 * WINDOW / took.max(1.0)) as usize;
         (self.excess - self.greatest >= MOVE || until_due == 0, fitting.min(longest).max(1))
     }
@@ -137,6 +147,7 @@ mod tests {
         assert!(moves_after(|_| 2e3).is_some_and(|items| (50..70).contains(&items)));
         let turned = moves_after(|item| if item < 500_000 { 5.0 } else { 1e6 });
         assert!(turned.is_some_and(|items| (500_002..500_130).contains(&items)), "{turned:?}");
+        assert_eq!(moves_after(|item| if (1..100).contains(&item) { 5.0 } else { 1e9 }), Some(101));
         assert!(moves_after(|item| if item % 1000 == 0 { 1e6 } else { 5.0 }).is_some());
     }
 

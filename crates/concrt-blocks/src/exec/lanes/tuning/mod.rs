@@ -1,6 +1,8 @@
 //! What a block of lanes finds out about its calls: whether they sleep, and how many are best at once.
 
 mod epoch;
+#[cfg(all(test, not(concrt_loom)))]
+mod models;
 mod search;
 mod sleep;
 
@@ -49,9 +51,8 @@ impl Tuning {
         hints.is_blocking &= style != Style::Async;
         let is_known_to_wait = hints.is_blocking || style == Style::Async;
         let (unseen_sleep, any_sleep, searching) = Default::default();
-        let width = if is_known_to_wait && hints.has_auto_width { 1 } else { most };
         let mut this =
-            Self { hints, most, width, is_known_to_wait, unseen_sleep, any_sleep, searching };
+            Self { hints, most, width: most, is_known_to_wait, unseen_sleep, any_sleep, searching };
         this.choose_method(place);
         this
     }
@@ -88,7 +89,8 @@ impl Tuning {
         if self.hints.has_auto_width && !waits {
             (self.searching, self.width) = (None, width_for_computing(place).min(self.most));
         } else if self.hints.has_auto_width && self.searching.is_none() {
-            self.searching = Some(Box::new((Search::new(self.width, self.most), Epoch::default())));
+            self.searching = Some(Box::new((Search::new(self.most), Epoch::default())));
+            self.width = 1;
         }
     }
 
@@ -127,13 +129,20 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             || store.accounts.held() > store.admission.capacity() as u64 / 2
             || store.ledger().is_some_and(|ledger| ledger.is_sending());
         let in_flight = self.in_hand() - self.stalled.len();
-        let is_saturated = self.backlog.ready() > 0 && !is_blocked;
+        let is_wanted = self.backlog.ready() > self.free_lanes() || store.keeps_a_source_waiting();
+        let is_saturated = is_wanted && !is_blocked;
         let Some((search, epoch)) = self.tuning.searching.as_deref_mut() else { return };
         let moment = Moment { now: Context::now(), in_flight, is_saturated };
-        let Some(outcome) = epoch.observe(moment, search.terms()) else { return };
-        search.learn(outcome);
-        if std::mem::replace(&mut self.tuning.width, search.width()) != search.width() {
-            epoch.settle(in_flight.max(search.width()));
-        }
+        self.tuning.width = observe(search, epoch, moment);
     }
+}
+
+/// Gives the width from now on.
+fn observe(search: &mut Search, epoch: &mut Epoch, moment: Moment) -> usize {
+    let (width, in_flight) = (search.width(), moment.in_flight);
+    epoch.observe(moment, search.terms()).into_iter().for_each(|outcome| search.learn(outcome));
+    if search.width() != width {
+        epoch.settle(in_flight.max(search.width()));
+    }
+    search.width()
 }

@@ -5,11 +5,15 @@
 //! latency. The search stays somewhat beyond the knee, where a change of capacity either way shows in the
 //! latency, and so it need not probe. All rests on the base, which it trusts only from two widths that agree.
 
+use std::ops::Range;
+
 use super::epoch::{Outcome, Terms};
 
 /// How far beyond the knee it aims, and how far off that it may be without a change.
 const HEADROOM: f64 = 1.75;
 const TOLERANCE: f64 = 0.25;
+/// The multiples of a base that are taken to be that base.
+const AGREES: Range<f64> = 0.9..1.25;
 /// So many calls give their mean latency within a tenth, even if they vary as much as that is.
 const THOROUGH: usize = 96;
 /// Until it has seen fit to be thorough, an epoch lasts no more than about so many calls in each lane.
@@ -17,6 +21,8 @@ const HASTY_ROUNDS: usize = 24;
 /// The epochs at one width after which it doubts a hasty base, or first tries a width again that has failed.
 const PATIENCE: u32 = 4;
 const MOST_PATIENCE: u32 = 32;
+/// While more than this share of the calls fail, their latency tells nothing.
+const OUTAGE: f64 = 0.9;
 
 pub(super) struct Search {
     width: usize,
@@ -41,8 +47,9 @@ struct Point {
 enum Phase {
     /// It doubles after short epochs, and pools the latency of so many calls.
     Rushing { base: f64, calls: f64 },
-    /// It halves until the latency stops falling, and notes the best throughput on the way.
-    Descending { above: Option<Point>, best: f64 },
+    /// It narrows until the latency is the base that it expects, or stops falling. It notes the best
+    /// throughput on the way.
+    Descending { above: Point, best: f64, expected: Option<f64> },
     /// It keeps to the headroom. `from` is the width that it has just left.
     Holding { base: f64, from: Option<Point>, is_off: bool },
 }
@@ -54,7 +61,11 @@ struct Ceiling {
     patience: u32,
 }
 
-const DESCEND: Phase = Phase::Descending { above: None, best: 0.0 };
+/// If it expects a base it goes to the knee, where checking that costs no throughput.
+fn descend(above: Point, best: f64, expected: Option<f64>) -> (Phase, f64) {
+    let knee = expected.map_or(0.0, |base| above.throughput() * base).min(above.width / 1.5);
+    (Phase::Descending { above, best, expected }, knee.max(above.width / 2.0).floor())
+}
 
 fn hold(base: f64, from: Option<Point>) -> Phase {
     Phase::Holding { base, from, is_off: false }
@@ -65,17 +76,17 @@ impl Point {
         self.width / self.latency
     }
 
-    /// Whether latency has grown more than throughput from a `narrower` point.
+    /// Whether latency has grown notably from a `narrower` point: by a quarter, for twice the width.
     fn queues_over(self, narrower: Self) -> bool {
-        self.latency / narrower.latency > self.throughput() / narrower.throughput()
+        self.latency / narrower.latency > (self.width / narrower.width).cbrt()
     }
 }
 
 impl Search {
-    pub(super) fn new(width: usize, most: usize) -> Self {
+    pub(super) fn new(most: usize) -> Self {
         let phase = Phase::Rushing { base: 0.0, calls: 0.0 };
         let (is_thorough, age, usual_failures, ceiling, safe) = Default::default();
-        Self { width, most, phase, is_thorough, age, usual_failures, ceiling, safe }
+        Self { width: 1, most, phase, is_thorough, age, usual_failures, ceiling, safe }
     }
 
     pub(super) fn width(&self) -> usize {
@@ -85,7 +96,7 @@ impl Search {
     pub(super) fn terms(&self) -> Terms {
         let rounds = |count: usize| self.width.saturating_mul(count);
         let length = match self.phase {
-            Phase::Rushing { .. } => rounds(2),
+            Phase::Rushing { .. } => rounds(2).max(8),
             _ if self.is_thorough => rounds(4).max(THOROUGH),
             _ => rounds(4).max(THOROUGH.min(rounds(HASTY_ROUNDS))),
         };
@@ -127,7 +138,7 @@ impl Search {
             Phase::Rushing { base, .. } | Phase::Holding { base, .. } if base > 0.0 => {
                 hold(base, None)
             }
-            _ => DESCEND,
+            phase => phase,
         };
         let safe = if self.safe < self.width { self.safe } else { 0 };
         safe.max(self.width - self.width.div_ceil(3))
@@ -138,7 +149,7 @@ impl Search {
         self.ceiling.take_if(|ceiling| ceiling.width <= self.width);
         match self.ceiling {
             _ if wanted <= self.width => wanted,
-            _ if self.usual_failures > 0.5 => self.width,
+            _ if self.usual_failures > OUTAGE => self.width,
             Some(Ceiling { width, .. }) if width - self.width > (width / 10).max(1) => {
                 wanted.min(self.width.midpoint(width))
             }
@@ -150,16 +161,16 @@ impl Search {
 
     /// Moves on to the next phase, and gives the width for that.
     fn advance(&mut self, point: Point) -> f64 {
-        let (Point { width, latency }, best_so_far) = (point, |best| point.throughput().max(best));
         let (phase, wanted) = match self.phase {
             Phase::Rushing { base, calls } => self.rush(point, base, calls),
-            Phase::Descending { above, best }
-                if self.width > 1 && above.is_none_or(|above| above.queues_over(point)) =>
-            {
-                (Phase::Descending { above: Some(point), best: best_so_far(best) }, width / 2.0)
-            }
-            Phase::Descending { best, .. } => {
-                (hold(latency, None), HEADROOM * best_so_far(best) * latency)
+            Phase::Descending { above, best, expected } => {
+                let best = point.throughput().max(best);
+                let agrees = expected.is_some_and(|base| AGREES.contains(&(point.latency / base)));
+                if self.width > 1 && !agrees && above.queues_over(point) {
+                    descend(point, best, None)
+                } else {
+                    (hold(point.latency, None), HEADROOM * best * point.latency)
+                }
             }
             Phase::Holding { base, from, is_off } => self.keep_headroom(point, base, from, is_off),
         };
@@ -167,13 +178,14 @@ impl Search {
         wanted
     }
 
-    fn rush(&self, Point { width, latency }: Point, base: f64, calls: f64) -> (Phase, f64) {
+    fn rush(&self, point: Point, base: f64, calls: f64) -> (Phase, f64) {
+        let Point { width, latency } = point;
         let growth = if calls > 0.0 { latency / base } else { 1.0 };
         if growth > 1.35 + 2.0 / calls.sqrt() {
-            return (DESCEND, width);
+            return descend(point, 0.0, Some(base));
         }
-        let (is_flat, added) = (growth < 1.25, self.terms().length as f64);
-        let latency = if is_flat { latency } else { 1.25 * base };
+        let (is_flat, added) = (growth < AGREES.end, self.terms().length as f64);
+        let latency = if is_flat { latency } else { AGREES.end * base };
         let (base, calls) = ((base * calls + latency * added) / (calls + added), calls + added);
         match () {
             () if self.width == self.most => (hold(base, None), width),
@@ -185,33 +197,30 @@ impl Search {
     fn keep_headroom(
         &mut self,
         point: Point,
-        mut base: f64,
+        base: f64,
         from: Option<Point>,
         was_off: bool,
     ) -> (Phase, f64) {
-        let Point { width, latency } = point;
-        // A step that has not done what the base promised shows that the base has changed.
-        match from {
-            Some(wider) if wider.width > width && !wider.queues_over(point) => base = latency,
-            Some(narrower)
-                if narrower.width * 1.2 < width
-                    && point.throughput() < 1.05 * narrower.throughput() =>
-            {
-                return (DESCEND, width);
-            }
-            _ => {}
-        }
-        let aim = HEADROOM * point.throughput() * base;
-        let is_off = (aim / width - 1.0).abs() > TOLERANCE;
+        // A lone call queues behind none of its own.
+        let base = if self.width == 1 { point.latency } else { base };
+        let (width, aim) = (point.width, HEADROOM * point.throughput() * base);
+        // A step that has not paid may have been taken because the base has changed.
+        let is_base_wrong = |from: Point| match from.width / width {
+            1.2.. => !from.queues_over(point),
+            ..0.8 => point.queues_over(from) && from.latency < AGREES.start * base,
+            _ => false,
+        };
+        let is_off = (aim - width).abs() > TOLERANCE * width;
         let is_base_hasty = !self.is_thorough && self.width < 2 * THOROUGH / HASTY_ROUNDS;
         match () {
+            () if from.is_some_and(is_base_wrong) => descend(point, point.throughput(), None),
             // One epoch that is off may be chance.
             () if is_off && (was_off || from.is_some()) => {
                 (hold(base, Some(point)), aim.clamp(width / 2.0, width * 2.0))
             }
             () if is_base_hasty && !is_off && self.age > PATIENCE => {
                 self.is_thorough = true;
-                (DESCEND, width)
+                descend(point, point.throughput(), Some(base))
             }
             () => (Phase::Holding { base, from: None, is_off }, width),
         }
