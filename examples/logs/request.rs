@@ -21,13 +21,6 @@ pub struct Request {
     lengths: [u32; 2],
 }
 
-impl Request {
-    /// About how much memory it takes.
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + self.quoted.len()
-    }
-}
-
 #[derive(Default)]
 pub struct Parser<'a> {
     /// A busy server writes the same time many times over.
@@ -97,6 +90,11 @@ impl<'a> Parser<'a> {
 impl Request {
     pub fn client(&self) -> SmolStr {
         self.client.clone()
+    }
+
+    /// About how much memory it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.quoted.len()
     }
 
     /// The request, the referrer and the user agent, with the escapes that the server gave them.

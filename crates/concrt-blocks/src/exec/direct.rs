@@ -7,38 +7,40 @@ use concrt_scheduler::{Error, Result};
 
 use super::call::Failure;
 use super::emitter::Conditions;
-use super::{Emitter, Input, OnError, Operator};
+use super::{Emitter, OnError};
 use crate::core::user_code;
 
 /// What has come of a call, beside its results.
 pub(crate) struct Answer {
-    pub(crate) outcome: Result<()>,
+    /// Boxed, since copying the room for one would cost each call more than all else here.
+    pub(crate) error: Option<Box<Error>>,
     pub(crate) has_suspended: bool,
     pub(crate) wants_no_more: bool,
     pub(crate) room_left: usize,
 }
 
-/// The operator must set no timer, and wait for nothing but `room`.
+/// Makes one `call` of an operator, which must set no timer, and wait for nothing but `room`.
 #[inline(always)]
-pub(crate) fn call<P: Operator + ?Sized>(
-    operator: &mut P,
-    input: Input<P::In>,
-    mut sink: impl FnMut(P::Out, usize),
+pub(crate) fn call<O>(
+    call: impl FnOnce(&mut Emitter<'_, O>) -> Result<()>,
+    mut sink: impl FnMut(O, usize),
     cut: &AtomicBool,
     (room, is_failing): (usize, bool),
 ) -> Answer {
     let conditions = Conditions { weight: 1, room, is_unread: false, is_failing };
     let mut out = Emitter::new(&mut sink, cut, conditions);
-    let called = user_code(|| match input {
-        Input::Message(message) => operator.on_message(message, &mut out),
-        Input::Event(event) => operator.on_event(event, &mut out),
-    });
     Answer {
-        outcome: called.flatten(),
+        error: user_code(|| call(&mut out).err().map(boxed))
+            .unwrap_or_else(|panic| Some(boxed(panic))),
         has_suspended: out.requests.suspend.is_some(),
         wants_no_more: out.requests.cut_input,
         room_left: out.conditions.room,
     }
+}
+
+#[cold]
+fn boxed(error: Error) -> Box<Error> {
+    Box::new(error)
 }
 
 /// Applies the policy of the stage with this `name` to the error of a call, and gives that if it is fatal.

@@ -26,8 +26,11 @@ impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError>> Operator for Map<I, O, F>
 
     #[inline]
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
-        if let Some(result) = (self.0)(message).map_err(failed)? {
-            out.emit(result);
+        // With `map_err` the result would share its bytes with an `Error`, and be copied piecemeal.
+        match (self.0)(message) {
+            Ok(Some(result)) => out.emit(result),
+            Ok(None) => {}
+            Err(cause) => return Err(failed(cause)),
         }
         Ok(())
     }

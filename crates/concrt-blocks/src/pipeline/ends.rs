@@ -29,7 +29,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// and the other errors of [`Source::receive`].
     #[track_caller]
     pub fn for_each(self, mut f: impl FnMut(T)) -> Result<()> {
-        self.try_for_each(|result| {
+        self.try_for_each(move |result| {
             f(result);
             Ok(())
         })
@@ -41,10 +41,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// That error as `Failed`, and those of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn try_for_each(self, mut f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
-        let name = default_name("for_each").into();
-        self.run_here(&name, None, |outset| {
-            outset.try_for_each(|result| {
-                f(result).map_err(|cause| error(ErrorKind::Failed, Some(&name), cause))
+        let name = &default_name("for_each").into();
+        self.run_here(name, None, |outset| {
+            outset.try_for_each(move |result| {
+                f(result).map_err(|cause| error(ErrorKind::Failed, Some(name), cause))
             })
         })
     }

@@ -8,7 +8,7 @@ use crate::budget::{Budget, Weigh};
 
 impl<T: Send + 'static> Pipeline<'_, T> {
     /// Lets concrt choose where the stages run. They begin on the caller, one item at a time through all
-    /// of them, and move to workers once the items turn out to take over a third of a microsecond or so.
+    /// of them, and move to workers once the items turn out to take over 200 ns or so.
     /// A short or cheap pipeline then costs little more than a loop, and wakes no thread.
     ///
     /// Results, order and errors are the same either way. **The stages must not wait for each other**,

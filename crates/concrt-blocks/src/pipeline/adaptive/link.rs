@@ -9,7 +9,7 @@ use super::Shared;
 use crate::core::{Queue, blame, dropping_after, user_code};
 use crate::exec::direct::{self, Answer};
 use crate::exec::serial::Begun;
-use crate::exec::{BoxOperator, Event, Input, OnError, Operator, Style};
+use crate::exec::{BoxOperator, Emitter, Event, Input, OnError, Operator, Style};
 use crate::pipeline::assembly::Assembly;
 use crate::pipeline::stage::Settings;
 
@@ -83,12 +83,12 @@ where
         }
         let (mut result, cut) = (None, AtomicBool::new(false));
         let keep = |made, _| result = Some(made);
-        match direct::call(operator, Input::Message(message), keep, &cut, (0, false)) {
-            Answer { outcome, wants_no_more: true, .. } => {
-                rest.give_last(outcome.map(|()| result), shared)
-            }
-            Answer { outcome: Err(error), .. } => rest.fail(error, false, shared),
-            _ => result.into_iter().for_each(|result| rest.next.push(result, shared)),
+        let Answer { error, wants_no_more, .. } =
+            direct::call(|out| operator.on_message(message, out), keep, &cut, (0, false));
+        if error.is_some() || wants_no_more {
+            rest.conclude(result, error, wants_no_more, shared);
+        } else if let Some(result) = result {
+            rest.next.push(result, shared);
         }
     }
 }
@@ -154,17 +154,22 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
     ) {
         let (is_close, room) = (matches!(input, Input::Event(Event::Close)), shared.sampler.room());
         let Self { next, begun: Begun { results, .. }, .. } = self;
-        let answer = if operator.style().is_on_demand() {
+        let gathers = operator.style().is_on_demand();
+        let call = |out: &mut Emitter<'_, O>| match input {
+            Input::Message(message) => operator.on_message(message, out),
+            Input::Event(event) => operator.on_event(event, out),
+        };
+        let answer = if gathers {
             // It cannot be cut short, so its results wait here.
             let keep = |result, weight| results.push(result, weight);
-            direct::call(operator, input, keep, &shared.cut, (room, is_failing))
+            direct::call(call, keep, &shared.cut, (room, is_failing))
         } else {
             let next = &mut **next;
             let push = move |result, _| next.push(result, shared);
-            direct::call(operator, input, push, &shared.cut, (room, is_failing))
+            direct::call(call, push, &shared.cut, (room, is_failing))
         };
         self.begun.is_suspended = answer.has_suspended;
-        let has_erred = answer.outcome.map_err(|error| self.fail(error, is_close, shared)).is_err();
+        let has_erred = answer.error.map(|error| self.fail(*error, is_close, shared)).is_some();
         shared.count(room - answer.room_left + usize::from(has_erred));
     }
 
@@ -178,13 +183,20 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
         }
     }
 
+    /// For a function that has failed, or wants no more.
     #[cold]
-    fn give_last(&mut self, called: Result<Option<O>>, shared: &Shared) {
-        match called {
-            Ok(result) => result.into_iter().for_each(|result| self.next.push(result, shared)),
-            Err(error) => self.fail(error, false, shared),
+    fn conclude(
+        &mut self,
+        result: Option<O>,
+        error: Option<Box<Error>>,
+        wants_no_more: bool,
+        shared: &Shared,
+    ) {
+        result.into_iter().for_each(|result| self.next.push(result, shared));
+        error.into_iter().for_each(|error| self.fail(*error, false, shared));
+        if wants_no_more {
+            shared.end_at(self.depth, Ok(()));
         }
-        shared.end_at(self.depth, Ok(()));
     }
 
     fn retire(

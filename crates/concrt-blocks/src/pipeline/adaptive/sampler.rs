@@ -14,14 +14,14 @@ use super::Adaptation;
 use crate::profile::OnCaller;
 
 /// All times are in nanoseconds. An item that takes less than these two is not sure to be faster on workers.
-const ITEM: f64 = 300.0;
-const ITEM_IN_STAGE: f64 = 20.0;
+const ITEM: f64 = 150.0;
+const ITEM_IN_STAGE: f64 = 15.0;
 /// About twice what it takes to build the blocks, wake the workers and see them to their end.
 const MOVE: f64 = 100_000.0;
 /// A longer window counts as this long, so that it is soon forgotten.
 const LONGEST: f64 = 20e6;
 /// A reading of the clock is under 1% of this.
-const WINDOW: f64 = 4_000.0;
+const WINDOW: f64 = 8_000.0;
 /// It notices within so many items that they have turned heavy.
 const LONGEST_WINDOW: usize = 128;
 /// After a heavy window it times so many items singly, as those of an expansion may lie before the next.
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_slow_start_or_a_lost_core_does_not_move_cheap_items() {
-        assert_eq!(moves_after(|_| 250.0), None);
+        assert_eq!(moves_after(|_| 180.0), None);
         assert_eq!(moves_after(|item| if item == 0 { 1e8 } else { 5.0 }), None);
         assert_eq!(moves_after(|item| if item % 100_000 == 0 { 8e6 } else { 40.0 }), None);
     }
