@@ -184,5 +184,6 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
 #[doc = include_str!("../../../docs/schedulers.md")]
 #[doc = include_str!("../../../docs/stages.md")]
 #[doc = include_str!("../../../docs/stalls.md")]
+#[doc = include_str!("../../../docs/tuning.md")]
 #[cfg_attr(feature = "sim", doc = include_str!("../../../docs/testing.md"))]
 pub struct Manual;

@@ -201,7 +201,7 @@ impl<T> Routing<T> {
 impl<K: Kind> Engine<K> {
     /// Offers the output to the links, if they have not seen it as it is. The caller commits.
     #[inline]
-    pub(super) fn route_if_due<'a>(&'a self, state: Locked<'a, K>) -> Locked<'a, K> {
+    pub(crate) fn route_if_due<'a>(&'a self, state: Locked<'a, K>) -> Locked<'a, K> {
         if state.store.output.is_routing_due() {
             self.route(state, TimeLimit::none())
         } else {

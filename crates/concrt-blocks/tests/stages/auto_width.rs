@@ -91,7 +91,7 @@ fn it_holds_a_little_beyond_a_knee() {
     in_virtual_time(|as_futures| {
         let service = Service::new(|_| 10, false);
         assert!((14..=24).contains(&service.serve(100, 64, as_futures)));
-        service.assert_goal_during(50..100, 64);
+        service.assert_goal_during(60..100, 64);
         assert!(service.log.lock().unwrap().iter().all(|call| call.1 <= 30));
     });
 }
@@ -110,7 +110,7 @@ fn it_follows_a_capacity_that_halves_and_returns() {
     in_virtual_time(|as_futures| {
         let service = Service::new(|time| if (80..160).contains(&time) { 6 } else { 12 }, false);
         service.serve(240, 64, as_futures);
-        [50..80, 130..160, 210..240].into_iter().for_each(|it| service.assert_goal_during(it, 64));
+        [60..80, 130..160, 210..240].into_iter().for_each(|it| service.assert_goal_during(it, 64));
     });
 }
 

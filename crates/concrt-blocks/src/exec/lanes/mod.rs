@@ -23,8 +23,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use concrt_scheduler::Context;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
-use concrt_scheduler::internal::{Dispatch, busy_clock};
+use concrt_scheduler::internal::{Dispatch, busy_clock, has_processor};
 
 use self::backlog::Backlog;
 pub(crate) use self::backlog::CarriedKey;
@@ -54,6 +55,8 @@ use crate::profile::{Choices, Role};
 
 /// Runs are kept for reuse up to this many.
 const SPARE_RUNS: usize = 64;
+/// After so many, a thread whose calls sleep is offered to other work.
+const SLEEPING_RUNS: usize = 64;
 
 struct Lanes<I, O> {
     backlog: Backlog<I>,
@@ -122,6 +125,23 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
 }
 
 impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
+    /// Goes from run to run while it needs no processor, since to get one back after each would cost more
+    /// than a brief sleep does.
+    fn run_sleeping_calls(self: &Arc<Self>) {
+        let mut state = self.lock();
+        for _ in 0..if has_processor() { 1 } else { SLEEPING_RUNS } {
+            let State { kind, store } = &mut *state;
+            kind.sort_unless_swept();
+            let Some(access) = kind.enter(store) else { break };
+            state = self.route_if_due(self.run_calls(state, access, None));
+            let (kind, store) = (&state.kind, &state.store);
+            if store.life.phase() >= Phase::Halted || !kind.tuning.sleeps(kind.running.len()) {
+                break;
+            }
+        }
+        self.commit_as(state, Dispatch::Share);
+    }
+
     fn run_calls<'a>(
         self: &'a Arc<Self>,
         mut state: Locked<'a, Lanes<I, O>>,
@@ -208,12 +228,15 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
 
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
         let State { kind, store } = &mut *state;
-        if !kind.may_sweep() {
-            kind.backlog.sort();
-        }
+        kind.sort_unless_swept();
         if let Some(access) = kind.enter(store).filter(|_| kind.needs_caller(store)) {
             return match kind.tasks {
                 Some(_) => block.summon(state),
+                None if kind.tuning.sleeps(kind.running.len()) => {
+                    drop(state);
+                    Context::oversubscribe(|| block.run_sleeping_calls());
+                    block.lock()
+                }
                 None => block.run_calls(state, access, None),
             };
         } else if kind.is_through(store) {

@@ -115,8 +115,15 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     }
 
     /// Whether the next run can do without the keys of the messages that have come.
-    pub(super) fn may_sweep(&self) -> bool {
+    fn may_sweep(&self) -> bool {
         self.prefers_one_run() && self.running.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn sort_unless_swept(&mut self) {
+        if !self.may_sweep() {
+            self.backlog.sort();
+        }
     }
 
     /// Whether a turn is to make calls, or to summon a task that does.

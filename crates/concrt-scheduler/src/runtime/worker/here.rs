@@ -90,6 +90,11 @@ pub fn waits_so_far() -> u64 {
     with(|here| Some(here.waits)).unwrap_or(0)
 }
 
+/// Whether this thread is a worker that holds a virtual processor.
+pub fn has_processor() -> bool {
+    with_processor(|_| Some(())).is_some()
+}
+
 /// Counts a wait, and tells whether the thread has a processor.
 fn count_wait() -> bool {
     let count = |here: &mut Here| {

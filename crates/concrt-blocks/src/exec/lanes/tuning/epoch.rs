@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 /// A shorter stretch of real time says more of the machine than of the calls.
 const SHORTEST: Duration = Duration::from_millis(2);
+/// In seconds. Quicker calls wait for their worker and nothing else, and gain from being many at once.
+const QUICKEST: f64 = 50e-6;
 /// The share of the messages that must have left their lanes to others that were waiting.
 const SATURATED: f64 = 0.75;
 
@@ -105,6 +107,9 @@ impl Sums {
     fn measured(&self) -> Option<Outcome> {
         let latency = self.lane_seconds / self.finished.saturating_sub(self.failed).max(1) as f64;
         let is_telling = self.saturated as f64 >= SATURATED * self.finished as f64 && latency > 0.0;
-        is_telling.then(|| Outcome::Measured { latency, failures: self.failures() })
+        is_telling.then(|| Outcome::Measured {
+            latency: latency.max(QUICKEST),
+            failures: self.failures(),
+        })
     }
 }

@@ -28,7 +28,7 @@ const PLAIN: Service = Service { knee: 0, slowness: 1.0, sheds_load: false, fail
 
 /// The width at each time, if latencies vary as much as their mean is.
 fn widths(seed: u8, length: u64, service: impl Fn(u64) -> Service) -> Vec<usize> {
-    let mut rng = TestRng::from_seed(RngAlgorithm::XorShift, &[seed; 16]);
+    let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
     let mut uniform = || (f64::from(rng.next_u32()) + 1.0) / 2f64.powi(32);
     let (mut search, mut epoch, began) = (Search::new(MOST), Epoch::default(), Instant::now());
     // Each call that is being served or refused, by when it ends.

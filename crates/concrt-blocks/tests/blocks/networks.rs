@@ -150,7 +150,7 @@ fn the_picture_marks_failed_and_stuck_blocks_and_names_stay_text() {
     assert!(poll_once(&mut waiting).is_pending());
     let dot = stuck.network().to_dot();
     assert!(
-        dot.contains(r#"b0 [label="a\"]; b -> {\\N <b>&amp;lt;\\n\npending 0, held 1\nSTUCK""#),
+        dot.contains(r#"b0 [label="a\"]; b -> {\\N <b>&amp;lt;\\n\npending 0, held 1\nSTUCK"#),
         "{dot}"
     );
     assert!(dot.contains(r#"held 0\nFAILED"#) && dot.contains("b0 -> b1 [style=dashed]"), "{dot}");

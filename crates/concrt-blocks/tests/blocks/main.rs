@@ -1,0 +1,15 @@
+//! Blocks and networks of them. These are one program, so that the engine is compiled once for each message type.
+
+mod custom;
+mod endings;
+mod errors;
+mod futures;
+mod kinds;
+mod lanes;
+mod many;
+mod networks;
+mod pipelines;
+mod routing;
+mod senders;
+mod several;
+mod timers;
