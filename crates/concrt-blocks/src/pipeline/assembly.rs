@@ -8,15 +8,14 @@ use concrt_scheduler::internal::{error, of};
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::scope::Scope;
-use super::stage::{Build, Observer, Options, Settings, Stage, Traits, limit_sources};
+use super::settings::Settings;
+use super::stage::{Build, Observer, Options, Stage, Traits, limit_sources};
 use super::targets::Targets;
 use super::venue::{Staged, Venue};
 use crate::api::{Inherited, Receiver, Sender, force};
 use crate::budget::{Members, Share};
 use crate::core::{Edge, End, Inlet, Node, Outlet, Phase, Signal, Terms, link, signal, waker};
-use crate::exec::lanes::{self, CarriedKey, Order, Spec};
-use crate::exec::serial::{self, Begun};
-use crate::exec::{BoxOperator, Operator};
+use crate::exec::Operator;
 use crate::network::Network;
 use crate::ops::{Cutoff, map};
 use crate::profile::Role;
@@ -166,7 +165,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         operator: impl Operator<In = (), Out = O> + Send + 'env,
         may_go_quiet: bool,
     ) {
-        let (inlet, outlet) = self.build_serial(settings, operator, None);
+        let (inlet, outlet) = settings.build_serial(self.scope, operator, None);
         // It closes when the inlet is dropped. If it has already, nothing downstream wants its items.
         self.when_wiring(move || _ = force(&inlet, ()));
         self.put(outlet, Origin::Stage, Lineage { may_go_quiet, parts: None });
@@ -191,7 +190,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         settings: &Settings,
         operator: impl Operator<In = I, Out = O> + Send + 'env,
     ) -> Arc<dyn Node> {
-        let block = self.build_serial(settings, operator, None);
+        let block = settings.build_serial(self.scope, operator, None);
         let node = block.0.port.node();
         self.append(block, None);
         node
@@ -203,31 +202,8 @@ impl<'a, 'env> Assembly<'a, 'env> {
         settings: &Settings,
         make: impl FnMut() -> P + Send + 'env,
     ) {
-        let block = self.build_lanes(settings, make, None, None);
+        let block = settings.build_lanes(self.scope, make, None, None);
         self.append(block, None);
-    }
-
-    pub(super) fn build_serial<P: Staged<'env>>(
-        &self,
-        settings: &Settings,
-        operator: P,
-        begun: Option<Begun<P::Out>>,
-    ) -> (Inlet<P::In>, Outlet<P::Out>) {
-        let (operator, on_error) = (self.scope.lend(operator), settings.on_error.clone());
-        serial::build_stage(settings.setup(), operator, on_error, settings.charge(), begun)
-    }
-
-    pub(super) fn build_lanes<P: Staged<'env>>(
-        &self,
-        settings: &Settings,
-        make: impl FnMut() -> P + Send + 'env,
-        carried_key: Option<CarriedKey<P::In>>,
-        begun: Option<BoxOperator<'env, P::In, P::Out>>,
-    ) -> (Inlet<P::In>, Outlet<P::Out>) {
-        let (spec, begun) = (settings.spec(), begun.map(|begun| self.scope.lend_lane(begun)));
-        let order = if carried_key.is_some() { Order::Key } else { spec.order };
-        let spec = Spec { order, carried_key, begun, ..spec };
-        lanes::build(settings.setup(), self.scope.lend_each(make), spec)
     }
 
     /// Adds a block of the pipeline's own. It may only prepare the messages for one `behind` it.

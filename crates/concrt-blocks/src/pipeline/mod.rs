@@ -6,6 +6,7 @@ mod assembly;
 mod consume;
 mod results;
 mod scope;
+mod settings;
 mod stage;
 mod targets;
 mod venue;

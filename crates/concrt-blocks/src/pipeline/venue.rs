@@ -2,7 +2,7 @@
 
 use super::adaptive::{Links, Rebuild};
 use super::assembly::Assembly;
-use super::stage::Settings;
+use super::settings::Settings;
 use crate::budget::Intake;
 use crate::exec::Operator;
 use crate::exec::lanes::CarriedKey;
@@ -63,8 +63,8 @@ impl<'env> Venue<'_, '_, 'env> {
         match self {
             Self::Workers(assembly) => {
                 let first = first(assembly.take_share().map(Intake::new));
-                let first = assembly.build_serial(&settings.for_keying(), first, None);
-                let lanes = assembly.build_lanes(&settings, make, Some(key), None);
+                let first = settings.for_keying().build_serial(assembly.scope, first, None);
+                let lanes = settings.build_lanes(assembly.scope, make, Some(key), None);
                 assembly.append(first, Some(lanes.0.port.node()));
                 assembly.append(lanes, None);
             }
@@ -84,8 +84,8 @@ fn prepend_lanes<'a, 'env: 'a, P: Staged<'env>>(
     key: Option<CarriedKey<P::In>>,
 ) {
     let operator = make();
-    let build = move |settings, assembly: &mut Assembly<'_, 'env>, begun| {
-        let lanes = assembly.build_lanes(&settings, make, key, begun);
+    let build = move |settings: Settings, assembly: &mut Assembly<'_, 'env>, begun| {
+        let lanes = settings.build_lanes(assembly.scope, make, key, begun);
         assembly.append(lanes, None);
     };
     links.prepend(settings, operator, Rebuild::Lanes(Box::new(build)));

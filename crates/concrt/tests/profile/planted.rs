@@ -3,7 +3,8 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use concrt::blocks::{Batching, channel};
+use concrt::blocks::{Batching, Budget, channel};
+use concrt::parallel::CriticalSection;
 use concrt_testing::{crowded, send_all, setup};
 
 use super::*;
@@ -41,6 +42,14 @@ const CASES: &[Case] = &[
         let ticks = BlockBuilder::new().name("ticks").timer(ms(50), Some(ms(50)), 0);
         ticks.start();
         Pipeline::from_source(&ticks).take(20).serial("a", 1).profile(0)
+    }),
+    ("a budget that lets one message through at a time", None, r#"budget holds up "read""#, || {
+        numbers(N, 0).charge(&Budget::new(1), |_| 1).wide("a", 16, 20).profile(0)
+    }),
+    ("a stage that has chosen its width", Some("a"), "more lanes did not help", || {
+        let service = CriticalSection::new(());
+        let call = move |number| (service.lock().map(|_turn| taking(2)(number))).unwrap();
+        numbers(2 * N, 0).par_map(64, call).auto_width().name("a").profile(0)
     }),
     ("a narrow stage beside a wide one with more work", Some("narrow"), PARALLELIZE, || {
         numbers(N, 0).wide("wide", 8, 20).serial("narrow", 3).profile(0)
@@ -228,6 +237,15 @@ fn when_the_cores_are_full_stages_are_ranked_by_cpu_time() {
     let profile = wide.map(working(100_000)).name("narrow").profile(0);
     assert_names(&profile, "full cores", Some("wide"), "The cores are full");
     assert!(stage(&profile, "wide").runnable > stage(&profile, "wide").busy, "{profile}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_stage_that_sleeps_on_too_few_workers_is_told_of_blocking() {
+    let _setup = setup(1);
+    let sleeping = |number| (std::thread::sleep(ms(5)), number).1;
+    let profile = Pipeline::new(0..20).par_map(8, sleeping).name("a").profile(0);
+    assert_names(&profile, "too few workers", Some("a"), "Mark it as `blocking`");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::exec::direct::{self, Answer};
 use crate::exec::serial::Begun;
 use crate::exec::{BoxOperator, Emitter, Event, Input, OnError, Operator, Style};
 use crate::pipeline::assembly::Assembly;
-use crate::pipeline::stage::Settings;
+use crate::pipeline::settings::Settings;
 
 pub(super) type BoxLink<'a, 'env> = Box<dyn Link<'a, 'env> + 'a>;
 
@@ -220,7 +220,7 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
         let Self { next, begun, settings, rebuild, .. } = self;
         match rebuild {
             Rebuild::Serial => {
-                let block = assembly.build_serial(&settings, operator, Some(begun));
+                let block = settings.build_serial(assembly.scope, operator, Some(begun));
                 assembly.append(block, None);
             }
             Rebuild::Lanes(build) => {

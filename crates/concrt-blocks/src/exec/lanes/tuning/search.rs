@@ -14,6 +14,8 @@ const HEADROOM: f64 = 1.75;
 const TOLERANCE: f64 = 0.25;
 /// The multiples of a base that are taken to be that base.
 const AGREES: Range<f64> = 0.9..1.25;
+/// With less than this share of the best throughput, calls do not queue.
+const BELOW_KNEE: f64 = 0.65;
 /// So many calls give their mean latency within a tenth, even if they vary as much as that is.
 const THOROUGH: usize = 96;
 /// Until it has seen fit to be thorough, an epoch lasts no more than about so many calls in each lane.
@@ -166,7 +168,8 @@ impl Search {
             Phase::Descending { above, best, expected } => {
                 let best = point.throughput().max(best);
                 let agrees = expected.is_some_and(|base| AGREES.contains(&(point.latency / base)));
-                if self.width > 1 && !agrees && above.queues_over(point) {
+                let is_below_knee = self.width == 1 || point.throughput() < BELOW_KNEE * best;
+                if !is_below_knee && !agrees && above.queues_over(point) {
                     descend(point, best, None)
                 } else {
                     (hold(point.latency, None), HEADROOM * best * point.latency)
@@ -206,17 +209,21 @@ impl Search {
         let (width, aim) = (point.width, HEADROOM * point.throughput() * base);
         // A step that has not paid may have been taken because the base has changed.
         let is_base_wrong = |from: Point| match from.width / width {
-            1.2.. => !from.queues_over(point),
+            1.2.. => !from.queues_over(point) || point.throughput() < 0.85 * from.throughput(),
             ..0.8 => point.queues_over(from) && from.latency < AGREES.start * base,
             _ => false,
         };
         let is_off = (aim - width).abs() > TOLERANCE * width;
         let is_base_hasty = !self.is_thorough && self.width < 2 * THOROUGH / HASTY_ROUNDS;
         match () {
-            () if from.is_some_and(is_base_wrong) => descend(point, point.throughput(), None),
+            () if let Some(from) = from.filter(|&from| is_base_wrong(from)) => {
+                descend(point, from.throughput().max(point.throughput()), None)
+            }
             // One epoch that is off may be chance.
             () if is_off && (was_off || from.is_some()) => {
-                (hold(base, Some(point)), aim.clamp(width / 2.0, width * 2.0))
+                // Steps down are judged together, so that they add up to more than chance.
+                let from = from.filter(|from| from.width > width && aim < width).unwrap_or(point);
+                (hold(base, Some(from)), aim.clamp(width / 2.0, width * 2.0))
             }
             () if is_base_hasty && !is_off && self.age > PATIENCE => {
                 self.is_thorough = true;
