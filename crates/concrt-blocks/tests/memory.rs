@@ -89,7 +89,10 @@ fn eight_pipelines_that_expand_a_hundredfold_stay_within_one_budget() {
         };
         std::thread::scope(|scope| {
             (0..8).for_each(|_| _ = scope.spawn(run));
-            concrt_testing::eventually(|| budget.used() >= 64 * MEGABYTE);
+            // The consumers begin only when the stages have made all that they may.
+            concrt_testing::eventually(|| {
+                budget.used() >= 64 * MEGABYTE && scheduler.stats().running_threads == 0
+            });
             is_spent.set();
         });
         let resident = concrt_testing::status_of("/proc/self", "VmHWM").unwrap();

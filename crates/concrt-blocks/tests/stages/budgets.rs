@@ -179,7 +179,7 @@ fn results_that_a_link_drops_are_released() {
 #[test]
 fn keep_latest_goes_on_taking_its_input_while_its_budget_is_spent() {
     simulated(|| {
-        let latest = at_times(1..=20, 99).keep_latest(1).charge(&Budget::new(1), |_| 1);
+        let latest = at_times(1..=20, 99).keep_latest(1).capacity(1).charge(&Budget::new(1), |_| 1);
         let seen = latest.map(|time| (sleep(50), time).1).collect::<Vec<_>>();
         assert_eq!(seen.unwrap(), [1, 20]);
     });
