@@ -119,9 +119,10 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         self.prefers_one_run() && self.running.is_empty()
     }
 
+    /// Sorts the messages by key, unless the next run sweeps them or one that is ahead may be doing so.
     #[inline]
     pub(super) fn sort_unless_swept(&mut self) {
-        if !self.may_sweep() {
+        if self.run_ahead.is_none() && !self.may_sweep() {
             self.backlog.sort();
         }
     }

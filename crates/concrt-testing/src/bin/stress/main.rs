@@ -45,6 +45,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     println!("stress: {minutes} minutes from seed {seed}");
+    fail_on_own_panics();
     let deadline = Instant::now() + Duration::try_from_secs_f64(minutes * 60.0)?;
     let (next, bytes_before) = (AtomicU64::new(seed), allocations::bytes());
 
@@ -73,6 +74,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         next.into_inner() - seed
     );
     Ok(())
+}
+
+/// A worker survives any panic, and so would hide a failed assertion of the engine's.
+fn fail_on_own_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        let is_own = |file: &str| {
+            ["concrt-blocks", "concrt-scheduler"].iter().any(|layer| file.contains(layer))
+        };
+        if panic.location().is_some_and(|at| is_own(at.file())) {
+            std::process::exit(1);
+        }
+    }));
 }
 
 /// The thread is named for the seed, so a panic or the watchdog tells it.
