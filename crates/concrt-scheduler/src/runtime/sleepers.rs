@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Core;
 use super::seat::Watched;
 use super::worker::here::{Lent, current_core, lend_processor};
+use super::{Core, monitor};
 use crate::activity::Activity;
 use crate::sync::Lock;
 
@@ -42,6 +42,8 @@ impl Listed {
         sleepers.next_ticket += 1;
         sleepers.runs.insert(ticket, run);
         drop(sleepers);
+        // A thread that has no processor may have looked idle since its last run.
+        monitor::rouse();
         Self(core, ticket)
     }
 }
@@ -65,7 +67,6 @@ pub struct Sleeper {
 impl Sleeper {
     /// At the thread limit it keeps the processor.
     pub fn new(activity: Arc<dyn Activity>) -> Self {
-        // Listed first, so that the monitor never finds the scheduler idle in between.
         let _listed = current_core().map(|core| Listed::new(core, activity));
         Self { _lent: lend_processor(), _listed }
     }
