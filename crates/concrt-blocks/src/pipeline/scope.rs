@@ -14,7 +14,7 @@ use concrt_scheduler::internal::outwait;
 use concrt_scheduler::{Event, Result};
 
 use crate::core::{Edge, Node, Signal, signal};
-use crate::exec::lanes::{BoxServe, Factory, LocalFactory};
+use crate::exec::lanes::{Factory, LocalFactory};
 use crate::exec::{self, BoxOperator, Emitter, Operator, Style};
 
 pub(super) struct Scope<'env> {
@@ -94,17 +94,6 @@ impl<'env> Scope<'env> {
             Box::new(Lent { inner: operator, token: self.token.clone() });
         // SAFETY: only the lifetime changes. `Lent` keeps the token until the operator is dropped, and
         // `'env` is either `'static` or outlives a call of `scope`, which waits for the token.
-        unsafe { std::mem::transmute(lent) }
-    }
-
-    /// As [`Scope::lend`], for a lane.
-    pub(super) fn lend_lane<P: Operator + Send + 'env>(
-        &self,
-        operator: P,
-    ) -> BoxServe<'static, P::In, P::Out> {
-        let lent: BoxServe<'env, P::In, P::Out> =
-            Box::new(Lent { inner: operator, token: self.token.clone() });
-        // SAFETY: as in `lend`.
         unsafe { std::mem::transmute(lent) }
     }
 

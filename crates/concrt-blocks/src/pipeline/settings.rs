@@ -129,7 +129,7 @@ impl Settings {
         carried_key: Option<CarriedKey<P::In>>,
         begun: Option<BoxOperator<'env, P::In, P::Out>>,
     ) -> (Inlet<P::In>, Outlet<P::Out>) {
-        let (spec, begun) = (self.spec(), begun.map(|begun| scope.lend_lane(begun)));
+        let (spec, begun) = (self.spec(), begun.map(|begun| Box::new(scope.lend(begun)) as _));
         let order = if carried_key.is_some() { Order::Key } else { spec.order };
         let spec = Spec { order, carried_key, begun, ..spec };
         lanes::build(self.setup(), scope.lend_each(make), spec)

@@ -30,7 +30,7 @@ use concrt_scheduler::internal::{Dispatch, busy_clock, has_processor};
 use self::backlog::Backlog;
 pub(crate) use self::backlog::CarriedKey;
 use self::build::Source;
-pub(crate) use self::build::{BoxServe, Factory, Order, Spec, build};
+pub(crate) use self::build::{Factory, Order, Spec, build};
 use self::lane::{Lane, Suspended};
 use self::local::Tasks;
 pub(crate) use self::local::{LocalFactory, build_local};

@@ -12,6 +12,7 @@ use crate::exec::serial::Begun;
 use crate::exec::{BoxOperator, Emitter, Event, Input, OnError, Operator, Style};
 use crate::pipeline::assembly::Assembly;
 use crate::pipeline::settings::Settings;
+use crate::pipeline::venue::Staged;
 
 pub(super) type BoxLink<'a, 'env> = Box<dyn Link<'a, 'env> + 'a>;
 
@@ -74,7 +75,7 @@ pub(super) fn of<'a, 'env, P: Operator>(
 
 impl<'a, 'env: 'a, P> Sink<'a, 'env, P::In> for Stage<'a, 'env, P>
 where
-    P: Operator<In: Send + 'static, Out: Send + 'static> + Send + 'env,
+    P: Staged<'env>,
 {
     fn push(&mut self, message: P::In, shared: &Shared) {
         let Self { operator, rest } = self;
@@ -95,7 +96,7 @@ where
 
 impl<'a, 'env: 'a, P> Link<'a, 'env> for Stage<'a, 'env, P>
 where
-    P: Operator<In: Send + 'static, Out: Send + 'static> + Send + 'env,
+    P: Staged<'env>,
 {
     fn resume(&mut self, shared: &Shared) {
         self.rest.next.resume(shared);

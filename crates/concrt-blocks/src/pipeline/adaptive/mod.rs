@@ -25,10 +25,9 @@ use self::sink::{Consume, Payload};
 use super::assembly::Assembly;
 use super::settings::Settings;
 use super::stage::{Build, Stage, limit_sources};
-use super::venue::Venue;
+use super::venue::{Staged, Venue};
 use crate::api::Inherited;
 use crate::core::Consumer;
-use crate::exec::Operator;
 use crate::profile::OnCaller;
 use crate::profile::report::RunId;
 
@@ -115,7 +114,7 @@ impl<'a, 'env: 'a> Links<'a, 'env> {
         operator: P,
         rebuild: Rebuild<'env, P::In, P::Out>,
     ) where
-        P: Operator<In: Send + 'static, Out: Send + 'static> + Send + 'env,
+        P: Staged<'env>,
     {
         self.depth += 1;
         let next = self.take_first();
