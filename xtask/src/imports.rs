@@ -10,7 +10,10 @@ use crate::Result;
 const ORDER: [(&str, &[&str]); 2] = [
     (
         "crates/concrt-blocks/src",
-        &["profile", "budget", "core", "exec", "kinds", "ops", "network", "api", "pipeline"],
+        &[
+            "profile", "budget", "core", "exec", "kinds", "ops", "network", "api", "pipeline",
+            "actors",
+        ],
     ),
     (
         "crates/concrt-scheduler/src",

@@ -1,19 +1,21 @@
 //! Agents with options.
 
 use std::future::poll_fn;
+use std::hash::Hash;
 use std::pin::pin;
 use std::sync::Arc;
 
-use concrt_blocks::internal::Name;
+use concrt_blocks::internal::{Name, Tie, positive};
 use concrt_blocks::{Source, Target};
 
+use crate::actor::Blueprint;
 use crate::agent::Value;
-use crate::life::{Body, Life, catch_async};
+use crate::life::{Life, Work, catch_async};
 use crate::scheduler::internal::{Activity, Place, catch, error, long_running, world};
 use crate::scheduler::{BoxError, ErrorKind, Result, ScheduleGroup};
-use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Restart, actor};
+use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Endpoint, Registry, Restart};
 
-/// Builds an agent or an actor.
+/// Builds an agent, an actor or a registry.
 ///
 /// With the feature `tracing` it has a span, a child of the one that is current when it is built. In a
 /// line of agents that each build the next, every sixteenth starts a new tree, which follows from the old.
@@ -30,6 +32,8 @@ use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Restart, actor};
 pub struct AgentBuilder {
     name: Option<Arc<str>>,
     group: Option<ScheduleGroup>,
+    ties: Vec<Tie>,
+    discards: bool,
 }
 
 impl AgentBuilder {
@@ -46,6 +50,21 @@ impl AgentBuilder {
     /// Sets the scheduler or group on which it runs.
     pub fn on(self, group: impl AsRef<ScheduleGroup>) -> Self {
         Self { group: Some(group.as_ref().clone()), ..self }
+    }
+
+    /// Binds a [`Sender`](concrt_blocks::Sender) or [`Receiver`](concrt_blocks::Receiver) to the outcome, as
+    /// [`AgentContext::tie`] does, but from the moment that it is built. An actor keeps it over its restarts.
+    /// A registry keeps it until its last actor has ended, and passes a failure on only to a `Sender`.
+    pub fn tie(mut self, endpoint: &impl Endpoint) -> Self {
+        self.ties.push(endpoint.to_tie());
+        self
+    }
+
+    /// Makes an actor drop what is in its mailbox when it ends, so that a [`Reply`](crate::Reply) or a
+    /// `Sender` in there releases whoever waits for it. By default the messages are kept for
+    /// [`Address::take_unhandled`]. An agent has no mailbox, and ignores this.
+    pub fn discard_unhandled(self) -> Self {
+        Self { discards: true, ..self }
     }
 
     /// As [`Agent::new`].
@@ -92,23 +111,40 @@ impl AgentBuilder {
         make: impl FnMut() -> A + Send + 'static,
     ) -> Address<A::Message> {
         world::before_spawn();
-        actor::spawn(self.life(&"actor", None), mailbox.inlet(), mailbox.outlet(), restart, make)
+        let (place, Self { name, ties, discards, .. }) = (self.place(), &self);
+        let (name, ties) = (Name::new(name.clone(), &"actor"), ties.clone());
+        let blueprint = Blueprint { name, place, ties, restart, discards: *discards };
+        blueprint.spawn(mailbox.inlet(), mailbox.outlet(), make, |_| None)
+    }
+
+    /// A [`Registry`] whose actors all have this builder's name, and a mailbox of `mailbox_capacity` each.
+    ///
+    /// # Panics
+    /// If `mailbox_capacity` is 0.
+    #[track_caller]
+    pub fn registry<K: Hash + Eq + Clone + Send + 'static, A: Actor>(
+        self,
+        mailbox_capacity: usize,
+        restart: Restart,
+        make: impl Fn(&K) -> A + Send + Sync + 'static,
+    ) -> Registry<K, A::Message> {
+        let capacity = positive("mailbox_capacity", mailbox_capacity);
+        let (name, place) = (Name::new(self.name.clone(), &"registry"), self.place());
+        let blueprint = Blueprint { name, place, ties: self.ties, restart, discards: true };
+        Registry::build(blueprint, capacity, make)
+    }
+
+    fn place(&self) -> Place {
+        self.group.as_ref().map_or_else(Place::current, Place::of)
     }
 
     #[track_caller]
     fn agent<T: Send + 'static>(self, body: impl FnOnce(Run<T>) + Send + 'static) -> Agent<T> {
         let value = Value::default();
         let slot = Some(value.clone());
-        Agent {
-            handle: self.life(&"agent", Some(Box::new(|life| body(Run { life, value: slot })))),
-            value,
-        }
-    }
-
-    #[track_caller]
-    fn life(self, kind: &'static &'static str, body: Option<Body>) -> AgentHandle {
-        let place = self.group.as_ref().map_or_else(Place::current, Place::of);
-        AgentHandle(Life::new(Name::new(self.name, kind), place, body))
+        let work = Work::Body(Box::new(|life| body(Run { life, value: slot })));
+        let (place, name) = (self.place(), Name::new(self.name, &"agent"));
+        Agent { handle: AgentHandle(Life::new(name, place, work, self.ties)), value }
     }
 }
 
@@ -120,6 +156,7 @@ struct Run<T> {
 
 impl<T> Run<T> {
     fn context(&self, is_async: bool) -> AgentContext {
+        self.life.introduce_ties(is_async);
         AgentContext { agent: AgentHandle(self.life.clone()), is_async }
     }
 

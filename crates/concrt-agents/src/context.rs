@@ -1,9 +1,7 @@
 //! What an agent's body can do about its own life.
 
-use std::sync::Arc;
-
-use concrt_blocks::internal::{Tied, set_reader};
-use concrt_blocks::{Receiver, Sender, Source};
+use concrt_blocks::internal::Tie;
+use concrt_blocks::{Receiver, Sender};
 
 use crate::AgentHandle;
 use crate::scheduler::internal::{Activity, error, world};
@@ -41,7 +39,7 @@ impl AgentContext {
     ///
     /// It also makes the agent a stage of that block's [`Profile`](concrt_blocks::Profile).
     pub fn tie(&self, endpoint: &impl Endpoint) {
-        self.agent.0.tie(endpoint.tied_to(&self.agent), self.is_async);
+        self.agent.0.tie(endpoint.to_tie().to(&self.agent.0), self.is_async);
     }
 }
 
@@ -49,23 +47,22 @@ impl AgentContext {
 pub trait Endpoint: Sealed {}
 
 pub trait Sealed {
-    fn tied_to(&self, agent: &AgentHandle) -> Tied;
+    fn to_tie(&self) -> Tie;
 }
 
 impl<T> Endpoint for Sender<T> {}
 
 impl<T> Sealed for Sender<T> {
-    fn tied_to(&self, agent: &AgentHandle) -> Tied {
-        Tied::sender(self, &*agent.0)
+    fn to_tie(&self) -> Tie {
+        Tie::sender(self)
     }
 }
 
 impl<T: Send + 'static> Endpoint for Receiver<T> {}
 
 impl<T: Send + 'static> Sealed for Receiver<T> {
-    fn tied_to(&self, agent: &AgentHandle) -> Tied {
-        set_reader(self.outlet(), Arc::downgrade(&agent.0) as _);
-        Tied::receiver(self, &*agent.0)
+    fn to_tie(&self) -> Tie {
+        Tie::receiver(self)
     }
 }
 

@@ -5,6 +5,7 @@ mod actor;
 mod agent;
 mod builder;
 mod context;
+mod family;
 mod life;
 #[cfg(all(test, concrt_loom))]
 mod models;
@@ -15,7 +16,9 @@ mod wait;
 
 pub use concrt_blocks as blocks;
 
-pub use actor::{Actor, ActorContext, Address, Reply, Restart};
+pub use actor::{
+    Actor, ActorContext, Address, Registry, Reply, Restart, Trigger, WeakAddress, ask, ask_async,
+};
 pub use agent::{Agent, AgentHandle};
 pub use builder::AgentBuilder;
 pub use context::{AgentContext, Done, Endpoint};

@@ -1,16 +1,20 @@
 //! An agent's life cycle. Every transition is made under one lock, and announced after it.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
-use concrt_blocks::internal::{Name, Party, Tied, explain_world, force, status_buffer};
+use concrt_blocks::internal::{
+    Host, Name, Party, Tie, Tied, explain_world, force, shed_messages, status_buffer,
+};
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
+use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
 use crate::scheduler::internal::sync::{Guard, Lock};
@@ -25,10 +29,19 @@ use crate::span::Span;
 /// Runs the user's code, once the agent is started.
 pub(crate) type Body = Box<dyn FnOnce(Arc<Life>) + Send>;
 
+/// What an agent does.
+pub(crate) enum Work {
+    Body(Body),
+    /// It is an actor, which this calls. It is started from the first.
+    Handler(Arc<dyn Host>),
+}
+
 pub(crate) struct Life {
     name: Name,
     pub(crate) place: Place,
-    span: Span,
+    pub(crate) span: Span,
+    /// That of an actor.
+    host: Option<Arc<dyn Host>>,
     stopping: AtomicBool,
     state: Lock<State>,
     /// Made on first use, which an actor that only handles mail never comes to.
@@ -41,6 +54,7 @@ struct Lazy {
     port: OnceLock<OverwriteBuffer<AgentStatus>>,
     /// It is a stage of a profile from its first tie on.
     party: OnceLock<Arc<Party>>,
+    family: Family,
 }
 
 struct State {
@@ -53,8 +67,6 @@ struct State {
     /// Why it failed or was canceled; before that, why a token did.
     cause: Option<Box<Error>>,
     waiters: Waiters,
-    /// An actor's task, to be woken by `stop`.
-    task: Option<Waker>,
     hold: Option<Hold>,
     rest: Option<Box<Rest>>,
 }
@@ -77,8 +89,11 @@ impl State {
 }
 
 impl Life {
-    /// Without a body it is an actor's, which is started from the first.
-    pub(crate) fn new(name: Name, place: Place, body: Option<Body>) -> Arc<Self> {
+    pub(crate) fn new(name: Name, place: Place, work: Work, ties: Vec<Tie>) -> Arc<Self> {
+        let (body, host) = match work {
+            Work::Body(body) => (Some(body), None),
+            Work::Handler(host) => (None, Some(host)),
+        };
         let state = State {
             status: if body.is_some() { Created } else { Started },
             ended: false,
@@ -86,7 +101,6 @@ impl Life {
             tokens: 0,
             cause: None,
             waiters: Waiters::default(),
-            task: None,
             hold: Some(place.hold()),
             rest: body.map(|body| Box::new(Rest { body: Some(body), ..Rest::default() })),
         };
@@ -95,12 +109,40 @@ impl Life {
             name,
             place,
             span,
+            host,
             stopping: AtomicBool::new(false),
             state: Lock::new(state),
             lazy: OnceBox::new(),
         });
+        for tied in ties.into_iter().map(|tie| tie.to(&life)) {
+            life.host.iter().for_each(|host| host.introduce(&tied));
+            life.state.lock().rest().ties.push(tied);
+        }
         world::enrol(&life);
         life
+    }
+
+    /// # Panics
+    /// If it is no actor.
+    #[inline]
+    pub(crate) fn host(&self) -> &Arc<dyn Host> {
+        self.host.as_ref().expect("it is an actor")
+    }
+
+    /// Whether it is an actor, and `block` is its mailbox.
+    pub(crate) fn has_mailbox(&self, block: &dyn Activity) -> bool {
+        let is_it = |own: &Arc<dyn Activity>| std::ptr::addr_eq(Arc::as_ptr(own), block);
+        self.host.as_ref().is_some_and(|host| host.blocks().iter().any(is_it))
+    }
+
+    /// It has one once it has a parent or a child.
+    #[inline]
+    pub(crate) fn family(&self) -> Option<&Family> {
+        self.lazy.get().map(|lazy| &lazy.family)
+    }
+
+    pub(crate) fn family_or_new(&self) -> &Family {
+        &self.lazy().family
     }
 
     /// # Panics
@@ -147,13 +189,7 @@ impl Life {
     pub(crate) fn stop(&self) {
         self.stopping.store(true, Release);
         self.lazy().interrupt.set();
-        let task = self.state.lock().task.take();
-        task.into_iter().for_each(Waker::wake);
-    }
-
-    /// Has `task` woken by `stop`. Look at `is_canceling` after this.
-    pub(crate) fn wake_on_stop(&self, task: Waker) {
-        self.state.lock().task = Some(task);
+        self.host.iter().for_each(|host| host.stop());
     }
 
     /// Runs user code on the agent's behalf.
@@ -181,15 +217,23 @@ impl Life {
     }
 
     /// Makes the agent's own error of what its code came to.
+    #[inline]
     pub(crate) fn judge<T>(&self, outcome: Result<Result<T, BoxError>>) -> Result<T> {
-        outcome.map_err(|panic| in_context(panic, self.name()))?.map_err(|cause| {
-            match cause.downcast_ref::<Error>() {
-                Some(ours) if ours.kind() == ErrorKind::Canceled && self.is_canceling() => {
-                    ours.clone()
-                }
-                _ => error(ErrorKind::Failed, Some(self.name()), cause),
-            }
-        })
+        outcome.map_err(|panic| in_context(panic, self.name()))?.map_err(|cause| self.blame(cause))
+    }
+
+    #[cold]
+    fn blame(&self, cause: BoxError) -> Error {
+        shed_messages(&*cause);
+        // Only the sends of a child are ever ended by a stop.
+        let of_send = || {
+            let is_child = self.family().is_some_and(Family::has_parent);
+            is_child.then(|| catch(|| cause.source()?.downcast_ref()).ok()?)?
+        };
+        match cause.downcast_ref::<Error>().or_else(of_send) {
+            Some(ours) if ours.kind() == ErrorKind::Canceled && self.is_canceling() => ours.clone(),
+            _ => error(ErrorKind::Failed, Some(self.name()), cause),
+        }
     }
 
     /// The body has returned. Its error counts for more than that of a token which it dropped.
@@ -213,6 +257,12 @@ impl Life {
             state.cause = failure.take().map(Box::new);
         }
         self.end_if_due(state);
+    }
+
+    /// Makes an agent whose body begins a stage beside the endpoints that it was built with.
+    pub(crate) fn introduce_ties(&self, is_async: bool) {
+        let ties = std::mem::take(&mut self.state.lock().rest().ties);
+        ties.into_iter().for_each(|tied| self.tie(tied, is_async));
     }
 
     pub(crate) fn tie(&self, tied: Tied, is_async: bool) {
@@ -250,12 +300,12 @@ impl Life {
     fn end_as(&self, status: AgentStatus, mut state: Guard<'_, State>, body: Option<Body>) {
         state.status = status;
         let ties = state.rest.as_mut().map(|rest| std::mem::take(&mut rest.ties));
-        let (cause, task) = (state.cause.clone(), state.task.take());
+        let cause = state.cause.clone();
         drop(state);
         if let (Failed, Some(cause)) = (status, &cause) {
             trace!(error, "agent failed", agent = self.name(), error = cause);
         }
-        _ = catch(|| drop((body, task)));
+        _ = catch(|| drop(body));
         ties.into_iter().flatten().for_each(|tied| release(tied, cause.as_deref()));
         self.move_to(status, self.state.lock());
     }
@@ -382,11 +432,13 @@ impl Activity for Life {
     fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
         self.state.lock().rest().awaited = awaited;
         self.party().inspect(|party| party.begin_wait(kind));
+        self.host.iter().for_each(|host| host.note_wait(kind, true));
     }
 
     fn end_wait(&self, kind: WaitKind) {
         self.state.lock().rest().awaited = None;
         self.party().inspect(|party| party.end_wait(kind));
+        self.host.iter().for_each(|host| host.note_wait(kind, false));
     }
 
     fn count_messages(&self, sent: usize, received: usize) {
@@ -397,13 +449,29 @@ impl Activity for Life {
         self.state.lock().rest.as_ref()?.awaited.clone()
     }
 
+    fn refuse_wait(&self, object: &dyn Activity) -> Option<Error> {
+        self.family()?.refuse_wait(object)
+    }
+
+    fn related(&self, _: usize) -> Vec<Arc<dyn Activity>> {
+        self.host.as_ref().map(|host| host.blocks()).unwrap_or_default()
+    }
+
+    fn into_any(self: Arc<Self>) -> Option<Arc<dyn Any + Send + Sync>> {
+        Some(self)
+    }
+
     fn state(&self) -> Option<&'static str> {
+        let is_in_call = self.host.as_ref().map(|host| host.is_in_call());
         let state = self.state.lock();
         match state.status {
             Created => Some("has not been started"),
             Runnable => Some("waits for a worker"),
             Started if state.has_returned => Some("waits for its Done token to be used"),
-            Started if state.task.is_some() => {
+            Started if is_in_call == Some(true) => {
+                Some("is an actor that is handling a message, starting or stopping")
+            }
+            Started if is_in_call == Some(false) => {
                 Some("is an actor that has not been stopped or closed, and still has an address")
             }
             Started => Some("is running"),

@@ -25,30 +25,23 @@ impl End {
         Self { life: agent.0.clone(), waiter: Waiter::default(), record: OnRecord::default() }
     }
 
-    /// Fails if the code that waits is the agent's own.
-    pub(crate) fn check_not_self(&self) -> Result<()> {
-        match with_activity(|current| {
-            std::ptr::addr_eq(Arc::as_ptr(current), Arc::as_ptr(&self.life))
-        }) {
-            Some(true) => Err(error(
-                ErrorKind::InvalidState,
-                Some(self.life.name()),
-                "an agent cannot wait for itself",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// The stall report will say that the waiter "waits `verb`" this agent.
-    pub(crate) fn poll_as(
-        &mut self,
-        verb: &'static &'static str,
-        waker: &Waker,
-    ) -> Poll<Result<()>> {
-        self.record
-            .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&self.life) as _ });
+    /// For one who does other things meanwhile, and so is not said to wait.
+    pub(crate) fn poll_unrecorded(&mut self, waker: &Waker) -> Poll<Result<()>> {
         self.waiter.arm(waker);
         self.life.in_this_world().poll_end(&mut self.waiter)
+    }
+}
+
+/// Fails if the code that waits for `agent` is its own.
+#[inline]
+pub(crate) fn check_not_self(agent: &dyn Activity) -> Result<()> {
+    match with_activity(|current| std::ptr::addr_eq(Arc::as_ptr(current), agent)) {
+        Some(true) => Err(error(
+            ErrorKind::InvalidState,
+            Some(agent.name()),
+            "an agent cannot wait for itself",
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -56,8 +49,11 @@ impl Operation for End {
     type Output = ();
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        self.check_not_self()?;
-        self.poll_as(&"for the end of", waker)
+        check_not_self(&*self.life)?;
+        let verb = &"for the end of";
+        self.record
+            .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&self.life) as _ });
+        self.poll_unrecorded(waker)
     }
 
     fn explain(&self, error: Error) -> Error {

@@ -20,6 +20,9 @@ mod api;
 
 mod pipeline;
 
+#[allow(missing_debug_implementations, reason = "exported only to the agents layer")]
+mod actors;
+
 #[cfg(all(test, concrt_loom))]
 mod models;
 
@@ -46,8 +49,11 @@ pub use self::profile::{Profile, StageProfile};
 /// What the agents layer needs and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::api::{Taker, WeakInlet, force, set_reader, status_buffer, subscribe};
-    pub use crate::core::{Name, OnRecord, Party, Tied};
-    pub use crate::network::{explain_world, stall_report};
+    pub use crate::actors::*;
+    pub use crate::api::{Taker, force, status_buffer};
+    pub use crate::core::{Name, OnRecord, Party, Tie, Tied, nonzero, positive, shed_messages};
+    pub use crate::exec::{Cue, Handler, Handling, Host};
+    pub use crate::kinds::registry::Member;
+    pub use crate::network::{Asking, FOR_A_REPLY, explain_world, stall_report};
     pub use crate::pipeline::moving_after;
 }

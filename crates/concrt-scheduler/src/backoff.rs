@@ -108,20 +108,20 @@ impl Backoff {
         call().await
     }
 
-    /// The delay after so many `failures` in a row.
-    fn delay(self, failures: u32) -> Duration {
-        let doubled = self.first.as_nanos().saturating_mul(1 << (failures - 1).min(127));
-        let whole = Duration::from_nanos_u128(doubled.min(self.longest.as_nanos()));
-        let choices = u64::try_from(whole.as_nanos() / 2 + 1).unwrap_or(u64::MAX);
-        let jitter =
-            world::choose(choices).unwrap_or_else(|| RandomState::new().hash_one(()) % choices);
-        whole - Duration::from_nanos(jitter)
-    }
-
     fn pause(self, failures: u32) -> Wait<'static, ()> {
-        let alarm = Alarm::new(time::now().checked_add(self.delay(failures)));
+        let alarm = Alarm::new(time::now().checked_add(delay_after(failures, self)));
         wait_for(Pause { alarm, canceling: None })
     }
+}
+
+/// The delay after so many `failures` in a row, which is at least one.
+pub fn delay_after(failures: u32, Backoff { first, longest, .. }: Backoff) -> Duration {
+    let doubled = first.as_nanos().saturating_mul(1 << (failures - 1).min(127));
+    let whole = Duration::from_nanos_u128(doubled.min(longest.as_nanos()));
+    let choices = u64::try_from(whole.as_nanos() / 2 + 1).unwrap_or(u64::MAX);
+    let jitter =
+        world::choose(choices).unwrap_or_else(|| RandomState::new().hash_one(()) % choices);
+    whole - Duration::from_nanos(jitter)
 }
 
 /// A sleep that also ends when its result is no longer wanted.

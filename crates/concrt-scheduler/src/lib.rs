@@ -47,17 +47,18 @@ pub mod internal {
     pub use crate::activity::{
         Activity, Awaited, WaitKind, flush_activity, on_behalf_of, with_activity,
     };
+    pub use crate::backoff::delay_after;
     pub use crate::error::{abort_on_panic, catch, error, in_context, of};
     pub use crate::event::Listener;
     pub use crate::os::at_exit;
     pub use crate::runtime::{
         Dispatch, Hold, Place, Sleeper, Turn, has_processor, long_running, waits_so_far, watch,
     };
-    pub use crate::task::poll_as_task;
+    pub use crate::task::{Poller, poll_as_task};
     pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};
     pub use crate::trace::trace;
     pub use crate::wait::{
-        Interrupt, Operation, block_regardless, may_block, outwait, take_turns, wait_for,
+        Interrupt, Operation, WaitsLeft, block_regardless, may_block, outwait, take_turns, wait_for,
     };
     pub use crate::waiters::{Waiter, Waiters, Wakeups};
 
@@ -70,7 +71,8 @@ pub mod internal {
     pub mod world {
         pub use crate::census::{Report, Resident, enrol, note_wait, rank};
         pub use crate::world::{
-            Stamp, afresh, before_spawn, checkpoint, choose, is_inside, outside, thread_number,
+            PerWorld, Stamp, afresh, before_spawn, checkpoint, choose, is_inside, outside,
+            thread_number,
         };
     }
 

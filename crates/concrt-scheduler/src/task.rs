@@ -14,7 +14,7 @@ use pin_project_lite::pin_project;
 use crate::census::InWorld;
 use crate::error::{catch, error};
 use crate::runtime::{Dispatch, Hold, Place};
-use crate::wait::{Operation, forbid_blocking, wait_for, with_budget};
+use crate::wait::{Operation, WaitsLeft, forbid_blocking, wait_for, with_budget};
 use crate::world::{self, IfEnabled, Stamp};
 use crate::{ErrorKind, Result, Wait};
 
@@ -41,7 +41,7 @@ impl<T: Send + 'static> Task<T> {
         place: &Place,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Self {
-        let body = Body { future: Some(task), hold: place.hold(), in_world: Default::default() };
+        let body = Body { future: Some(task), hold: place.hold(), poller: Poller::default() };
         let home = place.clone();
         let schedule = move |runnable: Runnable, info: ScheduleInfo| {
             home.poll(
@@ -86,7 +86,38 @@ impl Place {
 /// `Panicked`, with no origin yet.
 #[inline]
 pub fn poll_as_task<R>(waker: &Waker, poll: impl FnOnce() -> R) -> Result<R> {
-    with_budget(waker, || forbid_blocking(|| catch(poll)))
+    with_budget(waker, &mut WaitsLeft::default(), || forbid_blocking(|| catch(poll)))
+}
+
+/// Polls one future after another as the same async task, which a simulated world knows of.
+#[derive(Default)]
+pub struct Poller(IfEnabled<InWorld>);
+
+impl Poller {
+    /// Ready with `Panicked` if the future did, and with `Canceled` if it outlives its world.
+    #[inline]
+    pub fn poll<F: Future + ?Sized>(
+        &mut self,
+        mut future: Pin<&mut F>,
+        waker: &Waker,
+        waits: &mut WaitsLeft,
+    ) -> Poll<Result<F::Output>> {
+        let mut poll = |waker: &Waker| {
+            let poll = || future.as_mut().poll(&mut Context::from_waker(waker));
+            let poll = with_budget(waker, waits, || forbid_blocking(|| catch(poll)));
+            poll.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))
+        };
+        match self.0.first_mut().filter(|_| world::is_inside()) {
+            Some(task) => task.poll(waker, &mut poll),
+            None => poll(waker),
+        }
+    }
+}
+
+impl fmt::Debug for Poller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Poller")
+    }
 }
 
 impl<T> Drop for Task<T> {
@@ -153,7 +184,7 @@ pin_project! {
         #[pin]
         future: Option<F>,
         hold: Hold,
-        in_world: IfEnabled<InWorld>,
+        poller: Poller,
     }
 
     impl<F> PinnedDrop for Body<F> {
@@ -168,16 +199,8 @@ impl<F: Future> Future for Body<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let mut future = this.future.as_pin_mut().expect("only the destructor takes it");
-        let mut poll = |waker: &Waker| {
-            let poll =
-                poll_as_task(waker, || future.as_mut().poll(&mut Context::from_waker(waker)));
-            poll.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))
-        };
-        let outcome = match this.in_world.first_mut().filter(|_| world::is_inside()) {
-            Some(task) => task.poll(cx.waker(), &mut poll),
-            None => poll(cx.waker()),
-        };
+        let future = this.future.as_pin_mut().expect("only the destructor takes it");
+        let outcome = this.poller.poll(future, cx.waker(), &mut WaitsLeft::default());
         outcome.map(|outcome| Contained(Some(outcome)))
     }
 }

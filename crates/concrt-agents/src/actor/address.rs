@@ -1,22 +1,20 @@
 //! An actor, seen from outside.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::{Taker, WeakInlet};
-use concrt_blocks::{BlockBuilder, Inlet, Outlet, Sending, Target};
+use concrt_blocks::internal::{Taker, WeakInlet, WeakOutlet, network};
+use concrt_blocks::{BlockBuilder, Inlet, Network, Outlet, Target};
 
-use super::reply::Slot;
-use crate::scheduler::internal::{Activity, Operation, error, wait_for};
-use crate::scheduler::{Error, ErrorKind, Result, Wait, block_on};
-use crate::wait::End;
+use super::ask::{self, Asked};
+use crate::scheduler::internal::world;
+use crate::scheduler::{Result, Wait, block_on};
 use crate::{Actor, AgentBuilder, AgentHandle, Reply, Restart};
 
 /// The way to an actor. It is a [`Target`], so it can be sent to and linked to, and the actor lives
-/// while a clone or a link does. See [`Actor`] for an example.
+/// while a clone or a link does. But the mailbox closes when its last link or `Sender` ends, even while an
+/// address is held; an [isolated](concrt_blocks::LinkOptions::isolated) link does not do that. See [`Actor`] for an example.
 pub struct Address<M> {
     pub(super) inlet: Inlet<M>,
     pub(super) outlet: Outlet<M>,
@@ -46,7 +44,8 @@ impl<M: Send + 'static> Address<M> {
         WeakInlet::of(&self.inlet).close();
     }
 
-    /// Takes the messages that an actor which has ended did not handle. Before its end there are none.
+    /// Takes the messages that an actor which has ended did not handle. Before its end there are none, and
+    /// none if it [discards](AgentBuilder::discard_unhandled) them.
     pub fn take_unhandled(&self) -> Vec<M> {
         if !self.agent.status().is_final() {
             return Vec::new();
@@ -65,50 +64,23 @@ impl<M: Send + 'static> Address<M> {
         self.ask_async(request).block()
     }
 
-    /// The future form of [`ask`](Self::ask). Once sent, the message is handled even if this is dropped.
+    /// The future form of [`ask`](Self::ask). Once sent, the message is handled even if this is dropped. If it
+    /// times out, the error tells what is stuck.
     pub fn ask_async<R: Send + 'static>(&self, request: impl FnOnce(Reply<R>) -> M) -> Wait<'_, R> {
-        let (reply, slot) = Reply::new();
-        wait_for(Ask {
-            sending: Some(self.send_async(request(reply))),
-            slot,
-            end: End::new(&self.agent),
-        })
+        ask::begin(&self.inlet, request, |_| Asked::Actor(Cow::Borrowed(&self.agent)))
     }
 }
 
-struct Ask<'a, M, R> {
-    sending: Option<Sending<'a, M>>,
-    slot: Arc<Slot<R>>,
-    end: End,
-}
-
-impl<M: Send, R: Send> Operation for Ask<'_, M, R> {
-    type Output = R;
-
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<R>> {
-        if let Some(sending) = &mut self.sending {
-            self.end.check_not_self()?;
-            ready!(Pin::new(sending).poll(&mut Context::from_waker(waker)))?;
-            self.sending = None;
-        }
-        // The end is looked at first, so that an answer given just before it is found.
-        let end = self.end.poll_as(&"for a reply from", waker);
-        let (kind, why) = match (self.slot.poll(waker), end) {
-            (Poll::Ready(Ok(answer)), _) => return Poll::Ready(Ok(answer)),
-            (Poll::Ready(Err(Some(cause))), _) | (_, Poll::Ready(Err(cause))) => {
-                return Poll::Ready(Err(cause));
-            }
-            (Poll::Ready(Err(None)), _) => (ErrorKind::NoReply, "the Reply was dropped unused"),
-            (Poll::Pending, Poll::Ready(Ok(()))) => {
-                (ErrorKind::Closed, "it ended before it replied")
-            }
-            (Poll::Pending, Poll::Pending) => return Poll::Pending,
-        };
-        Poll::Ready(Err(error(kind, Some(self.end.life.name()), why)))
+impl<M> Address<M> {
+    /// Everything that is linked to its mailbox. The actor has a row in that network's profile.
+    pub fn network(&self) -> Network {
+        network(&self.inlet)
     }
 
-    fn explain(&self, error: Error) -> Error {
-        self.end.explain(error)
+    /// An address that does not keep the actor alive.
+    pub fn downgrade(&self) -> WeakAddress<M> {
+        let (inlet, outlet) = (WeakInlet::of(&self.inlet), WeakOutlet::of(&self.outlet));
+        WeakAddress { inlet, outlet, agent: self.agent.clone() }
     }
 }
 
@@ -130,5 +102,50 @@ impl<M> Clone for Address<M> {
 impl<M> fmt::Debug for Address<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Address").field(&self.agent).finish()
+    }
+}
+
+/// An [`Address`] that does not keep its actor alive. With it two actors can know each other, and still end when
+/// nobody else does.
+///
+/// ```
+/// # use concrt_agents::blocks::scheduler::BoxError;
+/// # use concrt_agents::{Actor, ActorContext, Address};
+/// # struct Printer;
+/// # impl Actor for Printer {
+/// #     type Message = String;
+/// #     async fn handle(&mut self, _: String, _: &ActorContext<String>) -> Result<(), BoxError> { Ok(()) }
+/// # }
+/// let printer = Address::spawn(Printer);
+/// let weak = printer.downgrade();
+/// assert!(weak.upgrade().is_some());
+/// drop(printer);
+/// assert!(weak.upgrade().is_none());
+/// ```
+pub struct WeakAddress<M> {
+    inlet: WeakInlet<M>,
+    outlet: WeakOutlet<M>,
+    agent: AgentHandle,
+}
+
+impl<M> WeakAddress<M> {
+    /// An address, unless the mailbox has closed.
+    pub fn upgrade(&self) -> Option<Address<M>> {
+        world::checkpoint();
+        // Once there is an inlet, the mailbox cannot close for want of one.
+        let (inlet, agent) = (self.inlet.upgrade(), self.agent.clone());
+        self.inlet.is_open().then(|| Address { inlet, outlet: self.outlet.upgrade(), agent })
+    }
+}
+
+impl<M> Clone for WeakAddress<M> {
+    fn clone(&self) -> Self {
+        Self { inlet: self.inlet.clone(), outlet: self.outlet.clone(), agent: self.agent.clone() }
+    }
+}
+
+impl<M> fmt::Debug for WeakAddress<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WeakAddress").field(&self.agent).finish()
     }
 }

@@ -1,27 +1,30 @@
 //! Actors: async agents with state and a mailbox.
 
 mod address;
+mod ask;
+mod context;
+mod registry;
 mod reply;
 mod restart;
 mod run;
+mod triggers;
 
-use std::fmt;
-
-use concrt_blocks::Outlet;
-use concrt_blocks::internal::WeakInlet;
-
-pub use address::Address;
+pub use address::{Address, WeakAddress};
+pub use ask::{ask, ask_async};
+pub use context::ActorContext;
+pub use registry::Registry;
 pub use reply::Reply;
 pub use restart::Restart;
-pub(crate) use run::spawn;
+pub(crate) use run::Blueprint;
+pub use triggers::Trigger;
 
-use crate::AgentHandle;
 use crate::scheduler::BoxError;
 
 /// State that handles messages one at a time. An idle actor has no thread and is never woken.
 ///
-/// It ends when it is stopped, when it fails and may not restart, or once it has handled its mail
-/// and nothing can send to it any more.
+/// It ends when it is stopped, when it fails and may not restart, or once its mailbox has closed and it
+/// has handled what was in it. The mailbox closes when the last [`Address`] and link have gone. It also
+/// closes when its last link or `Sender` ends, even while an `Address` is held.
 ///
 /// ```
 /// use concrt_agents::blocks::{Target, scheduler::BoxError};
@@ -55,6 +58,15 @@ pub trait Actor: Send + Sized + 'static {
     /// What it is sent.
     type Message: Send + 'static;
 
+    /// Called before the first message, and again after each restart. An error or panic restarts the
+    /// actor, or fails it.
+    fn started(
+        &mut self,
+        _context: &ActorContext<Self::Message>,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        async { Ok(()) }
+    }
+
     /// Handles one message. An error or panic restarts the actor, or fails it.
     fn handle(
         &mut self,
@@ -62,39 +74,9 @@ pub trait Actor: Send + Sized + 'static {
         context: &ActorContext<Self::Message>,
     ) -> impl Future<Output = Result<(), BoxError>> + Send;
 
-    /// Called once when the actor ends, unless its own failure ends it. The mailbox is closed by then.
+    /// Called once when the actor ends, unless its own failure ends it. By then the mailbox is closed,
+    /// and its triggers and children have ended.
     fn stopped(&mut self) -> impl Future<Output = Result<(), BoxError>> + Send {
         async { Ok(()) }
-    }
-}
-
-/// An actor, seen from its handler. It does not itself keep the actor alive.
-/// See [`Actor`] for an example.
-pub struct ActorContext<M> {
-    agent: AgentHandle,
-    inlet: WeakInlet<M>,
-    outlet: Outlet<M>,
-}
-
-impl<M> ActorContext<M> {
-    /// The actor's own address, which keeps it alive like any other. To send to itself it should use
-    /// `send_unbounded`, since nobody else will make room.
-    pub fn address(&self) -> Address<M> {
-        Address {
-            inlet: self.inlet.upgrade(),
-            outlet: self.outlet.clone(),
-            agent: self.agent.clone(),
-        }
-    }
-
-    /// Ends the actor after this message.
-    pub fn stop(&self) {
-        self.agent.stop();
-    }
-}
-
-impl<M> fmt::Debug for ActorContext<M> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ActorContext").field(&self.agent).finish()
     }
 }

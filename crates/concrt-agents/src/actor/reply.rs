@@ -43,6 +43,12 @@ impl<R> Slot<R> {
         asker.into_iter().for_each(|asker| Wakeups::default().push(asker));
     }
 
+    /// Takes the answer if it is a reply.
+    #[inline]
+    pub(super) fn take_reply(&self) -> Option<R> {
+        self.0.lock().0.take_if(|answer| answer.is_ok())?.ok()
+    }
+
     pub(super) fn poll(&self, waker: &Waker) -> Poll<Answer<R>> {
         let asker = Some(waker.clone());
         let (answer, _dropped_unlocked) = std::mem::replace(&mut *self.0.lock(), (None, asker));

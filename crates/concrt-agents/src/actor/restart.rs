@@ -3,9 +3,12 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::scheduler::Backoff;
+use crate::scheduler::internal::delay_after;
+
 /// Whether an actor that fails starts afresh. A restart keeps the mailbox and the address, and
-/// loses only the state and the message that was being handled. A panic in making the state is a
-/// failure like any other.
+/// loses only the state and the message that was being handled. A panic in making the state, or a
+/// failure of [`started`](crate::Actor::started), is a failure like any other.
 ///
 /// ```
 /// let patient = concrt_agents::Restart::at_most(3, std::time::Duration::from_secs(60));
@@ -15,6 +18,7 @@ use std::time::{Duration, Instant};
 pub struct Restart {
     times: u32,
     within: Duration,
+    backoff: Option<Backoff>,
 }
 
 impl Restart {
@@ -25,7 +29,17 @@ impl Restart {
 
     /// It restarts up to `times` times in any span of `within`. The next failure is final.
     pub fn at_most(times: u32, within: Duration) -> Self {
-        Self { times, within }
+        Self { times, within, backoff: None }
+    }
+
+    /// Makes it wait before each restart, while the mailbox goes on taking messages. Only the delays of `backoff`
+    /// count, and not its attempts.
+    ///
+    /// The delay doubles with each restart that is still within the span, so it falls back after a healthy spell.
+    /// The delays themselves are not part of the span. A stop ends a delay, and the actor with `Canceled`.
+    #[must_use]
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        Self { backoff: Some(backoff.attempts(1)), ..self }
     }
 
     /// `None` if it never restarts.
@@ -40,12 +54,20 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    /// Uses up one restart, if there is one.
-    pub(super) fn take(&mut self, now: Instant) -> bool {
-        while self.recent.pop_front_if(|then| now - *then >= self.policy.within).is_some() {}
-        let allowed = self.recent.len() < self.policy.times as usize;
-        self.recent.extend(allowed.then_some(now));
-        allowed
+    /// Uses up one restart if there is one, and gives the delay before it.
+    pub(super) fn take(&mut self, now: Instant) -> Option<Duration> {
+        let Self { policy: Restart { times, within, backoff }, recent } = self;
+        while recent.pop_front_if(|then| now - *then >= *within).is_some() {}
+        if recent.len() >= *times as usize {
+            return None;
+        }
+        recent.push_back(now);
+        Some(backoff.map_or(Duration::ZERO, |backoff| delay_after(recent.len() as u32, backoff)))
+    }
+
+    /// Keeps `time` from ageing the restarts.
+    pub(super) fn leave_out(&mut self, time: Duration) {
+        self.recent.iter_mut().for_each(|then| *then += time);
     }
 }
 
@@ -57,8 +79,8 @@ mod tests {
     fn old_restarts_no_longer_count() {
         let mut allowance = Restart::at_most(2, Duration::from_secs(10)).allowance().unwrap();
         let start = Instant::now();
-        let allowed =
-            [0, 5, 9, 10, 14, 15].map(|second| allowance.take(start + Duration::from_secs(second)));
+        let allowed = [0, 5, 9, 10, 14, 15]
+            .map(|second| allowance.take(start + Duration::from_secs(second)).is_some());
         assert_eq!(allowed, [true, true, false, true, false, true]);
     }
 }

@@ -1,7 +1,7 @@
-//! An actor's task.
+//! What an actor does with each cue of its mailbox.
 //!
-//! What lives across the wait for mail is most of what an idle actor costs. So everything else is
-//! boxed for the time that it runs.
+//! A call is boxed for the time that it runs, so an idle actor costs only its state. Starts, restarts and ends are
+//! boxed once more, so that the call for a message stays small.
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -9,21 +9,68 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use concrt_blocks::internal::{Taker, WeakInlet, subscribe};
+use concrt_blocks::internal::{
+    Cue, Handler, Handling, Hosting, Name, Tie, WeakInlet, abandon, discard,
+};
 use concrt_blocks::{Inlet, Outlet};
+use once_cell::race::OnceBox;
 
+use super::ask::ended_first;
 use super::reply::{collecting, refuse_dropped};
 use super::restart::Allowance;
-use crate::life::{Life, catch_async};
-use crate::scheduler::internal::{Activity, catch, take_turns, trace};
+use super::triggers::Fired;
+use crate::family::{self, Family, Parting};
+use crate::life::{Life, Work, catch_async};
+use crate::scheduler::internal::{
+    Activity, Place, catch, error, in_context, of, take_turns, trace,
+};
 use crate::scheduler::{Context, Error, ErrorKind, Result};
 use crate::{Actor, ActorContext, Address, AgentHandle, Restart};
 
-enum Cue<M> {
-    Begin,
-    Message(M),
-    /// It was stopped or its mail has ended, normally or with this error.
-    End(Option<Box<Error>>),
+/// Called with an actor's outcome, when it has ended.
+type OnEnd = Box<dyn FnOnce(Result<()>) + Send>;
+
+/// An actor's settings.
+#[derive(Clone)]
+pub(crate) struct Blueprint {
+    pub(crate) name: Name,
+    pub(crate) place: Place,
+    pub(crate) ties: Vec<Tie>,
+    pub(crate) restart: Restart,
+    pub(crate) discards: bool,
+}
+
+impl Blueprint {
+    pub(crate) fn spawn<A: Actor>(
+        self,
+        inlet: &Inlet<A::Message>,
+        outlet: &Outlet<A::Message>,
+        make: impl FnMut() -> A + Send + 'static,
+        on_end: impl FnOnce(&Arc<Life>) -> Option<OnEnd>,
+    ) -> Address<A::Message> {
+        let Self { name, place, ties, restart, discards } = self;
+        let hosting = Hosting::new(inlet, outlet, &place, &name);
+        let agent = AgentHandle(Life::new(name, place, Work::Handler(hosting.host()), ties));
+        let address = Address { inlet: inlet.clone(), outlet: hosting.outlet().clone(), agent };
+        let context = ActorContext {
+            agent: address.agent.clone(),
+            inlet: WeakInlet::of(inlet),
+            outlet: address.outlet.clone(),
+            triggers: OnceBox::new(),
+        };
+        let supervised = Supervised { actor: None, make, allowance: restart.allowance(), discards };
+        let runner =
+            Runner { supervised: Some(supervised), on_end: on_end(&context.agent.0), context };
+        hosting.start(Arc::downgrade(&address.agent.0) as _, Box::new(runner));
+        address
+    }
+}
+
+struct Runner<A: Actor, F> {
+    /// `None` once the actor has ended.
+    supervised: Option<Supervised<A, F>>,
+    context: ActorContext<A::Message>,
+    on_end: Option<OnEnd>,
 }
 
 struct Supervised<A, F> {
@@ -31,115 +78,229 @@ struct Supervised<A, F> {
     actor: Option<A>,
     make: F,
     allowance: Option<Box<Allowance>>,
+    discards: bool,
 }
 
-pub(crate) fn spawn<A: Actor>(
-    agent: AgentHandle,
-    inlet: &Inlet<A::Message>,
-    outlet: &Outlet<A::Message>,
-    restart: Restart,
-    make: impl FnMut() -> A + Send + 'static,
-) -> Address<A::Message> {
-    let outlet = subscribe(outlet, Arc::downgrade(&agent.0) as _);
-    let context =
-        ActorContext { agent: agent.clone(), inlet: WeakInlet::of(inlet), outlet: outlet.clone() };
-    let mut supervised = Supervised { actor: None, make, allowance: restart.allowance() };
-    agent.0.place.spawn(async move {
-        let outcome = loop {
-            let step = {
-                let cue =
-                    if supervised.actor.is_some() { next_cue(&context).await } else { Cue::Begin };
-                // Allocated first, so that the future is made in place.
-                let place = Box::new_uninit();
-                within(&context.agent.0, Box::write(place, supervised.step(cue, &context)).into())
+/// It breaks with the actor's outcome.
+type Flow = ControlFlow<Box<Result<()>>>;
+
+/// What a cue comes to.
+enum Step<M> {
+    Nothing,
+    Handle { message: M, is_tick: bool },
+    Change(Box<Change>),
+}
+
+enum Change {
+    Start,
+    Crash(Error),
+    /// It was stopped or its mail has ended, normally or with this error.
+    End(Option<Error>),
+}
+
+impl Change {
+    /// For an error of the actor's own code.
+    fn after(error: Error) -> Self {
+        if error.kind() != ErrorKind::Canceled {
+            return Self::Crash(error);
+        }
+        refuse_dropped(Some(&error));
+        Self::End(Some(error))
+    }
+}
+
+impl<A: Actor, F: FnMut() -> A + Send + 'static> Handler<A::Message> for Runner<A, F> {
+    fn call(mut self: Box<Self>, cue: Cue<A::Message>) -> Handling<A::Message> {
+        // Allocated first, so that the future is made in place.
+        let place = Box::new_uninit();
+        let call = Box::write(place, async move {
+            let flow = {
+                let (supervised, cx) = (self.supervised.as_mut()?, &self.context);
+                let mut step = pin!(supervised.step(cue, cx));
+                poll_fn(|task| cx.agent.0.within(|| collecting(|| step.as_mut().poll(task)))).await
             };
-            if let Break(outcome) = step.await {
-                break outcome;
-            }
-        };
-        close_mailbox(&context, outcome.as_ref().err());
+            let Break(outcome) = flow else { return Some(self as Box<dyn Handler<_>>) };
+            self.finish(*outcome);
+            None
+        });
+        Pin::<Box<_>>::from(call) as _
+    }
+}
+
+impl<A: Actor, F> Runner<A, F> {
+    /// Whoever waits for the actor finds its state dropped.
+    #[cold]
+    fn finish(&mut self, outcome: Result<()>) {
+        let (supervised, cx, life) = (self.supervised.take(), &self.context, &self.context.agent.0);
+        close_mailbox(cx, outcome.as_ref().err(), false);
         let outcome = collecting(|| {
-            let outcome = outcome.and(context.agent.0.judge(catch(|| drop(supervised)).map(Ok)));
+            let outcome = outcome.and(life.judge(catch(|| drop(supervised)).map(Ok)));
             refuse_dropped(outcome.as_ref().err());
             outcome
         });
-        context.agent.0.returned(outcome);
-    });
-    Address { inlet: inlet.clone(), outlet, agent }
-}
-
-fn close_mailbox<M>(context: &ActorContext<M>, cause: Option<&Error>) {
-    match cause {
-        None => context.inlet.close(),
-        Some(cause) => context.inlet.fail(cause.clone()),
+        if outcome.is_err() || life.is_canceling() {
+            abandon(&cx.outlet, &**life);
+        }
+        life.returned(outcome.clone());
+        self.on_end.take().into_iter().for_each(|on_end| on_end(outcome.clone()));
     }
 }
 
-fn within<F: Future>(life: &Arc<Life>, mut step: Pin<Box<F>>) -> impl Future<Output = F::Output> {
-    poll_fn(move |cx| life.within(|| collecting(|| step.as_mut().poll(cx))))
+/// A call is dropped unfinished at the end of a simulated world.
+impl<A: Actor, F> Drop for Runner<A, F> {
+    fn drop(&mut self) {
+        if self.supervised.is_some() {
+            self.finish(Err(of(ErrorKind::Canceled, Some(self.context.agent.0.name()))));
+        }
+    }
 }
 
-fn next_cue<M>(context: &ActorContext<M>) -> impl Future<Output = Cue<M>> {
-    let mut mail = Taker::new(&context.outlet);
-    poll_fn(move |cx| {
-        take_turns(cx.waker(), || {
-            if context.agent.0.is_canceling() {
-                return Poll::Ready(Cue::End(None));
+fn close_mailbox<M>(cx: &ActorContext<M>, cause: Option<&Error>, discards: bool) {
+    match cause {
+        None => cx.inlet.close(),
+        Some(cause) => cx.inlet.fail(cause.clone()),
+    }
+    // Only a stop or a failure leaves any.
+    if discards && (cause.is_some() || cx.agent.0.is_canceling()) {
+        discard(&cx.inlet, &cx.outlet);
+        refuse_dropped(Some(&cause.cloned().unwrap_or_else(|| ended_first(&*cx.agent.0))));
+    }
+}
+
+/// For any cue but a message.
+#[cold]
+fn plan<M: Send + 'static>(cue: Cue<M>, cx: &ActorContext<M>) -> Step<M> {
+    let (life, triggers) = (&cx.agent.0, cx.triggers.get());
+    let change = |change| Step::Change(Box::new(change));
+    let position = match cue {
+        Cue::Message(message) => return Step::Handle { message, is_tick: false },
+        Cue::Start => return change(Change::Start),
+        Cue::Stop => return change(Change::End(None)),
+        Cue::Recall(position) => position,
+        Cue::End(cause) => {
+            let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
+            if is_canceled || !triggers.is_some_and(|triggers| triggers.has_last_ones()) {
+                return change(Change::End(cause.map(|cause| *cause)));
             }
-            let end =
-                |end: Error| Cue::End((end.kind() != ErrorKind::Closed).then(|| Box::new(end)));
-            mail.poll_next(cx.waker()).map(|mail| mail.map_or_else(end, Cue::Message))
-        })
-    })
+            u64::MAX
+        }
+    };
+    if let Some(failure) = life.family().and_then(Family::take_failure) {
+        return change(Change::Crash(failure));
+    }
+    let (message, is_tick) = match triggers.map_or(Ok(Fired::Nothing), |it| it.fire(position)) {
+        Ok(Fired::Message(message)) => (message, false),
+        Ok(Fired::Tick(message)) => (message, true),
+        Ok(Fired::Idle) => {
+            cx.inlet.close_if_empty();
+            return Step::Nothing;
+        }
+        Ok(Fired::Nothing) => return Step::Nothing,
+        Err(crash) => return change(Change::Crash(in_context(crash, life.name()))),
+    };
+    life.host().count(1, 0);
+    Step::Handle { message, is_tick }
+}
+
+/// Ends the triggers and the children, and gives the first failure of a child.
+async fn part<M: Send + 'static>(cx: &ActorContext<M>, parting: Parting) -> Option<Error> {
+    if let Some(triggers) = cx.triggers.get() {
+        triggers.clear().await;
+    }
+    family::part(&cx.agent.0, parting).await
 }
 
 impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
-    /// Breaks with the actor's outcome when it has ended.
-    async fn step(
-        &mut self,
-        cue: Cue<A::Message>,
-        context: &ActorContext<A::Message>,
-    ) -> ControlFlow<Result<()>> {
-        let life = &context.agent.0;
-        let (actor, end) = match (&mut self.actor, cue) {
-            (Some(actor), Cue::Message(message)) => {
-                let handled =
-                    catch_async(pin!(async { actor.handle(message, context).await })).await;
-                match life.judge(handled) {
-                    Ok(()) => return Continue(()),
-                    Err(error) if error.kind() == ErrorKind::Canceled => {
-                        refuse_dropped(Some(&error));
-                        (actor, Some(error))
-                    }
-                    Err(crash) => return self.recover(crash, life),
-                }
-            }
-            (Some(actor), Cue::End(end)) => (actor, end.map(|end| *end)),
-            _ => {
-                // It takes turns, since it may be made and fail again and again.
-                let waker =
-                    poll_fn(|cx| take_turns(cx.waker(), || Poll::Ready(cx.waker().clone())));
-                life.wake_on_stop(waker.await);
-                let made = life.judge(catch(|| self.actor = Some((self.make)())).map(Ok));
-                return made.map_or_else(|panic| self.recover(panic, life), Continue);
+    async fn step(&mut self, cue: Cue<A::Message>, cx: &ActorContext<A::Message>) -> Flow {
+        let step = match cue {
+            Cue::Message(message) => Step::Handle { message, is_tick: false },
+            cue => plan(cue, cx),
+        };
+        let change = match step {
+            Step::Nothing => return Continue(()),
+            Step::Change(change) => change,
+            Step::Handle { message, is_tick } => {
+                let actor = self.actor.as_mut().expect("a call returns only with a state");
+                let handled = catch_async(pin!(async { actor.handle(message, cx).await })).await;
+                let Err(error) = cx.agent.0.judge(handled) else {
+                    cx.triggers.get().filter(|_| !is_tick).inspect(|it| it.note_activity());
+                    return Continue(());
+                };
+                Box::new(Change::after(error))
             }
         };
-        // Whoever `stopped` waits for must not be left waiting for an answer in turn.
-        close_mailbox(context, end.as_ref());
-        let stopped = life.judge(catch_async(pin!(async { actor.stopped().await })).await);
-        Break(end.map_or(stopped, Err))
+        Box::pin(self.change(*change, cx)).await
     }
 
-    /// Drops the state, which the next step makes afresh if a restart is left.
-    #[cold]
-    fn recover(&mut self, crash: Error, life: &Life) -> ControlFlow<Result<()>> {
+    async fn change(&mut self, mut change: Change, cx: &ActorContext<A::Message>) -> Flow {
+        loop {
+            change = match change {
+                Change::Start => match self.start(cx).await {
+                    Ok(()) => return Continue(()),
+                    Err(error) => Change::after(error),
+                },
+                Change::Crash(crash) => match self.recover(crash, cx).await {
+                    Ok(()) => Change::Start,
+                    Err(error) => return Break(Box::new(Err(error))),
+                },
+                Change::End(cause) => return Break(Box::new(self.end(cause, cx).await)),
+            };
+        }
+    }
+
+    async fn start(&mut self, cx: &ActorContext<A::Message>) -> Result<()> {
+        // It takes turns, since it may be made and fail again and again.
+        poll_fn(|task| take_turns(task.waker(), || Poll::Ready(()))).await;
+        let life = &cx.agent.0;
+        let actor = self.actor.insert(life.judge(catch(&mut self.make).map(Ok))?);
+        life.judge(catch_async(pin!(async { actor.started(cx).await })).await)?;
+        cx.triggers.get().inspect(|triggers| triggers.note_activity());
+        Ok(())
+    }
+
+    /// Drops the state, and returns when it is time to make another. The error is the actor's outcome.
+    async fn recover(&mut self, crash: Error, cx: &ActorContext<A::Message>) -> Result<()> {
+        let (life, crashed) = (&cx.agent.0, Context::now());
+        life.host().count(0, 1);
+        let delay = self.allowance.as_mut().and_then(|left| left.take(crashed));
+        if delay.is_none() {
+            close_mailbox(cx, Some(&crash), self.discards);
+        }
+        if cx.triggers.get().is_some() || life.family().is_some_and(Family::has_children) {
+            // After a wait, it could no longer be told why they were dropped.
+            refuse_dropped(Some(&crash));
+        }
+        // The children come first, since they would all end at once if the state dropped their addresses.
+        _ = part(cx, Parting::Stop).await;
         _ = catch(|| drop(self.actor.take()));
         refuse_dropped(Some(&crash));
-        let may_restart = self.allowance.as_mut().is_some_and(|left| left.take(Context::now()));
-        if !may_restart || life.is_canceling() {
-            return Break(Err(crash));
+        let outcome = match delay.filter(|_| !life.is_canceling()) {
+            None => Err(crash),
+            Some(delay) => {
+                trace!(warn, "actor restarted", agent = life.name(), error = crash);
+                self.pause(delay).await.map_err(|why| error(why.kind(), Some(life.name()), crash))
+            }
+        };
+        outcome.inspect_err(|cause| close_mailbox(cx, Some(cause), self.discards))
+    }
+
+    async fn pause(&mut self, delay: std::time::Duration) -> Result<()> {
+        if !delay.is_zero() {
+            let began = Context::now();
+            Context::sleep_async(delay).await?;
+            self.allowance.iter_mut().for_each(|it| it.leave_out(Context::now() - began));
         }
-        trace!(warn, "actor restarted", agent = life.name(), error = crash);
-        Continue(())
+        Ok(())
+    }
+
+    async fn end(&mut self, cause: Option<Error>, cx: &ActorContext<A::Message>) -> Result<()> {
+        // Whoever `stopped` waits for must not be left waiting for an answer in turn.
+        close_mailbox(cx, cause.as_ref(), self.discards);
+        let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
+        let of_child = part(cx, if is_canceled { Parting::Stop } else { Parting::Close }).await;
+        let actor = self.actor.as_mut().expect("only a crash drops the state");
+        let stopped = cx.agent.0.judge(catch_async(pin!(async { actor.stopped().await })).await);
+        let first = if is_canceled { of_child.or(cause) } else { cause.or(of_child) };
+        first.map_or(stopped, Err)
     }
 }

@@ -2,15 +2,15 @@
 
 use std::fmt;
 use std::iter::FusedIterator;
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location};
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{Activity, wait_for};
+use concrt_scheduler::internal::wait_for;
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, Wait};
 
 use super::receiving::{Receive, Then, unless_closed};
 use super::{BlockBuilder, Source, Target};
-use crate::core::{Endpoint, Inlet, KeepOpen, Outlet, Side, Tied};
+use crate::core::{Endpoint, Inlet, KeepOpen, Outlet, Side, Tie};
 use crate::network::Network;
 
 /// A bounded buffer with one sender and one receiver, either of which can be cloned.
@@ -120,15 +120,15 @@ macro_rules! endpoint {
 endpoint!(Sender, inlet);
 endpoint!(Receiver, outlet);
 
-impl Tied {
-    /// Keeps `sender`'s input from ending.
-    pub fn sender<T>(sender: &Sender<T>, agent: &dyn Activity) -> Self {
-        Self::at(sender.endpoint.clone(), std::ptr::from_ref(agent).addr())
+impl Tie {
+    /// For `sender`'s input.
+    pub fn sender<T>(sender: &Sender<T>) -> Self {
+        Self(AssertUnwindSafe(sender.endpoint.clone()))
     }
 
-    /// Keeps `receiver`'s output from ending.
-    pub fn receiver<T>(receiver: &Receiver<T>, agent: &dyn Activity) -> Self {
-        Self::at(receiver.endpoint.clone(), std::ptr::from_ref(agent).addr())
+    /// For `receiver`'s output.
+    pub fn receiver<T>(receiver: &Receiver<T>) -> Self {
+        Self(AssertUnwindSafe(receiver.endpoint.clone()))
     }
 }
 

@@ -18,13 +18,14 @@ use concrt_scheduler::{Error, ErrorKind};
 /// ```
 pub struct SendError<T> {
     error: Error,
-    /// Never locked. It makes the error `Sync`, so that `?` can box it, whatever the message is.
-    message: Mutex<T>,
+    /// The lock makes the error `Sync`, so that `?` can box it, whatever the message is. It is `None`
+    /// once the error is the cause of a failure, where it can only be borrowed.
+    message: Mutex<Option<T>>,
 }
 
 impl<T> SendError<T> {
     pub(crate) fn new(message: T, error: Error) -> Self {
-        Self { error, message: Mutex::new(message) }
+        Self { error, message: Mutex::new(Some(message)) }
     }
 
     /// What kind of refusal it was.
@@ -39,7 +40,8 @@ impl<T> SendError<T> {
 
     /// The message.
     pub fn into_inner(self) -> T {
-        self.message.into_inner().unwrap_or_else(PoisonError::into_inner)
+        let message = self.message.into_inner().unwrap_or_else(PoisonError::into_inner);
+        message.expect("the message was dropped when this became the cause of a failure")
     }
 }
 
@@ -58,6 +60,10 @@ impl<T> fmt::Display for SendError<T> {
 impl<T> std::error::Error for SendError<T> {
     /// Through it, [`Error::downcast_ref`] finds the first cause without knowing `T`.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if crate::core::is_shedding() {
+            let message = self.message.lock().unwrap_or_else(PoisonError::into_inner).take();
+            drop(message);
+        }
         Some(&self.error)
     }
 }

@@ -29,8 +29,8 @@ pub use self::handles::{
     Timer, Transformer, UnboundedBuffer, status_buffer,
 };
 pub use self::link::{Link, LinkOptions};
+pub use self::receiving::Taker;
 pub(crate) use self::receiving::unless_closed;
-pub use self::receiving::{Taker, set_reader, subscribe};
 pub use self::sending::Sending;
 #[cfg(feature = "futures")]
 pub use self::sink::SenderSink;
@@ -38,4 +38,4 @@ pub use self::source::Source;
 pub use self::sources::{Sources, receive_all, receive_all_async, receive_any, receive_any_async};
 #[cfg(feature = "futures")]
 pub use self::stream::ReceiverStream;
-pub use self::target::{Target, WeakInlet, force};
+pub use self::target::{Target, force};

@@ -3,10 +3,10 @@
 use std::borrow::Borrow;
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Activity, Awaited, Operation, WaitKind, Waiter, of};
+use concrt_scheduler::internal::{Awaited, Operation, WaitKind, Waiter, of};
 use concrt_scheduler::{Error, ErrorKind, Result, block_on};
 
 use crate::core::{Attempt, Condition, OnRecord, Outlet, Watch};
@@ -132,15 +132,4 @@ pub(crate) fn try_receive<T>(outlet: &Outlet<T>) -> Result<T> {
         watch.renew(cx.waker());
         attempt()
     }))
-}
-
-/// Names the party that will receive from `outlet`, for the stall report.
-pub fn set_reader<T>(outlet: &Outlet<T>, reader: Weak<dyn Activity>) {
-    outlet.port.set_reader(reader);
-}
-
-/// An outlet that gives `reader` each message once, even if it is that of a copying block.
-pub fn subscribe<T: Send + 'static>(outlet: &Outlet<T>, reader: Weak<dyn Activity>) -> Outlet<T> {
-    set_reader(outlet, reader);
-    crate::kinds::subscribe(outlet)
 }

@@ -133,6 +133,11 @@ impl<'a, T> Sending<'a, T> {
         }
         match self.parcel.poll_admit(self.port, waker, has_receipt) {
             Poll::Pending => {
+                if let Some(reason) =
+                    with_activity(Arc::clone).and_then(|it| it.refuse_wait(self.port))
+                {
+                    return Poll::Ready(Err(reason));
+                }
                 self.alarm.poll_give_up(waker).map(|reason| Err(explain(reason, self.port.node())))
             }
             ready => ready,

@@ -1,14 +1,11 @@
 //! Anything that can be sent to.
 
-use std::fmt;
-use std::sync::Arc;
-
 use concrt_scheduler::ErrorKind;
 use concrt_scheduler::internal::{of, world};
 
 use super::sending::Receipt;
 use super::{SendError, Sender, Sending};
-use crate::core::{Entry, InPort, Inlet, Parcel, Phase, Refusal, Signal, signal};
+use crate::core::{Entry, Inlet, Parcel, Refusal};
 
 /// Something that takes messages.
 ///
@@ -133,38 +130,5 @@ impl<T: Send + 'static> Target for Inlet<T> {
     #[inline]
     fn inlet(&self) -> &Self {
         self
-    }
-}
-
-/// A way to an inlet that does not count as one.
-pub struct WeakInlet<T>(Arc<dyn InPort<T>>);
-
-impl<T> WeakInlet<T> {
-    /// The weak form of `inlet`.
-    pub fn of(inlet: &Inlet<T>) -> Self {
-        Self(inlet.port.clone())
-    }
-
-    /// An inlet, of a block that may have closed for want of one.
-    pub fn upgrade(&self) -> Inlet<T> {
-        let inlet = Inlet::new(self.0.clone());
-        signal(&*self.0, Signal::InletsChanged);
-        inlet
-    }
-
-    /// Closes the block.
-    pub fn close(&self) {
-        signal(&*self.0, Signal::Close);
-    }
-
-    /// Closes the block, and has it give `cause` to senders, and to readers after its messages.
-    pub fn fail(&self, cause: concrt_scheduler::Error) {
-        signal(&*self.0, Signal::Fail(Phase::Draining, cause));
-    }
-}
-
-impl<T> fmt::Debug for WeakInlet<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("WeakInlet").field(self.0.name()).finish()
     }
 }

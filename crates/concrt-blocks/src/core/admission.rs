@@ -41,6 +41,8 @@ pub(crate) struct Permit {
     waiter: Waiter,
     /// What it last asked for.
     request: Request,
+    /// Which of a registry's mailboxes it waits at.
+    pub(crate) detour: Option<u32>,
 }
 
 impl Permit {
@@ -55,7 +57,7 @@ impl Permit {
         self.waiter.is_armed()
     }
 
-    pub(super) fn is_in_use(&self) -> bool {
+    pub(crate) fn is_in_use(&self) -> bool {
         self.waiter.has_ticket()
     }
 

@@ -54,6 +54,19 @@ impl Offer {
         Self { link: Some(link), overflow, quota, intake, ..Self::default() }
     }
 
+    pub(crate) fn link(&self) -> Option<u64> {
+        self.link
+    }
+
+    /// How one of its messages enters, or `None` if only where there is room now.
+    pub(crate) fn entry(&mut self, force: bool) -> Option<Entry<'_>> {
+        match if force { Overflow::Grow } else { self.overflow } {
+            Overflow::Grow => Some(Entry::Force),
+            Overflow::Wait => Some(Entry::Wait { permit: &mut self.permit, receipt: false }),
+            Overflow::DropNewest => None,
+        }
+    }
+
     pub(super) fn overflow(&self) -> Overflow {
         self.overflow
     }
@@ -107,7 +120,11 @@ fn fitting(count: usize, weights: &[usize], room: usize) -> (usize, u128) {
 }
 
 impl<K: Kind> Engine<K> {
-    fn check_open(&self, store: &Store<K::Out>, link: Option<u64>) -> Result<(), Refusal> {
+    pub(crate) fn check_open(
+        &self,
+        store: &Store<K::Out>,
+        link: Option<u64>,
+    ) -> Result<(), Refusal> {
         let is_open = store.life.is_open() && link.is_none_or(|id| store.links.has_input(id));
         if is_open { Ok(()) } else { Err(Refusal::Final(self.end(store))) }
     }
@@ -119,7 +136,7 @@ impl<K: Kind> Engine<K> {
 
     /// What was admitted before a message that made the screen panic is still processed.
     #[cold]
-    fn fail_by_screen(&self, panic: Error) -> Refusal {
+    pub(crate) fn fail_by_screen(&self, panic: Error) -> Refusal {
         let panic = self.blame(panic);
         signal(self, Signal::Fail(Phase::Draining, panic.clone()));
         Refusal::Final(panic)

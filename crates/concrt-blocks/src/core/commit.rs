@@ -126,7 +126,7 @@ impl<K: Kind> Engine<K> {
             let ties = store.links.take_ties();
             store.retire(ties);
             store.release_all_charges();
-            if store.accounts.held() == status.kept as u64 {
+            if store.accounts.held() == status.kept as u64 && !status.has_actor {
                 self.spend(store);
             }
         }

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location};
 use std::sync::Arc;
 
 use concrt_scheduler::internal::sync::{Lock, local};
@@ -131,6 +131,31 @@ impl fmt::Debug for KeepOpen {
     }
 }
 
+/// An endpoint that is to be [`Tied`] to a keeper.
+pub struct Tie(pub(crate) AssertUnwindSafe<Arc<Endpoint>>);
+
+impl Tie {
+    /// Keeps the endpoint from ending before `keeper`.
+    pub fn to<A: Activity + 'static>(self, keeper: &Arc<A>) -> Tied {
+        if self.0.side == Side::Receiver {
+            self.0.node.set_reader(Arc::downgrade(keeper) as _);
+        }
+        Tied::at(self.0.0, Arc::as_ptr(keeper).addr())
+    }
+}
+
+impl Clone for Tie {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(self.0.clone()))
+    }
+}
+
+impl fmt::Debug for Tie {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tie").field(self.0.node.name()).finish()
+    }
+}
+
 /// An endpoint that an agent or a block, its keeper, holds until it ends.
 pub struct Tied {
     endpoint: Arc<Endpoint>,
@@ -147,6 +172,11 @@ impl Tied {
     /// Makes the agent a stage of the block's profile.
     pub fn introduce(&self, agent: &Arc<Party>) {
         agent.attach(self.endpoint.side, &self.endpoint.node);
+    }
+
+    /// Its block, if it sends there.
+    pub(crate) fn target(&self) -> Option<&Arc<dyn Node>> {
+        (self.endpoint.side == Side::Sender).then_some(&self.endpoint.node)
     }
 
     /// Fails the block with `cause` as it is.

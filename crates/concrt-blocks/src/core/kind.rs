@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use concrt_scheduler::Result;
+use concrt_scheduler::internal::Activity;
 
 use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
 use crate::budget::Share;
-use crate::profile::{Choices, Role};
+use crate::profile::{Reading, Role};
 
 /// A kind of block. The value lives under the block's lock, so only the methods that are given the
 /// engine may run user code, and they unlock first.
@@ -59,9 +60,12 @@ pub(crate) trait Kind: Send + Sized + 'static {
         (if Self::DELIVERY == Delivery::Ticks { Role::Timer } else { Role::Holding }, 1)
     }
 
-    /// What it has decided for itself.
-    fn choices(&self) -> Choices {
-        Choices::default()
+    /// Adds what its accounts do not tell.
+    fn amend(&self, _: &mut Reading) {}
+
+    /// As [`Activity::related`].
+    fn related(&self, _: &Store<Self::Out>, _most: usize) -> Vec<Arc<dyn Activity>> {
+        Vec::new()
     }
 
     /// Tells its ledger what its lanes are doing.
@@ -163,6 +167,8 @@ pub(crate) struct Status {
     pub(crate) has_timer: bool,
     /// It is sure to have a result for the next taker.
     pub(crate) withholds: bool,
+    /// An actor runs in its turns, which may outlast its messages.
+    pub(crate) has_actor: bool,
     /// The values that it keeps for reading.
     pub(crate) kept: usize,
     /// The budget that it waits for.

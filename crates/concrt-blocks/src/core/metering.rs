@@ -1,5 +1,6 @@
 //! A block as a stage of the profile. Each commit tells its ledger what its lanes are doing.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use concrt_scheduler::internal::sync::MODEL;
@@ -12,17 +13,19 @@ use crate::profile::{Ledger, Metered, Occupancy, Reading, report};
 #[derive(Default)]
 pub(crate) struct Metering(Option<Box<Begun>>);
 
+/// Each commit reads the first two and the start of the ledger.
+#[repr(C)]
 struct Begun {
-    ledger: Ledger,
     /// The reports have yet to hear of its first message.
     is_new: bool,
     /// If there is a timeline, the [`scale`] of the depths that it shows.
-    traced_scale: Option<u32>,
+    traced_scale: Option<NonZeroU32>,
+    ledger: Ledger,
 }
 
 /// It changes when a queue doubles or halves.
-fn scale<T>(Store { accounts, .. }: &Store<T>) -> u32 {
-    accounts.pending().leading_zeros() << 8 | accounts.held().leading_zeros()
+fn scale<T>(Store { accounts, .. }: &Store<T>) -> NonZeroU32 {
+    NonZeroU32::MIN | accounts.pending().leading_zeros() << 9 | accounts.held().leading_zeros() << 1
 }
 
 impl Metering {
@@ -33,7 +36,7 @@ impl Metering {
     }
 
     #[inline]
-    pub(super) fn ledger(&mut self) -> Option<&mut Ledger> {
+    pub(crate) fn ledger(&mut self) -> Option<&mut Ledger> {
         self.0.as_mut().map(|begun| &mut begun.ledger)
     }
 
@@ -56,7 +59,7 @@ impl Metering {
     #[cold]
     fn begin(&mut self) {
         let (ledger, is_new) = (Ledger::new(), report::awaits_beginnings());
-        let traced_scale = report::is_tracing().then_some(0);
+        let traced_scale = report::is_tracing().then_some(NonZeroU32::MAX);
         self.0 = Some(Box::new(Begun { ledger, is_new, traced_scale }));
     }
 }
@@ -69,6 +72,13 @@ impl<T: Send + 'static> Store<T> {
             self.metering.begin();
         }
         self.metering.ledger()
+    }
+
+    /// For work that comes by another way than a message.
+    pub(crate) fn begin_metering(&mut self) {
+        if self.metering.is_due() && !self.life.is_spent() {
+            self.metering.begin();
+        }
     }
 
     #[inline]
@@ -179,7 +189,7 @@ impl<K: Kind> Metered for Engine<K> {
             Reading::new(self, (name, &self.place), kind.role(), store.metering.ledger());
         reading.counts = store.accounts.counts();
         reading.depths = [store.accounts.pending(), store.accounts.held()];
-        reading.choices = kind.choices();
+        kind.amend(&mut reading);
         reading.has_ended = store.life.is_spent();
         reading
     }

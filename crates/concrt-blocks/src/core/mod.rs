@@ -34,6 +34,7 @@ mod party;
 mod port;
 mod queue;
 mod record;
+mod refused;
 mod route;
 mod routes;
 mod routing;
@@ -53,9 +54,10 @@ use concrt_scheduler::internal::{Dispatch, Place, Turn, world};
 
 pub(crate) use self::accounts::Accounts;
 pub use self::accounts::BlockStats;
+pub(crate) use self::admission::Permit;
 pub(crate) use self::admit::{Admitted, Entry, Offer, Refusal};
 pub(crate) use self::endpoint::{Endpoint, Side, dropping_after};
-pub use self::endpoint::{KeepOpen, Tied};
+pub use self::endpoint::{KeepOpen, Tie, Tied};
 pub(crate) use self::flush::Flush;
 pub(crate) use self::kind::{Delivery, Kind, LinkDemand, Progress, Status};
 pub(crate) use self::life::{Phase, WhenUnread};
@@ -68,10 +70,12 @@ pub(crate) use self::output::Claimant;
 pub(crate) use self::parcel::Parcel;
 pub(crate) use self::party::Consumer;
 pub use self::party::Party;
-pub(crate) use self::port::{Attempt, Cursor, InPort, Node, Reservation, Reserved, blame};
+pub(crate) use self::port::{Attempt, Cursor, InPort, Node, OutPort, Reservation, Reserved, blame};
 pub use self::port::{Inlet, Outlet};
 pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
 pub use self::record::OnRecord;
+pub(crate) use self::refused::is_shedding;
+pub use self::refused::shed_messages;
 pub use self::route::Overflow;
 pub(crate) use self::route::{Terms, link};
 pub(crate) use self::routing::Routing;
@@ -88,14 +92,14 @@ pub(crate) const DEFAULT_CAPACITY: usize = 1024;
 
 /// Checks an argument of the public API.
 #[track_caller]
-pub(crate) fn positive(argument: &str, value: usize) -> usize {
+pub fn positive(argument: &str, value: usize) -> usize {
     assert!(value > 0, "`{argument}` must be at least 1");
     value
 }
 
 /// As [`positive`], for a time.
 #[track_caller]
-pub(crate) fn nonzero(argument: &str, value: Duration) -> Duration {
+pub fn nonzero(argument: &str, value: Duration) -> Duration {
     assert!(!value.is_zero(), "`{argument}` must be longer than 0");
     value
 }
@@ -116,18 +120,17 @@ pub(crate) struct Setup<I> {
 }
 
 impl<I> Setup<I> {
+    /// For a block without options.
+    pub(crate) fn new(name: Name, place: &Place, capacity: usize) -> Self {
+        let (screen, ties, role, run) = Default::default();
+        let (place, when_unread) = (place.clone(), WhenUnread::Drain);
+        Self { name, place, capacity, screen, when_unread, ties, role, run }
+    }
+
     /// For a block that concrt builds as a `part` of the block or agent called `whole`.
     pub(crate) fn part_of(whole: &str, part: &str, place: &Place, capacity: usize) -> Self {
-        Self {
-            name: Name::new(Some(format!("{whole} {part}").into()), &"part"),
-            place: place.clone(),
-            capacity,
-            screen: None,
-            when_unread: WhenUnread::Unlink,
-            ties: Vec::new(),
-            role: None,
-            run: None,
-        }
+        let name = Name::new(Some(format!("{whole} {part}").into()), &"part");
+        Self { when_unread: WhenUnread::Unlink, ..Self::new(name, place, capacity) }
     }
 }
 

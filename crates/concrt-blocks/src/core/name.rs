@@ -14,6 +14,13 @@ pub struct Name {
     site: &'static Location<'static>,
 }
 
+impl Clone for Name {
+    fn clone(&self) -> Self {
+        let text = self.text.get().cloned().map(Box::new);
+        Self { text: text.map_or_else(OnceBox::new, OnceBox::with_value), ..*self }
+    }
+}
+
 impl Name {
     /// The `given` name, or else `kind` and the call site.
     #[track_caller]

@@ -64,6 +64,8 @@ pub(crate) struct Inspection {
     pub(crate) senders: Sample<Option<Weak<dyn Activity>>>,
     pub(crate) has_receivers_waiting: bool,
     pub(crate) reader: Option<Weak<dyn Activity>>,
+    /// The name of the actor that has ended, and left its messages.
+    pub(crate) abandoned_by: Option<Arc<str>>,
     /// Its messages stay after they are read.
     pub(crate) keeps: bool,
     /// It is a timer that has not ended.
@@ -77,7 +79,7 @@ pub(crate) struct Inspection {
 
 impl<K: Kind> Engine<K> {
     /// Why the block takes no input, or has no more output.
-    pub(super) fn end(&self, store: &Store<K::Out>) -> Error {
+    pub(crate) fn end(&self, store: &Store<K::Out>) -> Error {
         store.life.cause().cloned().unwrap_or_else(|| of(ErrorKind::Closed, Some(self.name.get())))
     }
 
@@ -106,10 +108,20 @@ impl<K: Kind> State<K> {
             || status.has_timer
             || status.awaited_budget.is_some()
             || kind.has_work(store);
+        // What an actor does with a message is no longer the work of its mailbox.
+        let is_working = is_working && !status.has_actor;
         let is_routing = output.is_claimed()
             || output.is_routing_due()
             || (output.has_links() && (!output.is_empty() || status.withholds));
         K::DELIVERY == Delivery::Ticks || (!is_working && !is_routing && accounts.pending() == 0)
+    }
+
+    fn is_empty(&self) -> bool {
+        let Store { accounts, admission, .. } = &self.store;
+        let holds_nothing = accounts.held() == 0 && admission.load() == 0;
+        (holds_nothing || K::DELIVERY == Delivery::Latest)
+            && accounts.pending() == 0
+            && !admission.has_waiters()
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -170,9 +182,12 @@ impl<K: Kind> Node for Engine<K> {
             self.check_world();
         }
         let mut state = self.lock();
+        if matches!(signal, Signal::CloseIfEmpty) && !state.is_empty() {
+            return;
+        }
         let State { kind, store } = &mut *state;
         match signal {
-            Signal::Close => store.life.close(),
+            Signal::Close | Signal::CloseIfEmpty => store.life.close(),
             Signal::Stop => store.life.stop(),
             Signal::Fail(phase, cause) => store.fail(phase, cause),
             Signal::InputEnded(id, ending) => store.input_ended(id, ending),
@@ -250,6 +265,18 @@ impl<K: Kind> Node for Engine<K> {
         self.lock().store.waiting.set_reader(reader);
     }
 
+    fn reader(&self) -> Option<Weak<dyn Activity>> {
+        self.lock().store.waiting.reader()
+    }
+
+    fn abandon(&self, reader: Arc<str>) {
+        self.lock().store.waiting.abandon(reader);
+    }
+
+    fn is_open(&self) -> bool {
+        self.lock().store.life.is_open()
+    }
+
     fn barrier(&self) -> Condition {
         let Store { accounts, waiting, .. } = &mut self.lock().store;
         waiting.add_barrier(accounts.accepted(), accounts.pending());
@@ -304,6 +331,7 @@ impl<K: Kind> Node for Engine<K> {
             senders: store.admission.parties(most),
             has_receivers_waiting: store.waiting.has_receivers(),
             reader: store.waiting.reader(),
+            abandoned_by: store.waiting.abandoned_by(),
             keeps: status.kept > 0,
             ticks: K::DELIVERY == Delivery::Ticks && store.life.is_open(),
             has_timer: status.has_timer,
@@ -340,8 +368,17 @@ impl<K: Kind> Activity for Engine<K> {
         self.lock().store.waiting.awaited()
     }
 
+    fn related(&self, most: usize) -> Vec<Arc<dyn Activity>> {
+        let State { kind, store } = &*self.lock();
+        kind.related(store, most)
+    }
+
     fn reveal(&self) -> Option<Box<dyn Any>> {
         Some(Box::new(self.node()))
+    }
+
+    fn into_any(self: Arc<Self>) -> Option<Arc<dyn Any + Send + Sync>> {
+        Some(self)
     }
 
     fn flush(&self, wakeups: &mut Wakeups) -> bool {

@@ -13,7 +13,7 @@ use super::{Neighbor, Node, Side};
 use crate::profile::report::{self, RunId, Slice};
 use crate::profile::{Ledger, Metered, Occupancy, OnCaller, Reading, Role};
 
-/// An agent that has tied an endpoint, or the consumer of a pipeline.
+/// An agent that has tied an endpoint, an actor beside its mailbox, or the consumer of a pipeline.
 pub struct Party {
     name: Arc<str>,
     role: Role,
@@ -82,6 +82,11 @@ impl Party {
         )
     }
 
+    /// For an actor that runs in a task, which has yet to be polled.
+    pub(crate) fn of_actor(name: Arc<str>, place: Place) -> Arc<Self> {
+        Self::new(name, Role::Actor, place, Code::Pending, None)
+    }
+
     fn new(name: Arc<str>, role: Role, place: Place, code: Code, run: Option<RunId>) -> Arc<Self> {
         let (sent, received, receives, others, stint, blocks, on_caller) = Default::default();
         let ledger = Ledger::new();
@@ -140,7 +145,7 @@ impl Party {
     }
 
     /// Makes it the sender or the receiver of `block`.
-    pub(super) fn attach(self: &Arc<Self>, side: Side, block: &Arc<dyn Node>) {
+    pub(crate) fn attach(self: &Arc<Self>, side: Side, block: &Arc<dyn Node>) {
         let mut state = self.lock();
         if state.blocks.len() == state.blocks.capacity() {
             state.blocks.retain(|(_, block)| block.strong_count() > 0);

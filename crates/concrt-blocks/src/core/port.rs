@@ -61,6 +61,14 @@ pub(crate) trait Node: Activity + Metered {
     /// Names the party that receives from it.
     fn set_reader(&self, reader: Weak<dyn Activity>);
 
+    fn reader(&self) -> Option<Weak<dyn Activity>>;
+
+    /// Names the actor that has ended and left its messages.
+    fn abandon(&self, reader: Arc<str>);
+
+    /// Whether it takes input.
+    fn is_open(&self) -> bool;
+
     /// The condition that all which it has admitted so far is processed.
     fn barrier(&self) -> Condition;
 
@@ -130,11 +138,26 @@ pub(crate) trait InPort<T>: Node {
     /// Whether there is room for a unit. If not, the armed `permit` now waits.
     fn probe(&self, permit: &mut Permit) -> bool;
 
-    #[cfg_attr(not(feature = "futures"), expect(dead_code))]
+    #[cfg_attr(not(feature = "futures"), allow(dead_code))]
     fn has_granted(&self, permit: &Permit) -> bool;
 
     /// Gives up the place or grant of `permit`.
     fn withdraw(&self, permit: &mut Permit);
+
+    /// Whether it has no room of its own, and puts each message in the mailbox of its key.
+    fn has_members(&self) -> bool {
+        false
+    }
+
+    /// What [`InPort::member`] knows the mailbox of this message by.
+    fn locate(&self, _: &T) -> Option<u64> {
+        None
+    }
+
+    /// For reports only, since it tells keys by their hashes.
+    fn member(&self, _location: u64) -> Option<Arc<dyn Node>> {
+        None
+    }
 }
 
 /// The side of a block that gives messages.

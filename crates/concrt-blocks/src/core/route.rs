@@ -248,8 +248,9 @@ impl<T> Route<T> {
             moved.taken += offered - run.len();
             match outcome {
                 Err(Refusal::Full(_)) if self.offer.overflow() == Overflow::DropNewest => {
-                    // Where messages have weights, a later one may fit.
-                    let count = if self.is_screened { 1 } else { run.len() };
+                    // Where messages have weights or mailboxes of their own, a later one may fit.
+                    let may_differ = self.is_screened || self.target.has_members();
+                    let count = if may_differ { 1 } else { run.len() };
                     self.offer.tags.skip(count);
                     moved.dropped += count;
                     run.drain(count).for_each(|message| moved.discard(message));

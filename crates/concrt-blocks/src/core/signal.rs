@@ -8,10 +8,12 @@ use concrt_scheduler::internal::of;
 use concrt_scheduler::{Error, ErrorKind};
 
 use super::links::Ending;
-use super::{Node, Phase};
+use super::{Engine, Kind, Node, Phase};
 
 pub(crate) enum Signal {
     Close,
+    /// Close, unless it has a message or a sender is waiting.
+    CloseIfEmpty,
     /// Discard everything and end the inputs, without a failure.
     Stop,
     /// Move on to this phase for this reason.
@@ -59,6 +61,17 @@ pub(crate) fn signal_waker(
     make: impl Fn() -> Signal + Send + Sync + 'static,
 ) -> Waker {
     waker(move || node.upgrade().into_iter().for_each(|node| signal(&*node, make())))
+}
+
+/// A block as its own waker needs no allocation, and keeps the block alive.
+impl<K: Kind> Wake for Engine<K> {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        signal(&**self, Signal::Wake(0));
+    }
 }
 
 /// A waker that calls `wake`.

@@ -165,8 +165,16 @@ impl<T: Send + 'static> Store<T> {
         self.admission.remove(weight);
     }
 
+    /// Takes the oldest message that a receiver may.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<T> {
+        let (message, weight) = self.output.take()?;
+        self.count_delivered(1, weight as u128);
+        Some(message)
+    }
+
     /// Drops the output that is not claimed.
-    pub(super) fn drop_output(&mut self) {
+    pub(crate) fn drop_output(&mut self) {
         for queue in self.output.queues().filter(|queue| !queue.is_empty()) {
             self.accounts.drop_output(queue.len());
             self.admission.remove(queue.weight());
@@ -194,7 +202,7 @@ impl<T: Send + 'static> Store<T> {
 
     /// Whether a receiver that finds nothing never will.
     #[inline]
-    pub(super) fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.life.is_exhausted() && self.output.is_drained()
     }
 

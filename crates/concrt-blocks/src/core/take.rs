@@ -48,8 +48,7 @@ impl<K: Kind> Engine<K> {
     #[inline]
     fn take_queued(&self, store: &mut Store<K::Out>) -> Attempt<K::Out> {
         store.waiting.note_reader();
-        let Some((message, weight)) = store.output.take() else { return self.nothing(store) };
-        store.count_delivered(1, weight as u128);
+        let Some(message) = store.take() else { return self.nothing(store) };
         store.count_for_agent(0, 1);
         Attempt::Got(message)
     }

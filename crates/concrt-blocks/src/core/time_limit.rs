@@ -25,7 +25,7 @@ impl TimeLimit {
     }
 
     /// Ask it only with a message at hand. If the answer is no, the next turn offers that.
-    pub(super) fn allows_another(&mut self) -> bool {
+    pub(crate) fn allows_another(&mut self) -> bool {
         self.has_cut |= self.is_over();
         !self.has_cut
     }

@@ -124,6 +124,7 @@ struct Others {
     barriers: BTreeMap<u64, u64>,
     /// What the block's own function is waiting for.
     awaited: Option<Awaited>,
+    abandoned_by: Option<Arc<str>>,
     /// Stages that wait for a budget wait for it through this.
     charging: Option<Box<Charging>>,
 }
@@ -300,6 +301,14 @@ impl Waiting {
 
     pub(super) fn set_reader(&mut self, reader: Weak<dyn Activity>) {
         self.reader = Some(reader);
+    }
+
+    pub(super) fn abandoned_by(&self) -> Option<Arc<str>> {
+        self.others.as_ref()?.abandoned_by.clone()
+    }
+
+    pub(super) fn abandon(&mut self, reader: Arc<str>) {
+        self.others().abandoned_by = Some(reader);
     }
 
     /// Makes the running agent or block the reader.

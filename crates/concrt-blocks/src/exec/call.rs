@@ -13,7 +13,7 @@ use concrt_scheduler::{Context, Error, ErrorKind, Result};
 use crate::core::{Condition, Inlet, Node, Parcel, Watch, blame, user_code};
 
 /// How one run of calls is observed.
-pub(super) struct Meter {
+pub(crate) struct Meter {
     /// When it began, if it is timed.
     pub(super) began: Option<Instant>,
     /// Whether a slow call could hold up anything that the block's `flush` would set free.
@@ -25,17 +25,22 @@ pub(super) struct Meter {
 }
 
 /// What a [`Meter`] has measured.
-pub(super) struct Cost {
+pub(crate) struct Cost {
     pub(super) took: Option<Duration>,
-    pub(super) usage: Option<Usage>,
+    pub(crate) usage: Option<Usage>,
     /// Whether a sampled run has waited in a way that the scheduler sees.
     pub(super) has_waited: bool,
 }
 
 impl Meter {
+    /// For one call, which has no pace to learn and nothing to hold up.
+    pub(crate) fn of_one_call(is_sampled: bool) -> Self {
+        Self { began: None, is_watched: false, is_sampled, sleeps: false }
+    }
+
     /// Makes the `calls` of a run as `activity`, which is `block` or a part of it.
     #[inline]
-    pub(super) fn run<R>(
+    pub(crate) fn run<R>(
         self,
         block: &Arc<impl Activity + 'static>,
         activity: &Arc<impl Activity + 'static>,

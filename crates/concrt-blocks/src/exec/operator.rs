@@ -7,6 +7,7 @@ use concrt_scheduler::{BoxError, Error, ErrorKind, Result};
 
 use super::Emitter;
 use crate::core::LinkDemand;
+use crate::core::shed_messages;
 
 /// Turns messages into results. Its methods are called one at a time and under no lock, and may panic.
 pub(crate) trait Operator {
@@ -119,5 +120,6 @@ pub(crate) enum Event {
 /// The error of a user's function. The block adds its name.
 #[cold]
 pub(crate) fn failed(cause: BoxError) -> Error {
+    shed_messages(&*cause);
     error(ErrorKind::Failed, None, cause)
 }

@@ -1,16 +1,27 @@
 //! A queue that every link reads with a cursor of its own. A message leaves when all are past it.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use concrt_scheduler::Result;
 
 use super::buffer::{pass_run_through, pass_through};
-use crate::core::{Admitted, Delivery, Engine, Inlet, Kind, Outlet, Routing, Setup, Store, Tag};
+use crate::core::{
+    Admitted, Delivery, Engine, Inlet, Kind, Locked, Outlet, Routing, Setup, Store, Tag,
+};
 
-struct Broadcast<T>(PhantomData<fn(T) -> T>);
+/// The token of the wake-up that makes a broadcast a topic.
+pub(crate) const TOPIC: u64 = 1;
+
+struct Broadcast<T> {
+    /// An actor has subscribed. From then on a message that no link is left for is dropped, where it
+    /// would wait for the next one.
+    is_topic: bool,
+    message: PhantomData<fn(T) -> T>,
+}
 
 pub(crate) fn build<T: Clone + Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_, _| Broadcast(PhantomData))
+    Engine::build(setup, |_, _| Broadcast { is_topic: false, message: PhantomData })
 }
 
 impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
@@ -28,6 +39,20 @@ impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
     fn accept_run(&mut self, run: Admitted<'_, T>, store: &mut Store<T>) {
         pass_run_through(run, store);
         store.output.offer_again();
+    }
+
+    #[inline]
+    fn has_work(&self, store: &Store<T>) -> bool {
+        self.is_topic && !store.output.has_links() && !store.output.is_empty()
+    }
+
+    fn work<'a>(_: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
+        state.store.drop_output();
+        state
+    }
+
+    fn wake(&mut self, token: u64, _: &mut Store<T>) {
+        self.is_topic |= token == TOPIC;
     }
 
     fn route(_: &Engine<Self>, routing: &mut Routing<T>) -> Result<()> {

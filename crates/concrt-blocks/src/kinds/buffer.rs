@@ -1,21 +1,29 @@
-//! A queue: what is admitted is at once ready to leave.
+//! A queue: what is admitted is at once ready to leave. It may be an actor's [mailbox](super::mailbox).
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use concrt_scheduler::internal::Place;
 
+use super::mailbox::{self, Reader};
 use crate::core::{
-    Admitted, Delivery, Engine, Inlet, Kind, Outlet, Setup, Store, Tag, Terms, link,
+    Admitted, Delivery, Engine, Inlet, Kind, Locked, Outlet, Setup, Status, Store, Tag, Terms, link,
 };
+use crate::profile::{Reading, Role};
 
-struct Buffer<T, const TICKS: bool>(PhantomData<fn(T) -> T>);
+pub(crate) struct Buffer<T> {
+    pub(super) reader: Option<Reader<T>>,
+}
+
+/// The buffer behind a timer.
+struct Ticks<T>(PhantomData<fn(T) -> T>);
 
 pub(crate) fn build<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_, _| Buffer::<T, false>(PhantomData))
+    Engine::build(setup, |_, _| Buffer { reader: None })
 }
 
 pub(super) fn build_for_ticks<T: Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Outlet<T>) {
-    Engine::build(setup, |_, _| Buffer::<T, true>(PhantomData))
+    Engine::build(setup, |_, _| Ticks(PhantomData))
 }
 
 /// A buffer that `source` feeds for as long as anybody can read it, as a `part` of another block.
@@ -25,9 +33,10 @@ pub(super) fn behind<T: Send + 'static>(
     part: &str,
     place: &Place,
     capacity: usize,
+    terms: Terms<T>,
 ) -> Outlet<T> {
     let (inlet, outlet) = build(Setup::part_of(whole, part, place, capacity));
-    link(source, &inlet, Terms::default()).expect("a new buffer is open");
+    link(source, &inlet, terms).expect("a new buffer is open");
     outlet
 }
 
@@ -43,10 +52,10 @@ pub(super) fn pass_run_through<T: Send + 'static>(run: Admitted<'_, T>, store: &
     store.count_next_processed(count, weight);
 }
 
-impl<T: Send + 'static, const TICKS: bool> Kind for Buffer<T, TICKS> {
+impl<T: Send + 'static> Kind for Buffer<T> {
     type In = T;
     type Out = T;
-    const DELIVERY: Delivery = if TICKS { Delivery::Ticks } else { Delivery::Buffered };
+    const DELIVERY: Delivery = Delivery::Buffered;
 
     #[inline(always)]
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {
@@ -55,5 +64,49 @@ impl<T: Send + 'static, const TICKS: bool> Kind for Buffer<T, TICKS> {
 
     fn accept_run(&mut self, run: Admitted<'_, T>, store: &mut Store<T>) {
         pass_run_through(run, store);
+    }
+
+    #[inline]
+    fn has_work(&self, store: &Store<T>) -> bool {
+        self.reader.as_ref().is_some_and(|reader| reader.has_work(store))
+    }
+
+    #[inline]
+    fn work<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
+        mailbox::read(block, state)
+    }
+
+    fn wake(&mut self, _: u64, _: &mut Store<T>) {
+        self.reader.iter_mut().for_each(Reader::wake);
+    }
+
+    fn status(&self, _: &Store<T>) -> Status {
+        self.reader.as_ref().map(Reader::status).unwrap_or_default()
+    }
+
+    fn role(&self) -> (Role, usize) {
+        (if self.reader.is_some() { Role::Actor } else { Role::Holding }, 1)
+    }
+
+    fn amend(&self, reading: &mut Reading) {
+        self.reader.iter().for_each(|reader| reader.amend(reading));
+    }
+
+    #[inline]
+    fn meter(&self, store: &mut Store<T>) {
+        match &self.reader {
+            Some(reader) => reader.meter(store),
+            None => store.note_occupancy(store.occupancy(|| store.idle(store.accounts.held() > 0))),
+        }
+    }
+}
+
+impl<T: Send + 'static> Kind for Ticks<T> {
+    type In = T;
+    type Out = T;
+    const DELIVERY: Delivery = Delivery::Ticks;
+
+    fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {
+        pass_through(message, tag, store);
     }
 }

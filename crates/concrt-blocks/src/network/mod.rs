@@ -1,5 +1,7 @@
 //! Everything that is linked to a block.
 
+pub(crate) mod abandoned;
+mod cycles;
 mod dot;
 mod drain;
 mod known;
@@ -14,7 +16,8 @@ use std::sync::Arc;
 use concrt_scheduler::internal::{wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
-pub use stall::{StallReport, explain_world, stall_report};
+pub use cycles::FOR_A_REPLY;
+pub use stall::{Asking, StallReport, explain_world, stall_report};
 pub(crate) use stall::{explain, explain_all};
 
 use self::drain::Shutdown;

@@ -11,6 +11,8 @@ use std::time::Duration;
 use concrt_scheduler::internal::{Activity, error};
 use concrt_scheduler::{Error, ErrorKind};
 
+use super::abandoned;
+use super::cycles::{FOR_A_REPLY, TO_BE_READ, Waits};
 use super::survey::{address, links};
 use crate::budget::Totals;
 use crate::core::{Edge, End, Inspection, Node, Phase};
@@ -74,6 +76,29 @@ pub fn stall_report(reason: Error, awaited: impl Iterator<Item = Arc<dyn Activit
     error(ErrorKind::TimedOut, origin.as_ref(), StallReport::of(awaited, NEAREST, FIRST))
 }
 
+/// An ask that has begun.
+#[derive(Clone, Copy, Debug)]
+pub struct Asking {
+    abandoned: u64,
+}
+
+impl Asking {
+    /// Call it before the request is sent.
+    #[inline]
+    pub fn begin() -> Self {
+        Self { abandoned: abandoned::count() }
+    }
+
+    /// As [`stall_report`], for a wait for the reply from `asked`.
+    pub fn explain(self, reason: Error, asked: Arc<dyn Activity>) -> Error {
+        if reason.kind() != ErrorKind::TimedOut {
+            return reason;
+        }
+        let suspects = abandoned::since(self.abandoned).into_iter().map(|mailbox| mailbox as _);
+        stall_report(reason, std::iter::once(asked).chain(suspects))
+    }
+}
+
 /// The report's lines on all of a simulated world. It knows of waits that are on no record.
 pub fn explain_world(parties: Vec<(Arc<dyn Activity>, Option<String>)>) -> Vec<String> {
     let mut walk = Walk { breadth: usize::MAX, ..Walk::default() };
@@ -102,6 +127,10 @@ fn is_backed_up(state: &Inspection) -> bool {
     state.accounts.held() > 0 && !state.keeps && links(&state.outputs).any(is_live)
 }
 
+fn holds_up_senders(state: &Inspection) -> bool {
+    !state.senders.is_empty() && state.accounts.held() > 0 && links(&state.outputs).count() == 0
+}
+
 impl StallReport {
     /// Visits at most `limit` blocks and agents, and follows at most `breadth` entries of any list.
     pub(super) fn of(
@@ -123,6 +152,9 @@ struct Walk {
     seen: HashSet<usize>,
     /// By address, what a simulation knows that parties wait for.
     waits: HashMap<usize, String>,
+    chains: Waits,
+    /// It has met somebody who waits for a reply.
+    has_ask: bool,
     findings: Vec<(Rank, String)>,
 }
 
@@ -133,6 +165,15 @@ impl Walk {
             let Some(party) = self.queue.pop_front() else { break };
             self.visit(&*party);
         }
+        if std::mem::take(&mut self.has_ask) {
+            for mailbox in abandoned::since(0) {
+                if self.seen.insert(address(&mailbox)) {
+                    self.describe_output(mailbox.name(), &mailbox.inspect(0));
+                }
+            }
+        }
+        let cycles = std::mem::take(&mut self.chains).cycles();
+        self.findings.splice(..0, cycles.into_iter().map(|cycle| (Rank::Cause, cycle)));
         if !self.queue.is_empty() || self.has_skipped {
             let (rank, seen) = (
                 if self.has_skipped { Rank::Blocked } else { Rank::Cause },
@@ -173,7 +214,14 @@ impl Walk {
         let name = party.name();
         let node = party.reveal().and_then(|any| any.downcast::<Arc<dyn Node>>().ok());
         let who = if node.is_some() { "the function of" } else { "agent" };
-        let awaited = party.awaited();
+        let (awaited, own_address) = (party.awaited(), std::ptr::from_ref(party).addr());
+        if let Some(wait) = &awaited {
+            self.has_ask |= *wait.verb == FOR_A_REPLY;
+            // A block may have other calls that go on.
+            if node.is_none() {
+                self.chains.add(own_address, name, wait.verb, wait.object.as_ptr().addr());
+            }
+        }
         match awaited.and_then(|wait| Some((wait.verb, self.name(Some(&wait.object))?))) {
             Some((verb, object)) => {
                 self.say(Rank::Blocked, format!("{who} {name:?} waits {verb} {object}"));
@@ -182,7 +230,7 @@ impl Walk {
                     self.say(Rank::Blocked, format!("{who} {name:?} {stop}"));
                 }
             }
-            None if let Some(wait) = self.waits.remove(&std::ptr::from_ref(party).addr()) => {
+            None if let Some(wait) = self.waits.remove(&own_address) => {
                 self.say(Rank::Blocked, format!("{who} {name:?} waits {wait}"))
             }
             None if let Some(state) = party.state() => {
@@ -190,8 +238,12 @@ impl Walk {
             }
             None => {}
         }
+        party.related(self.breadth).into_iter().for_each(|other| self.meet(other));
         if let Some(node) = node {
             let state = node.inspect(self.breadth);
+            if let Some(reader) = state.reader.as_ref().filter(|_| holds_up_senders(&state)) {
+                self.chains.add(own_address, name, TO_BE_READ, reader.as_ptr().addr());
+            }
             self.has_skipped |=
                 state.inputs.omitted + state.outputs.omitted + state.senders.omitted > 0;
             links(&state.outputs).for_each(|edge| self.meet(edge.target.clone()));
@@ -233,7 +285,14 @@ impl Walk {
 
     fn describe_output(&mut self, name: &str, state: &Inspection) {
         let (held, reader) = (state.accounts.held(), self.name(state.reader.as_ref()));
-        if held == 0 || state.keeps || state.has_receivers_waiting {
+        if let Some(actor) = state.abandoned_by.as_ref().filter(|_| state.load > 0) {
+            let left = held.max(state.accounts.pending()).max(1);
+            let finding = format!(
+                "actor {actor:?} has ended and left {left} unhandled in {name:?}, where a `Reply` is never \
+                 answered; see `discard_unhandled`"
+            );
+            return self.say(Rank::Cause, finding);
+        } else if held == 0 || state.keeps || state.has_receivers_waiting {
             return;
         }
         let list = |names: &mut dyn Iterator<Item = String>| list(names, state.outputs.omitted);

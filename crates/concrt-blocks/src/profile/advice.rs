@@ -165,6 +165,8 @@ fn remedy(row: &Row, lanes: f64) -> (Finding, &'static str) {
         (Role::Source | Role::Consumer | Role::Agent, _) => {
             (it, "Move its work to a parallel stage")
         }
+        (Role::Actor, _) if row.is_mostly_asleep() => (it, "Use `pipe` for what it waits for"),
+        (Role::Actor, _) => (it, "Spread its work over more actors"),
         (Role::Holding | Role::Timer, _) => (it, "Make its filters and clones cheaper"),
         (Role::Serial | Role::Keying | Role::Relay, _) => {
             (it, "Make it parallel, or do less in it")

@@ -5,6 +5,10 @@
 //! it only watches the coarse [`tick`], and gives all the time since its last reading to the state in
 //! which the tick came. That makes it a sampling profiler for calls that are too cheap to time, and
 //! still no long call is missed.
+//!
+//! Among thousands of actors each has only a trickle of messages, and to time those would double the
+//! cost of a hop. So an actor's ledger is *sparse*: its waits for a message or a core earn no credit,
+//! and without credit they are measured by the tick alone.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -21,6 +25,7 @@ const PRICE: f64 = 8_000.0;
 const IDLE_RATE: f64 = 1.0 / 32.0;
 /// Enough to find out whether its first calls pay, and little for a pipeline that runs for microseconds.
 const FIRST_CREDIT: f64 = 12.0 * PRICE;
+const FIRST_SPARSE_CREDIT: f64 = 3.0 * PRICE;
 const MOST_CREDIT: f64 = 256.0 * PRICE;
 /// The time in calls that pays for measuring the CPU time of one run.
 const SAMPLE_PRICE: f64 = 400_000.0;
@@ -59,18 +64,24 @@ impl Times {
     }
 }
 
+/// What a change without a reading touches comes first, to share a cache line.
+#[repr(C)]
 pub(crate) struct Ledger {
     occupancy: Occupancy,
-    /// In its place, for a stage that counts its lanes.
-    lanes: Option<LaneCounts>,
     is_closed: bool,
-    /// Calls that wait for another block to take a message. Their lanes are blocked, and not busy.
-    sends: u32,
+    is_sparse: bool,
     has_credit: bool,
     /// There has been a change since the latest reading.
     has_skipped: bool,
-    /// At the latest reading.
+    has_sample_credit: bool,
+    /// At the latest reading, or the latest end of a wait that was measured by it.
     tick: u64,
+    /// How long it was starved and runnable since the latest reading, by the tick.
+    unread: [u64; 2],
+    /// Calls that wait for another block to take a message. Their lanes are blocked, and not busy.
+    sends: u32,
+    /// In the place of the occupancy, for a stage that counts its lanes.
+    lanes: Option<LaneCounts>,
     credit: f64,
     sample_credit: f64,
     /// From the first reading to the latest.
@@ -85,6 +96,9 @@ impl Ledger {
             occupancy: Occupancy::Starved,
             lanes: None,
             is_closed: false,
+            is_sparse: false,
+            has_sample_credit: false,
+            unread: [0; 2],
             sends: 0,
             has_credit: true,
             has_skipped: false,
@@ -107,6 +121,27 @@ impl Ledger {
             self.before_change();
             self.occupancy = occupancy;
         }
+    }
+
+    /// As [`Ledger::set`], for an actor.
+    #[inline]
+    pub(crate) fn set_sparsely(&mut self, occupancy: Occupancy) {
+        if !self.is_sparse {
+            (self.is_sparse, self.credit) = (true, self.credit.min(FIRST_SPARSE_CREDIT));
+        }
+        if occupancy == self.occupancy {
+            return;
+        }
+        let wait =
+            [Occupancy::Starved, Occupancy::Runnable].iter().position(|&it| it == self.occupancy);
+        if let Some(wait) = wait.filter(|_| !self.has_credit) {
+            let now = tick();
+            self.unread[wait] += now.saturating_sub(std::mem::replace(&mut self.tick, now));
+            self.has_skipped = true;
+        } else {
+            self.before_change();
+        }
+        self.occupancy = occupancy;
     }
 
     #[inline]
@@ -142,7 +177,8 @@ impl Ledger {
     /// is no fair sample, so that time is shared out as the time before it was.
     fn catch_up(&mut self) {
         let Range { start, end } = self.span;
-        if !self.has_skipped || self.is_closed || self.tick != tick() || start == end {
+        let has_ticked = self.tick != tick() || self.unread != [0; 2];
+        if !self.has_skipped || self.is_closed || has_ticked || start == end {
             return self.settle();
         }
         (self.span.end, self.has_skipped) = (Context::now().max(end), false);
@@ -159,21 +195,29 @@ impl Ledger {
         let LaneCounts { width, busy, runnable, blocked, calling, unusable, limit, awaits_budget } =
             self.lanes.unwrap_or_else(|| self.occupancy.into());
         let now = Context::now().max(self.span.end);
-        let elapsed = (now - std::mem::replace(&mut self.span.end, now)).as_nanos() as u64 as f64;
+        let mut elapsed =
+            (now - std::mem::replace(&mut self.span.end, now)).as_nanos() as u64 as f64;
         let (sending, times) = (self.sends.min(busy), &mut self.times);
+        times.elapsed += elapsed;
+        let unread = std::mem::take(&mut self.unread);
+        for (sum, wait) in [&mut times.starved, &mut times.runnable].into_iter().zip(unread) {
+            let wait = elapsed.min(wait as f64);
+            (*sum, elapsed) = (*sum + wait, elapsed - wait);
+        }
         let of = |lanes: u32| elapsed * f64::from(lanes);
         times.busy += of(busy - sending);
         times.blocked += of(blocked + sending);
         times.runnable += of(runnable);
         times.starved += of(width - busy - blocked - runnable);
         times.calling += of(calling);
-        times.elapsed += elapsed;
         times.over_budget += of(awaits_budget.into());
         times.load[limit as usize] += of(busy - sending) / f64::from((width - unusable).max(1));
 
-        let earned = of(calling).max(elapsed * IDLE_RATE);
+        let other_time = if self.is_sparse { of(busy) } else { elapsed };
+        let earned = of(calling).max(other_time * IDLE_RATE);
         self.credit = (self.credit + earned - PRICE).clamp(0.0, MOST_CREDIT);
         self.sample_credit = (self.sample_credit + of(calling)).min(MOST_SAMPLE_CREDIT);
+        self.has_sample_credit = self.sample_credit >= SAMPLE_PRICE;
         (self.has_credit, self.has_skipped, self.tick) = (self.credit >= PRICE, false, tick());
     }
 
@@ -186,16 +230,17 @@ impl Ledger {
     /// Whether the run that is about to begin is to have its CPU time measured.
     #[inline]
     pub(crate) fn take_sample(&mut self) -> bool {
-        let is_due = self.sample_credit >= SAMPLE_PRICE;
+        let is_due = self.has_sample_credit;
         if is_due {
             self.sample_credit -= SAMPLE_PRICE;
+            self.has_sample_credit = self.sample_credit >= SAMPLE_PRICE;
         }
         is_due
     }
 
     /// For a stage whose first run may be its only one.
     pub(crate) fn with_first_sample(self) -> Self {
-        Self { sample_credit: SAMPLE_PRICE, ..self }
+        Self { sample_credit: SAMPLE_PRICE, has_sample_credit: true, ..self }
     }
 
     pub(crate) fn add_sample(&mut self, Usage { elapsed, awake, cpu }: Usage) {

@@ -9,7 +9,7 @@ use concrt_scheduler::internal::Place;
 use super::Choices;
 use super::ledger::{Ledger, Times};
 
-/// A block, an agent with a tie, or a pipeline's consumer.
+/// A block, an actor, an agent with a tie, or a pipeline's consumer.
 pub(crate) trait Metered: Send + Sync {
     fn read(&self) -> Reading;
 }
@@ -40,6 +40,7 @@ pub(crate) enum Role {
     Timer,
     Consumer,
     Agent,
+    Actor,
 }
 
 impl Role {
@@ -75,7 +76,7 @@ impl Counts {
 #[derive(Clone, Debug)]
 pub(crate) struct Reading {
     pub(super) address: usize,
-    pub(super) name: Arc<str>,
+    pub(crate) name: Arc<str>,
     pub(super) role: Role,
     pub(super) width: usize,
     /// The most that its scheduler can have.

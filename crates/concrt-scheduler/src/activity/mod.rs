@@ -59,6 +59,16 @@ pub trait Activity: Send + Sync {
         None
     }
 
+    /// Why its code must not go on waiting to send to `object`, or for its reply.
+    fn refuse_wait(&self, _object: &dyn Activity) -> Option<Error> {
+        None
+    }
+
+    /// At most so many others that a stall report is to look at, though no link or wait leads there.
+    fn related(&self, _most: usize) -> Vec<Arc<dyn Activity>> {
+        Vec::new()
+    }
+
     /// What it is doing if it waits for nothing that is on record, as the end of a sentence.
     fn state(&self) -> Option<&'static str> {
         None
@@ -66,6 +76,11 @@ pub trait Activity: Send + Sync {
 
     /// The same object in a form that only its own layer knows.
     fn reveal(&self) -> Option<Box<dyn Any>> {
+        None
+    }
+
+    /// Itself, for its own layer to find out its type.
+    fn into_any(self: Arc<Self>) -> Option<Arc<dyn Any + Send + Sync>> {
         None
     }
 

@@ -125,7 +125,7 @@ impl Ticker {
 
     fn tick(&mut self, now: Instant) {
         let elapsed = now - self.last.replace(now).unwrap_or(now);
-        time::advance_busy_clock(elapsed);
+        time::advance_busy_clock(elapsed, now);
         match self.patrol() {
             Finding::Helped => self.period = SHORTEST_TICK,
             Finding::Busy => self.period = BUSY_TICK.min(self.period * 2),

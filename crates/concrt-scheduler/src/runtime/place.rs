@@ -93,6 +93,13 @@ impl Place {
     }
 }
 
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        let group = |place: &Self| place.group.as_ref().map(Arc::as_ptr);
+        Arc::ptr_eq(&self.core, &other.core) && group(self) == group(other)
+    }
+}
+
 impl fmt::Debug for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Place").field(&self.core.policy.name).finish()

@@ -10,12 +10,21 @@ use crate::{os, world};
 
 struct BusyClock {
     nanos: AtomicU64,
+    /// What [`tick`] is while the monitor runs.
+    tick: AtomicU64,
     /// The monitor will advance it again.
     is_running: AtomicBool,
 }
 
-static BUSY: CachePadded<BusyClock> =
-    CachePadded::new(BusyClock { nanos: AtomicU64::new(0), is_running: AtomicBool::new(false) });
+static BUSY: CachePadded<BusyClock> = CachePadded::new(BusyClock {
+    nanos: AtomicU64::new(0),
+    tick: AtomicU64::new(0),
+    is_running: AtomicBool::new(false),
+});
+
+/// One moment by the clock, and by the system's coarse one.
+static ORIGIN: LazyLock<(Instant, Duration)> =
+    LazyLock::new(|| (now(), os::coarse_time().unwrap_or_default()));
 
 #[inline]
 #[allow(clippy::disallowed_methods)]
@@ -42,23 +51,27 @@ pub fn busy_nanos() -> u64 {
     world::busy_time().map_or_else(|| BUSY.nanos.load(Relaxed), |time| time.as_nanos() as u64)
 }
 
-/// A number that changes every few milliseconds, whether or not a worker is busy, and in a simulation
-/// whenever time moves. While workers are busy it costs no more than [`busy_clock`].
+/// The time in nanoseconds, give or take a few milliseconds. It changes that often, whether or not a
+/// worker is busy, and in a simulation it is exact. While workers are busy it costs no more than
+/// [`busy_clock`].
 #[inline]
 pub fn tick() -> u64 {
     #[cold]
     fn without_monitor() -> u64 {
-        static ORIGIN: LazyLock<Instant> = LazyLock::new(now);
-        os::coarse_time().unwrap_or_else(|| now() - *ORIGIN).as_millis() as u64
+        let (precise, coarse) = *ORIGIN;
+        let since =
+            os::coarse_time().map_or_else(|| now() - precise, |it| it.saturating_sub(coarse));
+        since.as_millis() as u64 * 1_000_000
     }
     world::with_me(|me| me.world().age().as_nanos() as u64).unwrap_or_else(|| {
-        if BUSY.is_running.load(Relaxed) { BUSY.nanos.load(Relaxed) } else { without_monitor() }
+        if BUSY.is_running.load(Relaxed) { BUSY.tick.load(Relaxed) } else { without_monitor() }
     })
 }
 
-pub(crate) fn advance_busy_clock(by: Duration) {
+pub(crate) fn advance_busy_clock(by: Duration, to: Instant) {
     if !world::is_inside() {
         BUSY.nanos.fetch_add(by.as_nanos() as u64, Relaxed);
+        BUSY.tick.store((to - ORIGIN.0).as_nanos() as u64, Relaxed);
         BUSY.is_running.store(true, Relaxed);
     }
 }

@@ -21,15 +21,34 @@ local! {
     static IS_LAST_TRY: Cell<bool> = Cell::new(false);
 }
 
+/// How many more waits a job may end, over all the polls that it makes.
+#[derive(Debug)]
+pub struct WaitsLeft(u8);
+
+impl Default for WaitsLeft {
+    fn default() -> Self {
+        Self(WAITS)
+    }
+}
+
+impl WaitsLeft {
+    /// Counts a wait that ends between two polls, unless it is time to yield.
+    #[inline]
+    pub fn take_one(&mut self) -> bool {
+        self.0 = self.0.saturating_sub(1);
+        self.0 > 0 && !slice_is_over()
+    }
+}
+
 /// Polls the async task that `waker` wakes. `poll` must not unwind.
 #[inline]
-pub(crate) fn with_budget<R>(waker: &Waker, poll: impl FnOnce() -> R) -> R {
-    LEFT.with(|left| left.set(Some(WAITS)));
+pub(crate) fn with_budget<R>(waker: &Waker, waits: &mut WaitsLeft, poll: impl FnOnce() -> R) -> R {
+    LEFT.with(|left| left.set(Some(waits.0)));
     TASK.with(|task| task.set(waker.data().addr()));
     IGNORED.with(|ignored| ignored.set(0));
     IS_LAST_TRY.with(|is| is.set(false));
     let output = poll();
-    LEFT.with(Cell::take);
+    waits.0 = LEFT.with(Cell::take).unwrap_or(0);
     output
 }
 

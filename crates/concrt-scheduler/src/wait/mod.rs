@@ -18,8 +18,8 @@ use smallbox::{SmallBox, smallbox};
 
 pub(crate) use blocking::forbid_blocking;
 pub use blocking::{block_on, block_regardless, may_block};
-pub use budget::take_turns;
 pub(crate) use budget::with_budget;
+pub use budget::{WaitsLeft, take_turns};
 pub use event::outwait;
 pub use interrupt::Interrupt;
 pub(crate) use timeout::Timeout;

@@ -29,15 +29,18 @@ impl World {
 }
 
 /// The value of this type that the calling thread is to use.
-pub(crate) enum PerWorld<T: 'static> {
+#[derive(Debug)]
+pub enum PerWorld<T: 'static> {
+    /// Outside a simulation.
     Process(&'static T),
+    /// Inside one.
     World(Arc<T>),
 }
 
 impl<T: Default + Send + Sync> PerWorld<T> {
     /// That of the thread's world, or else the process's.
     #[inline]
-    pub(crate) fn or(of_process: impl FnOnce() -> &'static T) -> Self {
+    pub fn or(of_process: impl FnOnce() -> &'static T) -> Self {
         with_me(|me| me.world().local()).map_or_else(|| Self::Process(of_process()), Self::World)
     }
 }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 pub(crate) use baton::{Hooks, Member, World, lock};
 pub(crate) use checkpoints::{ENDED, Role, canceled, quiet_checkpoint, set_role, unwind};
 pub use checkpoints::{afresh, before_spawn, checkpoint};
-pub(crate) use local::PerWorld;
+pub use local::PerWorld;
 pub use stamp::Stamp;
 pub(crate) use stamp::has_crossed;
 use state::Step;

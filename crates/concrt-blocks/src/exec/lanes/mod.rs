@@ -35,8 +35,7 @@ use self::lane::{Lane, Suspended};
 use self::local::Tasks;
 pub(crate) use self::local::{LocalFactory, build_local};
 use self::messages::Ticket;
-pub(crate) use self::number_map::NumberMap;
-use self::number_map::trim_map;
+pub(crate) use self::number_map::{NumberMap, trim_map};
 use self::reorder::Reorder;
 use self::run::Run;
 pub(crate) use self::serve::Serve;
@@ -51,7 +50,7 @@ use crate::budget::Access;
 use crate::core::{
     Admitted, Delivery, Engine, Kind, Locked, Node, Phase, Progress, State, Status, Store, Tag,
 };
-use crate::profile::{Choices, Role};
+use crate::profile::{Reading, Role};
 
 /// Runs are kept for reuse up to this many.
 const SPARE_RUNS: usize = 64;
@@ -275,8 +274,8 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         (self.role, self.width)
     }
 
-    fn choices(&self) -> Choices {
-        self.tuning.choices()
+    fn amend(&self, reading: &mut Reading) {
+        reading.choices = self.tuning.choices();
     }
 
     fn meter(&self, store: &mut Store<O>) {

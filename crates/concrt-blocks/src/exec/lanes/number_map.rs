@@ -25,7 +25,7 @@ impl Hasher for Spread {
 }
 
 /// Gives back the memory of a burst, once most of it has gone.
-pub(super) fn trim_map<V>(map: &mut NumberMap<V>) {
+pub(crate) fn trim_map<V>(map: &mut NumberMap<V>) {
     if map.capacity() > 8 * map.len().max(2048) {
         map.shrink_to(2 * map.len());
     }

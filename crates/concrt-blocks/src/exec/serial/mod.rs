@@ -335,6 +335,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
             busy_since: self.running.as_ref().map(|running| running.since),
             has_timer: self.timer != Timer::Off && self.runner.is_some(),
             withholds: (self.awaits_demand() || is_pending) && self.held > 0,
+            has_actor: false,
             kept: 0,
             awaited_budget: self.gate.as_ref().and_then(|gate| gate.awaited()),
         }

@@ -42,9 +42,14 @@ impl Adapter<'_> {
         match *self {
             Self::Same => source.clone(),
             Self::Subscription => subscribe(source),
-            Self::Slot(join) => {
-                buffer::behind(source, join.name(), &format!("input {index}"), join.place(), 1)
-            }
+            Self::Slot(join) => buffer::behind(
+                source,
+                join.name(),
+                &format!("input {index}"),
+                join.place(),
+                1,
+                Default::default(),
+            ),
         }
     }
 }

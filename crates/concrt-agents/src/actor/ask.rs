@@ -1,0 +1,181 @@
+//! A message that is answered.
+
+use std::borrow::Cow;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord};
+use concrt_blocks::{Inlet, Sending, Target};
+
+use super::reply::{Answer, Slot};
+use crate::life::Life;
+use crate::scheduler::internal::{
+    Activity, Awaited, Operation, WaitKind, Waiter, error, wait_for, with_activity,
+};
+use crate::scheduler::{Error, ErrorKind, Result, Wait};
+use crate::wait::check_not_self;
+use crate::{AgentHandle, Reply};
+
+/// Sends any target the message that `request` makes around a [`Reply`], and waits for the answer.
+///
+/// ```
+/// use concrt_agents::blocks::BlockBuilder;
+/// use concrt_agents::{Reply, ask};
+///
+/// let lengths = BlockBuilder::new().parallel(4).call(|(text, reply): (&str, Reply<usize>)| reply.send(text.len()));
+/// assert_eq!(ask(&lengths, |reply| ("four", reply))?, 4);
+/// # Ok::<(), concrt_agents::blocks::scheduler::Error>(())
+/// ```
+///
+/// # Errors
+/// The target's refusal of the message. If the `Reply` is dropped unused, the failure of the actor that had it,
+/// or that of the target if it has failed by then, and otherwise `NoReply`. For an actor, as
+/// [`Address::ask`](crate::Address::ask).
+pub fn ask<T: Target + ?Sized, R: Send + 'static>(
+    target: &T,
+    request: impl FnOnce(Reply<R>) -> T::In,
+) -> Result<R> {
+    ask_async(target, request).block()
+}
+
+/// The future form of [`ask`]. Once sent, the message is handled even if this is dropped. If it times out,
+/// the error tells what is stuck.
+pub fn ask_async<T: Target + ?Sized, R: Send + 'static>(
+    target: &T,
+    request: impl FnOnce(Reply<R>) -> T::In,
+) -> Wait<'_, R> {
+    let inlet = target.inlet();
+    begin(inlet, request, |message| {
+        let addressee = Addressee::of(inlet, message);
+        let actor = || {
+            let reader = addressee.reader()?.into_any()?.downcast::<Life>().ok()?;
+            reader.has_mailbox(&*addressee.block()).then_some(AgentHandle(reader))
+        };
+        match (!addressee.is_member()).then(actor).flatten() {
+            Some(actor) => Asked::Actor(Cow::Owned(actor)),
+            None => Asked::Other(addressee),
+        }
+    })
+}
+
+#[inline]
+pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
+    inlet: &'a Inlet<M>,
+    request: impl FnOnce(Reply<R>) -> M,
+    asked: impl FnOnce(&M) -> Asked<'a, M>,
+) -> Wait<'a, R> {
+    let (reply, slot) = Reply::new();
+    let message = request(reply);
+    let (asked, asking) = (asked(&message), Asking::begin());
+    let (waiter, record) = Default::default();
+    wait_for(Ask { sending: Some(inlet.send_async(message)), slot, asked, asking, waiter, record })
+}
+
+pub(super) enum Asked<'a, M> {
+    /// It may keep its mail when it ends, so its end is waited for beside the reply.
+    Actor(Cow<'a, AgentHandle>),
+    /// A block or a registry, which drop what they will not process.
+    Other(Addressee<'a, M>),
+}
+
+impl<M: 'static> Asked<'_, M> {
+    /// Whom a report names.
+    fn party(&self) -> Arc<dyn Activity> {
+        match self {
+            Self::Actor(actor) => actor.0.clone(),
+            Self::Other(it) => {
+                it.is_member().then(|| it.reader()).flatten().unwrap_or_else(|| it.block())
+            }
+        }
+    }
+
+    #[inline]
+    fn check_not_self(&self) -> Result<()> {
+        match self {
+            Self::Actor(actor) => check_not_self(&*actor.0),
+            Self::Other(it) if it.is_member() && with_activity(|_| ()).is_some() => {
+                check_not_self(&*self.party())
+            }
+            Self::Other(_) => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn unanswered(&self) -> Error {
+        let failure = if let Self::Other(it) = self { it.failure() } else { None };
+        failure.unwrap_or_else(|| {
+            error(ErrorKind::NoReply, Some(self.party().name()), "the Reply was dropped unused")
+        })
+    }
+}
+
+struct Ask<'a, M, R> {
+    sending: Option<Sending<'a, M>>,
+    slot: Arc<Slot<R>>,
+    asked: Asked<'a, M>,
+    asking: Asking,
+    /// For the actor's end.
+    waiter: Waiter,
+    record: OnRecord,
+}
+
+impl<M: 'static, R> Ask<'_, M, R> {
+    /// Ready with the actor's outcome, once it has ended.
+    #[inline]
+    fn poll_end(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let Asked::Actor(actor) = &self.asked else { return Poll::Pending };
+        self.waiter.arm(waker);
+        actor.0.in_this_world().poll_end(&mut self.waiter)
+    }
+
+    fn conclude(&self, answer: Poll<Answer<R>>, end: Poll<Result<()>>) -> Poll<Result<R>> {
+        Poll::Ready(match (answer, end) {
+            (Poll::Ready(Ok(answer)), _) => Ok(answer),
+            (Poll::Ready(Err(Some(cause))), _) | (_, Poll::Ready(Err(cause))) => Err(cause),
+            (Poll::Ready(Err(None)), _) => Err(self.asked.unanswered()),
+            (Poll::Pending, Poll::Ready(Ok(()))) => Err(ended_first(&*self.asked.party())),
+            (Poll::Pending, Poll::Pending) => return Poll::Pending,
+        })
+    }
+}
+
+pub(super) fn ended_first(actor: &dyn Activity) -> Error {
+    error(ErrorKind::Closed, Some(actor.name()), "it ended before it replied")
+}
+
+impl<M: Send + 'static, R: Send> Operation for Ask<'_, M, R> {
+    type Output = R;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<R>> {
+        if let Some(sending) = &mut self.sending {
+            self.asked.check_not_self()?;
+            ready!(Pin::new(sending).poll(&mut Context::from_waker(waker)))?;
+            self.sending = None;
+        } else if let Some(answer) = self.slot.take_reply() {
+            return Poll::Ready(Ok(answer));
+        }
+        // The end is looked at first, so that an answer given just before it is found.
+        let end = self.poll_end(waker);
+        if let ready @ Poll::Ready(_) = self.conclude(self.slot.poll(waker), end) {
+            return ready;
+        }
+        let object = || Arc::downgrade(&self.asked.party());
+        self.record.note(WaitKind::Other, || Awaited { verb: &FOR_A_REPLY, object: object() });
+        let refusal = with_activity(|asker| asker.refuse_wait(&*self.asked.party()));
+        refusal.flatten().map_or(Poll::Pending, |reason| Poll::Ready(Err(reason)))
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        self.asking.explain(error, self.asked.party())
+    }
+}
+
+impl<M, R> Drop for Ask<'_, M, R> {
+    #[inline]
+    fn drop(&mut self) {
+        if let (Asked::Actor(actor), true) = (&self.asked, self.waiter.has_ticket()) {
+            actor.0.leave(&mut self.waiter);
+        }
+    }
+}

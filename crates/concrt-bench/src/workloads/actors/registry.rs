@@ -1,0 +1,156 @@
+//! An actor for each of many keys. The time includes making the actors and ending them.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use concrt::BoxError;
+use concrt::agents::{ActorContext, Registry, Restart};
+use concrt::prelude::*;
+use foldhash::HashMap;
+use kameo::actor::Spawn;
+use tokio::sync::mpsc;
+
+use super::{kameo_actor, ractor_actor, settling};
+use crate::harness::Role::{Ours, Peer, Shown};
+use crate::harness::{Checksum, Workload, time};
+use crate::workloads::{CAPACITY, churn, on_tokio};
+
+const MESSAGES: u64 = 2_000_000;
+const KEYS: u64 = 100_000;
+
+/// The keys come in no order.
+fn messages() -> impl Iterator<Item = (u64, u64)> {
+    (0..MESSAGES).map(|n| (churn(2 * n, 2) % KEYS, n))
+}
+
+/// Adds the checksum of its key's messages to the total when it ends.
+struct Tally {
+    sum: Checksum,
+    total: Arc<AtomicU64>,
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.total.fetch_add(self.sum.0, Relaxed);
+    }
+}
+
+/// Gives `run` the function that makes a key's state. It returns when all of those have been dropped.
+fn total(run: impl FnOnce(Box<dyn Fn() -> Tally + Send + Sync>)) -> Checksum {
+    let total = Arc::new(AtomicU64::new(0));
+    let shared = total.clone();
+    run(Box::new(move || Tally { sum: Checksum::default(), total: shared.clone() }));
+    Checksum(total.load(Relaxed))
+}
+
+fn timed(run: impl FnOnce(Box<dyn Fn() -> Tally + Send + Sync>)) -> Vec<f64> {
+    let expected = total(|tally| {
+        let mut tallies = HashMap::default();
+        messages().for_each(|(key, n)| tallies.entry(key).or_insert_with(&tally).sum.add(n));
+    });
+    vec![time(MESSAGES, expected, || total(run))]
+}
+
+impl Actor for Tally {
+    type Message = u64;
+
+    async fn handle(&mut self, n: u64, _: &ActorContext<u64>) -> Result<(), BoxError> {
+        self.sum.add(n);
+        Ok(())
+    }
+}
+
+kameo_actor!(Tally: u64 => (), |tally, n| tally.sum.add(n));
+ractor_actor!(Ractor(Tally): u64, |tally, n| tally.sum.add(n));
+
+fn ours() -> Vec<f64> {
+    timed(|tally| {
+        let tallies = Registry::new(Restart::never(), move |_: &u64| tally());
+        let feed = async move {
+            for message in messages() {
+                tallies.send_async(message).await.expect("it is open");
+            }
+            tallies.close();
+            tallies.wait_async().await.expect("none fails");
+        };
+        CurrentScheduler::get().spawn_async(feed).join().expect("it does not panic");
+    })
+}
+
+fn tasks() -> Vec<f64> {
+    timed(|tally| {
+        on_tokio(async move {
+            let (mut senders, mut tasks) = (HashMap::default(), Vec::new());
+            for (key, n) in messages() {
+                let sender = senders.entry(key).or_insert_with(|| {
+                    let ((sender, mut mail), mut tally) = (mpsc::channel(CAPACITY), tally());
+                    tasks.push(tokio::spawn(async move {
+                        while let Some(n) = mail.recv().await {
+                            tally.sum.add(n);
+                        }
+                        drop(tally);
+                    }));
+                    sender
+                });
+                sender.send(n).await.expect("it is open");
+            }
+            drop(senders);
+            for task in tasks {
+                task.await.expect("it does not panic");
+            }
+        })
+    })
+}
+
+fn kameo() -> Vec<f64> {
+    timed(|tally| {
+        on_tokio(async move {
+            let (mut actors, mut tasks) = (HashMap::default(), Vec::new());
+            for (key, n) in messages() {
+                let actor = actors.entry(key).or_insert_with(|| {
+                    let prepared = <Tally as Spawn>::prepare();
+                    let actor = prepared.actor_ref().clone();
+                    tasks.push(prepared.spawn(tally()));
+                    actor
+                });
+                actor.tell(n).await.expect("it is alive");
+            }
+            drop(actors);
+            for task in tasks {
+                drop(task.await.expect("it does not panic"));
+            }
+        })
+    })
+}
+
+fn ractor() -> Vec<f64> {
+    timed(|tally| {
+        on_tokio(async move {
+            let mut actors = HashMap::default();
+            for (key, n) in messages() {
+                let (actor, _) = match actors.entry(key) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(
+                        ractor::Actor::spawn(None, Ractor, tally()).await.expect("it starts"),
+                    ),
+                };
+                actor.cast(n).expect("it is alive");
+            }
+            actors.values().for_each(|(actor, _)| actor.drain().expect("it is alive"));
+            for (_, task) in actors.into_values() {
+                task.await.expect("it does not panic");
+            }
+        })
+    })
+}
+
+pub fn registry() -> Workload {
+    let contenders = vec![
+        settling("concrt", Ours, ours),
+        settling("tokio", Peer, tasks),
+        settling("kameo", Shown, kameo),
+        settling("ractor", Shown, ractor),
+    ];
+    Workload { name: "registry", units: &["ns"], contenders }
+}

@@ -1,0 +1,147 @@
+//! Any block as an actor's mailbox.
+
+use std::sync::{Arc, Weak};
+
+use concrt_scheduler::Error;
+use concrt_scheduler::internal::{Activity, Place};
+
+use super::task::Beside;
+use crate::core::{
+    Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Phase, Setup, Signal, signal,
+};
+use crate::exec::{Handler, Host};
+use crate::kinds::mailbox::{self, Mailbox};
+use crate::kinds::{buffer, subscribe};
+use crate::network::{Network, abandoned};
+
+/// A mailbox for an actor that was given none.
+pub fn mailbox<M: Send + 'static>(name: Name, place: &Place) -> (Inlet<M>, Outlet<M>) {
+    buffer::build(Setup::new(name, place, DEFAULT_CAPACITY))
+}
+
+/// A mailbox that has been chosen a host, and waits for its handler.
+pub struct Hosting<M: Send + 'static> {
+    host: Chosen<M>,
+    outlet: Outlet<M>,
+}
+
+enum Chosen<M: Send + 'static> {
+    Turns(Arc<Mailbox<M>>),
+    Task(Arc<Beside>),
+}
+
+impl<M: Send + 'static> Hosting<M> {
+    /// For the actor with this `name`, which runs at `place`.
+    pub fn new(inlet: &Inlet<M>, outlet: &Outlet<M>, place: &Place, name: &Name) -> Self {
+        outlet.port.check_world();
+        let is_one_block = std::ptr::addr_eq(Arc::as_ptr(&inlet.port), Arc::as_ptr(&outlet.port));
+        let outlet = subscribe(outlet);
+        let own = is_one_block.then(|| mailbox::reserve(inlet.port.clone(), place, name)).flatten();
+        let beside =
+            || Chosen::Task(Beside::new(inlet.port.clone(), outlet.port.clone(), place, name));
+        Self { host: own.map_or_else(beside, Chosen::Turns), outlet }
+    }
+
+    /// What will call the handler.
+    pub fn host(&self) -> Arc<dyn Host> {
+        match &self.host {
+            Chosen::Turns(host) => host.clone(),
+            Chosen::Task(host) => host.clone(),
+        }
+    }
+
+    /// It gives each message once, even if the block copies.
+    pub fn outlet(&self) -> &Outlet<M> {
+        &self.outlet
+    }
+
+    /// Queues the first call of `handler`, whom reports know as `actor`.
+    pub fn start(self, actor: Weak<dyn Activity>, handler: Box<dyn Handler<M>>) {
+        self.outlet.port.set_reader(actor);
+        match self.host {
+            Chosen::Turns(host) => host.start(handler),
+            Chosen::Task(host) => host.start(self.outlet, handler),
+        }
+    }
+}
+
+/// Drops the messages of a mailbox that has closed.
+pub fn discard<M>(inlet: &WeakInlet<M>, outlet: &Outlet<M>) {
+    signal(&*inlet.0, Signal::Stop);
+    inlet.0.parts().iter().for_each(|part| signal(&**part, Signal::Stop));
+    signal(&*outlet.port, Signal::Stop);
+}
+
+/// Tells the stall reports if `actor`, which has ended, has left messages in its mailbox.
+pub fn abandon<M>(outlet: &Outlet<M>, actor: &dyn Activity) {
+    abandoned::add(&outlet.port.node(), actor);
+}
+
+/// Everything that is linked to the block.
+pub fn network<M>(inlet: &Inlet<M>) -> Network {
+    Network::around(inlet.port.node())
+}
+
+/// A way to an inlet that does not count as one.
+pub struct WeakInlet<T>(Arc<dyn InPort<T>>);
+
+impl<T> WeakInlet<T> {
+    /// The weak form of `inlet`.
+    pub fn of(inlet: &Inlet<T>) -> Self {
+        Self(inlet.port.clone())
+    }
+
+    /// An inlet, of a block that may have closed for want of one.
+    pub fn upgrade(&self) -> Inlet<T> {
+        let inlet = Inlet::new(self.0.clone());
+        signal(&*self.0, Signal::InletsChanged);
+        inlet
+    }
+
+    /// Whether the block takes input.
+    pub fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
+    /// Closes the block.
+    pub fn close(&self) {
+        signal(&*self.0, Signal::Close);
+    }
+
+    /// Closes the block unless it has a message, or a sender is waiting.
+    pub fn close_if_empty(&self) {
+        signal(&*self.0, Signal::CloseIfEmpty);
+    }
+
+    /// Closes the block, and has it give `cause` to senders, and to readers after its messages.
+    pub fn fail(&self, cause: Error) {
+        signal(&*self.0, Signal::Fail(Phase::Draining, cause));
+    }
+}
+
+/// A way to an outlet that keeps no message in its block.
+pub struct WeakOutlet<T>(Arc<dyn OutPort<T>>, Option<Cursor>);
+
+impl<T> WeakOutlet<T> {
+    /// The weak form of `outlet`.
+    pub fn of(outlet: &Outlet<T>) -> Self {
+        Self(outlet.port.clone(), outlet.cursor.clone())
+    }
+
+    /// An outlet. If there was none left, the block goes on dropping its messages.
+    pub fn upgrade(&self) -> Outlet<T> {
+        Outlet::new(self.0.clone(), self.1.clone())
+    }
+}
+
+impl<T> Clone for WeakInlet<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Clone for WeakOutlet<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.1.clone())
+    }
+}

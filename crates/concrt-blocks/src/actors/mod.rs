@@ -1,0 +1,12 @@
+//! What the agents layer builds its actors on. None of it is public.
+
+mod addressee;
+mod mailbox;
+mod registry;
+mod subscription;
+mod task;
+
+pub use self::addressee::Addressee;
+pub use self::mailbox::{Hosting, WeakInlet, WeakOutlet, abandon, discard, mailbox, network};
+pub use self::registry::Mailboxes;
+pub use self::subscription::Subscription;

@@ -1,0 +1,71 @@
+//! What an actor and its mailbox know of each other.
+//!
+//! A handler is given one cue at a time. It moves into the future that deals with the cue and comes
+//! back out of it, so an idle actor has no future, and holding the handler proves that no call is running.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use concrt_scheduler::Error;
+use concrt_scheduler::internal::{Activity, WaitKind};
+
+use crate::core::Tied;
+
+/// Why a handler is called.
+#[derive(Debug)]
+pub enum Cue<M> {
+    /// The first call.
+    Start,
+    /// The next message.
+    Message(M),
+    /// It has asked for a [recall](Host::recall), and has had all messages before this position.
+    Recall(u64),
+    /// There are no more messages, because of this failure if there is one. It is repeated until the
+    /// handler ends.
+    End(Option<Box<Error>>),
+    /// It was [stopped](Host::stop).
+    Stop,
+}
+
+/// A call, which gives the handler back unless that has ended. It catches the panics of user code.
+pub type Handling<M> = Pin<Box<dyn Future<Output = Option<Box<dyn Handler<M>>>> + Send>>;
+
+/// The code that reads a mailbox.
+pub trait Handler<M>: Send {
+    /// It runs no user code until the call is polled.
+    fn call(self: Box<Self>, cue: Cue<M>) -> Handling<M>;
+}
+
+/// What calls a handler: its mailbox, or a task beside that. Use it under no lock.
+pub trait Host: Send + Sync {
+    /// The position behind the messages that are in the mailbox now.
+    fn position(&self) -> u64;
+
+    /// Has the handler called once it has had the messages before `position`. Of several positions only
+    /// the least is kept, until that call.
+    fn recall(&self, position: u64);
+
+    /// Gives the handler no more messages, and wakes its call.
+    fn stop(&self);
+
+    /// Closes the mailbox.
+    fn close(&self);
+
+    /// Has a call that is pending polled again.
+    fn wake(&self);
+
+    /// Whether a call has begun and not returned.
+    fn is_in_call(&self) -> bool;
+
+    /// Counts messages that came by another way than the mailbox, and failures.
+    fn count(&self, messages: usize, errors: usize);
+
+    /// Tells the profile that the call begins or ends a wait.
+    fn note_wait(&self, kind: WaitKind, begins: bool);
+
+    /// Makes the block of an endpoint that is tied to the actor a part of its profile.
+    fn introduce(&self, tied: &Tied);
+
+    /// The blocks of the mailbox, from the one that is sent to.
+    fn blocks(&self) -> Vec<Arc<dyn Activity>>;
+}

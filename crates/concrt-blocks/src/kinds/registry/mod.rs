@@ -1,0 +1,158 @@
+//! A block that puts each message in the mailbox of its key, and has an actor started for a key that has none.
+//!
+//! It has no queue. A sender looks up the mailbox and enters that, so a full key holds up nobody else.
+//! A key keeps its place in the table until its actor has ended. If the mailbox closes before that, the
+//! next message makes a new one, whose actor is started only then.
+
+mod port;
+mod table;
+
+use std::convert::Infallible;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
+
+use concrt_scheduler::internal::{Activity, Waiters};
+use concrt_scheduler::{Error, Result};
+use slab::Slab;
+
+use self::table::{Address, Table};
+use crate::core::{
+    Delivery, Engine, InPort, Inlet, Kind, Locked, Name, Outlet, Phase, Progress, Setup, Signal,
+    State, Status, Store, Tag, signal,
+};
+
+/// What an actor of a registry is started with.
+pub struct Member<K, M> {
+    /// Its key.
+    pub key: K,
+    /// Its mailbox, which holds a message.
+    pub mailbox: (Inlet<M>, Outlet<M>),
+    /// To be called with its outcome, when it has ended and its state is dropped.
+    pub on_end: Box<dyn FnOnce(Result<()>) + Send>,
+}
+
+impl<K, M> std::fmt::Debug for Member<K, M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Member").field(&self.mailbox.0).finish()
+    }
+}
+
+pub(crate) type Start<K, M> = Arc<dyn Fn(Member<K, M>) + Send + Sync>;
+
+/// Its messages are keys and `M`, but come by another [`port`] than the engine's own.
+pub(crate) struct Registry<K, M> {
+    table: Table<K, M>,
+    /// Who waits for a key that is lent.
+    borrowers: Waiters,
+    /// The mailboxes that permits wait at.
+    detours: Slab<Arc<dyn InPort<M>>>,
+    /// `None` once it has retired.
+    start: Option<Start<K, M>>,
+    /// That of the mailboxes.
+    name: Name,
+    /// The phase that the mailboxes have been told of.
+    told: Phase,
+    /// The first with which an actor has ended. It is the block's own at the end.
+    failure: Option<Error>,
+}
+
+/// The capacity is that of each mailbox.
+pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
+    setup: Setup<Infallible>,
+    start: Start<K, M>,
+) -> (Inlet<(K, M)>, Arc<Engine<Registry<K, M>>>) {
+    let (mut this, name, start) = (Weak::new(), setup.name.clone(), Some(start));
+    let _ends = Engine::build(setup, |block, _| {
+        this = block.clone();
+        let (table, borrowers, detours, failure) = Default::default();
+        Registry { table, borrowers, detours, start, name, told: Phase::Open, failure }
+    });
+    let block = this.upgrade().expect("its ends keep it");
+    (Inlet::new(block.clone()), block)
+}
+
+impl<K: Send + 'static, M: Send + 'static> Engine<Registry<K, M>> {
+    /// How many keys have an actor.
+    pub(crate) fn active(&self) -> usize {
+        self.lock().kind.table.len()
+    }
+
+    fn start(&self, start: &Start<K, M>, at: Address, key: K, mailbox: (Inlet<M>, Outlet<M>)) {
+        let this = self.arc();
+        start(Member { key, mailbox, on_end: Box::new(move |outcome| this.on_end(at, outcome)) });
+    }
+
+    fn on_end(&self, at: Address, outcome: Result<()>) {
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        match outcome {
+            Err(error) if kind.failure.is_none() && is_failure(&error) => {
+                kind.failure = Some(error)
+            }
+            outcome => store.garbage.add_all(outcome.err()),
+        }
+        let slot = kind.table.get(at).expect("a key stays until its actor ends");
+        let Some(next) = slot.next.take() else {
+            store.garbage.add(kind.table.remove(at));
+            return self.commit(state);
+        };
+        let (inlet, start) = (slot.mailbox.clone(), kind.start.clone().expect("it has a member"));
+        self.commit(state);
+        self.start(&start, at, next.key, (inlet, next.outlet));
+    }
+}
+
+/// An actor that was asked to stop has not failed.
+fn is_failure(error: &Error) -> bool {
+    error.kind() != concrt_scheduler::ErrorKind::Canceled
+}
+
+impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
+    type In = Infallible;
+    type Out = Infallible;
+    const DELIVERY: Delivery = Delivery::Buffered;
+
+    fn accept(&mut self, message: Infallible, _: Tag, _: &mut Store<Infallible>) {
+        match message {}
+    }
+
+    #[inline]
+    fn has_work(&self, store: &Store<Infallible>) -> bool {
+        let may_retire = !store.life.is_open() && self.table.len() == 0 && self.start.is_some();
+        store.life.phase() > self.told || may_retire
+    }
+
+    /// Passes its own end on to the mailboxes, or retires.
+    fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
+        let State { kind, store } = &mut *state;
+        kind.told = store.life.phase();
+        if kind.table.len() == 0 {
+            kind.failure.take().into_iter().for_each(|cause| store.fail(Phase::Draining, cause));
+            // A `Sender` in it ends as one in an actor's own state does.
+            store.garbage.add(kind.start.take());
+            return state;
+        }
+        let (phase, cause) = (kind.told, store.life.cause().cloned());
+        let mailboxes = kind.table.mailboxes(usize::MAX);
+        drop(state);
+        for mailbox in mailboxes {
+            signal(&*mailbox, cause.clone().map_or(Signal::Close, |it| Signal::Fail(phase, it)));
+        }
+        drop(cause);
+        block.lock()
+    }
+
+    fn status(&self, _: &Store<Infallible>) -> Status {
+        let progress = if self.start.is_some() { Progress::Working } else { Progress::Retired };
+        Status { progress, ..Status::default() }
+    }
+
+    /// While it is open only a full mailbox can hold anybody up.
+    fn related(&self, store: &Store<Infallible>, most: usize) -> Vec<Arc<dyn Activity>> {
+        let mailboxes = match store.life.is_open() {
+            true => self.detours.iter().take(most).map(|(_, it)| it.clone()).collect(),
+            false => self.table.mailboxes(most),
+        };
+        mailboxes.into_iter().map(|mailbox| mailbox as _).collect()
+    }
+}
