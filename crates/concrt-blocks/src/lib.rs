@@ -50,7 +50,7 @@ pub use self::profile::{Profile, StageProfile};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::actors::*;
-    pub use crate::api::{Taker, force, status_buffer};
+    pub use crate::api::{Taker, force, status_buffer, try_admit};
     pub use crate::core::{Name, OnRecord, Party, Tie, Tied, nonzero, positive, shed_messages};
     pub use crate::exec::{Cue, Handler, Handling, Host};
     pub use crate::kinds::registry::Member;

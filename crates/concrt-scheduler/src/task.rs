@@ -94,16 +94,16 @@ pub fn poll_as_task<R>(waker: &Waker, poll: impl FnOnce() -> R) -> Result<R> {
 pub struct Poller(IfEnabled<InWorld>);
 
 impl Poller {
-    /// Ready with `Panicked` if the future did, and with `Canceled` if it outlives its world.
-    #[inline]
-    pub fn poll<F: Future + ?Sized>(
+    /// Ready with `Panicked` if `poll` does, and with `Canceled` if it outlives its world.
+    #[inline(always)]
+    pub fn poll<T>(
         &mut self,
-        mut future: Pin<&mut F>,
         waker: &Waker,
         waits: &mut WaitsLeft,
-    ) -> Poll<Result<F::Output>> {
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T>> {
         let mut poll = |waker: &Waker| {
-            let poll = || future.as_mut().poll(&mut Context::from_waker(waker));
+            let poll = || poll(&mut Context::from_waker(waker));
             let poll = with_budget(waker, waits, || forbid_blocking(|| catch(poll)));
             poll.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))
         };
@@ -199,8 +199,8 @@ impl<F: Future> Future for Body<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let future = this.future.as_pin_mut().expect("only the destructor takes it");
-        let outcome = this.poller.poll(future, cx.waker(), &mut WaitsLeft::default());
+        let mut future = this.future.as_pin_mut().expect("only the destructor takes it");
+        let outcome = this.poller.poll(cx.waker(), &mut WaitsLeft::default(), |cx| future.as_mut().poll(cx));
         outcome.map(|outcome| Contained(Some(outcome)))
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::future::poll_fn;
 
-use concrt_blocks::internal::{Taker, WeakInlet, WeakOutlet, network};
+use concrt_blocks::internal::{Taker, WeakInlet, WeakOutlet, network, prefetch};
 use concrt_blocks::{BlockBuilder, Inlet, Network, Outlet, Target};
 
 use super::ask::{self, Asked};
@@ -89,6 +89,7 @@ impl<M: Send + 'static> Target for Address<M> {
 
     #[inline]
     fn inlet(&self) -> &Inlet<M> {
+        prefetch(&self.inlet);
         &self.inlet
     }
 }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord};
+use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord, try_admit};
 use concrt_blocks::{Inlet, Sending, Target};
 
 use super::reply::{Answer, Slot};
@@ -69,7 +69,7 @@ pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
     let message = request(reply);
     let (asked, asking) = (asked(&message), Asking::begin());
     let (waiter, record) = Default::default();
-    wait_for(Ask { sending: Some(inlet.send_async(message)), slot, asked, asking, waiter, record })
+    wait_for(Ask { request: Request::Unsent(inlet, message), slot, asked, asking, waiter, record })
 }
 
 pub(super) enum Asked<'a, M> {
@@ -110,8 +110,34 @@ impl<M: 'static> Asked<'_, M> {
     }
 }
 
+enum Request<'a, M> {
+    Unsent(&'a Inlet<M>, M),
+    /// It is boxed, since it is large and few have to wait for room.
+    Waiting(Box<Sending<'a, M>>),
+    Sent,
+}
+
+impl<M: Send + 'static> Request<'_, M> {
+    #[inline]
+    fn poll_sent(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let mut sending = match std::mem::replace(self, Self::Sent) {
+            Self::Unsent(inlet, message) => match try_admit(inlet, message) {
+                None => return Poll::Ready(Ok(())),
+                Some(sending) => sending?,
+            },
+            Self::Waiting(sending) => sending,
+            Self::Sent => return Poll::Ready(Ok(())),
+        };
+        let poll = Pin::new(&mut *sending).poll(&mut Context::from_waker(waker));
+        if poll.is_pending() {
+            *self = Self::Waiting(sending);
+        }
+        poll.map_err(Error::from)
+    }
+}
+
 struct Ask<'a, M, R> {
-    sending: Option<Sending<'a, M>>,
+    request: Request<'a, M>,
     slot: Arc<Slot<R>>,
     asked: Asked<'a, M>,
     asking: Asking,
@@ -129,14 +155,14 @@ impl<M: 'static, R> Ask<'_, M, R> {
         actor.0.in_this_world().poll_end(&mut self.waiter)
     }
 
-    fn conclude(&self, answer: Poll<Answer<R>>, end: Poll<Result<()>>) -> Poll<Result<R>> {
-        Poll::Ready(match (answer, end) {
+    /// One of the two is ready.
+    fn conclude(&self, answer: Poll<Answer<R>>, end: Poll<Result<()>>) -> Result<R> {
+        match (answer, end) {
             (Poll::Ready(Ok(answer)), _) => Ok(answer),
             (Poll::Ready(Err(Some(cause))), _) | (_, Poll::Ready(Err(cause))) => Err(cause),
             (Poll::Ready(Err(None)), _) => Err(self.asked.unanswered()),
-            (Poll::Pending, Poll::Ready(Ok(()))) => Err(ended_first(&*self.asked.party())),
-            (Poll::Pending, Poll::Pending) => return Poll::Pending,
-        })
+            (Poll::Pending, _) => Err(ended_first(&*self.asked.party())),
+        }
     }
 }
 
@@ -148,17 +174,17 @@ impl<M: Send + 'static, R: Send> Operation for Ask<'_, M, R> {
     type Output = R;
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<R>> {
-        if let Some(sending) = &mut self.sending {
+        if !matches!(self.request, Request::Sent) {
             self.asked.check_not_self()?;
-            ready!(Pin::new(sending).poll(&mut Context::from_waker(waker)))?;
-            self.sending = None;
+            ready!(self.request.poll_sent(waker))?;
         } else if let Some(answer) = self.slot.take_reply() {
             return Poll::Ready(Ok(answer));
         }
         // The end is looked at first, so that an answer given just before it is found.
         let end = self.poll_end(waker);
-        if let ready @ Poll::Ready(_) = self.conclude(self.slot.poll(waker), end) {
-            return ready;
+        match self.slot.poll(waker) {
+            Poll::Pending if end.is_pending() => {}
+            answer => return Poll::Ready(self.conclude(answer, end)),
         }
         let object = || Arc::downgrade(&self.asked.party());
         self.record.note(WaitKind::Other, || Awaited { verb: &FOR_A_REPLY, object: object() });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::scheduler::Error;
-use crate::scheduler::internal::Wakeups;
+use crate::scheduler::internal::catch;
 use crate::scheduler::internal::sync::{Lock, local};
 
 local! {
@@ -40,7 +40,7 @@ impl<R> Unanswered for Slot<R> {
 impl<R> Slot<R> {
     fn fill(&self, answer: Answer<R>) {
         let (_, asker) = std::mem::replace(&mut *self.0.lock(), (Some(answer), None));
-        asker.into_iter().for_each(|asker| Wakeups::default().push(asker));
+        _ = asker.map(|asker| catch(|| asker.wake()));
     }
 
     /// Takes the answer if it is a reply.

@@ -1,6 +1,6 @@
-//! What an actor does with each cue of its mailbox.
+//! What an actor does with each message and cue of its mailbox.
 //!
-//! A call is boxed for the time that it runs, so an idle actor costs only its state. Starts, restarts and ends are
+//! A call is boxed for the time that it runs, so an idle actor costs only its state. What follows a failure is
 //! boxed once more, so that the call for a message stays small.
 
 use std::future::poll_fn;
@@ -24,7 +24,7 @@ use crate::life::{Life, Work, catch_async};
 use crate::scheduler::internal::{
     Activity, Place, catch, error, in_context, of, take_turns, trace,
 };
-use crate::scheduler::{Context, Error, ErrorKind, Result};
+use crate::scheduler::{BoxError, Context, Error, ErrorKind, Result};
 use crate::{Actor, ActorContext, Address, AgentHandle, Restart};
 
 /// Called with an actor's outcome, when it has ended.
@@ -88,7 +88,7 @@ type Flow = ControlFlow<Box<Result<()>>>;
 enum Step<M> {
     Nothing,
     Handle { message: M, is_tick: bool },
-    Change(Box<Change>),
+    Change(Change),
 }
 
 enum Change {
@@ -99,6 +99,11 @@ enum Change {
 }
 
 impl Change {
+    #[cold]
+    fn after_call(outcome: Result<Result<(), BoxError>>, life: &Life) -> Option<Box<Self>> {
+        life.judge(outcome).err().map(|error| Box::new(Self::after(error)))
+    }
+
     /// For an error of the actor's own code.
     fn after(error: Error) -> Self {
         if error.kind() != ErrorKind::Canceled {
@@ -109,21 +114,32 @@ impl Change {
     }
 }
 
-impl<A: Actor, F: FnMut() -> A + Send + 'static> Handler<A::Message> for Runner<A, F> {
-    fn call(mut self: Box<Self>, cue: Cue<A::Message>) -> Handling<A::Message> {
+/// The call in which `$runner` awaits a `$method` of its supervised state.
+macro_rules! call {
+    ($runner:ident.$method:ident($($argument:expr),*)) => {{
         // Allocated first, so that the future is made in place.
         let place = Box::new_uninit();
         let call = Box::write(place, async move {
             let flow = {
-                let (supervised, cx) = (self.supervised.as_mut()?, &self.context);
-                let mut step = pin!(supervised.step(cue, cx));
+                let (supervised, cx) = ($runner.supervised.as_mut()?, &$runner.context);
+                let mut step = pin!(supervised.$method($($argument,)* cx));
                 poll_fn(|task| cx.agent.0.within(|| collecting(|| step.as_mut().poll(task)))).await
             };
-            let Break(outcome) = flow else { return Some(self as Box<dyn Handler<_>>) };
-            self.finish(*outcome);
+            let Break(outcome) = flow else { return Some($runner as Box<dyn Handler<_>>) };
+            $runner.finish(*outcome);
             None
         });
         Pin::<Box<_>>::from(call) as _
+    }};
+}
+
+impl<A: Actor, F: FnMut() -> A + Send + 'static> Handler<A::Message> for Runner<A, F> {
+    fn handle(mut self: Box<Self>, message: A::Message) -> Handling<A::Message> {
+        call!(self.handle(message, false))
+    }
+
+    fn follow(mut self: Box<Self>, cue: Cue) -> Handling<A::Message> {
+        call!(self.follow(cue))
     }
 }
 
@@ -167,26 +183,22 @@ fn close_mailbox<M>(cx: &ActorContext<M>, cause: Option<&Error>, discards: bool)
     }
 }
 
-/// For any cue but a message.
-#[cold]
-fn plan<M: Send + 'static>(cue: Cue<M>, cx: &ActorContext<M>) -> Step<M> {
+fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
     let (life, triggers) = (&cx.agent.0, cx.triggers.get());
-    let change = |change| Step::Change(Box::new(change));
     let position = match cue {
-        Cue::Message(message) => return Step::Handle { message, is_tick: false },
-        Cue::Start => return change(Change::Start),
-        Cue::Stop => return change(Change::End(None)),
+        Cue::Start => return Step::Change(Change::Start),
+        Cue::Stop => return Step::Change(Change::End(None)),
         Cue::Recall(position) => position,
         Cue::End(cause) => {
             let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
             if is_canceled || !triggers.is_some_and(|triggers| triggers.has_last_ones()) {
-                return change(Change::End(cause.map(|cause| *cause)));
+                return Step::Change(Change::End(cause.map(|cause| *cause)));
             }
             u64::MAX
         }
     };
     if let Some(failure) = life.family().and_then(Family::take_failure) {
-        return change(Change::Crash(failure));
+        return Step::Change(Change::Crash(failure));
     }
     let (message, is_tick) = match triggers.map_or(Ok(Fired::Nothing), |it| it.fire(position)) {
         Ok(Fired::Message(message)) => (message, false),
@@ -196,7 +208,7 @@ fn plan<M: Send + 'static>(cue: Cue<M>, cx: &ActorContext<M>) -> Step<M> {
             return Step::Nothing;
         }
         Ok(Fired::Nothing) => return Step::Nothing,
-        Err(crash) => return change(Change::Crash(in_context(crash, life.name()))),
+        Err(crash) => return Step::Change(Change::Crash(in_context(crash, life.name()))),
     };
     life.host().count(1, 0);
     Step::Handle { message, is_tick }
@@ -211,25 +223,31 @@ async fn part<M: Send + 'static>(cx: &ActorContext<M>, parting: Parting) -> Opti
 }
 
 impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
-    async fn step(&mut self, cue: Cue<A::Message>, cx: &ActorContext<A::Message>) -> Flow {
-        let step = match cue {
-            Cue::Message(message) => Step::Handle { message, is_tick: false },
-            cue => plan(cue, cx),
+    async fn handle(&mut self, message: A::Message, is_tick: bool, cx: &ActorContext<A::Message>) -> Flow {
+        let actor = self.actor.as_mut().expect("a call returns only with a state");
+        let change = {
+            let mut handling = pin!(async { actor.handle(message, cx).await });
+            poll_fn(|task| match catch(|| handling.as_mut().poll(task)) {
+                Ok(Poll::Ready(Ok(()))) => Poll::Ready(None),
+                Ok(Poll::Pending) => Poll::Pending,
+                Ok(Poll::Ready(failed)) => Poll::Ready(Change::after_call(Ok(failed), &cx.agent.0)),
+                Err(panic) => Poll::Ready(Change::after_call(Err(panic), &cx.agent.0)),
+            })
+            .await
         };
-        let change = match step {
-            Step::Nothing => return Continue(()),
-            Step::Change(change) => change,
-            Step::Handle { message, is_tick } => {
-                let actor = self.actor.as_mut().expect("a call returns only with a state");
-                let handled = catch_async(pin!(async { actor.handle(message, cx).await })).await;
-                let Err(error) = cx.agent.0.judge(handled) else {
-                    cx.triggers.get().filter(|_| !is_tick).inspect(|it| it.note_activity());
-                    return Continue(());
-                };
-                Box::new(Change::after(error))
-            }
+        let Some(change) = change else {
+            cx.triggers.get().filter(|_| !is_tick).inspect(|it| it.note_activity());
+            return Continue(());
         };
         Box::pin(self.change(*change, cx)).await
+    }
+
+    async fn follow(&mut self, cue: Cue, cx: &ActorContext<A::Message>) -> Flow {
+        match plan(cue, cx) {
+            Step::Nothing => Continue(()),
+            Step::Handle { message, is_tick } => self.handle(message, is_tick, cx).await,
+            Step::Change(change) => self.change(change, cx).await,
+        }
     }
 
     async fn change(&mut self, mut change: Change, cx: &ActorContext<A::Message>) -> Flow {

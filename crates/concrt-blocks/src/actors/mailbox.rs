@@ -7,7 +7,7 @@ use concrt_scheduler::internal::{Activity, Place};
 
 use super::task::Beside;
 use crate::core::{
-    Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Phase, Setup, Signal, signal,
+    Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Phase, Setup, Signal, prefetch_block, signal,
 };
 use crate::exec::{Handler, Host};
 use crate::kinds::mailbox::{self, Mailbox};
@@ -75,6 +75,12 @@ pub fn discard<M>(inlet: &WeakInlet<M>, outlet: &Outlet<M>) {
 /// Tells the stall reports if `actor`, which has ended, has left messages in its mailbox.
 pub fn abandon<M>(outlet: &Outlet<M>, actor: &dyn Activity) {
     abandoned::add(&outlet.port.node(), actor);
+}
+
+/// Has the block fetched into the cache, for a send that is about to follow.
+#[inline]
+pub fn prefetch<M>(inlet: &Inlet<M>) {
+    prefetch_block(&*inlet.port);
 }
 
 /// Everything that is linked to the block.

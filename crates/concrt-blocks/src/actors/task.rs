@@ -6,7 +6,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use concrt_scheduler::ErrorKind;
 use concrt_scheduler::internal::sync::Lock;
 use concrt_scheduler::internal::{Activity, Place, WaitKind, take_turns};
 
@@ -30,6 +29,11 @@ struct State {
     is_stopped: bool,
     is_in_call: bool,
     task: Option<Waker>,
+}
+
+enum Next<M> {
+    Message(M),
+    Cue(Cue),
 }
 
 impl Beside {
@@ -68,26 +72,30 @@ impl Beside {
     }
 
     async fn call<M>(&self, outlet: &Outlet<M>, mut handler: Box<dyn Handler<M>>) {
-        let mut cue = Cue::Start;
+        let mut next = Next::Cue(Cue::Start);
         loop {
-            let was_recalled = matches!(cue, Cue::Recall(_));
+            let was_recalled = matches!(next, Next::Cue(Cue::Recall(_)));
             self.state.lock().is_in_call = true;
-            let Some(idle) = handler.call(cue).await else { return };
+            let call = match next {
+                Next::Message(message) => handler.handle(message),
+                Next::Cue(cue) => handler.follow(cue),
+            };
+            let Some(idle) = call.await else { return };
             self.state.lock().is_in_call = false;
             self.party.begin_wait(WaitKind::Receive);
-            (handler, cue) = (idle, self.next_cue(outlet, was_recalled).await);
+            (handler, next) = (idle, self.next(outlet, was_recalled).await);
             self.party.end_wait(WaitKind::Receive);
         }
     }
 
     /// After a recall the mailbox comes first, or recalls could keep the handler from learning of its end.
-    fn next_cue<M>(&self, outlet: &Outlet<M>, was_recalled: bool) -> impl Future<Output = Cue<M>> {
+    fn next<M>(&self, outlet: &Outlet<M>, was_recalled: bool) -> impl Future<Output = Next<M>> {
         let (mut mail, mut unsettled) = (Taker::new(outlet), None);
         let mut poll = move |waker: &Waker| {
             let State { position, recall, is_stopped, .. } = *self.state.lock();
             let is_due = recall.is_some_and(|recall| recall <= position);
             if is_stopped {
-                return Poll::Ready(Cue::Stop);
+                return Poll::Ready(Next::Cue(Cue::Stop));
             } else if was_recalled || !is_due {
                 // To ask for a message would wake it.
                 drop(unsettled.take());
@@ -100,17 +108,13 @@ impl Beside {
                 }
                 match next {
                     Poll::Ready(Ok(message)) => return Poll::Ready(self.count_taken(message)),
-                    Poll::Ready(Err(end)) => {
-                        return Poll::Ready(Cue::End(
-                            (end.kind() != ErrorKind::Closed).then(|| Box::new(end)),
-                        ));
-                    }
+                    Poll::Ready(Err(end)) => return Poll::Ready(Next::Cue(Cue::end(end))),
                     Poll::Pending => {}
                 }
             }
             let Some(recall) = recall.filter(|_| unsettled.is_none()) else { return Poll::Pending };
             self.state.lock().recall = None;
-            Poll::Ready(Cue::Recall(recall.max(position)))
+            Poll::Ready(Next::Cue(Cue::Recall(recall.max(position))))
         };
         poll_fn(move |cx| take_turns(cx.waker(), || poll(cx.waker())))
     }
@@ -121,10 +125,10 @@ impl Beside {
         watches.into_iter().find_map(|mut watch| watch.poll(waker).is_pending().then_some(watch))
     }
 
-    fn count_taken<M>(&self, message: M) -> Cue<M> {
+    fn count_taken<M>(&self, message: M) -> Next<M> {
         self.state.lock().position += 1;
         self.party.count_messages(0, 1);
-        Cue::Message(message)
+        Next::Message(message)
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {

@@ -38,4 +38,4 @@ pub use self::source::Source;
 pub use self::sources::{Sources, receive_all, receive_all_async, receive_any, receive_any_async};
 #[cfg(feature = "futures")]
 pub use self::stream::ReceiverStream;
-pub use self::target::{Target, force};
+pub use self::target::{Target, force, try_admit};

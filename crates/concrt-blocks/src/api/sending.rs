@@ -47,6 +47,7 @@ pub struct Sending<'a, T> {
 }
 
 impl<'a, T> Sending<'a, T> {
+    #[inline]
     pub(super) fn new(inlet: &'a Inlet<T>, parcel: Parcel<T>, receipt: Receipt) -> Self {
         Self { port: &*inlet.port, parcel, alarm: Alarm::default(), receipt }
     }

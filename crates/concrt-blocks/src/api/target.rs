@@ -72,6 +72,7 @@ pub trait Target {
     }
 
     /// The future form of [`send`](Self::send).
+    #[inline]
     fn send_async(&self, message: Self::In) -> Sending<'_, Self::In> {
         Sending::new(self.inlet(), Parcel::new(message, None), Receipt::None)
     }
@@ -99,6 +100,15 @@ pub trait Target {
 pub fn force<T>(inlet: &Inlet<T>, message: T) -> Result<(), SendError<T>> {
     let admitted = inlet.port.admit(message, None, Entry::Force);
     admitted.map(drop).map_err(|refused| send_error(inlet, refused))
+}
+
+/// Sends a message if there is room now. Otherwise it gives the send that waits for room, or the refusal.
+#[inline]
+pub fn try_admit<T>(inlet: &Inlet<T>, message: T) -> Option<concrt_scheduler::Result<Box<Sending<'_, T>>>> {
+    Some(match inlet.port.try_admit(message).err()? {
+        (message, Refusal::Full(tag)) => Ok(Box::new(Sending::new(inlet, Parcel::new(message, Some(tag)), Receipt::None))),
+        (_, Refusal::Final(reason)) => Err(reason),
+    })
 }
 
 #[cold]

@@ -1,6 +1,6 @@
 //! How messages get into a block, one at a time or as a run.
 
-use concrt_scheduler::internal::of;
+use concrt_scheduler::internal::{Dispatch, of};
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::admission::Permit;
@@ -158,6 +158,9 @@ impl<K: Kind> Engine<K> {
         store.count_accepted(1, tag.weight as u128);
         store.count_for_agent(1, 0);
         kind.accept(message, tag, store);
+        if kind.actor_occupancy(store).is_some() {
+            return self.commit_lightly(state, Dispatch::Next);
+        }
         // Most messages join others that a turn is on its way to, and change nothing for anyone.
         let needs_turn = || kind.has_work(store) || store.output.is_routing_due();
         let needs_commit = match K::DELIVERY {

@@ -7,12 +7,35 @@ use super::links::Ending;
 use super::signal::{Signals, deliver_all};
 use super::waiting::Outlook;
 use super::{End, Engine, Kind, Locked, Node, Phase, Progress, State, Store};
+use crate::profile::Occupancy;
 
 impl<K: Kind> Engine<K> {
     /// Unlocks, and does what the state calls for.
     #[inline]
     pub(crate) fn commit(&self, state: Locked<'_, K>) {
         self.commit_as(state, Dispatch::Next);
+    }
+
+    /// As [`Engine::commit_as`], after nothing more than a message or a turn has come or gone. In most mailboxes that
+    /// concerns only the actor, which saves a quarter of a hop.
+    #[inline(always)]
+    pub(crate) fn commit_lightly(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
+        let State { kind, store } = &mut *state;
+        let Some(occupancy) = kind.actor_occupancy(store) else {
+            return self.commit_as(state, dispatch);
+        };
+        let is_alone = store.life.is_open()
+            && !store.admission.has_waiters()
+            && store.waiting.is_empty()
+            && !store.output.was_ever_claimed();
+        let Some(ledger) = store.metering.unreported_ledger().filter(|_| is_alone) else {
+            return self.commit_as(state, dispatch);
+        };
+        ledger.set_sparsely(occupancy);
+        if occupancy == Occupancy::Runnable && !std::mem::replace(&mut store.is_scheduled, true) {
+            drop(state);
+            self.place.turn(self.arc(), dispatch);
+        }
     }
 
     /// As [`Engine::commit`], with a choice of how a turn is queued.

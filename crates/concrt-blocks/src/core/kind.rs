@@ -8,7 +8,7 @@ use concrt_scheduler::internal::Activity;
 
 use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
 use crate::budget::Share;
-use crate::profile::{Reading, Role};
+use crate::profile::{Occupancy, Reading, Role};
 
 /// A kind of block. The value lives under the block's lock, so only the methods that are given the
 /// engine may run user code, and they unlock first.
@@ -73,6 +73,13 @@ pub(crate) trait Kind: Send + Sized + 'static {
     fn meter(&self, store: &mut Store<Self::Out>) {
         let holds = Self::DELIVERY != Delivery::Latest && store.accounts.held() > 0;
         store.note_occupancy(store.occupancy(|| store.idle(holds)));
+    }
+
+    /// If it is a mailbox, what its actor is doing. That is `Runnable` exactly if it has work, given that the block is
+    /// open and has no links.
+    #[inline(always)]
+    fn actor_occupancy(&self, _: &Store<Self::Out>) -> Option<Occupancy> {
+        None
     }
 
     /// Whether a message that came now would not have to wait for an earlier one.

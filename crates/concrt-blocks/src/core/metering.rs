@@ -40,6 +40,13 @@ impl Metering {
         self.0.as_mut().map(|begun| &mut begun.ledger)
     }
 
+    /// The ledger, unless the reports may have to hear of a change.
+    #[inline]
+    pub(super) fn unreported_ledger(&mut self) -> Option<&mut Ledger> {
+        let begun = self.0.as_mut().filter(|begun| !begun.is_new && begun.traced_scale.is_none())?;
+        Some(&mut begun.ledger)
+    }
+
     /// Whether the run that is about to begin is to have its CPU time measured.
     #[inline]
     pub(crate) fn take_sample(&mut self) -> bool {
@@ -49,6 +56,11 @@ impl Metering {
     #[inline]
     pub(crate) fn add_sample(&mut self, usage: Option<Usage>) {
         usage.zip(self.ledger()).into_iter().for_each(|(usage, ledger)| ledger.add_sample(usage));
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        self.0.iter().for_each(|begun| super::prefetch(&**begun));
     }
 
     #[inline]

@@ -32,6 +32,7 @@ mod output;
 mod parcel;
 mod party;
 mod port;
+mod prefetch;
 mod queue;
 mod record;
 mod refused;
@@ -72,6 +73,7 @@ pub(crate) use self::party::Consumer;
 pub use self::party::Party;
 pub(crate) use self::port::{Attempt, Cursor, InPort, Node, OutPort, Reservation, Reserved, blame};
 pub use self::port::{Inlet, Outlet};
+pub(crate) use self::prefetch::{prefetch, prefetch_block};
 pub(crate) use self::queue::{Queue, consume, longest_run, total, trim};
 pub use self::record::OnRecord;
 pub(crate) use self::refused::is_shedding;
@@ -200,6 +202,9 @@ impl<K: Kind> Drop for Engine<K> {
 
 impl<K: Kind> Turn for Engine<K> {
     fn turn(self: Arc<Self>) {
+        if K::DELIVERY == Delivery::Buffered {
+            prefetch_block(&*self);
+        }
         let slice = Slice::begin();
         self.take_turn();
         slice.into_iter().for_each(|slice| slice.end(self.name.get()));
@@ -224,6 +229,6 @@ impl<K: Kind> Engine<K> {
             state = self.route_in_turn(state);
         }
         state.store.is_scheduled = false;
-        self.commit_as(state, Dispatch::Later);
+        self.commit_lightly(state, Dispatch::Later);
     }
 }

@@ -125,6 +125,12 @@ impl<T: Send + 'static> Output<T> {
         self.link_count() > 0
     }
 
+    /// Whether it has ever had a link or a reservation.
+    #[inline]
+    pub(super) fn was_ever_claimed(&self) -> bool {
+        self.linked.is_some()
+    }
+
     #[inline]
     pub(crate) fn is_routing_due(&self) -> bool {
         self.is_offer_due && self.has_links() && !self.is_claimed()
@@ -180,7 +186,7 @@ impl<T: Send + 'static> Output<T> {
     }
 
     /// Lets `fill` append to the queue, and returns the number and weight of what it added.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(&mut self, fill: impl FnOnce(&mut Queue<T>)) -> (usize, u128) {
         let (count, weight) = (self.queue.len(), self.queue.weight());
         fill(&mut self.queue);
@@ -303,9 +309,11 @@ impl<T: Send + 'static> Output<T> {
     }
 
     /// Takes the oldest message that a receiver may.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self) -> Option<(T, usize)> {
-        if self.takeable() == 0 {
+        if self.linked.is_none() && !self.is_claimed() {
+            return self.queue.pop().inspect(|_| self.queue.trim());
+        } else if self.takeable() == 0 {
             return None;
         }
         let oldest = self.oldest(self.set_aside() > 0);

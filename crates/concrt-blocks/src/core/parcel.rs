@@ -25,8 +25,9 @@ impl<T> Default for Parcel<T> {
 }
 
 impl<T> Parcel<T> {
+    #[inline]
     pub(crate) fn new(message: T, tag: Option<Tag>) -> Self {
-        Self { message: Some(message), tag, ..Self::default() }
+        Self { message: Some(message), tag, permit: Permit::default(), record: OnRecord::default() }
     }
 
     /// Uses it again, once its message has gone and it has been withdrawn.
@@ -67,7 +68,7 @@ impl<T> Parcel<T> {
         if self.permit.is_in_use() {
             port.withdraw(&mut self.permit);
         }
-        self.record = OnRecord::default();
+        self.record.clear();
     }
 
     /// Admits it if there is room now, which needs no waker. After an error the message is still here.

@@ -43,6 +43,14 @@ impl OnRecord {
         }
     }
 
+    /// Ends the wait, if it has begun.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        if self.kind.is_some() {
+            *self = Self::default();
+        }
+    }
+
     /// Who is waiting.
     pub fn party(&self) -> Option<Weak<dyn Activity>> {
         self.activity.clone()
@@ -52,7 +60,15 @@ impl OnRecord {
 impl Drop for OnRecord {
     #[inline]
     fn drop(&mut self) {
-        let Some(kind) = self.kind else { return };
+        if let Some(kind) = self.kind {
+            self.end(kind);
+        }
+    }
+}
+
+impl OnRecord {
+    #[inline(never)]
+    fn end(&self, kind: WaitKind) {
         if let Some(activity) = self.activity.as_ref().and_then(Weak::upgrade) {
             activity.end_wait(kind);
         }

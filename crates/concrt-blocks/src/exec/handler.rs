@@ -1,23 +1,21 @@
 //! What an actor and its mailbox know of each other.
 //!
-//! A handler is given one cue at a time. It moves into the future that deals with the cue and comes
+//! A handler is given one message or cue at a time. It moves into the future that deals with that and comes
 //! back out of it, so an idle actor has no future, and holding the handler proves that no call is running.
 
 use std::pin::Pin;
 use std::sync::Arc;
 
-use concrt_scheduler::Error;
+use concrt_scheduler::{Error, ErrorKind};
 use concrt_scheduler::internal::{Activity, WaitKind};
 
 use crate::core::Tied;
 
-/// Why a handler is called.
+/// Why a handler is called, other than for a message.
 #[derive(Debug)]
-pub enum Cue<M> {
+pub enum Cue {
     /// The first call.
     Start,
-    /// The next message.
-    Message(M),
     /// It has asked for a [recall](Host::recall), and has had all messages before this position.
     Recall(u64),
     /// There are no more messages, because of this failure if there is one. It is repeated until the
@@ -27,13 +25,23 @@ pub enum Cue<M> {
     Stop,
 }
 
+impl Cue {
+    /// For what a receiver gets after the last message.
+    pub(crate) fn end(end: Error) -> Self {
+        Self::End((end.kind() != ErrorKind::Closed).then(|| Box::new(end)))
+    }
+}
+
 /// A call, which gives the handler back unless that has ended. It catches the panics of user code.
 pub type Handling<M> = Pin<Box<dyn Future<Output = Option<Box<dyn Handler<M>>>> + Send>>;
 
-/// The code that reads a mailbox.
+/// The code that reads a mailbox. It runs no user code until a call is polled.
 pub trait Handler<M>: Send {
-    /// It runs no user code until the call is polled.
-    fn call(self: Box<Self>, cue: Cue<M>) -> Handling<M>;
+    /// The call for the next message.
+    fn handle(self: Box<Self>, message: M) -> Handling<M>;
+
+    /// The call for anything else.
+    fn follow(self: Box<Self>, cue: Cue) -> Handling<M>;
 }
 
 /// What calls a handler: its mailbox, or a task beside that. Use it under no lock.

@@ -9,7 +9,7 @@ use super::mailbox::{self, Reader};
 use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, Locked, Outlet, Setup, Status, Store, Tag, Terms, link,
 };
-use crate::profile::{Reading, Role};
+use crate::profile::{Occupancy, Reading, Role};
 
 pub(crate) struct Buffer<T> {
     pub(super) reader: Option<Reader<T>>,
@@ -59,6 +59,7 @@ impl<T: Send + 'static> Kind for Buffer<T> {
 
     #[inline(always)]
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {
+        self.reader.iter().for_each(|reader| reader.prefetch(store));
         pass_through(message, tag, store);
     }
 
@@ -90,6 +91,11 @@ impl<T: Send + 'static> Kind for Buffer<T> {
 
     fn amend(&self, reading: &mut Reading) {
         self.reader.iter().for_each(|reader| reader.amend(reading));
+    }
+
+    #[inline(always)]
+    fn actor_occupancy(&self, store: &Store<T>) -> Option<Occupancy> {
+        self.reader.as_ref()?.occupancy(store)
     }
 
     #[inline]

@@ -4,17 +4,16 @@
 //! may read the buffer too.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
-use concrt_scheduler::ErrorKind;
 use concrt_scheduler::internal::{
-    Activity, Dispatch, Place, Poller, WaitKind, WaitsLeft, busy_clock,
+    Activity, Dispatch, Place, Poller, Usage, WaitKind, WaitsLeft, busy_clock,
 };
 
 use super::buffer::Buffer;
 use crate::core::{
-    Engine, Locked, Name, Node, Signal, State, Status, Store, Tied, sends_to, signal, user_code,
+    Engine, Locked, Name, Node, Signal, State, Status, Store, Tied, prefetch, sends_to, signal, user_code,
 };
 use crate::exec::{Cue, Handler, Handling, Host, Meter};
 use crate::profile::{Occupancy, Reading, Role, report};
@@ -82,21 +81,21 @@ impl<T: Send + 'static> Mailbox<T> {
     pub(crate) fn start(self: &Arc<Self>, handler: Box<dyn Handler<T>>) {
         let (code, waker) = (Code::Idle(handler), Waker::from(self.clone()));
         let mut state = self.lock();
-        state.reader().slot = Slot::Present(Runner { code, waker, poller: Poller::default() });
+        state.kind.reader().slot = Slot::Present(Runner { code, waker, poller: Poller::default() });
         self.commit_as(state, Dispatch::Share);
     }
 
     fn change(&self, change: impl FnOnce(&mut Reader<T>)) {
         let mut state = self.lock();
-        change(state.reader());
+        change(state.kind.reader());
         self.commit(state);
     }
 }
 
-impl<T: Send + 'static> State<Buffer<T>> {
+impl<T> Buffer<T> {
     #[inline]
     fn reader(&mut self) -> &mut Reader<T> {
-        self.kind.reader.as_mut().expect("it has an actor")
+        self.reader.as_mut().expect("it has an actor")
     }
 }
 
@@ -129,22 +128,29 @@ impl<T: Send + 'static> Reader<T> {
         self.recall != NO_RECALL && (self.recall <= position(store) || has_no_mail())
     }
 
-    /// Call it only if an idle handler has work.
+    /// What comes before the next message.
     #[inline]
-    fn next_cue(&mut self, block: &Mailbox<T>, store: &mut Store<T>) -> Cue<T> {
-        if !std::mem::replace(&mut self.has_started, true) {
+    fn next_cue(&mut self, block: &Mailbox<T>, store: &mut Store<T>) -> Option<Cue> {
+        Some(if !std::mem::replace(&mut self.has_started, true) {
             Cue::Start
         } else if self.is_stopped {
             Cue::Stop
         } else if store.has_ended() {
-            let end = block.end(store);
-            Cue::End((end.kind() != ErrorKind::Closed).then(|| Box::new(end)))
+            Cue::end(block.end(store))
         } else if self.is_recall_due(store) {
             store.begin_metering();
             Cue::Recall(std::mem::replace(&mut self.recall, NO_RECALL).max(position(store)))
         } else {
-            self.messages += 1;
-            Cue::Message(store.take().expect("nothing else is left to be its work"))
+            return None;
+        })
+    }
+
+    /// For what a call will need.
+    #[inline]
+    pub(super) fn prefetch(&self, store: &Store<T>) {
+        if let Slot::Present(Runner { code: Code::Idle(handler), .. }) = &self.slot {
+            store.metering.prefetch();
+            prefetch(&**handler);
         }
     }
 
@@ -162,16 +168,29 @@ impl<T: Send + 'static> Reader<T> {
         (reading.name, reading.counts.processed) = (self.name.get().clone(), self.messages);
     }
 
-    #[inline]
-    pub(super) fn meter(&self, store: &mut Store<T>) {
-        let occupancy = match &self.slot {
+    /// `None` before its start and after its end.
+    #[inline(always)]
+    pub(super) fn occupancy(&self, store: &Store<T>) -> Option<Occupancy> {
+        let is_called_for = || self.recall != NO_RECALL || self.is_stopped || !self.has_started;
+        Some(match &self.slot {
             Slot::Polling(_) => Occupancy::Calling,
-            Slot::Present(Runner { code: Code::Pending(_), .. }) if !self.is_woken => {
-                Occupancy::Awaiting
-            }
+            Slot::Present(Runner { code, .. }) => match code {
+                Code::Idle(_) if store.output.is_empty() && !is_called_for() => Occupancy::Starved,
+                Code::Pending(_) if !self.is_woken => Occupancy::Awaiting,
+                _ => Occupancy::Runnable,
+            },
+            Slot::Reserved | Slot::Ended => return None,
+        })
+    }
+
+    pub(super) fn meter(&self, store: &mut Store<T>) {
+        let occupancy = match self.occupancy(store) {
+            Some(busy @ (Occupancy::Calling | Occupancy::Awaiting)) => busy,
             _ => store.occupancy(|| Occupancy::Starved),
         };
-        store.ledger().into_iter().for_each(|ledger| ledger.set_sparsely(occupancy));
+        if let Some(ledger) = store.ledger() {
+            ledger.set_sparsely(occupancy);
+        }
     }
 }
 
@@ -182,44 +201,73 @@ pub(super) fn read<'a, T: Send + 'static>(
     mut state: Locked<'a, Buffer<T>>,
 ) -> Locked<'a, Buffer<T>> {
     let mut waits = WaitsLeft::default();
+    state.kind.reader.iter().for_each(|reader| reader.prefetch(&state.store));
     loop {
+        let meter = Meter::of_one_call(state.store.metering.take_sample());
+        let (mut call, waker, mut poller) = begin_poll(block, state);
+        let mut handler = None;
+        let mut poll = |cx: &mut Context<'_>| call.as_mut().poll(cx).map(|idle| handler = idle);
+        let poll = || poller.poll(&waker, &mut waits, &mut poll).is_ready();
+        let (has_returned, cost) = meter.run(block, block, poll);
+        if !has_returned {
+            return put_back(block, Runner { code: Code::Pending(call), waker, poller }, cost.usage);
+        }
+        // Only at the end of a simulated world is there anything left in it.
+        _ = user_code(|| drop(call));
+        let Some(handler) = handler else {
+            drop(waker);
+            state = block.lock();
+            state.kind.reader().slot = Slot::Ended;
+            return state;
+        };
+        state = put_back(block, Runner { code: Code::Idle(handler), waker, poller }, cost.usage);
         let State { kind, store } = &mut *state;
-        let reader = kind.reader.as_mut().expect("only an actor gives it work");
-        let slot = std::mem::replace(&mut reader.slot, Slot::Polling(busy_clock()));
-        let Slot::Present(Runner { code, waker, mut poller }) = slot else {
-            unreachable!("it has work only while the runner is in")
-        };
-        let cue = matches!(code, Code::Idle(_)).then(|| reader.next_cue(block, store));
-        reader.is_woken = false;
-        let meter = Meter::of_one_call(store.metering.take_sample());
-        block.commit(state);
-
-        let mut call = match (code, cue) {
-            (Code::Idle(handler), Some(cue)) => handler.call(cue),
-            (Code::Pending(call), _) => call,
-            (Code::Idle(_), None) => unreachable!("an idle handler is given a cue"),
-        };
-        let (poll, cost) =
-            meter.run(block, block, || poller.poll(call.as_mut(), &waker, &mut waits));
-        let (code, has_returned) = match poll {
-            Poll::Pending => (Some(Code::Pending(call)), false),
-            Poll::Ready(outcome) => {
-                // Only at the end of a simulated world is there anything left in it.
-                _ = user_code(|| drop(call));
-                (outcome.ok().flatten().map(Code::Idle), true)
-            }
-        };
-        let slot = code.map_or(Slot::Ended, |code| Slot::Present(Runner { code, waker, poller }));
-
-        state = block.lock();
-        state.reader().slot = slot;
-        state.store.metering.add_sample(cost.usage);
-        let State { kind, store } = &*state;
-        let has_more = kind.reader.as_ref().is_some_and(|reader| reader.has_work(store));
-        if !(has_returned && has_more && waits.take_one()) {
+        if !(kind.reader().has_work(store) && waits.take_one()) {
             return state;
         }
     }
+}
+
+#[inline(always)]
+fn put_back<T: Send + 'static>(block: &Mailbox<T>, runner: Runner<T>, usage: Option<Usage>) -> Locked<'_, Buffer<T>> {
+    let mut state = block.lock();
+    state.store.metering.add_sample(usage);
+    let slot = &mut state.kind.reader().slot;
+    assert!(matches!(slot, Slot::Polling(_)), "only the turn that took the runner changes the slot");
+    *slot = Slot::Present(runner);
+    state
+}
+
+/// Takes the runner out, unlocks, and gives the call that is to be polled.
+#[inline(always)]
+fn begin_poll<T: Send + 'static>(
+    block: &Mailbox<T>,
+    mut state: Locked<'_, Buffer<T>>,
+) -> (Handling<T>, Waker, Poller) {
+    let State { kind, store } = &mut *state;
+    let reader = kind.reader();
+    let slot = std::mem::replace(&mut reader.slot, Slot::Polling(busy_clock()));
+    let Slot::Present(Runner { code, waker, poller }) = slot else {
+        unreachable!("it has work only while the runner is in")
+    };
+    reader.is_woken = false;
+    let call = match code {
+        Code::Pending(call) => {
+            block.commit_lightly(state, Dispatch::Next);
+            call
+        }
+        Code::Idle(handler) if let Some(cue) = reader.next_cue(block, store) => {
+            block.commit_lightly(state, Dispatch::Next);
+            handler.follow(cue)
+        }
+        Code::Idle(handler) => {
+            reader.messages += 1;
+            let message = store.take().expect("nothing else is left to be its work");
+            block.commit_lightly(state, Dispatch::Next);
+            handler.handle(message)
+        }
+    };
+    (call, waker, poller)
 }
 
 impl<T: Send + 'static> Host for Mailbox<T> {
@@ -245,14 +293,14 @@ impl<T: Send + 'static> Host for Mailbox<T> {
 
     fn is_in_call(&self) -> bool {
         matches!(
-            self.lock().reader().slot,
+            self.lock().kind.reader().slot,
             Slot::Polling(_) | Slot::Present(Runner { code: Code::Pending(_), .. })
         )
     }
 
     fn count(&self, messages: usize, errors: usize) {
         let mut state = self.lock();
-        state.reader().messages += messages as u64;
+        state.kind.reader().messages += messages as u64;
         state.store.accounts.count_errors(errors);
     }
 

@@ -126,22 +126,27 @@ impl Ledger {
     /// As [`Ledger::set`], for an actor.
     #[inline]
     pub(crate) fn set_sparsely(&mut self, occupancy: Occupancy) {
+        if occupancy != self.occupancy {
+            if self.has_credit || self.tick != tick() {
+                self.settle_sparsely();
+            }
+            self.has_skipped = !self.has_credit;
+            self.occupancy = occupancy;
+        }
+    }
+
+    #[inline(never)]
+    fn settle_sparsely(&mut self) {
         if !self.is_sparse {
             (self.is_sparse, self.credit) = (true, self.credit.min(FIRST_SPARSE_CREDIT));
         }
-        if occupancy == self.occupancy {
-            return;
-        }
-        let wait =
-            [Occupancy::Starved, Occupancy::Runnable].iter().position(|&it| it == self.occupancy);
-        if let Some(wait) = wait.filter(|_| !self.has_credit) {
-            let now = tick();
-            self.unread[wait] += now.saturating_sub(std::mem::replace(&mut self.tick, now));
-            self.has_skipped = true;
-        } else {
-            self.before_change();
-        }
-        self.occupancy = occupancy;
+        let wait = match self.occupancy {
+            Occupancy::Starved if !self.has_credit => &mut self.unread[0],
+            Occupancy::Runnable if !self.has_credit => &mut self.unread[1],
+            _ => return self.settle(),
+        };
+        let now = tick();
+        *wait += now.saturating_sub(std::mem::replace(&mut self.tick, now));
     }
 
     #[inline]

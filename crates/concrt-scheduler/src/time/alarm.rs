@@ -31,8 +31,12 @@ impl Alarm {
     }
 
     /// Ready once the deadline has passed, or with an error if there is no thread to tell the time.
+    #[inline]
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        let Some(deadline) = self.deadline else { return Poll::Pending };
+        self.deadline.map_or(Poll::Pending, |deadline| self.poll_until(deadline, waker))
+    }
+
+    fn poll_until(&mut self, deadline: Instant, waker: &Waker) -> Poll<Result<()>> {
         if deadline <= now() {
             return Poll::Ready(Ok(()));
         }

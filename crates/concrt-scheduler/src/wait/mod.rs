@@ -109,23 +109,36 @@ impl<T> Wait<'_, T> {
         block_on(self)
     }
 
+    #[inline]
     fn step(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let operation = self.operation.as_mut().expect("`Wait` polled after it ended");
         let (interruptible, alarm) = (operation.is_interruptible(), &mut self.alarm);
         let mut poll = || {
-            if let ready @ Poll::Ready(_) = operation.poll(waker) {
-                return ready;
+            let mut poll = operation.poll(waker);
+            if poll.is_pending() {
+                note_wait(|| operation.describe());
+                if let Poll::Ready(reason) = alarm.poll_give_up(waker) {
+                    poll = give_up(&mut **operation, reason, waker);
+                }
             }
-            note_wait(|| operation.describe());
-            let reason = std::task::ready!(alarm.poll_give_up(waker));
-            let last = operation.last_try();
-            if last.is_pending() {
-                waker.wake_by_ref();
-            }
-            last.map(|outcome| outcome.unwrap_or_else(|| Err(operation.explain(reason))))
+            poll
         };
-        if interruptible { self.interrupt.guard(waker, poll) } else { poll() }
+        let poll = if interruptible { self.interrupt.guard(waker, poll) } else { poll() };
+        if poll.is_ready() {
+            // The caller may keep an ended future, which must not keep its place in a queue.
+            (self.operation, self.alarm, self.interrupt) = Default::default();
+        }
+        poll
     }
+}
+
+#[cold]
+fn give_up<T>(operation: &mut (dyn Operation<Output = T> + '_), reason: Error, waker: &Waker) -> Poll<Result<T>> {
+    let last = operation.last_try();
+    if last.is_pending() {
+        waker.wake_by_ref();
+    }
+    last.map(|outcome| outcome.unwrap_or_else(|| Err(operation.explain(reason))))
 }
 
 // No operation is pinned: each is polled through `&mut`.
@@ -135,13 +148,7 @@ impl<T> Future for Wait<'_, T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        let poll = take_turns(cx.waker(), || self.step(cx.waker()));
-        if poll.is_ready() {
-            // The caller may keep an ended future, which must not keep its place in a queue.
-            *self =
-                Self { operation: None, alarm: Alarm::default(), interrupt: Interrupt::default() };
-        }
-        poll
+        take_turns(cx.waker(), || self.step(cx.waker()))
     }
 }
 

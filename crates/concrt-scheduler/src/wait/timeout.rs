@@ -13,6 +13,7 @@ use crate::time::{self, Alarm};
 
 impl Alarm {
     /// Ready when a pending wait must end: its time is up, or its thread may not block.
+    #[inline]
     pub fn poll_give_up(&mut self, waker: &Waker) -> Poll<Error> {
         match self.poll(waker) {
             Poll::Ready(rung) => Poll::Ready(rung.err().unwrap_or(of(ErrorKind::TimedOut, None))),

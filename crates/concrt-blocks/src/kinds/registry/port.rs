@@ -12,7 +12,7 @@ use super::Registry;
 use super::table::{Address, Next};
 use crate::core::{
     Attempt, Engine, Entry, InPort, Node, Offer, Outlet, Permit, Queue, Refusal, Screen, Setup,
-    State, Tag, TimeLimit, user_code,
+    State, Tag, TimeLimit, prefetch_block, user_code,
 };
 use crate::kinds::buffer;
 
@@ -74,6 +74,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
             let Some(slot) = state.kind.table.after(at) else {
                 return Ok(Search { at, mailbox: None });
             };
+            prefetch_block(&*slot.mailbox.port);
             let (number, mailbox, lent) = (slot.number, slot.mailbox.port.clone(), slot.keys.pop());
             drop(state);
             let Some(lent) = lent else {

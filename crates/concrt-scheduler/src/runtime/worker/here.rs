@@ -35,7 +35,7 @@ struct Here {
     pin: Pin,
 }
 
-#[inline]
+#[inline(always)]
 fn with<R>(use_it: impl FnOnce(&mut Here) -> Option<R>) -> Option<R> {
     HERE.try_with(|here| here.borrow_mut().as_mut().and_then(use_it)).ok().flatten()
 }

@@ -1,0 +1,33 @@
+//! Asks for the cache lines of a value all at once.
+//!
+//! Among many actors the next one is seldom in the cache. Its lines would be fetched one after another, since
+//! each atomic operation waits for the loads and stores before it.
+#![allow(unsafe_code)]
+
+const LINE: usize = 64;
+/// Those of a buffer, with the counts of its `Arc`.
+const BLOCK_LINES: usize = 8;
+
+#[inline(always)]
+pub(crate) fn prefetch_block<T: ?Sized>(block: &T) {
+    let first = std::ptr::from_ref(block).cast::<i8>().wrapping_sub(2 * size_of::<usize>());
+    (0..BLOCK_LINES).for_each(|index| line(first.wrapping_add(index * LINE)));
+}
+
+/// Asks for the first two lines of `value`.
+#[inline(always)]
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+    let first = std::ptr::from_ref(value).cast::<i8>();
+    (0..2).for_each(|index| line(first.wrapping_add(index * LINE)));
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn line(address: *const i8) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: it is only a hint, which reads nothing and cannot fault. Every x86-64 has SSE.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn line(_: *const i8) {}
