@@ -200,7 +200,8 @@ impl<F: Future> Future for Body<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let mut future = this.future.as_pin_mut().expect("only the destructor takes it");
-        let outcome = this.poller.poll(cx.waker(), &mut WaitsLeft::default(), |cx| future.as_mut().poll(cx));
+        let outcome =
+            this.poller.poll(cx.waker(), &mut WaitsLeft::default(), |cx| future.as_mut().poll(cx));
         outcome.map(|outcome| Contained(Some(outcome)))
     }
 }

@@ -223,7 +223,12 @@ async fn part<M: Send + 'static>(cx: &ActorContext<M>, parting: Parting) -> Opti
 }
 
 impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
-    async fn handle(&mut self, message: A::Message, is_tick: bool, cx: &ActorContext<A::Message>) -> Flow {
+    async fn handle(
+        &mut self,
+        message: A::Message,
+        is_tick: bool,
+        cx: &ActorContext<A::Message>,
+    ) -> Flow {
         let actor = self.actor.as_mut().expect("a call returns only with a state");
         let change = {
             let mut handling = pin!(async { actor.handle(message, cx).await });

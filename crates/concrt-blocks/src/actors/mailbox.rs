@@ -7,7 +7,8 @@ use concrt_scheduler::internal::{Activity, Place};
 
 use super::task::Beside;
 use crate::core::{
-    Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Phase, Setup, Signal, prefetch_block, signal,
+    Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Phase, Setup, Signal,
+    prefetch_block, signal,
 };
 use crate::exec::{Handler, Host};
 use crate::kinds::mailbox::{self, Mailbox};

@@ -7,6 +7,8 @@ mod subscription;
 mod task;
 
 pub use self::addressee::Addressee;
-pub use self::mailbox::{Hosting, WeakInlet, WeakOutlet, abandon, discard, mailbox, network, prefetch};
+pub use self::mailbox::{
+    Hosting, WeakInlet, WeakOutlet, abandon, discard, mailbox, network, prefetch,
+};
 pub use self::registry::Mailboxes;
 pub use self::subscription::Subscription;

@@ -104,9 +104,14 @@ pub fn force<T>(inlet: &Inlet<T>, message: T) -> Result<(), SendError<T>> {
 
 /// Sends a message if there is room now. Otherwise it gives the send that waits for room, or the refusal.
 #[inline]
-pub fn try_admit<T>(inlet: &Inlet<T>, message: T) -> Option<concrt_scheduler::Result<Box<Sending<'_, T>>>> {
+pub fn try_admit<T>(
+    inlet: &Inlet<T>,
+    message: T,
+) -> Option<concrt_scheduler::Result<Box<Sending<'_, T>>>> {
     Some(match inlet.port.try_admit(message).err()? {
-        (message, Refusal::Full(tag)) => Ok(Box::new(Sending::new(inlet, Parcel::new(message, Some(tag)), Receipt::None))),
+        (message, Refusal::Full(tag)) => {
+            Ok(Box::new(Sending::new(inlet, Parcel::new(message, Some(tag)), Receipt::None)))
+        }
         (_, Refusal::Final(reason)) => Err(reason),
     })
 }

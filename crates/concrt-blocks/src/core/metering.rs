@@ -43,7 +43,8 @@ impl Metering {
     /// The ledger, unless the reports may have to hear of a change.
     #[inline]
     pub(super) fn unreported_ledger(&mut self) -> Option<&mut Ledger> {
-        let begun = self.0.as_mut().filter(|begun| !begun.is_new && begun.traced_scale.is_none())?;
+        let begun =
+            self.0.as_mut().filter(|begun| !begun.is_new && begun.traced_scale.is_none())?;
         Some(&mut begun.ledger)
     }
 

@@ -25,22 +25,31 @@ pub(crate) struct Meter {
 }
 
 /// What a [`Meter`] has measured.
-pub(crate) struct Cost {
+pub(super) struct Cost {
     pub(super) took: Option<Duration>,
-    pub(crate) usage: Option<Usage>,
+    pub(super) usage: Option<Usage>,
     /// Whether a sampled run has waited in a way that the scheduler sees.
     pub(super) has_waited: bool,
 }
 
 impl Meter {
-    /// For one call, which has no pace to learn and nothing to hold up.
-    pub(crate) fn of_one_call(is_sampled: bool) -> Self {
-        Self { began: None, is_watched: false, is_sampled, sleeps: false }
+    /// Makes one call, which has no pace to learn and nothing to hold up. If it is sampled, `sample` gets its usage.
+    #[inline(always)]
+    pub(crate) fn run_one<R>(
+        block: &Arc<impl Activity + 'static>,
+        sample: Option<impl FnOnce(Option<Usage>)>,
+        call: &mut impl FnMut() -> R,
+    ) -> R {
+        let Some(sample) = sample else { return on_behalf_of(block, call) };
+        let meter = Self { began: None, is_watched: false, is_sampled: true, sleeps: false };
+        let (outcome, cost) = meter.run(block, block, call as &mut dyn FnMut() -> R);
+        sample(cost.usage);
+        outcome
     }
 
     /// Makes the `calls` of a run as `activity`, which is `block` or a part of it.
     #[inline]
-    pub(crate) fn run<R>(
+    pub(super) fn run<R>(
         self,
         block: &Arc<impl Activity + 'static>,
         activity: &Arc<impl Activity + 'static>,

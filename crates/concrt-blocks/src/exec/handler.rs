@@ -6,8 +6,8 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use concrt_scheduler::{Error, ErrorKind};
 use concrt_scheduler::internal::{Activity, WaitKind};
+use concrt_scheduler::{Error, ErrorKind};
 
 use crate::core::Tied;
 

@@ -8,12 +8,13 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use concrt_scheduler::internal::{
-    Activity, Dispatch, Place, Poller, Usage, WaitKind, WaitsLeft, busy_clock,
+    Activity, Dispatch, Place, Poller, WaitKind, WaitsLeft, busy_clock,
 };
 
 use super::buffer::Buffer;
 use crate::core::{
-    Engine, Locked, Name, Node, Signal, State, Status, Store, Tied, prefetch, sends_to, signal, user_code,
+    Engine, Locked, Name, Node, Signal, State, Status, Store, Tied, prefetch, sends_to, signal,
+    user_code,
 };
 use crate::exec::{Cue, Handler, Handling, Host, Meter};
 use crate::profile::{Occupancy, Reading, Role, report};
@@ -203,14 +204,14 @@ pub(super) fn read<'a, T: Send + 'static>(
     let mut waits = WaitsLeft::default();
     state.kind.reader.iter().for_each(|reader| reader.prefetch(&state.store));
     loop {
-        let meter = Meter::of_one_call(state.store.metering.take_sample());
+        let sample = |usage| block.lock().store.metering.add_sample(usage);
+        let sample = state.store.metering.take_sample().then_some(sample);
         let (mut call, waker, mut poller) = begin_poll(block, state);
         let mut handler = None;
         let mut poll = |cx: &mut Context<'_>| call.as_mut().poll(cx).map(|idle| handler = idle);
-        let poll = || poller.poll(&waker, &mut waits, &mut poll).is_ready();
-        let (has_returned, cost) = meter.run(block, block, poll);
-        if !has_returned {
-            return put_back(block, Runner { code: Code::Pending(call), waker, poller }, cost.usage);
+        let mut has_returned = || poller.poll(&waker, &mut waits, &mut poll).is_ready();
+        if !Meter::run_one(block, sample, &mut has_returned) {
+            return put_back(block, Runner { code: Code::Pending(call), waker, poller });
         }
         // Only at the end of a simulated world is there anything left in it.
         _ = user_code(|| drop(call));
@@ -220,7 +221,7 @@ pub(super) fn read<'a, T: Send + 'static>(
             state.kind.reader().slot = Slot::Ended;
             return state;
         };
-        state = put_back(block, Runner { code: Code::Idle(handler), waker, poller }, cost.usage);
+        state = put_back(block, Runner { code: Code::Idle(handler), waker, poller });
         let State { kind, store } = &mut *state;
         if !(kind.reader().has_work(store) && waits.take_one()) {
             return state;
@@ -229,11 +230,13 @@ pub(super) fn read<'a, T: Send + 'static>(
 }
 
 #[inline(always)]
-fn put_back<T: Send + 'static>(block: &Mailbox<T>, runner: Runner<T>, usage: Option<Usage>) -> Locked<'_, Buffer<T>> {
+fn put_back<T: Send + 'static>(block: &Mailbox<T>, runner: Runner<T>) -> Locked<'_, Buffer<T>> {
     let mut state = block.lock();
-    state.store.metering.add_sample(usage);
     let slot = &mut state.kind.reader().slot;
-    assert!(matches!(slot, Slot::Polling(_)), "only the turn that took the runner changes the slot");
+    assert!(
+        matches!(slot, Slot::Polling(_)),
+        "only the turn that took the runner changes the slot"
+    );
     *slot = Slot::Present(runner);
     state
 }

@@ -187,6 +187,21 @@ impl Processor {
         job
     }
 
+    /// The job in the run-next slot, if it is the only one that was to run next and no other source has its turn.
+    #[inline(always)]
+    pub(super) fn pop_woken(&mut self) -> Option<Job> {
+        let picks = self.picks.wrapping_add(1);
+        if !self.has_next || picks.is_multiple_of(FAIR_EVERY) || self.slice_is_over() {
+            return None;
+        }
+        let mut next = self.seat.next.lock();
+        if !next.kept.is_empty() || next.woken.is_none() {
+            return None;
+        }
+        (self.picks, self.has_next) = (picks, false);
+        next.woken.take()
+    }
+
     /// The next job that needs no stealing. If it sets `wake`, the caller must wake a worker.
     #[inline(always)]
     pub(super) fn pop(&mut self, core: &Core, wake: &mut bool) -> Option<Job> {

@@ -133,7 +133,11 @@ impl<T> Wait<'_, T> {
 }
 
 #[cold]
-fn give_up<T>(operation: &mut (dyn Operation<Output = T> + '_), reason: Error, waker: &Waker) -> Poll<Result<T>> {
+fn give_up<T>(
+    operation: &mut (dyn Operation<Output = T> + '_),
+    reason: Error,
+    waker: &Waker,
+) -> Poll<Result<T>> {
     let last = operation.last_try();
     if last.is_pending() {
         waker.wake_by_ref();

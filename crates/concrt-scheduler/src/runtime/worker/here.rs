@@ -171,6 +171,18 @@ pub(super) fn begin_next(core: &Core, wake: &mut bool) -> Option<Work> {
     })
 }
 
+/// As [`begin_next`], if that would begin the job in the run-next slot.
+#[inline(always)]
+pub(super) fn begin_woken(core: &Core) -> Option<Work> {
+    with(|here| {
+        let processor = here.processor.as_mut().filter(|processor| processor.is_current(core))?;
+        let Job { work, group } = processor.pop_woken()?;
+        processor.seat.advance();
+        (here.group, here.jobs) = (group, here.jobs + 1);
+        Some(work)
+    })
+}
+
 /// Follows a change of layout, and tells whether the processor may still be held.
 #[inline]
 pub(super) fn follow_layout(core: &Core) -> bool {

@@ -123,22 +123,36 @@ impl Shift {
     fn execute_all(&self, first: Job) -> bool {
         let mut next = Some(here::begin(first));
         while let Some(work) = next {
-            _ = match work {
-                Work::Call(task) => afresh(|| catch(task)),
-                Work::Poll(task) => afresh(|| catch(|| _ = task.run())),
-                Work::Turn(turn) => afresh(|| catch(|| turn.turn())),
-                Work::Resume(waiter) => {
-                    self.core.make_way(&self.parker, here::unseat(&self.core), waiter);
+            if !self.execute(work) {
+                return false;
+            }
+            // A loop of its own keeps these jobs in registers.
+            while let Some(work) = here::begin_woken(&self.core) {
+                if !self.execute(work) {
                     return false;
                 }
-            };
-            world::step();
+            }
             let mut wake = false;
             next = here::begin_next(&self.core, &mut wake);
             if wake {
                 self.core.notify();
             }
         }
+        true
+    }
+
+    #[inline(always)]
+    fn execute(&self, work: Work) -> bool {
+        match work {
+            Work::Call(task) => _ = afresh(|| catch(task)),
+            Work::Poll(task) => _ = afresh(|| catch(|| _ = task.run())),
+            Work::Turn(turn) => _ = afresh(|| catch(|| turn.turn())),
+            Work::Resume(waiter) => {
+                self.core.make_way(&self.parker, here::unseat(&self.core), waiter);
+                return false;
+            }
+        }
+        world::step();
         true
     }
 }
