@@ -1,7 +1,8 @@
 //! An actor's parent and children.
 //!
 //! A parent that ends or restarts first *parts* with its children: it waits for each to end, and reads no
-//! mail meanwhile. So that this is no deadlock, a descendant's wait for that parent is refused.
+//! mail meanwhile. So that this is no deadlock, a child that it stops may no longer wait to send, for a reply
+//! or for an agent. Its `stopped` may, but not for an ancestor that is parting.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -10,7 +11,7 @@ use std::sync::{Arc, Weak};
 use crate::AgentHandle;
 use crate::life::Life;
 use crate::scheduler::internal::sync::Lock;
-use crate::scheduler::internal::{Activity, Operation, error};
+use crate::scheduler::internal::{Activity, error};
 use crate::scheduler::{Error, ErrorKind, Result};
 use crate::wait::End;
 
@@ -25,7 +26,10 @@ struct State {
     born: u64,
     /// The first of a child that the parent has not dealt with.
     failure: Option<Box<Error>>,
-    is_parting: bool,
+    parting: Option<Parting>,
+    /// Its parent has stopped it.
+    is_dismissed: bool,
+    is_in_stopped: bool,
 }
 
 /// How children are ended.
@@ -49,12 +53,24 @@ impl Family {
         self.0.lock().failure.take().map(|failure| *failure)
     }
 
-    pub(crate) fn refuse_wait(&self, object: &dyn Activity) -> Option<Error> {
+    /// Notes that the actor's `stopped` is about to be called.
+    pub(crate) fn enter_stopped(&self) {
+        self.0.lock().is_in_stopped = true;
+    }
+
+    /// For the actor with this `name`.
+    pub(crate) fn refuse_wait(&self, name: &Arc<str>, object: &dyn Activity) -> Option<Error> {
+        let State { is_dismissed, is_in_stopped, .. } = *self.0.lock();
+        if is_dismissed && !is_in_stopped {
+            return Some(error(ErrorKind::Canceled, Some(name), "its parent has stopped it"));
+        }
         let parent = |family: &Self| family.0.lock().parent.clone()?.upgrade();
         let mut ancestors = std::iter::successors(parent(self), |it| parent(it.family()?));
         let awaited = ancestors.find(|it| {
-            let is_parting = it.family_or_new().0.lock().is_parting;
-            is_parting && (std::ptr::addr_eq(Arc::as_ptr(it), object) || it.has_mailbox(object))
+            // One that stops its children will come to this one, unless that has stopped already.
+            let parting = it.family_or_new().0.lock().parting;
+            parting.is_some_and(|parting| parting == Parting::Close || is_in_stopped)
+                && (std::ptr::addr_eq(Arc::as_ptr(it), object) || it.has_mailbox(object))
         })?;
         let cause = "it reads no mail while it waits for its children to end";
         Some(error(ErrorKind::Canceled, Some(awaited.name()), cause))
@@ -90,18 +106,22 @@ fn note_end(parent: &Life, number: u64, outcome: Result<()>) {
     }
 }
 
-/// A child that was stopped has not failed. Nor has one that found a mailbox closed after its parent's stop.
+/// A child that was stopped has not failed. Nor has one that was refused because its parent is ending: by that
+/// parent's mailbox, or after a stop by any, such as a younger sibling's.
 fn is_failure(error: &Error, parent: &Life) -> bool {
-    let is_refusal = |it: &Error| matches!(it.kind(), ErrorKind::Closed | ErrorKind::Canceled);
-    error.kind() != ErrorKind::Canceled
-        && !(parent.is_canceling() && error.downcast_ref().is_some_and(is_refusal))
+    let is_parents =
+        |name: &str| parent.host().blocks().iter().any(|block| &**block.name() == name);
+    let is_refusal = |it: &Error| {
+        matches!(it.kind(), ErrorKind::Closed | ErrorKind::Canceled)
+            && (parent.is_canceling() || it.origin().is_some_and(is_parents))
+    };
+    error.kind() != ErrorKind::Canceled && !error.downcast_ref().is_some_and(is_refusal)
 }
 
 /// Ends the children, youngest first, and gives the first failure among them.
 pub(crate) async fn part(parent: &Life, parting: Parting) -> Option<Error> {
     let family = parent.family()?;
-    family.0.lock().is_parting = true;
-    wake_descendants(family);
+    family.0.lock().parting = Some(parting);
     let youngest = || family.0.lock().children.last_key_value().map(|(&n, it)| (n, it.clone()));
     while let Some((number, child)) = youngest() {
         let (mut end, mut told) = (End::new(&AgentHandle(child)), None);
@@ -110,22 +130,20 @@ pub(crate) async fn part(parent: &Life, parting: Parting) -> Option<Error> {
             match parting {
                 _ if told.replace(parting) == Some(parting) => {}
                 Parting::Close => end.life.host().close(),
-                Parting::Stop => end.life.stop(),
+                Parting::Stop => dismiss(&end.life),
             }
-            end.poll(cx.waker())
+            end.poll_recorded(cx.waker())
         });
         note_end(parent, number, outcome.await);
     }
-    family.0.lock().is_parting = false;
+    family.0.lock().parting = None;
     family.take_failure()
 }
 
-/// Has each look again at whether its wait is refused.
-fn wake_descendants(family: &Family) {
-    let children = |family: &Family| Vec::from_iter(family.0.lock().children.values().cloned());
-    let mut unwoken = children(family);
-    while let Some(descendant) = unwoken.pop() {
-        descendant.host().wake();
-        unwoken.extend(children(descendant.family_or_new()));
-    }
+fn dismiss(child: &Life) {
+    // A refused wait is a stop, and no failure, only once the child is canceling.
+    child.host().stop();
+    child.begin_canceling();
+    child.family_or_new().0.lock().is_dismissed = true;
+    child.stop();
 }

@@ -186,10 +186,20 @@ impl Life {
         true
     }
 
+    /// The host knows first, so that a handler which has seen the stop is given no other message.
     pub(crate) fn stop(&self) {
-        self.stopping.store(true, Release);
-        self.lazy().interrupt.set();
         self.host.iter().for_each(|host| host.stop());
+        self.interrupt_waits();
+        self.host.iter().for_each(|host| host.wake());
+    }
+
+    pub(crate) fn begin_canceling(&self) {
+        self.stopping.store(true, Release);
+    }
+
+    pub(crate) fn interrupt_waits(&self) {
+        self.begin_canceling();
+        self.lazy().interrupt.set();
     }
 
     /// Runs user code on the agent's behalf.
@@ -226,10 +236,8 @@ impl Life {
     fn blame(&self, cause: BoxError) -> Error {
         shed_messages(&*cause);
         // Only the sends of a child are ever ended by a stop.
-        let of_send = || {
-            let is_child = self.family().is_some_and(Family::has_parent);
-            is_child.then(|| catch(|| cause.source()?.downcast_ref()).ok()?)?
-        };
+        let of_send =
+            || self.may_refuse_waits().then(|| catch(|| cause.source()?.downcast_ref()).ok()?)?;
         match cause.downcast_ref::<Error>().or_else(of_send) {
             Some(ours) if ours.kind() == ErrorKind::Canceled && self.is_canceling() => ours.clone(),
             _ => error(ErrorKind::Failed, Some(self.name()), cause),
@@ -449,8 +457,12 @@ impl Activity for Life {
         self.state.lock().rest.as_ref()?.awaited.clone()
     }
 
+    fn may_refuse_waits(&self) -> bool {
+        self.family().is_some_and(Family::has_parent)
+    }
+
     fn refuse_wait(&self, object: &dyn Activity) -> Option<Error> {
-        self.family()?.refuse_wait(object)
+        self.family()?.refuse_wait(self.name(), object)
     }
 
     fn related(&self, _: usize) -> Vec<Arc<dyn Activity>> {

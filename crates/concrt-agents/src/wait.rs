@@ -9,7 +9,7 @@ use concrt_blocks::internal::{OnRecord, stall_report};
 use crate::AgentHandle;
 use crate::life::Life;
 use crate::scheduler::internal::{
-    Activity, Awaited, Operation, WaitKind, Waiter, error, wait_for, with_activity,
+    Activity, Awaited, Interrupt, Operation, WaitKind, Waiter, error, wait_for, with_activity,
 };
 use crate::scheduler::{Error, ErrorKind, Result, Wait};
 
@@ -18,11 +18,21 @@ pub(crate) struct End {
     pub(crate) life: Arc<Life>,
     waiter: Waiter,
     record: OnRecord,
+    interrupt: Interrupt,
 }
 
 impl End {
     pub(crate) fn new(agent: &AgentHandle) -> Self {
-        Self { life: agent.0.clone(), waiter: Waiter::default(), record: OnRecord::default() }
+        let (waiter, record, interrupt) = Default::default();
+        Self { life: agent.0.clone(), waiter, record, interrupt }
+    }
+
+    /// It is never refused.
+    pub(crate) fn poll_recorded(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let verb = &"for the end of";
+        self.record
+            .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&self.life) as _ });
+        self.poll_unrecorded(waker)
     }
 
     /// For one who does other things meanwhile, and so is not said to wait.
@@ -50,10 +60,12 @@ impl Operation for End {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         check_not_self(&*self.life)?;
-        let verb = &"for the end of";
-        self.record
-            .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&self.life) as _ });
-        self.poll_unrecorded(waker)
+        let poll = self.poll_recorded(waker);
+        if poll.is_ready() {
+            poll
+        } else {
+            self.interrupt.poll_refusal(|| self.life.clone(), waker).map(Err)
+        }
     }
 
     fn explain(&self, error: Error) -> Error {

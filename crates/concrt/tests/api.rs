@@ -7,7 +7,8 @@ use std::fmt::{Debug, Display};
 use std::time::Duration;
 
 use concrt::agents::{
-    self, ActorContext, AgentHandle, AgentStatus, Done, Endpoint, Reply, Restart,
+    self, ActorContext, AgentHandle, AgentStatus, Done, Endpoint, Registry, Reply, Restart,
+    Trigger, WeakAddress,
 };
 use concrt::blocks::{self, *};
 use concrt::parallel::*;

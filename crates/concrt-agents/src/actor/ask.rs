@@ -11,7 +11,7 @@ use concrt_blocks::{Inlet, Sending, Target};
 use super::reply::{Answer, Slot};
 use crate::life::Life;
 use crate::scheduler::internal::{
-    Activity, Awaited, Operation, WaitKind, Waiter, error, wait_for, with_activity,
+    Activity, Awaited, Interrupt, Operation, WaitKind, Waiter, error, wait_for, with_activity,
 };
 use crate::scheduler::{Error, ErrorKind, Result, Wait};
 use crate::wait::check_not_self;
@@ -68,8 +68,16 @@ pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
     let (reply, slot) = Reply::new();
     let message = request(reply);
     let (asked, asking) = (asked(&message), Asking::begin());
-    let (waiter, record) = Default::default();
-    wait_for(Ask { request: Request::Unsent(inlet, message), slot, asked, asking, waiter, record })
+    let (waiter, record, interrupt) = Default::default();
+    wait_for(Ask {
+        request: Request::Unsent(inlet, message),
+        slot,
+        asked,
+        asking,
+        waiter,
+        record,
+        interrupt,
+    })
 }
 
 pub(super) enum Asked<'a, M> {
@@ -144,6 +152,7 @@ struct Ask<'a, M, R> {
     /// For the actor's end.
     waiter: Waiter,
     record: OnRecord,
+    interrupt: Interrupt,
 }
 
 impl<M: 'static, R> Ask<'_, M, R> {
@@ -188,8 +197,7 @@ impl<M: Send + 'static, R: Send> Operation for Ask<'_, M, R> {
         }
         let object = || Arc::downgrade(&self.asked.party());
         self.record.note(WaitKind::Other, || Awaited { verb: &FOR_A_REPLY, object: object() });
-        let refusal = with_activity(|asker| asker.refuse_wait(&*self.asked.party()));
-        refusal.flatten().map_or(Poll::Pending, |reason| Poll::Ready(Err(reason)))
+        self.interrupt.poll_refusal(|| self.asked.party(), waker).map(Err)
     }
 
     fn explain(&self, error: Error) -> Error {

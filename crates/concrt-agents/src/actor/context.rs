@@ -18,7 +18,7 @@ use crate::{Actor, Address, AgentHandle, Restart, Trigger, family};
 ///
 /// Its timers, futures, subscriptions and watches are *triggers*. They end when the actor ends or restarts,
 /// and they never keep it alive. A trigger's message needs no room in the mailbox, and is handled after
-/// those that were in there when it came due. A panic in a trigger's function or future counts as one in
+/// those that were ready in there when it came due. A panic in a trigger's function or future counts as one in
 /// the handler.
 ///
 /// ```
@@ -141,8 +141,11 @@ impl<M: Send + 'static> ActorContext<M> {
     ///
     /// When the child fails and may not restart, this actor fails too, and so may restart with new children.
     /// Before this actor ends or restarts its children end, youngest first. If its mailbox has closed they
-    /// handle their own mail first, and otherwise they are stopped. Meanwhile their waits for this actor give
-    /// `Canceled`.
+    /// handle their own mail first, and otherwise they are stopped. That stop also ends a send or an ask that has
+    /// to wait, except in `stopped`, where only a wait for this actor gives `Canceled`.
+    ///
+    /// A child that holds this actor's [`address`](Self::address) keeps it alive, so give it a
+    /// [weak one](Address::downgrade).
     #[track_caller]
     pub fn spawn_child<A: Actor>(
         &self,

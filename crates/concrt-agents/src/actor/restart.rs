@@ -8,7 +8,8 @@ use crate::scheduler::internal::delay_after;
 
 /// Whether an actor that fails starts afresh. A restart keeps the mailbox and the address, and
 /// loses only the state and the message that was being handled. A panic in making the state, or a
-/// failure of [`started`](crate::Actor::started), is a failure like any other.
+/// failure of [`started`](crate::Actor::started), is a failure like any other. If one of those comes when the mailbox
+/// has closed, the restarts so far count for good.
 ///
 /// ```
 /// let patient = concrt_agents::Restart::at_most(3, std::time::Duration::from_secs(60));
@@ -44,20 +45,23 @@ impl Restart {
 
     /// `None` if it never restarts.
     pub(super) fn allowance(self) -> Option<Box<Allowance>> {
-        (self.times > 0).then(|| Box::new(Allowance { policy: self, recent: VecDeque::new() }))
+        (self.times > 0)
+            .then(|| Box::new(Allowance { policy: self, recent: VecDeque::new(), ages: true }))
     }
 }
 
 pub(super) struct Allowance {
     policy: Restart,
     recent: VecDeque<Instant>,
+    /// Whether restarts cease to count.
+    pub(super) ages: bool,
 }
 
 impl Allowance {
     /// Uses up one restart if there is one, and gives the delay before it.
     pub(super) fn take(&mut self, now: Instant) -> Option<Duration> {
-        let Self { policy: Restart { times, within, backoff }, recent } = self;
-        while recent.pop_front_if(|then| now - *then >= *within).is_some() {}
+        let Self { policy: Restart { times, within, backoff }, recent, ages } = self;
+        while recent.pop_front_if(|then| *ages && now - *then >= *within).is_some() {}
         if recent.len() >= *times as usize {
             return None;
         }

@@ -187,7 +187,11 @@ fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
     let (life, triggers) = (&cx.agent.0, cx.triggers.get());
     let position = match cue {
         Cue::Start => return Step::Change(Change::Start),
-        Cue::Stop => return Step::Change(Change::End(None)),
+        Cue::Stop => {
+            // Whoever stops it may not have come to that yet.
+            life.interrupt_waits();
+            return Step::Change(Change::End(None));
+        }
         Cue::Recall(position) => position,
         Cue::End(cause) => {
             let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
@@ -215,9 +219,13 @@ fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
 }
 
 /// Ends the triggers and the children, and gives the first failure of a child.
-async fn part<M: Send + 'static>(cx: &ActorContext<M>, parting: Parting) -> Option<Error> {
+async fn part<M: Send + 'static>(
+    cx: &ActorContext<M>,
+    parting: Parting,
+    cause: Option<&Error>,
+) -> Option<Error> {
     if let Some(triggers) = cx.triggers.get() {
-        triggers.clear().await;
+        triggers.clear(&cause.cloned().unwrap_or_else(|| ended_first(&*cx.agent.0))).await;
     }
     family::part(&cx.agent.0, parting).await
 }
@@ -260,7 +268,11 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
             change = match change {
                 Change::Start => match self.start(cx).await {
                     Ok(()) => return Continue(()),
-                    Err(error) => Change::after(error),
+                    Err(error) => {
+                        // Once nobody can send to it, it is not to go on trying for ever.
+                        self.allowance.iter_mut().for_each(|it| it.ages = cx.inlet.is_open());
+                        Change::after(error)
+                    }
                 },
                 Change::Crash(crash) => match self.recover(crash, cx).await {
                     Ok(()) => Change::Start,
@@ -294,7 +306,7 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
             refuse_dropped(Some(&crash));
         }
         // The children come first, since they would all end at once if the state dropped their addresses.
-        _ = part(cx, Parting::Stop).await;
+        _ = part(cx, Parting::Stop, Some(&crash)).await;
         _ = catch(|| drop(self.actor.take()));
         refuse_dropped(Some(&crash));
         let outcome = match delay.filter(|_| !life.is_canceling()) {
@@ -320,7 +332,10 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
         // Whoever `stopped` waits for must not be left waiting for an answer in turn.
         close_mailbox(cx, cause.as_ref(), self.discards);
         let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
-        let of_child = part(cx, if is_canceled { Parting::Stop } else { Parting::Close }).await;
+        let of_child =
+            part(cx, if is_canceled { Parting::Stop } else { Parting::Close }, cause.as_ref())
+                .await;
+        cx.agent.0.family().inspect(|family| family.enter_stopped());
         let actor = self.actor.as_mut().expect("only a crash drops the state");
         let stopped = cx.agent.0.judge(catch_async(pin!(async { actor.stopped().await })).await);
         let first = if is_canceled { of_child.or(cause) } else { cause.or(of_child) };

@@ -58,10 +58,10 @@ impl<M: Send + 'static> Hosting<M> {
 
     /// Queues the first call of `handler`, whom reports know as `actor`.
     pub fn start(self, actor: Weak<dyn Activity>, handler: Box<dyn Handler<M>>) {
-        self.outlet.port.set_reader(actor);
+        self.outlet.port.set_reader(actor.clone());
         match self.host {
             Chosen::Turns(host) => host.start(handler),
-            Chosen::Task(host) => host.start(self.outlet, handler),
+            Chosen::Task(host) => host.start(self.outlet, actor, handler),
         }
     }
 }

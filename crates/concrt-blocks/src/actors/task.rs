@@ -3,7 +3,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use concrt_scheduler::internal::sync::Lock;
@@ -53,8 +53,11 @@ impl Beside {
     pub(super) fn start<M: Send + 'static>(
         self: Arc<Self>,
         outlet: Outlet<M>,
+        actor: Weak<dyn Activity>,
         handler: Box<dyn Handler<M>>,
     ) {
+        // Whoever asks finds the actor there.
+        self.blocks[0].set_reader(actor);
         self.place.clone().spawn(async move {
             let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
             self.state.lock().task = Some(task);
@@ -112,7 +115,9 @@ impl Beside {
                     Poll::Pending => {}
                 }
             }
-            let Some(recall) = recall.filter(|_| unsettled.is_none()) else { return Poll::Pending };
+            let Some(recall) = recall.filter(|_| is_due || unsettled.is_none()) else {
+                return Poll::Pending;
+            };
             self.state.lock().recall = None;
             Poll::Ready(Next::Cue(Cue::Recall(recall.max(position))))
         };
@@ -142,7 +147,11 @@ impl Beside {
 
 impl Host for Beside {
     /// It may say too much, since a recall also comes when the mailbox runs out.
-    fn position(&self) -> u64 {
+    fn position(&self, all: bool) -> u64 {
+        if !all {
+            let last = self.blocks.last().expect("there is one").inspect(0);
+            return self.state.lock().position + if last.keeps { 0 } else { last.accounts.held() };
+        }
         let holds = |block: &Arc<dyn Node>| {
             let state = block.inspect(0);
             // What a behavior keeps is only in the load.

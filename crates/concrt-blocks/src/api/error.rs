@@ -39,6 +39,10 @@ impl<T> SendError<T> {
     }
 
     /// The message.
+    ///
+    /// # Panics
+    /// If the error was shared, and has become the cause of a block's or an agent's failure. That drops the
+    /// message, so that a `Reply` or `Sender` in it keeps nobody waiting.
     pub fn into_inner(self) -> T {
         let message = self.message.into_inner().unwrap_or_else(PoisonError::into_inner);
         message.expect("the message was dropped when this became the cause of a failure")

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::{
-    Alarm, Operation, WaitKind, error, may_block, take_turns, with_activity,
+    Alarm, Interrupt, Operation, WaitKind, error, may_block, take_turns, with_activity,
 };
 use concrt_scheduler::{Error, ErrorKind, block_on};
 
@@ -43,13 +43,20 @@ pub struct Sending<'a, T> {
     port: &'a dyn InPort<T>,
     parcel: Parcel<T>,
     alarm: Alarm,
+    interrupt: Interrupt,
     receipt: Receipt,
 }
 
 impl<'a, T> Sending<'a, T> {
     #[inline]
     pub(super) fn new(inlet: &'a Inlet<T>, parcel: Parcel<T>, receipt: Receipt) -> Self {
-        Self { port: &*inlet.port, parcel, alarm: Alarm::default(), receipt }
+        Self {
+            port: &*inlet.port,
+            parcel,
+            alarm: Alarm::default(),
+            interrupt: Interrupt::default(),
+            receipt,
+        }
     }
 
     /// Gives up with `TimedOut` if the message is not admitted within `limit` from now.
@@ -90,7 +97,7 @@ impl<'a, T> Sending<'a, T> {
 
     fn end(&mut self) {
         self.parcel.withdraw(self.port);
-        self.alarm = Alarm::default();
+        (self.alarm, self.interrupt) = Default::default();
     }
 
     #[inline]
@@ -134,10 +141,9 @@ impl<'a, T> Sending<'a, T> {
         }
         match self.parcel.poll_admit(self.port, waker, has_receipt) {
             Poll::Pending => {
-                if let Some(reason) =
-                    with_activity(Arc::clone).and_then(|it| it.refuse_wait(self.port))
-                {
-                    return Poll::Ready(Err(reason));
+                let refusal = self.interrupt.poll_refusal(|| self.port.node(), waker);
+                if refusal.is_ready() {
+                    return refusal.map(Err);
                 }
                 self.alarm.poll_give_up(waker).map(|reason| Err(explain(reason, self.port.node())))
             }

@@ -46,14 +46,14 @@ pub trait Handler<M>: Send {
 
 /// What calls a handler: its mailbox, or a task beside that. Use it under no lock.
 pub trait Host: Send + Sync {
-    /// The position behind the messages that are in the mailbox now.
-    fn position(&self) -> u64;
+    /// The position behind the messages that the mailbox has ready now, or behind `all` that it has.
+    fn position(&self, all: bool) -> u64;
 
     /// Has the handler called once it has had the messages before `position`. Of several positions only
     /// the least is kept, until that call.
     fn recall(&self, position: u64);
 
-    /// Gives the handler no more messages, and wakes its call.
+    /// Gives the handler no more messages.
     fn stop(&self);
 
     /// Closes the mailbox.

@@ -24,26 +24,39 @@ pub(crate) fn build<T: Clone + Send + 'static>(setup: Setup<T>) -> (Inlet<T>, Ou
     Engine::build(setup, |_, _| Broadcast { is_topic: false, message: PhantomData })
 }
 
+impl<T: Send + 'static> Broadcast<T> {
+    #[inline]
+    fn is_unheard(&self, store: &Store<T>) -> bool {
+        self.is_topic && !store.output.has_links()
+    }
+
+    /// A link may want a new message though another is stuck at an earlier one.
+    #[inline]
+    fn offer(&self, store: &mut Store<T>) {
+        if self.is_unheard(store) { store.drop_output() } else { store.output.offer_again() }
+    }
+}
+
 impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
     type In = T;
     type Out = T;
     const DELIVERY: Delivery = Delivery::Broadcast;
 
-    /// A link may want it though another is stuck at an earlier message.
     #[inline]
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {
         pass_through(message, tag, store);
-        store.output.offer_again();
+        self.offer(store);
     }
 
     fn accept_run(&mut self, run: Admitted<'_, T>, store: &mut Store<T>) {
         pass_run_through(run, store);
-        store.output.offer_again();
+        self.offer(store);
     }
 
+    /// It also calls for the commit that drops its garbage.
     #[inline]
     fn has_work(&self, store: &Store<T>) -> bool {
-        self.is_topic && !store.output.has_links() && !store.output.is_empty()
+        self.is_unheard(store) && !(store.output.is_empty() && store.garbage.is_empty())
     }
 
     fn work<'a>(_: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {

@@ -27,7 +27,10 @@ const NO_RECALL: u64 = u64::MAX;
 pub(super) struct Reader<T> {
     slot: Slot<T>,
     recall: u64,
-    messages: u64,
+    /// How many messages it has taken.
+    position: u64,
+    /// How many more it has handled.
+    triggered: u64,
     has_started: bool,
     is_stopped: bool,
     /// Since the latest poll began.
@@ -68,10 +71,10 @@ pub(crate) fn reserve<T: Send + 'static>(
     if state.kind.reader.is_some() || !state.store.life.is_open() {
         return None;
     }
-    let (messages, has_started, is_stopped, is_woken) = Default::default();
+    let (position, triggered, has_started, is_stopped, is_woken) = Default::default();
     let (slot, recall) = (Slot::Reserved, NO_RECALL);
     state.kind.reader =
-        Some(Reader { slot, recall, messages, has_started, is_stopped, is_woken, name });
+        Some(Reader { slot, recall, position, triggered, has_started, is_stopped, is_woken, name });
     drop(state);
     report::made(&block, Role::Actor, None);
     Some(block)
@@ -100,12 +103,6 @@ impl<T> Buffer<T> {
     }
 }
 
-/// How many messages have left the queue.
-#[inline]
-fn position<T>(store: &Store<T>) -> u64 {
-    store.accounts.produced() - store.accounts.held()
-}
-
 impl<T: Send + 'static> Reader<T> {
     #[inline]
     pub(super) fn has_work(&self, store: &Store<T>) -> bool {
@@ -122,11 +119,12 @@ impl<T: Send + 'static> Reader<T> {
         }
     }
 
-    /// Messages that wait for a link are not the actor's, and hold up no recall.
+    /// The messages before its position may have gone to a link or another reader.
     #[inline]
-    fn is_recall_due(&self, store: &Store<T>) -> bool {
-        let has_no_mail = || store.output.takeable() == 0 && !store.output.is_claimed();
-        self.recall != NO_RECALL && (self.recall <= position(store) || has_no_mail())
+    fn is_recall_due(&self, Store { output, .. }: &Store<T>) -> bool {
+        let has_no_mail =
+            || output.takeable() == 0 && !output.is_claimed() && !output.is_routing_due();
+        self.recall != NO_RECALL && (self.recall <= self.position || has_no_mail())
     }
 
     /// What comes before the next message.
@@ -140,7 +138,7 @@ impl<T: Send + 'static> Reader<T> {
             Cue::end(block.end(store))
         } else if self.is_recall_due(store) {
             store.begin_metering();
-            Cue::Recall(std::mem::replace(&mut self.recall, NO_RECALL).max(position(store)))
+            Cue::Recall(std::mem::replace(&mut self.recall, NO_RECALL).max(self.position))
         } else {
             return None;
         })
@@ -166,7 +164,8 @@ impl<T: Send + 'static> Reader<T> {
 
     /// Its row is the actor's.
     pub(super) fn amend(&self, reading: &mut Reading) {
-        (reading.name, reading.counts.processed) = (self.name.get().clone(), self.messages);
+        (reading.name, reading.counts.processed) =
+            (self.name.get().clone(), self.position + self.triggered);
     }
 
     /// `None` before its start and after its end.
@@ -264,7 +263,7 @@ fn begin_poll<T: Send + 'static>(
             handler.follow(cue)
         }
         Code::Idle(handler) => {
-            reader.messages += 1;
+            reader.position += 1;
             let message = store.take().expect("nothing else is left to be its work");
             block.commit_lightly(state, Dispatch::Next);
             handler.handle(message)
@@ -274,8 +273,9 @@ fn begin_poll<T: Send + 'static>(
 }
 
 impl<T: Send + 'static> Host for Mailbox<T> {
-    fn position(&self) -> u64 {
-        self.lock().store.accounts.produced()
+    fn position(&self, _: bool) -> u64 {
+        let State { kind, store } = &mut *self.lock();
+        kind.reader().position + store.accounts.held()
     }
 
     fn recall(&self, position: u64) {
@@ -283,7 +283,7 @@ impl<T: Send + 'static> Host for Mailbox<T> {
     }
 
     fn stop(&self) {
-        self.change(|reader| (reader.is_stopped, reader.is_woken) = (true, true));
+        self.change(|reader| reader.is_stopped = true);
     }
 
     fn close(&self) {
@@ -303,7 +303,7 @@ impl<T: Send + 'static> Host for Mailbox<T> {
 
     fn count(&self, messages: usize, errors: usize) {
         let mut state = self.lock();
-        state.kind.reader().messages += messages as u64;
+        state.kind.reader().triggered += messages as u64;
         state.store.accounts.count_errors(errors);
     }
 

@@ -59,7 +59,12 @@ pub trait Activity: Send + Sync {
         None
     }
 
-    /// Why its code must not go on waiting to send to `object`, or for its reply.
+    /// Whether [`Activity::refuse_wait`] may ever give a reason. If so, it is interrupted when that changes.
+    fn may_refuse_waits(&self) -> bool {
+        false
+    }
+
+    /// Why its code must not go on with a wait for `object` that a stop alone would not end.
     fn refuse_wait(&self, _object: &dyn Activity) -> Option<Error> {
         None
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::activity::{Activity, stopped, with_activity};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::{Event, Listener};
 
 /// A wait's ear for the current activity's interrupt.
@@ -37,14 +37,29 @@ impl Interrupt {
         if let ready @ Poll::Ready(_) = poll() {
             return ready;
         }
-        let current = with_activity(|activity| {
-            Some((activity.interrupt()?.clone(), activity.name().clone()))
-        });
-        let Some((event, name)) = current.flatten() else { return Poll::Pending };
+        let Some(activity) = with_activity(Arc::clone) else { return Poll::Pending };
+        self.listen(&*activity, waker).map(|()| Err(stopped(activity.name())))
+    }
+
+    /// For a wait that is pending, and that a stop alone does not end. Ready if the activity refuses to go on
+    /// waiting for `object`.
+    #[inline]
+    pub fn poll_refusal(
+        &mut self,
+        object: impl FnOnce() -> Arc<dyn Activity>,
+        waker: &Waker,
+    ) -> Poll<Error> {
+        let current = with_activity(|it| it.may_refuse_waits().then(|| it.clone()));
+        let Some(activity) = current.flatten() else { return Poll::Pending };
+        _ = self.listen(&*activity, waker);
+        activity.refuse_wait(&*object()).map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn listen(&mut self, activity: &dyn Activity, waker: &Waker) -> Poll<()> {
+        let Some(event) = activity.interrupt() else { return Poll::Pending };
         // The future may have moved to another agent since it was last polled.
-        self.0.take_if(|listener| !listener.listens_to(&event));
-        let listener = self.0.get_or_insert_with(|| Box::new(Listener::new(event)));
-        listener.poll_set(waker).map(|()| Err(stopped(&name)))
+        self.0.take_if(|listener| !listener.listens_to(event));
+        self.0.get_or_insert_with(|| Box::new(Listener::new(event.clone()))).poll_set(waker)
     }
 }
 

@@ -3,16 +3,17 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use concrt_blocks::internal::Subscription;
 
 use super::{Fired, Kind, Then};
 use crate::AgentHandle;
-use crate::life::{Life, catch_async};
-use crate::scheduler::internal::Listener;
+use crate::actor::reply::{collecting, refuse_dropped};
+use crate::life::Life;
 use crate::scheduler::internal::sync::Lock;
-use crate::scheduler::{Event, Result, Task};
+use crate::scheduler::internal::{Activity, Listener, catch, in_context};
+use crate::scheduler::{Error, Event, Result, Task};
 use crate::wait::End;
 
 /// A subscription gives at most so many messages before the mailbox has its turn again.
@@ -22,43 +23,60 @@ const LONGEST_TURN: u64 = 1024;
 pub(in crate::actor) struct Pipe<F: Future> {
     unstarted: Option<(Arc<Life>, F)>,
     task: Option<Task<()>>,
-    output: Arc<Lock<Option<Result<F::Output>>>>,
+    /// What the future came to, or else why the actor no longer wants that.
+    outcome: Arc<Lock<Option<Result<F::Output>>>>,
     ended: Event,
 }
 
 impl<F: Future> Pipe<F> {
     pub(in crate::actor) fn new(actor: Arc<Life>, future: F) -> Self {
-        let (task, output, ended) = Default::default();
-        Self { unstarted: Some((actor, future)), task, output, ended }
+        let (task, outcome, ended) = Default::default();
+        Self { unstarted: Some((actor, future)), task, outcome, ended }
     }
 }
 
 impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
     fn poll(&mut self, waker: &Waker) -> Poll<()> {
         let (actor, future) = self.unstarted.take().expect("it comes due once");
-        let (output, waker) = (self.output.clone(), waker.clone());
+        let (shared, waker) = (self.outcome.clone(), waker.clone());
         let mut ended = Listener::new(self.ended.clone());
         self.task = Some(actor.place.clone().spawn(async move {
-            // In a block of its own, whose end drops it, so that a panic there is caught too.
-            let future = pin!(async { future.await });
-            let mut future = pin!(catch_async(future));
-            let outcome = poll_fn(|cx| match ended.poll_set(cx.waker()) {
-                Poll::Ready(()) => Poll::Ready(None),
-                Poll::Pending => actor.span.in_scope(|| future.as_mut().poll(cx)).map(Some),
-            });
-            let outcome = outcome.await;
-            *output.lock() = outcome;
+            let mut future = pin!(Some(future));
+            let mut poll = |cx: &mut Context<'_>| {
+                let mut outcome = None;
+                if ended.poll_set(cx.waker()).is_pending() {
+                    let poll =
+                        catch(|| future.as_mut().as_pin_mut().expect("it has not ended").poll(cx));
+                    outcome = Some(ready!(
+                        poll.map_or_else(|panic| Poll::Ready(Err(panic)), |it| it.map(Ok))
+                    ));
+                }
+                let outcome =
+                    catch(|| future.set(None)).map_or_else(|panic| Some(Err(panic)), |()| outcome);
+                let mut outcome =
+                    outcome.map(|it| it.map_err(|panic| in_context(panic, actor.name())));
+                let cause = {
+                    let shared = &mut *shared.lock();
+                    *shared = shared.take().or_else(|| outcome.take());
+                    shared.as_ref().and_then(|it| it.as_ref().err().cloned())
+                };
+                _ = catch(|| drop(outcome));
+                refuse_dropped(cause.as_ref());
+                Poll::Ready(())
+            };
+            poll_fn(|cx| actor.span.in_scope(|| collecting(|| poll(cx)))).await;
             waker.wake();
         }));
         Poll::Pending
     }
 
     fn fire(&mut self) -> Result<(Fired<F::Output>, Then)> {
-        let output = self.output.lock().take().transpose()?;
+        let output = self.outcome.lock().take().transpose()?;
         Ok((output.map_or(Fired::Nothing, Fired::Message), Then::End))
     }
 
-    fn end(mut self: Box<Self>) -> Option<Task<()>> {
+    fn end(mut self: Box<Self>, cause: &Error) -> Option<Task<()>> {
+        let _unwanted = self.outcome.lock().replace(Err(cause.clone()));
         self.task.take()
     }
 }
@@ -113,6 +131,10 @@ impl<F> Notice<F> {
 impl<M, F: FnOnce(Result<()>) -> M + Send + 'static> Kind<M> for Notice<F> {
     fn poll(&mut self, waker: &Waker) -> Poll<()> {
         self.0.poll_unrecorded(waker).map(drop)
+    }
+
+    fn is_behind_all_mail(&self) -> bool {
+        true
     }
 
     fn fire(&mut self) -> Result<(Fired<M>, Then)> {

@@ -18,9 +18,10 @@ use concrt_blocks::internal::Host;
 pub(super) use self::events::{Notice, Pipe, Subscribed};
 use self::timers::IdleCheck;
 pub(super) use self::timers::{After, Every};
+use super::reply::refuse_dropped;
 use crate::scheduler::internal::catch;
 use crate::scheduler::internal::sync::Lock;
-use crate::scheduler::{Context, Result, Task};
+use crate::scheduler::{Context, Error, Result, Task};
 
 /// An idle actor whose mailbox would not close tries again no sooner than this.
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
@@ -58,8 +59,13 @@ pub(super) trait Kind<M>: Send + 'static {
     /// Called once each time that it has come due.
     fn fire(&mut self) -> Result<(Fired<M>, Then)>;
 
-    /// Ends it, and gives the task that has yet to drop its future.
-    fn end(self: Box<Self>) -> Option<Task<()>> {
+    /// Whether it must also come after the messages that a mailbox is still working on.
+    fn is_behind_all_mail(&self) -> bool {
+        false
+    }
+
+    /// Ends it with its actor's state, and gives the task that has yet to drop its future.
+    fn end(self: Box<Self>, _cause: &Error) -> Option<Task<()>> {
         None
     }
 }
@@ -90,7 +96,7 @@ struct State<M> {
     /// By id. Ids are never used again, so a waker or a handle that outlives its trigger finds nothing.
     live: BTreeMap<u64, Entry<M>>,
     next_id: u64,
-    /// Ids, each with the position in the mail that it waits for.
+    /// Ids, each with the position in the mail that it waits for, in order of that.
     due: VecDeque<(u64, u64)>,
     /// The mail has ended, so no more come due.
     is_ending: bool,
@@ -101,6 +107,7 @@ struct Entry<M> {
     /// `None` while it is polled or fires.
     armed: Option<Armed<M>>,
     is_due: bool,
+    is_behind_all_mail: bool,
 }
 
 type Armed<M> = (Box<dyn Kind<M>>, Waker);
@@ -131,12 +138,14 @@ impl<M> Cancel for Triggers<M> {
 
 impl<M> Triggers<M> {
     fn make_due(&self, id: u64) {
-        let position = self.host.position();
+        let is_behind_all = self.state.lock().live.get(&id).is_some_and(|it| it.is_behind_all_mail);
+        let position = self.host.position(is_behind_all);
         let mut guard = self.state.lock();
         let state = &mut *guard;
         if let Some(entry) = state.live.get_mut(&id).filter(|it| !it.is_due && !state.is_ending) {
             entry.is_due = true;
-            state.due.push_back((id, position));
+            let later = state.due.iter().rev().take_while(|&&(_, it)| it > position).count();
+            state.due.insert(state.due.len() - later, (id, position));
             drop(guard);
             self.host.recall(position);
         }
@@ -166,10 +175,11 @@ impl<M: Send + 'static> Triggers<M> {
     }
 
     fn add_boxed(self: &Arc<Self>, kind: Box<dyn Kind<M>>) -> Trigger {
+        let is_behind_all_mail = kind.is_behind_all_mail();
         let mut state = self.state.lock();
         let id = state.next_id;
         state.next_id += 1;
-        state.live.insert(id, Entry { armed: None, is_due: false });
+        state.live.insert(id, Entry { armed: None, is_due: false, is_behind_all_mail });
         drop(state);
         let triggers = Arc::downgrade(self);
         self.arm(id, (kind, Arc::new(Bell { triggers: triggers.clone(), id }).into()));
@@ -255,15 +265,16 @@ impl<M: Send + 'static> Triggers<M> {
         self.state.lock().idle.iter_mut().for_each(|idle| idle.check = Some(id));
     }
 
-    /// Ends them all, and returns once their futures have been dropped.
-    pub(super) async fn clear(&self) {
+    /// Ends them all, and returns once their futures have been dropped. A `Reply` in them gives `cause`.
+    pub(super) async fn clear(&self, cause: &Error) {
         let live = {
             let state = &mut *self.state.lock();
             (state.due, state.is_ending, state.idle) = Default::default();
             std::mem::take(&mut state.live)
         };
         let kinds = live.into_values().filter_map(|entry| entry.armed);
-        let tasks: Vec<_> = kinds.filter_map(|(kind, _)| catch(|| kind.end()).ok()?).collect();
+        let tasks: Vec<_> = kinds.filter_map(|(kind, _)| catch(|| kind.end(cause)).ok()?).collect();
+        refuse_dropped(Some(cause));
         for mut task in tasks {
             _ = task.join_async().await;
         }

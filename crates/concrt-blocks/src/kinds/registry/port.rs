@@ -321,8 +321,9 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
         (0..count).try_for_each(|_| self.admit_first(run, offer, force))
     }
 
+    /// Any message may find its key full, so a link is not to filter or clone many ahead.
     fn room_for(&self, _: &Offer) -> usize {
-        usize::MAX
+        8
     }
 
     fn probe(&self, _: &mut Permit) -> bool {

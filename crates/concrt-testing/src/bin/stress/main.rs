@@ -1,4 +1,4 @@
-//! Random networks, pipelines and agents on several schedulers, for as long as is asked.
+//! Random networks, pipelines, agents and families of actors on several schedulers, for as long as is asked.
 //!
 //! `stress [--minutes N] [--seed S] [--crowded] [--simulated]`. Each round has a seed of its own, which a failure
 //! prints, and which gives that round first. `--crowded` runs two spinning threads for each core
@@ -6,6 +6,7 @@
 //! `--simulated` runs each round in a world of its seed, so that its schedule is replayed too.
 
 mod agents;
+mod families;
 
 use std::error::Error;
 use std::io::Write;
@@ -82,7 +83,9 @@ fn fail_on_own_panics() {
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         let is_own = |file: &str| {
-            ["concrt-blocks", "concrt-scheduler"].iter().any(|layer| file.contains(layer))
+            ["concrt-agents", "concrt-blocks", "concrt-scheduler"]
+                .iter()
+                .any(|layer| file.contains(layer))
         };
         if panic.location().is_some_and(|at| is_own(at.file())) {
             std::process::exit(1);
@@ -96,9 +99,10 @@ fn run_round(seed: u64, is_simulated: bool) {
         let _watchdog = watchdog();
         let mut runner =
             TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
-        match seed % 4 {
+        match seed % 5 {
             0 => check(agents::scenarios(), &mut runner, agents::Scenario::check),
             1 => check(chains::scenarios(64, 2000), &mut runner, chains::Scenario::check),
+            2 => check(families::scenarios(), &mut runner, families::Scenario::check),
             _ => check(model::scenarios(64, 600), &mut runner, model::Scenario::check),
         }
     };

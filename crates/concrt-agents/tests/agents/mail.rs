@@ -258,7 +258,7 @@ fn an_idle_actor_is_small_and_is_never_run() {
             Ok(())
         }
     }
-    if is_alone("an_idle_actor_is_small_and_is_never_run", &[]) {
+    if is_alone("mail::an_idle_actor_is_small_and_is_never_run", &[]) {
         let (_setup, scheduler, before) = (setup(2), scheduler::CurrentScheduler::get(), bytes());
         let actors: Vec<_> = (0..50_000).map(|n| Address::spawn(Idler(n))).collect();
         eventually(|| {

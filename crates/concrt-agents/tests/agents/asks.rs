@@ -1,0 +1,199 @@
+//! Asks end, or say why they do not.
+
+use concrt_agents::blocks::scheduler::{BoxError, ErrorKind, sim};
+use concrt_agents::blocks::{BlockBuilder, Target, channel};
+use concrt_agents::{Address, AgentBuilder, Registry, Reply, Restart, ask, ask_async};
+use concrt_testing::{collect, poll_once, send_all};
+
+use crate::puppet::*;
+
+/// Passes the request on, as users write it.
+fn forward(to: &Address<Order>) -> impl FnOnce(Reply<u32>) -> Order + use<> {
+    let to = to.clone();
+    |reply| job(async move { Ok(to.send_async(Order::Count(reply)).await?) })
+}
+
+fn asking(to: &Address<Order>, order: impl FnOnce(Reply<u32>) -> Order + Send + 'static) -> Order {
+    let to = to.clone();
+    job(async move { Ok(to.ask_async(order).await.map(drop)?) })
+}
+
+fn named<const N: usize>(log: &Log, mailbox: Mailbox, names: [&str; N]) -> [Address<Order>; N] {
+    names.map(|name| Script::new(log).named(name).spawn(mailbox, Restart::never()))
+}
+
+#[test]
+fn an_ask_that_is_forwarded_to_a_dead_actor_gets_the_cause() {
+    check(SEEDS, 4, |log, mailbox| {
+        let [first, second, dead] = named(log, mailbox, ["first", "second", "dead"]);
+        dead.send(fail()).unwrap();
+        dead.agent().wait().unwrap_err();
+        // The error of `second` is kept for good, and has the refused message in it.
+        let (next, order) = (second.clone(), forward(&dead));
+        let error = first
+            .ask(|reply| job(async move { Ok(next.send_async(order(reply)).await?) }))
+            .unwrap_err();
+        assert_eq!(error.to_string(), r#""second" failed: "dead" failed: planted"#);
+
+        let block = BlockBuilder::new().try_call(move |reply| Ok(dead.send(Order::Count(reply))?));
+        assert!(ask(&block, |reply| reply).is_err());
+    });
+}
+
+#[test]
+fn a_report_names_the_dead_actor_in_whose_mailbox_a_reply_lies() {
+    check(SEEDS, 4, |log, mailbox| {
+        let [front, back, earlier, outer] =
+            named(log, mailbox, ["front", "back", "earlier", "outer"]);
+        let gates = [&earlier, &back]
+            .map(|actor| (hold_up(actor), send_all(actor, [fail(), say("left")])).0);
+        gates[0].set();
+        sim::settle();
+        let mut answer = front.ask_async(forward(&back)).timeout(SECOND);
+        assert!(poll_once(&mut answer).is_pending());
+        outer.send(asking(&front, forward(&back))).unwrap();
+        sim::settle();
+        gates[1].set();
+        let finding = r#"actor "back" has ended and left 3 unhandled in "back mail", where a `Reply` is never"#;
+        let report = answer.block().unwrap_err().to_string();
+        assert!(report.contains(finding) && !report.contains("earlier"), "{report}");
+        assert_says(
+            &outer.network().stall_report(),
+            &[r#""outer" waits for a reply from "front""#, finding],
+        );
+
+        drop(back.take_unhandled());
+        assert_eq!(outer.agent().wait().unwrap_err().kind(), ErrorKind::Failed);
+    });
+}
+
+#[test]
+fn discarding_the_mail_releases_whoever_waits_for_what_is_in_it() {
+    for is_stopped in [false, true] {
+        check(SEEDS, 4, |log, mailbox| {
+            let ([front], (sender, receiver)) = (named(log, mailbox, ["front"]), channel::<u8>(1));
+            let back = Script::new(log).spawn_with(
+                AgentBuilder::new().discard_unhandled(),
+                mailbox,
+                Restart::never(),
+            );
+            let gate = hold_up(&back);
+            send_all(&back, [fail(), run(|_| drop(sender))]);
+            let mut answer = front.ask_async(forward(&back));
+            assert!(poll_once(&mut answer).is_pending());
+            sim::settle();
+            if is_stopped {
+                back.agent().stop()
+            } else {
+                gate.set()
+            }
+            let expected = if is_stopped { ErrorKind::Canceled } else { ErrorKind::Failed };
+            assert_eq!(
+                (answer.block().unwrap_err().kind(), collect(&receiver)),
+                (expected, vec![])
+            );
+            back.agent().wait().unwrap_err();
+            assert!(back.take_unhandled().is_empty());
+        });
+    }
+}
+
+#[test]
+fn a_report_names_a_cycle_of_asks() {
+    check(SEEDS, 4, |log, mailbox| {
+        let [a, b, c] = named(log, mailbox, ["a", "b", "c"]);
+        let (to_a, to_c) = (a.clone(), c.clone());
+        let from_c = move |reply| (std::mem::forget(reply), asking(&to_a, Order::Count)).1;
+        let from_b = move |reply| (std::mem::forget(reply), asking(&to_c, from_c)).1;
+        a.send(asking(&b, from_b)).unwrap();
+        let report = a.ask_async(Order::Count).timeout(SECOND).block().unwrap_err().to_string();
+        let cycle = r#"- there is a cycle of asks: "a" waits for a reply from "b", which waits for a reply from "c", which waits for a reply from "a""#;
+        assert_eq!(report.lines().nth(1), Some(cycle), "{report}");
+    });
+}
+
+#[test]
+fn a_report_names_a_cycle_through_a_full_mailbox() {
+    check(SEEDS, 1, |log, mailbox| {
+        let [a, b] = named(log, mailbox, ["a", "b"]);
+        let to = a.clone();
+        let floods = move |_kept| {
+            job(async move {
+                loop {
+                    to.send_async(say(format!("{_kept:?}"))).await?
+                }
+            })
+        };
+        a.send(asking(&b, floods)).unwrap();
+        sim::settle();
+        let cycle = r#""a" waits for a reply from "b", which waits to send to "a mail", which waits to be read by "a""#;
+        assert_says(&a.agent().wait_async().timeout(SECOND).block().unwrap_err(), &[cycle]);
+    });
+}
+
+#[test]
+fn the_keys_of_a_registry_cannot_ask_themselves_and_their_cycles_are_named() {
+    sim::check(SEEDS, || {
+        let script = Script::new(&Log::new());
+        let keys = AgentBuilder::new()
+            .name("key")
+            .registry(4, Restart::never(), move |_: &u8| script.make());
+        let asks = |key, order: Box<dyn FnOnce(Reply<u32>) -> Order + Send>| {
+            let keys: Registry<u8, Order> = keys.clone();
+            move |kept: Reply<u32>| {
+                job(async move {
+                    Ok::<_, BoxError>(kept.send(ask_async(&keys, |it| (key, order(it))).await?))
+                })
+            }
+        };
+        let error = ask(&keys, |reply| (1, asks(1, Box::new(Order::Count))(reply))).unwrap_err();
+        assert_says(&error, &["an agent cannot wait for itself"]);
+
+        let there_and_back = asks(3, Box::new(asks(2, Box::new(Order::Count))));
+        let error = ask_async(&keys, |reply| (2, there_and_back(reply)))
+            .timeout(SECOND)
+            .block()
+            .unwrap_err();
+        assert_says(
+            &error,
+            &[
+                r#"cycle of asks: "key" waits for a reply from "key", which waits for a reply from "key""#,
+            ],
+        );
+    });
+}
+
+#[test]
+fn any_target_can_be_asked() {
+    check(SEEDS, 4, |log, mailbox| {
+        let halves = BlockBuilder::new().name("halves").call(|(n, reply): (u32, Reply<u32>)| {
+            if n.is_multiple_of(2) {
+                reply.send(n / 2);
+            }
+        });
+        assert_eq!(ask(&halves, |reply| (6, reply)).unwrap(), 3);
+        let error =
+            ask(&halves as &dyn Target<In = _>, |reply: Reply<u32>| (7u32, reply)).unwrap_err();
+        assert_eq!((error.kind(), error.origin()), (ErrorKind::NoReply, Some("halves")));
+
+        // Through a `Sender` too, an actor that keeps its mail tells of its end.
+        let [actor] = named(log, mailbox, ["a"]);
+        let (sender, gate) = (actor.clone().into_sender(), hold_up(&actor));
+        actor.send(fail()).unwrap();
+        let mut answer = ask_async(&sender, Order::Count);
+        assert!(poll_once(&mut answer).is_pending());
+        gate.set();
+        assert_eq!(answer.block().unwrap_err().to_string(), r#""a" failed: planted"#);
+    });
+}
+
+#[test]
+fn an_ask_through_a_mailbox_with_parts_learns_of_the_actors_end() {
+    sim::check(SEEDS, || {
+        let [actor] = named(&Log::new(), Mailbox::Debouncing, ["a"]);
+        let mut answer = ask_async(&actor, Order::Count);
+        assert!(poll_once(&mut answer).is_pending());
+        actor.agent().stop();
+        assert_eq!(answer.timeout(HOUR).block().unwrap_err().kind(), ErrorKind::Closed);
+    });
+}

@@ -1,0 +1,11 @@
+//! Agents and actors. The rules for actors are tested in simulated worlds, under many schedules.
+
+mod asks;
+mod children;
+mod life;
+mod mail;
+mod puppet;
+mod registry;
+mod restarts;
+mod subscriptions;
+mod triggers;

@@ -1,0 +1,268 @@
+//! One actor for each key.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use concrt_agents::blocks::scheduler::{Context, ErrorKind, Event, sim};
+use concrt_agents::blocks::*;
+use concrt_agents::{AgentBuilder, Registry, Restart, ask};
+use concrt_testing::{poll_once, read_all, send_all, threads};
+
+use crate::puppet::*;
+
+/// All have one hash, and none is `Sync`.
+#[derive(Clone, PartialEq, Eq)]
+struct Key(Cell<u32>);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, _: &mut H) {
+        assert_ne!(self.0.get(), u32::MAX, "planted");
+    }
+}
+
+fn key(number: u32) -> Key {
+    Key(Cell::new(number))
+}
+
+type Keys = Registry<Key, Order>;
+
+fn registry(capacity: usize, script: Script) -> Keys {
+    let make = move |key: &Key| script.clone().named(key.0.get()).make();
+    AgentBuilder::new().name("keys").registry(capacity, Restart::never(), make)
+}
+
+/// Holds the key's actor up, with one message in its mailbox.
+fn fill(keys: &Keys, number: u32) -> Event {
+    let gate = Event::new();
+    send_all(keys, [(key(number), wait_for(&gate)), (key(number), say("queued"))]);
+    sim::settle();
+    gate
+}
+
+fn said(log: &Log) -> Vec<String> {
+    log.take().into_iter().filter(|event| !event.contains(' ')).collect()
+}
+
+#[test]
+fn no_message_is_lost_to_an_idle_stop_and_a_keys_actors_never_overlap() {
+    for idle in [Duration::ZERO, SECOND] {
+        sim::check(RACES, || {
+            let log = Log::new();
+            let script = Script::new(&log).on_start(move |cx| cx.stop_when_idle(idle));
+            let keys = registry(
+                2,
+                script.on_stop(move || {
+                    Box::pin(async move { Ok(Context::sleep_async(idle).await?) })
+                }),
+            );
+            let senders = [(0, 'a'), (0, 'b'), (1, 'c')].map(|(number, sender)| {
+                let keys = keys.clone();
+                threads::spawn(move || {
+                    for n in 0..6 {
+                        keys.send((key(number), say(format!("{number}{sender}{n}")))).unwrap();
+                        sleep(idle * (n % 3));
+                    }
+                })
+            });
+            senders.into_iter().for_each(|sender| sender.join().unwrap());
+            keys.close();
+            keys.wait().unwrap();
+            let events = log.take();
+            for sender in ["0a", "0b", "1c"] {
+                let own = events.iter().filter_map(|event| event.strip_prefix(sender));
+                assert!(own.eq(["0", "1", "2", "3", "4", "5"]), "{events:?}");
+            }
+            for number in ['0', '1'] {
+                let own: Vec<_> =
+                    events.iter().filter_map(|event| event.strip_prefix(number)).collect();
+                for life in own.split_inclusive(|&event| event == " dropped") {
+                    let [" started", mail @ .., " stopped", " dropped"] = life else {
+                        panic!("{events:?}")
+                    };
+                    assert!(
+                        !mail.is_empty() && mail.iter().all(|it| !it.contains(' ')),
+                        "{events:?}"
+                    );
+                }
+            }
+        });
+    }
+}
+
+#[test]
+fn an_idle_key_is_forgotten() {
+    sim::check(SEEDS, || {
+        let keys =
+            registry(4, Script::new(&Log::new()).on_start(|cx| cx.stop_when_idle(2 * SECOND)));
+        let count = |number| ask(&keys, |reply| (key(number), Order::Count(reply))).unwrap();
+        assert_eq!(([1, 2, 1].map(count), keys.active()), ([0, 0, 1], 2));
+        sleep(SECOND);
+        count(2);
+        sleep(SECOND * 3 / 2);
+        assert_eq!((keys.active(), count(1), count(2)), (1, 0, 2));
+    });
+}
+
+#[test]
+fn a_keys_failure_touches_no_other_and_is_told_at_the_end() {
+    sim::check(SEEDS, || {
+        let ((sender, receiver), script) = (channel::<u8>(1), Script::new(&Log::new()));
+        let keys = AgentBuilder::new().name("keys").tie(&sender).registry(
+            4,
+            Restart::never(),
+            move |_: &Key| script.make(),
+        );
+        drop(sender);
+        let (count, gate) =
+            (|number| ask(&keys, |reply| (key(number), Order::Count(reply))), Event::new());
+        count(2).unwrap();
+        send_all(&keys, [(key(1), wait_for(&gate)), (key(1), fail())]);
+        let mut queued = concrt_agents::ask_async(&keys, |reply| (key(1), Order::Count(reply)));
+        assert!(poll_once(&mut queued).is_pending());
+        gate.set();
+        assert_eq!(queued.block().unwrap_err().to_string(), r#""keys" failed: planted"#);
+        assert_eq!([1, 2].map(|number| count(number).unwrap()), [0, 1]);
+        keys.close();
+        assert_says(&keys.wait().unwrap_err(), &["planted"]);
+        assert_says(&read_all(&receiver).1.unwrap(), &["planted"]);
+    });
+}
+
+#[test]
+fn a_full_key_holds_up_only_those_who_send_to_it() {
+    sim::check(SEEDS, || {
+        let log = Log::new();
+        let keys = registry(1, Script::new(&log));
+        let gate = fill(&keys, 1);
+        assert_eq!(keys.try_send((key(1), say("refused"))).unwrap_err().kind(), ErrorKind::Full);
+        let late = keys.send_async((key(1), say("late"))).timeout(SECOND).block().unwrap_err();
+        assert_says(&late, &[r#""keys" is full (1 of 1)"#]);
+        let [dropped, mut waiting] = ["dropped", "waited"].map(|text| {
+            let mut sending = keys.send_async((key(1), say(text)));
+            assert!(poll_once(&mut sending).is_pending());
+            sending
+        });
+        send_all(&keys, (0..3).map(|n| (key(2), say(n))));
+        assert_eq!(said(&log), ["0", "1", "2"]);
+        gate.set();
+        sim::settle();
+        drop(dropped);
+        assert!(matches!(poll_once(&mut waiting), std::task::Poll::Ready(Ok(()))));
+        assert_eq!(said(&log), ["queued", "waited"]);
+    });
+}
+
+#[test]
+fn a_sender_that_waits_for_an_actor_that_is_stopped_goes_to_the_next() {
+    sim::check(SEEDS, || {
+        let log = Log::new();
+        let keys = registry(1, Script::new(&log));
+        let first = ask(&keys, |reply| (key(1), run(|cx| reply.send(cx.address())))).unwrap();
+        let _gate = fill(&keys, 1);
+        let mut waiting = keys.send_async((key(1), say("waited")));
+        assert!(poll_once(&mut waiting).is_pending());
+        first.agent().stop();
+        waiting.block().unwrap();
+        assert_eq!(log.take(), ["1 started", "1 stopped", "1 dropped", "1 started", "waited"]);
+    });
+}
+
+#[test]
+fn it_can_be_linked_to_and_ends_as_its_source_does() {
+    let links = [
+        LinkOptions::new,
+        || LinkOptions::new().filter(|_| true),
+        || LinkOptions::new().overflow(Overflow::Grow),
+    ];
+    for (options, fails) in links.into_iter().zip([false, true, false]) {
+        sim::check(SEEDS, || {
+            let (log, source) = (Log::new(), UnboundedBuffer::new());
+            let keys = registry(1, Script::new(&log));
+            source.link_with(&keys, options()).unwrap();
+            let sender = source.into_sender();
+            send_all(&sender, (0..12).map(|n| (key(n / 3 % 2), say(n))));
+            if fails {
+                sender.fail("planted")
+            } else {
+                drop(sender)
+            }
+            assert_eq!((keys.wait().is_err(), keys.active()), (fails, 0));
+            let mut numbers: Vec<u32> = said(&log).iter().map(|n| n.parse().unwrap()).collect();
+            numbers.sort_by_key(|n| n / 3 % 2);
+            assert_eq!(numbers, [0, 1, 2, 6, 7, 8, 3, 4, 5, 9, 10, 11]);
+        });
+    }
+}
+
+#[test]
+fn a_link_that_drops_loses_only_the_messages_of_a_full_key() {
+    sim::check(SEEDS, || {
+        let (log, source) = (Log::new(), UnboundedBuffer::new());
+        let keys = registry(1, Script::new(&log));
+        let _gate = fill(&keys, 1);
+        send_all(&source, [1, 2, 1, 3].map(|n| (key(n), say(n))));
+        source.link_with(&keys, LinkOptions::new().overflow(Overflow::DropNewest)).unwrap();
+        let mut said = said(&log);
+        said.sort();
+        assert_eq!((said, source.stats().dropped_output), (vec!["2".into(), "3".into()], 2));
+    });
+}
+
+#[test]
+fn each_message_that_races_with_the_close_is_handled_or_handed_back() {
+    sim::check(RACES, || {
+        let log = Log::new();
+        let keys = registry(1, Script::new(&log));
+        let senders = [0, 1].map(|_| {
+            let keys = keys.clone();
+            threads::spawn(move || {
+                (0..4).filter(|n| keys.send((key(n % 2), say(n))).is_ok()).count()
+            })
+        });
+        threads::yield_now();
+        keys.close();
+        keys.wait().unwrap();
+        let events = log.take();
+        let sent: usize = senders.into_iter().map(|sender| sender.join().unwrap()).sum();
+        let count = |part: &str| events.iter().filter(|event| event.contains(part)).count();
+        assert_eq!((events.len() - count(" "), count("started")), (sent, count("dropped")));
+    });
+}
+
+#[test]
+fn its_actors_end_when_nobody_has_it_and_a_wait_that_times_out_names_them() {
+    sim::check(SEEDS, || {
+        let log = Log::new();
+        let keys = registry(1, Script::new(&log));
+        keys.send((key(1), say("last"))).unwrap();
+        drop(keys);
+        assert_eq!(log.take(), ["1 started", "last", "1 stopped", "1 dropped"]);
+
+        let keys = registry(1, Script::new(&log));
+        let _gate = fill(&keys, 1);
+        keys.close();
+        let error = keys.wait_async().timeout(SECOND).block().unwrap_err();
+        assert_says(&error, &[r#"agent "keys" is an actor that is handling a message"#]);
+    });
+}
+
+#[test]
+fn a_panic_in_a_keys_hash_fails_the_registry_after_what_it_has_taken() {
+    sim::check(SEEDS, || {
+        let log = Log::new();
+        let keys = registry(4, Script::new(&log));
+        keys.send((key(1), say("before"))).unwrap();
+        assert_eq!(keys.send((key(u32::MAX), say("bad"))).unwrap_err().kind(), ErrorKind::Panicked);
+        assert_eq!(
+            (keys.wait().unwrap_err().kind(), said(&log)),
+            (ErrorKind::Panicked, vec!["before".into()])
+        );
+    });
+}
+
+#[test]
+#[should_panic(expected = "`mailbox_capacity` must be at least 1")]
+fn a_capacity_of_zero_is_refused() {
+    registry(0, Script::new(&Log::new()));
+}

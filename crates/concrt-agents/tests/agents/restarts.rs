@@ -1,0 +1,161 @@
+//! `started`, restarts with a delay, and ties.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use concrt_agents::blocks::scheduler::{Backoff, Context, ErrorKind, sim};
+use concrt_agents::blocks::{Source, Target, channel};
+use concrt_agents::{AgentBuilder, Restart};
+use concrt_testing::{collect, read_all, send_all};
+
+use crate::puppet::*;
+
+/// How long after each of so many failures the actor starts again, in seconds.
+fn delays(log: &Log, actor: &concrt_agents::Address<Order>, failures: usize) -> Vec<f64> {
+    let delay = |_| {
+        let failed = Context::now();
+        actor.send(fail()).unwrap();
+        assert_eq!(actor.ask(Order::Count).unwrap(), 0, "the mail waits for the new state");
+        assert!(log.take().ends_with(&["a dropped".into(), "a started".into()]));
+        (Context::now() - failed).as_secs_f64()
+    };
+    (0..failures).map(delay).collect()
+}
+
+#[track_caller]
+fn assert_jittered(delays: &[f64], longest: &[f64]) {
+    let fits = |(delay, longest): (&f64, &f64)| (longest / 2.0..=*longest).contains(delay);
+    assert!(delays.iter().zip(longest).all(fits), "{delays:?}");
+}
+
+#[test]
+fn started_comes_before_the_mail_and_its_failure_uses_up_a_restart() {
+    for restarts in [1, 2] {
+        check(SEEDS, 4, |log, mailbox| {
+            let starts = AtomicU32::new(0);
+            let script = Script::new(log).named("a").try_on_start(move |_| {
+                match starts.fetch_add(1, Relaxed) {
+                    0 => panic!("planted"),
+                    1 => Err("not yet".into()),
+                    _ => Ok(()),
+                }
+            });
+            let actor = script.spawn(mailbox, Restart::at_most(restarts, HOUR));
+            _ = actor.send(say("mail"));
+            let mut expected = ["a started", "a dropped"].repeat(2);
+            expected.extend(["a started", "mail"].iter().filter(|_| restarts == 2));
+            assert_eq!(log.take(), expected);
+            let answer = actor.ask(Order::Count).map_err(|error| error.to_string());
+            assert_eq!(
+                answer,
+                if restarts == 2 { Ok(1) } else { Err(r#""a" failed: not yet"#.into()) }
+            );
+        });
+    }
+}
+
+#[test]
+fn the_delay_doubles_and_falls_back_after_a_healthy_spell() {
+    check(SEEDS, 4, |log, mailbox| {
+        let backoff = Backoff::new(SECOND, 16 * SECOND).attempts(2);
+        let actor =
+            Script::new(log).named("a").spawn(mailbox, Restart::at_most(9, HOUR).backoff(backoff));
+        assert_jittered(&delays(log, &actor, 6), &[1.0, 2.0, 4.0, 8.0, 16.0, 16.0]);
+        sleep(HOUR);
+        assert_jittered(&delays(log, &actor, 2), &[1.0, 2.0]);
+    });
+}
+
+#[test]
+fn time_in_a_delay_does_not_age_the_restarts() {
+    check(SEEDS, 4, |log, mailbox| {
+        let restart = Restart::at_most(3, SECOND).backoff(Backoff::new(HOUR, HOUR));
+        let actor = Script::new(log).named("a").spawn(mailbox, restart);
+        assert_jittered(&delays(log, &actor, 3), &[3600.0; 3]);
+        actor.send(fail()).unwrap();
+        assert_eq!(
+            actor.agent().wait_async().timeout(SECOND).block().unwrap_err().kind(),
+            ErrorKind::Failed
+        );
+    });
+}
+
+#[test]
+fn an_asker_hears_of_the_failure_before_the_delay_and_a_stop_ends_that() {
+    check(SEEDS, 4, |log, mailbox| {
+        let (restart, began) = (always().backoff(Backoff::new(HOUR, HOUR)), Context::now());
+        let actor =
+            Script::new(log).on_start(|cx| _ = cx.after(HOUR, fail())).spawn(mailbox, restart);
+        let failing = |reply: concrt_agents::Reply<()>| {
+            job(async move { (drop(reply), Err("planted".into())).1 })
+        };
+        assert_eq!(actor.ask(failing).unwrap_err().to_string(), r#""puppet" failed: planted"#);
+        sim::settle();
+        actor.agent().stop();
+        let error = actor.agent().wait().unwrap_err();
+        assert_eq!((error.kind(), Context::now()), (ErrorKind::Canceled, began));
+        assert_says(&error, &["planted"]);
+    });
+}
+
+#[test]
+fn a_tie_outlasts_restarts_and_ends_as_the_actor_does() {
+    for fails in [false, true] {
+        check(SEEDS, 4, |log, mailbox| {
+            let (sender, receiver) = channel(8);
+            let builder = AgentBuilder::new().tie(&sender);
+            let actor = Script::new(log).spawn_with(builder, mailbox, Restart::at_most(1, HOUR));
+            let clone = sender.clone();
+            let panics = run(move |_| assert!(clone.try_send(1).is_err(), "planted"));
+            send_all(&actor, [panics, run(move |_| sender.try_send(2).unwrap())]);
+            sim::settle();
+            assert_eq!(receiver.outlet().receive().unwrap(), 1);
+            if fails {
+                actor.send(fail()).unwrap()
+            } else {
+                actor.close()
+            }
+            let (rest, end) = read_all(&receiver);
+            assert_eq!(
+                (rest, end.map(|it| it.to_string())),
+                (vec![2], fails.then(|| r#""puppet" failed: planted"#.into()))
+            );
+        });
+    }
+}
+
+#[test]
+fn an_agent_that_was_built_with_a_tie_has_it_before_its_body_runs() {
+    sim::check(SEEDS, || {
+        let (sender, receiver) = channel(8);
+        let agent =
+            AgentBuilder::new().name("never").tie(&sender).build(move |_| Ok(sender.send(1)?));
+        agent.cancel();
+        assert_eq!(receiver.receive().unwrap_err().origin(), Some("never"));
+
+        let (sender, receiver) = channel(8);
+        let network = receiver.network();
+        AgentBuilder::new().name("once").tie(&sender).build(move |_| Ok(sender.send(1)?)).start();
+        assert_eq!(collect(&receiver), [1]);
+        assert!(
+            network.profile().stages().iter().any(|row| row.name == "once" && row.messages == 1)
+        );
+    });
+}
+
+#[test]
+fn an_actor_that_cannot_start_gives_up_once_its_mailbox_has_closed() {
+    check(2, 4, |log, mailbox| {
+        let script = Script::new(log).try_on_start(|_| Err("planted".into()));
+        let actor = script.spawn(
+            mailbox,
+            Restart::at_most(3, Duration::ZERO).backoff(Backoff::new(SECOND, SECOND)),
+        );
+        sleep(20 * SECOND);
+        actor.close();
+        assert_says(
+            &actor.agent().wait_async().timeout(5 * SECOND).block().unwrap_err(),
+            &["failed: planted"],
+        );
+    });
+}
