@@ -178,6 +178,7 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
 /// Makes doc tests of the code in the README and the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/actors.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/interop.md")]
 #[doc = include_str!("../../../docs/profiling.md")]

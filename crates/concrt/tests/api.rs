@@ -20,6 +20,14 @@ use concrt::{BoxError, Error, ErrorKind, Result, aal};
 /// A message that is `Send` and nothing else.
 struct M(std::cell::Cell<u8>, std::marker::PhantomPinned);
 
+/// A key that is not `Sync`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key(std::marker::PhantomData<std::cell::Cell<u8>>);
+
+fn unimplemented<T>() -> T {
+    unimplemented!()
+}
+
 /// Names associated items of a type.
 macro_rules! has {
     ($($type:ty: $($item:ident)*;)*) => { $($(<$type>::$item;)*)* };
@@ -291,7 +299,7 @@ impl Actor for Custom {
     type Message = Reply<M>;
 
     async fn handle(&mut self, _: Reply<M>, _: &ActorContext<Reply<M>>) -> Result<(), BoxError> {
-        has!(Self: stopped; ActorContext<M>: address stop; Reply<M>: send;);
+        has!(Self: started stopped; ActorContext<M>: address stop; Reply<M>: send;);
         Ok(())
     }
 }
@@ -320,9 +328,6 @@ fn stages(local: &u8, target: &dyn Target<In = u8>, group: &Scheduler) -> Result
     #[cfg(feature = "futures")]
     Pipeline::<M>::from_stream(block.into_receiver().into_stream());
 
-    fn unimplemented() -> M {
-        unimplemented!()
-    }
     let fallible = |n| Ok([Ok::<_, std::io::Error>(n + *local)]);
     Pipeline::new([1u8])
         .filter_map(|n| Some(n + *local))
@@ -351,8 +356,12 @@ fn agents(context: &AgentContext, done: Done, sender: &Sender<M>) {
         AgentHandle: start cancel stop status status_port wait wait_async;
         AgentContext: agent is_stopping defer_done;
         Done: done;
-        Restart: never at_most;
-        Address<M>: agent close take_unhandled;
+        Restart: never at_most backoff;
+        AgentBuilder: discard_unhandled;
+        Trigger: cancel;
+        WeakAddress<M>: upgrade;
+        Registry<Key, M>: active close wait wait_async;
+        Address<M>: agent close take_unhandled network downgrade;
     }
     let builder = || AgentBuilder::new().name("").on(CurrentScheduler::get());
     let all = [
@@ -372,6 +381,33 @@ fn agents(context: &AgentContext, done: Done, sender: &Sender<M>) {
     builder()
         .spawn_actor(UnboundedBuffer::new(), Restart::never(), || Custom)
         .ask_async(|reply| reply);
+    let registries = [
+        Registry::new(Restart::never(), |_: &Key| Custom),
+        builder().tie(sender).registry(1, Restart::never(), |_: &Key| Custom),
+    ];
+    let _: Result<M> = agents::ask(&registries[0], |reply| (unimplemented(), reply));
+    let _: Wait<'_, M> =
+        agents::ask_async(&registries[1] as &dyn Target<In = _>, |reply| (unimplemented(), reply));
+}
+
+fn triggers(
+    cx: &ActorContext<M>,
+    source: &dyn Source<Out = M>,
+    agent: &AgentHandle,
+) -> [Trigger; 5] {
+    are!([Clone + Debug + Send + Sync + Unpin] WeakAddress<M>, Registry<Key, M>);
+    are!([Debug + Send + Sync] Trigger);
+    are!([Clone + Default + Send + Sync + Unpin] AgentBuilder);
+    cx.stop_when_idle(Duration::ZERO);
+    let _: Address<Reply<M>> = cx.spawn_child(Restart::never(), || Custom);
+    let [a, b, c, d, e] = unimplemented::<[M; 5]>();
+    [
+        cx.after(Duration::ZERO, a),
+        cx.every(Duration::ZERO, move || (&b, unimplemented()).1),
+        cx.pipe(async { c }),
+        cx.subscribe(source, move |message| (&d, message).1),
+        cx.watch(agent, |_: Result<()>| e),
+    ]
 }
 
 fn parallel(items: &mut [u8]) {

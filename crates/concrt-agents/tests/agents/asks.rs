@@ -1,6 +1,6 @@
 //! Asks end, or say why they do not.
 
-use concrt_agents::blocks::scheduler::{BoxError, ErrorKind, sim};
+use concrt_agents::blocks::scheduler::{ErrorKind, sim};
 use concrt_agents::blocks::{BlockBuilder, Target, channel};
 use concrt_agents::{Address, AgentBuilder, Registry, Reply, Restart, ask, ask_async};
 use concrt_testing::{collect, poll_once, send_all};
@@ -142,7 +142,8 @@ fn the_keys_of_a_registry_cannot_ask_themselves_and_their_cycles_are_named() {
             let keys: Registry<u8, Order> = keys.clone();
             move |kept: Reply<u32>| {
                 job(async move {
-                    Ok::<_, BoxError>(kept.send(ask_async(&keys, |it| (key, order(it))).await?))
+                    kept.send(ask_async(&keys, |it| (key, order(it))).await?);
+                    Ok(())
                 })
             }
         };

@@ -36,7 +36,8 @@ const CHILDREN_END: [&str; 4] = ["2 stopped", "2 dropped", "1 stopped", "1 dropp
 
 #[test]
 fn children_end_youngest_first_before_their_parent_ends_or_restarts() {
-    let endings: [(fn(&Address<Order>), &[&str]); 3] = [
+    type End = fn(&Address<Order>);
+    let endings: [(End, &[&str]); 3] = [
         (|parent| parent.agent().stop(), &["parent stopped", "parent dropped"]),
         (Address::close, &["parent stopped", "parent dropped"]),
         (|parent| parent.send(fail()).unwrap(), &["parent dropped", "parent started"]),

@@ -56,11 +56,13 @@ pub(crate) struct Registry<K, M> {
     failure: Option<Error>,
 }
 
+type Block<K, M> = Engine<Registry<K, M>>;
+
 /// The capacity is that of each mailbox.
 pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
     setup: Setup<Infallible>,
     start: Start<K, M>,
-) -> (Inlet<(K, M)>, Arc<Engine<Registry<K, M>>>) {
+) -> (Inlet<(K, M)>, Arc<Block<K, M>>) {
     let (mut this, name, start) = (Weak::new(), setup.name.clone(), Some(start));
     let _ends = Engine::build(setup, |block, _| {
         this = block.clone();
@@ -71,7 +73,7 @@ pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
     (Inlet::new(block.clone()), block)
 }
 
-impl<K: Send + 'static, M: Send + 'static> Engine<Registry<K, M>> {
+impl<K: Send + 'static, M: Send + 'static> Block<K, M> {
     /// How many keys have an actor.
     pub(crate) fn active(&self) -> usize {
         self.lock().kind.table.len()
