@@ -340,7 +340,7 @@ fn stages(local: &u8, target: &dyn Target<In = u8>, group: &Scheduler) -> Result
         .map_by_key(1, |n| n % local, |_: &mut Option<M>, n| Ok(Ok(n + *local)))
         .divert_errors(target)
         .tee(target)
-        .zip(Pipeline::new([unimplemented()]))
+        .zip(Pipeline::new([unimplemented::<M>()]))
         .batch_by_key(Batching::new(1).max_weight(1, |_| 1), |(n, _)| n % local)
         .fold_by_key(1, None, |_| *local, unimplemented, |_, _| _ = local)
         .charge(&Budget::new(1), |_| 1)

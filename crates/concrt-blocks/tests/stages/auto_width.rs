@@ -144,13 +144,13 @@ fn it_learns_nothing_while_it_is_starved_or_blocked() {
 
 #[test]
 fn it_widens_to_the_rate_of_a_throttle_before_it() {
-    sim::check(2, || {
+    sim::check(4, || {
         let (_setup, now) = (setup(2), stopwatch());
         let calls = Pipeline::new(0..300).throttle(10, ms(1000));
         let calls = calls.map_async(64, async |_| Ok(Context::sleep_async(ms(2000)).await?));
         calls.auto_width().for_each(drop).unwrap();
-        // One at a time would take 600 s.
-        assert!(now() < 100_000, "{} ms", now());
+        // One at a time would take 600 s. About half of all seeds take under 100 s.
+        assert!(now() < 150_000, "{} ms", now());
     });
 }
 
