@@ -14,12 +14,6 @@ fn prints(name: &str, arguments: &[&str], in_order: &[&str]) {
 #[test]
 fn topology() {
     prints("topology", &[], &["machine", "core", "scheduler 1 runs", "scheduler 2 runs"]);
-    #[cfg(feature = "hwloc")]
-    prints(
-        "topology",
-        &["--synthetic", "pack:2 numa:1 core:2 pu:2", "4:4", "1"],
-        &["package 1", "[0, 1, 2, 3]", "[4, 5, 6, 7]"],
-    );
 }
 
 #[test]

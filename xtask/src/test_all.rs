@@ -37,10 +37,7 @@ const BUILDS: [&[Step]; 2] = [
         ("docs", None, docs),
         ("building the tests", None, |sh| test(sh, &["--no-run"])),
     ],
-    &[
-        ("loom", None, models),
-        ("an optimised build", None, |sh| history(sh, "quick-release").map(drop)),
-    ],
+    &[("loom", None, models), ("an optimised build", None, |sh| optimised_history(sh).map(drop))],
 ];
 
 /// Many tests use one core, and so does compiling the examples in the docs.
@@ -132,12 +129,14 @@ fn test(sh: &Shell, arguments: &[&str]) -> Result {
     .run()?)
 }
 
-fn history(sh: &Shell, profile: &str) -> Result<String> {
-    Ok(cmd!(sh, "cargo run --locked --profile {profile} --package concrt-testing --no-default-features --features sim --bin histories").read()?)
+fn optimised_history(sh: &Shell) -> Result<String> {
+    Ok(cmd!(sh, "cargo run --locked --profile quick-release --package concrt-testing --no-default-features --features sim --bin histories").read()?)
 }
 
 fn histories(sh: &Shell) -> Result {
-    match (history(sh, "dev")?, history(sh, "quick-release")?) {
+    // It was built with the tests, and lies beside this program.
+    let debug = std::env::current_exe()?.with_file_name("histories");
+    match (cmd!(sh, "{debug}").read()?, optimised_history(sh)?) {
         (debug, release) if debug == release && !debug.is_empty() => Ok(()),
         (debug, release) => {
             Err(format!("a debug build gives {debug:?}, and a release build {release:?}").into())
@@ -159,15 +158,15 @@ fn models(sh: &Shell) -> Result {
 
 fn hwloc(sh: &Shell) -> Result {
     let layers = ["--package=concrt-resource", "--package=concrt-scheduler", "--features=hwloc"];
-    let examples = ["--package=concrt-examples", "--package=concrt-examples-heavy"];
-    let packages = &[&layers[..], &examples].concat();
+    let example =
+        ["--package=concrt-examples", "--features=hwloc", "--example=topology", "--test=topology"];
     // Only these have code for it.
     clippy(sh, &["--package=concrt-resource", "--features=hwloc", "--all-targets"])?;
-    clippy(sh, &[&packages[..], &["--example=topology", "--test=demos"]].concat())?;
+    clippy(sh, &example)?;
     cmd!(sh, "cargo test --locked {layers...}").run()?;
-    // Of the examples, only `topology` makes use of it.
-    cmd!(sh, "cargo build --locked {packages...} --example topology --test demos").run()?;
-    Ok(cmd!(sh, "cargo test --locked {packages...} --test demos topology").run()?)
+    cmd!(sh, "cargo build --locked {example...}").run()?;
+    Ok(cmd!(sh, "cargo test --locked --package=concrt-examples --features=hwloc --test=topology")
+        .run()?)
 }
 
 /// Advisories are left out, because they need the internet and change without the code.

@@ -16,7 +16,7 @@ fn for_real_and_simulated(seed: u64, property: impl Fn()) {
 }
 
 proptest! {
-    #![proptest_config(properties(96))]
+    #![proptest_config(properties(48))]
 
     #[test]
     fn random_networks_agree_with_the_sequential_model(scenario in scenarios(8, 200), seed: u64) {

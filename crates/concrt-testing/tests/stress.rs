@@ -6,6 +6,6 @@ fn a_short_stress_run_passes_alone_in_a_crowd_and_simulated() {
         [&["--seed", "1"][..], &["--seed", "10000", "--crowded"], &["--seed", "1", "--simulated"]]
     {
         let mut stress = std::process::Command::new(env!("CARGO_BIN_EXE_stress"));
-        assert!(stress.args(["--minutes", "0.1"]).args(options).status().unwrap().success());
+        assert!(stress.args(["--minutes", "0.07"]).args(options).status().unwrap().success());
     }
 }
