@@ -386,7 +386,7 @@ fn agents(context: &AgentContext, done: Done, sender: &Sender<M>) {
         builder().tie(sender).registry(1, Restart::never(), |_: &Key| Custom),
     ];
     let _: Result<M> = agents::ask(&registries[0], |reply| (unimplemented(), reply));
-    let _: Wait<'_, M> =
+    let _answer: Wait<'_, M> =
         agents::ask_async(&registries[1] as &dyn Target<In = _>, |reply| (unimplemented(), reply));
 }
 

@@ -57,12 +57,13 @@ pub(crate) struct Registry<K, M> {
 }
 
 type Block<K, M> = Engine<Registry<K, M>>;
+type KeyedInlet<K, M> = Inlet<(K, M)>;
 
 /// The capacity is that of each mailbox.
 pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
     setup: Setup<Infallible>,
     start: Start<K, M>,
-) -> (Inlet<(K, M)>, Arc<Block<K, M>>) {
+) -> (KeyedInlet<K, M>, Arc<Block<K, M>>) {
     let (mut this, name, start) = (Weak::new(), setup.name.clone(), Some(start));
     let _ends = Engine::build(setup, |block, _| {
         this = block.clone();

@@ -1,27 +1,24 @@
 //! An agent's life cycle. Every transition is made under one lock, and announced after it.
 
-use std::any::Any;
+mod activity;
+
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
-use concrt_blocks::internal::{
-    Host, Name, Party, Tie, Tied, explain_world, force, shed_messages, status_buffer,
-};
+use concrt_blocks::internal::{Host, Name, Party, Tie, Tied, force, shed_messages, status_buffer};
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
 use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::AtomicBool;
-use crate::scheduler::internal::sync::atomic::Ordering::{Acquire, Release};
+use crate::scheduler::internal::sync::atomic::Ordering::Release;
 use crate::scheduler::internal::sync::{Guard, Lock};
-use crate::scheduler::internal::world::{self, Report, Resident};
-use crate::scheduler::internal::{
-    Activity, Awaited, Hold, Place, WaitKind, Waiter, Waiters, Wakeups,
-};
+use crate::scheduler::internal::world;
+use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
 use crate::scheduler::internal::{catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
 use crate::span::Span;
@@ -402,93 +399,5 @@ pub(crate) fn catch_async<F: Future + ?Sized>(
 fn release(tied: Tied, cause: Option<&Error>) {
     if let Some(cause) = cause {
         tied.fail(cause.clone());
-    }
-}
-
-impl Resident for Life {
-    fn notify(&self) {
-        self.stop();
-    }
-
-    fn evict(self: Arc<Self>) {
-        self.cancel();
-    }
-
-    fn report(self: Arc<Self>, report: &mut Report) {
-        report.add_party(self, explain_world);
-    }
-}
-
-impl Activity for Life {
-    fn name(&self) -> &Arc<str> {
-        self.name.get()
-    }
-
-    #[inline]
-    fn is_canceling(&self) -> bool {
-        self.stopping.load(Acquire)
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.is_canceling()
-    }
-
-    fn interrupt(&self) -> Option<&Event> {
-        Some(&self.lazy().interrupt)
-    }
-
-    fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
-        self.state.lock().rest().awaited = awaited;
-        self.party().inspect(|party| party.begin_wait(kind));
-        self.host.iter().for_each(|host| host.note_wait(kind, true));
-    }
-
-    fn end_wait(&self, kind: WaitKind) {
-        self.state.lock().rest().awaited = None;
-        self.party().inspect(|party| party.end_wait(kind));
-        self.host.iter().for_each(|host| host.note_wait(kind, false));
-    }
-
-    fn count_messages(&self, sent: usize, received: usize) {
-        self.party().inspect(|party| party.count_messages(sent, received));
-    }
-
-    fn awaited(&self) -> Option<Awaited> {
-        self.state.lock().rest.as_ref()?.awaited.clone()
-    }
-
-    fn may_refuse_waits(&self) -> bool {
-        self.family().is_some_and(Family::has_parent)
-    }
-
-    fn refuse_wait(&self, object: &dyn Activity) -> Option<Error> {
-        self.family()?.refuse_wait(self.name(), object)
-    }
-
-    fn related(&self, _: usize) -> Vec<Arc<dyn Activity>> {
-        self.host.as_ref().map(|host| host.blocks()).unwrap_or_default()
-    }
-
-    fn into_any(self: Arc<Self>) -> Option<Arc<dyn Any + Send + Sync>> {
-        Some(self)
-    }
-
-    fn state(&self) -> Option<&'static str> {
-        let is_in_call = self.host.as_ref().map(|host| host.is_in_call());
-        let state = self.state.lock();
-        match state.status {
-            Created => Some("has not been started"),
-            Runnable => Some("waits for a worker"),
-            Started if state.has_returned => Some("waits for its Done token to be used"),
-            Started if is_in_call == Some(true) => {
-                Some("is an actor that is handling a message, starting or stopping")
-            }
-            Started if is_in_call == Some(false) => {
-                Some("is an actor that has not been stopped or closed, and still has an address")
-            }
-            Started => Some("is running"),
-            Failed => Some("has failed"),
-            _ => None,
-        }
     }
 }

@@ -1,0 +1,102 @@
+//! An agent as waits, stall reports and a simulated world see it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use concrt_blocks::internal::explain_world;
+
+use super::Life;
+use crate::AgentStatus::{Created, Failed, Runnable, Started};
+use crate::family::Family;
+use crate::scheduler::internal::sync::atomic::Ordering::Acquire;
+use crate::scheduler::internal::world::{Report, Resident};
+use crate::scheduler::internal::{Activity, Awaited, WaitKind};
+use crate::scheduler::{Error, Event};
+
+impl Resident for Life {
+    fn notify(&self) {
+        self.stop();
+    }
+
+    fn evict(self: Arc<Self>) {
+        self.cancel();
+    }
+
+    fn report(self: Arc<Self>, report: &mut Report) {
+        report.add_party(self, explain_world);
+    }
+}
+
+impl Activity for Life {
+    fn name(&self) -> &Arc<str> {
+        self.name.get()
+    }
+
+    #[inline]
+    fn is_canceling(&self) -> bool {
+        self.stopping.load(Acquire)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.is_canceling()
+    }
+
+    fn interrupt(&self) -> Option<&Event> {
+        Some(&self.lazy().interrupt)
+    }
+
+    fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
+        self.state.lock().rest().awaited = awaited;
+        self.party().inspect(|party| party.begin_wait(kind));
+        self.host.iter().for_each(|host| host.note_wait(kind, true));
+    }
+
+    fn end_wait(&self, kind: WaitKind) {
+        self.state.lock().rest().awaited = None;
+        self.party().inspect(|party| party.end_wait(kind));
+        self.host.iter().for_each(|host| host.note_wait(kind, false));
+    }
+
+    fn count_messages(&self, sent: usize, received: usize) {
+        self.party().inspect(|party| party.count_messages(sent, received));
+    }
+
+    fn awaited(&self) -> Option<Awaited> {
+        self.state.lock().rest.as_ref()?.awaited.clone()
+    }
+
+    fn may_refuse_waits(&self) -> bool {
+        self.family().is_some_and(Family::has_parent)
+    }
+
+    fn refuse_wait(&self, object: &dyn Activity) -> Option<Error> {
+        self.family()?.refuse_wait(self.name(), object)
+    }
+
+    fn related(&self, _: usize) -> Vec<Arc<dyn Activity>> {
+        self.host.as_ref().map(|host| host.blocks()).unwrap_or_default()
+    }
+
+    fn into_any(self: Arc<Self>) -> Option<Arc<dyn Any + Send + Sync>> {
+        Some(self)
+    }
+
+    fn state(&self) -> Option<&'static str> {
+        let is_in_call = self.host.as_ref().map(|host| host.is_in_call());
+        let state = self.state.lock();
+        match state.status {
+            Created => Some("has not been started"),
+            Runnable => Some("waits for a worker"),
+            Started if state.has_returned => Some("waits for its Done token to be used"),
+            Started if is_in_call == Some(true) => {
+                Some("is an actor that is handling a message, starting or stopping")
+            }
+            Started if is_in_call == Some(false) => {
+                Some("is an actor that has not been stopped or closed, and still has an address")
+            }
+            Started => Some("is running"),
+            Failed => Some("has failed"),
+            _ => None,
+        }
+    }
+}
