@@ -48,12 +48,13 @@ const TESTS: [&[Step]; 2] = [
     &[
         ("doc tests", None, |sh| test(sh, &["--doc"])),
         ("one history in two builds", None, histories),
+        ("hwloc", Some(HWLOC), hwloc),
     ],
 ];
 
 /// The first replaces an example that the tests run.
 const LAST: &[Step] = &[
-    ("hwloc", Some(HWLOC), hwloc),
+    ("the example with hwloc", Some(HWLOC), hwloc_example),
     ("nats", Some(NATS), |sh| test(sh, &["--test=nats"])),
     ("cargo-deny", Some(DENY), deny),
 ];
@@ -158,15 +159,20 @@ fn models(sh: &Shell) -> Result {
 
 fn hwloc(sh: &Shell) -> Result {
     let layers = ["--package=concrt-resource", "--package=concrt-scheduler", "--features=hwloc"];
-    let example =
-        ["--package=concrt-examples", "--features=hwloc", "--example=topology", "--test=topology"];
-    // Only these have code for it.
+    // The others do not depend on the topology.
+    let tests = ["--lib", "--test=machine", "--test=allotment", "--test=policies"];
+    // Only it has code for the feature.
     clippy(sh, &["--package=concrt-resource", "--features=hwloc", "--all-targets"])?;
-    clippy(sh, &example)?;
-    cmd!(sh, "cargo test --locked {layers...}").run()?;
-    cmd!(sh, "cargo build --locked {example...}").run()?;
-    Ok(cmd!(sh, "cargo test --locked --package=concrt-examples --features=hwloc --test=topology")
-        .run()?)
+    Ok(cmd!(sh, "cargo test --locked {layers...} {tests...}").run()?)
+}
+
+/// Of the examples, only `topology` makes use of it.
+fn hwloc_example(sh: &Shell) -> Result {
+    let package = ["--package=concrt-examples", "--features=hwloc"];
+    let targets = [&package[..], &["--example=topology", "--test=topology"]].concat();
+    clippy(sh, &targets)?;
+    cmd!(sh, "cargo build --locked {targets...}").run()?;
+    Ok(cmd!(sh, "cargo test --locked {package...} --test=topology").run()?)
 }
 
 /// Advisories are left out, because they need the internet and change without the code.

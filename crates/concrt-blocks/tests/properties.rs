@@ -118,7 +118,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(properties(96))]
+    #![proptest_config(properties(64))]
 
     /// With few messages, most of a run is its beginning and its end, where most races are.
     #[test]

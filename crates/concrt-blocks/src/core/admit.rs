@@ -158,7 +158,9 @@ impl<K: Kind> Engine<K> {
         store.count_accepted(1, tag.weight as u128);
         store.count_for_agent(1, 0);
         kind.accept(message, tag, store);
-        if kind.actor_occupancy(store).is_some() {
+        if const { matches!(K::DELIVERY, Delivery::Buffered) }
+            && kind.actor_occupancy(store).is_some()
+        {
             return self.commit_lightly(state, Dispatch::Next);
         }
         // Most messages join others that a turn is on its way to, and change nothing for anyone.

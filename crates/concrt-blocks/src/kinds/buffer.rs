@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use concrt_scheduler::internal::Place;
 
-use super::mailbox::{self, Reader};
+use super::mailbox::Reader;
 use crate::core::{
     Admitted, Delivery, Engine, Inlet, Kind, Locked, Outlet, Setup, Status, Store, Tag, Terms, link,
 };
 use crate::profile::{Occupancy, Reading, Role};
 
-pub(crate) struct Buffer<T> {
+pub(crate) struct Buffer<T: Send + 'static> {
     pub(super) reader: Option<Reader<T>>,
 }
 
@@ -73,8 +73,8 @@ impl<T: Send + 'static> Kind for Buffer<T> {
     }
 
     #[inline]
-    fn work<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
-        mailbox::read(block, state)
+    fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
+        (state.kind.reader().read)(block, state)
     }
 
     fn wake(&mut self, _: u64, _: &mut Store<T>) {

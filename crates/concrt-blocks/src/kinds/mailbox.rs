@@ -24,7 +24,7 @@ pub(crate) type Mailbox<T> = Engine<Buffer<T>>;
 const NO_RECALL: u64 = u64::MAX;
 
 /// The mailbox's side of its actor.
-pub(super) struct Reader<T> {
+pub(super) struct Reader<T: Send + 'static> {
     slot: Slot<T>,
     recall: u64,
     /// How many messages it has taken.
@@ -36,7 +36,11 @@ pub(super) struct Reader<T> {
     /// Since the latest poll began.
     is_woken: bool,
     name: Name,
+    /// It is [`read`], which is thereby compiled only for the messages of actors.
+    pub(super) read: Read<T>,
 }
+
+type Read<T> = for<'a> fn(&'a Arc<Mailbox<T>>, Locked<'a, Buffer<T>>) -> Locked<'a, Buffer<T>>;
 
 enum Slot<T> {
     /// The handler has yet to be given.
@@ -73,8 +77,17 @@ pub(crate) fn reserve<T: Send + 'static>(
     }
     let (position, triggered, has_started, is_stopped, is_woken) = Default::default();
     let (slot, recall) = (Slot::Reserved, NO_RECALL);
-    state.kind.reader =
-        Some(Reader { slot, recall, position, triggered, has_started, is_stopped, is_woken, name });
+    state.kind.reader = Some(Reader {
+        slot,
+        recall,
+        position,
+        triggered,
+        has_started,
+        is_stopped,
+        is_woken,
+        name,
+        read,
+    });
     drop(state);
     report::made(&block, Role::Actor, None);
     Some(block)
@@ -96,9 +109,9 @@ impl<T: Send + 'static> Mailbox<T> {
     }
 }
 
-impl<T> Buffer<T> {
+impl<T: Send + 'static> Buffer<T> {
     #[inline]
-    fn reader(&mut self) -> &mut Reader<T> {
+    pub(super) fn reader(&mut self) -> &mut Reader<T> {
         self.reader.as_mut().expect("it has an actor")
     }
 }
@@ -195,8 +208,7 @@ impl<T: Send + 'static> Reader<T> {
 }
 
 /// Makes calls until one is pending, there is no more work, or it is time for others.
-#[inline]
-pub(super) fn read<'a, T: Send + 'static>(
+fn read<'a, T: Send + 'static>(
     block: &'a Arc<Mailbox<T>>,
     mut state: Locked<'a, Buffer<T>>,
 ) -> Locked<'a, Buffer<T>> {

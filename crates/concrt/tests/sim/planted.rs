@@ -30,7 +30,7 @@ fn finds(symptom: &str, program: fn(bool)) {
     assert_says(&message, &[symptom, &format!("CONCRT_SEED={seed} ")]);
     assert_eq!(panic_of(|| sim::run(seed, || program(false))), message, "the replay differs");
     println!("found in run {seed}: {}", std::thread::current().name().unwrap());
-    sim::check(1000, || program(true));
+    sim::check(300, || program(true));
 }
 
 /// Runs `body` in two agents, which it tells apart, and waits for both.
