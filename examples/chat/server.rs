@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use concrt::BoxError;
-use concrt::agents::ActorContext;
+use concrt::agents::{ActorContext, Restart};
 use concrt::prelude::*;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -47,7 +47,10 @@ impl Server {
     fn admit(&mut self, socket: TcpStream, cx: &ActorContext<Message>) {
         self.admitted += 1;
         let id = self.admitted;
-        let client = Address::spawn(Client::new(id, socket, self.settings.clone()));
+        let mut state = Some(Client::new(id, socket, self.settings.clone()));
+        let make = move || state.take().expect("it never restarts");
+        let builder = AgentBuilder::new().name("client").discard_unhandled();
+        let client = builder.spawn_actor(BoundedBuffer::new(1024), Restart::never(), make);
         cx.watch(client.agent(), move |outcome| Message::Ended(id, outcome));
         self.clients.insert(id, client);
     }

@@ -57,7 +57,7 @@ impl Permit {
         self.waiter.is_armed()
     }
 
-    pub(crate) fn is_in_use(&self) -> bool {
+    pub(super) fn is_in_use(&self) -> bool {
         self.waiter.has_ticket()
     }
 

@@ -17,7 +17,7 @@ impl<K: Kind> Engine<K> {
     }
 
     /// As [`Engine::commit_as`], after nothing more than a message or a turn has come or gone. In most mailboxes that
-    /// concerns only the actor, which saves a quarter of a hop.
+    /// concerns only the actor, which saves a sixth of a hop's instructions.
     #[inline(always)]
     pub(crate) fn commit_lightly(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
         let State { kind, store } = &mut *state;
