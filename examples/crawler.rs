@@ -14,17 +14,11 @@ use tokio::net::{TcpListener, TcpStream};
 
 const PAGES: u32 = 40;
 
-fn main() -> Result<(), BoxError> {
-    // Our workers enter tokio's runtime, so that blocks can use its sockets.
-    let tokio = tokio::runtime::Runtime::new()?;
-    let handle = tokio.handle().clone();
-    let _current = CurrentScheduler::create(Policy::new().with_thread_wrapper(move |worker| {
-        let _entered = handle.enter();
-        worker.run();
-    }))?;
-    let listener = tokio.block_on(TcpListener::bind("127.0.0.1:0"))?;
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
     let site = listener.local_addr()?;
-    tokio.spawn(serve(listener));
+    tokio::spawn(serve(listener));
 
     let mut seen = HashSet::new();
     let unseen = BlockBuilder::new()
@@ -33,7 +27,8 @@ fn main() -> Result<(), BoxError> {
     let ticks = Timer::repeating(Duration::from_millis(5), ());
     let throttle =
         BlockBuilder::new().name("throttle").join((&ticks, &unseen), JoinType::NonGreedy);
-    // It finds out how many requests at once the site serves best.
+    // It is built inside tokio's runtime, and so can use its sockets. It finds out how many requests at
+    // once the site serves best.
     let fetch = BlockBuilder::new()
         .name("fetch")
         .parallel(64)
@@ -48,8 +43,8 @@ fn main() -> Result<(), BoxError> {
     links.link_with(&unseen, LinkOptions::new().overflow(Overflow::Grow))?;
 
     ticks.start();
-    unseen.send("/0".into())?;
-    unseen.network().drain()?;
+    unseen.send_async("/0".into()).await?;
+    unseen.network().drain_async().await?;
     println!("fetched {} pages, with {} links", fetch.stats().processed, links.stats().produced);
     Ok(())
 }

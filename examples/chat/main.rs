@@ -35,23 +35,16 @@ struct Arguments {
     allow_crash: bool,
 }
 
-fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+// tokio only watches the sockets. The actors are made inside its runtime, and run on concrt's workers.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()).await else { return ExitCode::SUCCESS };
     eprintln!("chat: {error}");
     ExitCode::FAILURE
 }
 
-fn run(Arguments { listen, idle, backlog, allow_crash }: Arguments) -> Result<(), BoxError> {
-    // tokio only watches the sockets. The actors run on concrt's workers, which enter its runtime.
-    let tokio =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_io().build()?;
-    let handle = tokio.handle().clone();
-    let _current = CurrentScheduler::create(Policy::new().with_thread_wrapper(move |worker| {
-        let _entered = handle.enter();
-        worker.run();
-    }))?;
-
-    let listener = tokio.block_on(TcpListener::bind(listen));
+async fn run(Arguments { listen, idle, backlog, allow_crash }: Arguments) -> Result<(), BoxError> {
+    let listener = TcpListener::bind(listen).await;
     let listener = listener.map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let (address, rooms) = (listener.local_addr()?, room::registry(Duration::from_millis(idle)));
     let settings = client::Settings { rooms: rooms.clone(), backlog, allow_crash };
@@ -61,18 +54,16 @@ fn run(Arguments { listen, idle, backlog, allow_crash }: Arguments) -> Result<()
         println!("listening on {address}");
         server.agent().wait_async().await
     };
-    tokio.block_on(async {
-        tokio::select! {
-            // First, so that Ctrl-C is caught by the time that the address is printed.
-            biased;
-            caught = tokio::signal::ctrl_c() => Ok::<_, BoxError>(caught?),
-            outcome = serving => Ok(outcome?),
-        }
-    })?;
-    server.send(server::Message::Shutdown)?;
-    server.agent().wait()?;
+    tokio::select! {
+        // First, so that Ctrl-C is caught by the time that the address is printed.
+        biased;
+        caught = tokio::signal::ctrl_c() => caught?,
+        outcome = serving => outcome?,
+    }
+    server.send_async(server::Message::Shutdown).await?;
+    server.agent().wait_async().await?;
     rooms.close();
-    if let Err(error) = rooms.wait() {
+    if let Err(error) = rooms.wait_async().await {
         eprintln!("chat: a room had to be replaced, because {error}");
     }
     println!("stopped");

@@ -11,7 +11,9 @@ use concrt_blocks::{Source, Target};
 use crate::actor::Blueprint;
 use crate::agent::Value;
 use crate::life::{Life, Work, catch_async};
-use crate::scheduler::internal::{Activity, Place, catch, error, long_running, world};
+use crate::scheduler::internal::{
+    Activity, Place, TokioContext, catch, error, long_running, world,
+};
 use crate::scheduler::{BoxError, ErrorKind, Result, ScheduleGroup};
 use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Endpoint, Registry, Restart};
 
@@ -90,14 +92,15 @@ impl AgentBuilder {
         U: Future<Output = Result<T, BoxError>> + Send + 'static,
     {
         self.agent(|run| {
-            run.life.clone().place.spawn(async move {
+            let life = run.life.clone();
+            life.place.spawn(life.tokio.clone().around(async move {
                 let outcome = {
                     let body = pin!(async { body(run.context(true)).await });
                     let mut body = pin!(catch_async(body));
                     poll_fn(|cx| run.life.poll_within(body.as_mut(), cx)).await
                 };
                 run.finish(outcome);
-            });
+            }));
         })
     }
 
@@ -113,7 +116,14 @@ impl AgentBuilder {
         world::before_spawn();
         let (place, Self { name, ties, discards, .. }) = (self.place(), &self);
         let (name, ties) = (Name::new(name.clone(), &"actor"), ties.clone());
-        let blueprint = Blueprint { name, place, ties, restart, discards: *discards };
+        let blueprint = Blueprint {
+            name,
+            place,
+            tokio: TokioContext::current(),
+            ties,
+            restart,
+            discards: *discards,
+        };
         blueprint.spawn(mailbox.inlet(), mailbox.outlet(), make, |_| None)
     }
 
@@ -130,7 +140,14 @@ impl AgentBuilder {
     ) -> Registry<K, A::Message> {
         let capacity = positive("mailbox_capacity", mailbox_capacity);
         let (name, place) = (Name::new(self.name.clone(), &"registry"), self.place());
-        let blueprint = Blueprint { name, place, ties: self.ties, restart, discards: true };
+        let blueprint = Blueprint {
+            name,
+            place,
+            tokio: TokioContext::current(),
+            ties: self.ties,
+            restart,
+            discards: true,
+        };
         Registry::build(blueprint, capacity, make)
     }
 
@@ -144,7 +161,8 @@ impl AgentBuilder {
         let slot = Some(value.clone());
         let work = Work::Body(Box::new(|life| body(Run { life, value: slot })));
         let (place, name) = (self.place(), Name::new(self.name, &"agent"));
-        Agent { handle: AgentHandle(Life::new(name, place, work, self.ties)), value }
+        let life = Life::new(name, place, TokioContext::current(), work, self.ties);
+        Agent { handle: AgentHandle(life), value }
     }
 }
 

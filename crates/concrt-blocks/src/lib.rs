@@ -46,14 +46,14 @@ pub use self::ops::{Batching, Behavior};
 pub use self::pipeline::Pipeline;
 pub use self::profile::{Profile, StageProfile};
 
-/// What the agents layer needs and users do not. It can change in any release.
+/// What the crates above need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::actors::*;
-    pub use crate::api::{Taker, force, status_buffer, try_admit};
+    pub use crate::api::{Taker, begin_in_order, force, status_buffer, try_admit};
     pub use crate::core::{Name, OnRecord, Party, Tie, Tied, nonzero, positive, shed_messages};
     pub use crate::exec::{Cue, Handler, Handling, Host};
     pub use crate::kinds::registry::Member;
     pub use crate::network::{Asking, FOR_A_REPLY, explain_world, stall_report};
-    pub use crate::pipeline::moving_after;
+    pub use crate::pipeline::{finally, moving_after};
 }

@@ -114,6 +114,11 @@ impl Backoff {
     }
 }
 
+/// How many calls it makes in all.
+pub fn attempts_of(backoff: Backoff) -> u32 {
+    backoff.attempts
+}
+
 /// The delay after so many `failures` in a row, which is at least one.
 pub fn delay_after(failures: u32, Backoff { first, longest, .. }: Backoff) -> Duration {
     let doubled = first.as_nanos().saturating_mul(1 << (failures - 1).min(127));

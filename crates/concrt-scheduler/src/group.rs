@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::runtime::{Core, Hold, Place};
+use crate::tokio::TokioContext;
 use crate::{Scheduler, Task, world};
 
 /// Related tasks, which a worker serves by the scheduler's [`Protocol`](crate::Protocol).
@@ -84,7 +85,7 @@ impl ScheduleGroup {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Task<T> {
-        Task::spawn_async(self.enter(), task)
+        Task::spawn_async(self.enter(), TokioContext::current().around(task))
     }
 }
 

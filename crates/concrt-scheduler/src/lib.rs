@@ -21,6 +21,8 @@ mod stats;
 mod sync;
 mod task;
 mod time;
+#[cfg_attr(not(feature = "tokio"), path = "tokio/off.rs")]
+mod tokio;
 mod trace;
 mod wait;
 mod waiters;
@@ -47,7 +49,7 @@ pub mod internal {
     pub use crate::activity::{
         Activity, Awaited, WaitKind, flush_activity, on_behalf_of, with_activity,
     };
-    pub use crate::backoff::delay_after;
+    pub use crate::backoff::{attempts_of, delay_after};
     pub use crate::error::{abort_on_panic, catch, error, in_context, of};
     pub use crate::event::Listener;
     pub use crate::os::at_exit;
@@ -56,7 +58,8 @@ pub mod internal {
     };
     pub use crate::task::{Poller, poll_as_task};
     pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};
-    pub use crate::trace::trace;
+    pub use crate::tokio::TokioContext;
+    pub use crate::trace::{complain, trace};
     pub use crate::wait::{
         Interrupt, Operation, WaitsLeft, block_regardless, may_block, outwait, take_turns, wait_for,
     };

@@ -9,6 +9,7 @@ use concrt_resource::{Claim, ResourceManager, Topology};
 
 use crate::error::{ErrorKind, Result, catch, error};
 use crate::sync::fork::{self, PerProcess};
+use crate::tokio::TokioContext;
 use crate::world;
 
 /// In which order a worker serves schedule groups.
@@ -73,7 +74,7 @@ impl ThreadPriority {
 /// use concrt_scheduler::{Policy, Scheduler};
 ///
 /// let policy = Policy::new().with_thread_wrapper(|worker| {
-///     // Set the thread up here, for instance by entering a tokio runtime.
+///     // Set the thread up here, for instance by registering it with a profiler.
 ///     worker.run();
 /// });
 /// Scheduler::new(policy)?.spawn(|| ()).join()?;
@@ -127,6 +128,7 @@ pub struct Policy {
     replace_blocked: bool,
     resource_manager: Option<ResourceManager>,
     thread_wrapper: Option<Wrapper>,
+    pub(crate) tokio: TokioContext,
 }
 
 /// Writes the setter and the getter of each plain setting.
@@ -161,6 +163,7 @@ impl Policy {
             replace_blocked: true,
             resource_manager: None,
             thread_wrapper: None,
+            tokio: TokioContext::default(),
         }
     }
 
@@ -237,6 +240,8 @@ impl Policy {
 
     /// Runs a worker's whole life, inside the wrapper if there is one.
     pub(crate) fn run_wrapped(&self, shift: impl FnOnce() + 'static) {
+        let tokio = self.tokio.clone();
+        let shift = move || tokio.adopt(shift);
         let worker = Worker(Rc::new(Cell::new(Some(Box::new(shift)))));
         if let Some(wrapper) = &self.thread_wrapper {
             _ = catch(|| wrapper(Worker(worker.0.clone())));

@@ -7,6 +7,7 @@ use ref_cast::{RefCastCustom, ref_cast_custom};
 
 use crate::error::error;
 use crate::runtime::{Core, Place};
+use crate::tokio::TokioContext;
 use crate::{
     AttachGuard, ErrorKind, Event, Policy, Result, ScheduleGroup, SchedulerStats, Task, current,
     world,
@@ -128,6 +129,7 @@ impl Scheduler {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Task<T> {
+        let task = TokioContext::current().around(task);
         Task::spawn_async(self.inherited().as_ref().unwrap_or(self.0.enter()), task)
     }
 

@@ -24,7 +24,7 @@ macro_rules! __trace {
 }
 
 /// Tells the user, on standard error, of a hang that no call can return as an error.
-pub(crate) fn complain(message: &str) {
+pub fn complain(message: &str) {
     use std::io::Write;
     // `eprintln!` panics if that fails, and a test's capture would lose it in a hang.
     _ = writeln!(std::io::stderr(), "concrt: {message}");

@@ -155,7 +155,8 @@ impl<M: Send + 'static> ActorContext<M> {
         world::before_spawn();
         let (parent, name) = (&self.agent.0, Name::new(None, &"actor"));
         let (place, (inlet, outlet)) = (parent.place.clone(), mailbox(name.clone(), &parent.place));
-        let blueprint = Blueprint { name, place, ties: Vec::new(), restart, discards: true };
+        let tokio = parent.tokio.clone();
+        let blueprint = Blueprint { name, place, tokio, ties: Vec::new(), restart, discards: true };
         blueprint.spawn(&inlet, &outlet, make, |child| Some(Box::new(family::adopt(parent, child))))
     }
 }

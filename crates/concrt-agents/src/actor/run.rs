@@ -22,7 +22,7 @@ use super::triggers::Fired;
 use crate::family::{self, Family, Parting};
 use crate::life::{Life, Work, catch_async};
 use crate::scheduler::internal::{
-    Activity, Place, catch, error, in_context, of, take_turns, trace,
+    Activity, Place, TokioContext, catch, error, in_context, of, take_turns, trace,
 };
 use crate::scheduler::{BoxError, Context, Error, ErrorKind, Result};
 use crate::{Actor, ActorContext, Address, AgentHandle, Restart};
@@ -35,6 +35,7 @@ type OnEnd = Box<dyn FnOnce(Result<()>) + Send>;
 pub(crate) struct Blueprint {
     pub(crate) name: Name,
     pub(crate) place: Place,
+    pub(crate) tokio: TokioContext,
     pub(crate) ties: Vec<Tie>,
     pub(crate) restart: Restart,
     pub(crate) discards: bool,
@@ -48,9 +49,9 @@ impl Blueprint {
         make: impl FnMut() -> A + Send + 'static,
         on_end: impl FnOnce(&Arc<Life>) -> Option<OnEnd>,
     ) -> Address<A::Message> {
-        let Self { name, place, ties, restart, discards } = self;
+        let Self { name, place, tokio, ties, restart, discards } = self;
         let hosting = Hosting::new(inlet, outlet, &place, &name);
-        let agent = AgentHandle(Life::new(name, place, Work::Handler(hosting.host()), ties));
+        let agent = AgentHandle(Life::new(name, place, tokio, Work::Handler(hosting.host()), ties));
         let address = Address { inlet: inlet.clone(), outlet: hosting.outlet().clone(), agent };
         let context = ActorContext {
             agent: address.agent.clone(),
@@ -150,7 +151,8 @@ impl<A: Actor, F> Runner<A, F> {
         let (supervised, cx, life) = (self.supervised.take(), &self.context, &self.context.agent.0);
         close_mailbox(cx, outcome.as_ref().err(), false);
         let outcome = collecting(|| {
-            let outcome = outcome.and(life.judge(catch(|| drop(supervised)).map(Ok)));
+            let outcome =
+                outcome.and(life.judge(catch(|| life.tokio.in_scope(|| drop(supervised))).map(Ok)));
             refuse_dropped(outcome.as_ref().err());
             outcome
         });

@@ -19,7 +19,7 @@ use crate::scheduler::internal::sync::atomic::Ordering::Release;
 use crate::scheduler::internal::sync::{Guard, Lock};
 use crate::scheduler::internal::world;
 use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
-use crate::scheduler::internal::{catch, error, in_context, on_behalf_of, trace};
+use crate::scheduler::internal::{TokioContext, catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
 use crate::span::Span;
 
@@ -37,6 +37,7 @@ pub(crate) struct Life {
     name: Name,
     pub(crate) place: Place,
     pub(crate) span: Span,
+    pub(crate) tokio: TokioContext,
     /// That of an actor.
     host: Option<Arc<dyn Host>>,
     stopping: AtomicBool,
@@ -86,7 +87,13 @@ impl State {
 }
 
 impl Life {
-    pub(crate) fn new(name: Name, place: Place, work: Work, ties: Vec<Tie>) -> Arc<Self> {
+    pub(crate) fn new(
+        name: Name,
+        place: Place,
+        tokio: TokioContext,
+        work: Work,
+        ties: Vec<Tie>,
+    ) -> Arc<Self> {
         let (body, host) = match work {
             Work::Body(body) => (Some(body), None),
             Work::Handler(host) => (None, Some(host)),
@@ -106,6 +113,7 @@ impl Life {
             name,
             place,
             span,
+            tokio,
             host,
             stopping: AtomicBool::new(false),
             state: Lock::new(state),
@@ -202,7 +210,7 @@ impl Life {
     /// Runs user code on the agent's behalf.
     #[inline]
     pub(crate) fn within<R>(self: &Arc<Self>, f: impl FnOnce() -> R) -> R {
-        on_behalf_of(self, || self.span.in_scope(f))
+        on_behalf_of(self, || self.tokio.in_scope(|| self.span.in_scope(f)))
     }
 
     /// Polls an async body.

@@ -21,7 +21,7 @@ mod target;
 pub(crate) use self::block::Await;
 pub use self::block::Block;
 pub(crate) use self::builder::Inherited;
-pub use self::builder::{BlockBuilder, Parallel, Serial};
+pub use self::builder::{BlockBuilder, Parallel, Serial, begin_in_order};
 pub use self::endpoint::{IntoIter, Receiver, Sender, channel};
 pub use self::error::SendError;
 pub use self::handles::{

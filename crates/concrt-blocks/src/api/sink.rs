@@ -9,7 +9,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use concrt_scheduler::internal::of;
+use concrt_scheduler::internal::{of, take_turns};
 use concrt_scheduler::{Error, ErrorKind, Event, Result, Task};
 
 use super::sending::Receipt;
@@ -82,7 +82,8 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
     type Error = SendError<T>;
 
     fn poll_ready(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), SendError<T>>> {
-        self.poll_flush(cx)
+        let waker = cx.waker();
+        take_turns(waker, || self.poll_flush(cx))
     }
 
     fn start_send(mut self: Pin<&mut Self>, message: T) -> Result<(), SendError<T>> {

@@ -99,6 +99,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
     pub(super) fn build(mut self, mut stages: Vec<Stage<'env>>) -> Result<Self> {
         let feeds = stages.iter_mut().flat_map(|stage| stage.feeds.drain(..));
         feeds.for_each(|feed| self.targets.add(feed));
+        self.targets.epilogues.extend(stages.iter_mut().flat_map(|it| it.epilogues.drain(..)));
         stages.iter().try_for_each(check)?;
         self.targets.check()?;
         limit_sources(&mut stages, &self.inherited);

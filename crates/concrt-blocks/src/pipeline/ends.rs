@@ -134,7 +134,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
             run(Outset { name, stages, adaptation, is_placed, assembly })
         });
-        if targets.has_feeds() {
+        if targets.outlast_stages() {
             let of_stages = outcome.as_ref().map(drop).map_err(Error::clone);
             outcome = block_on(targets.end(of_stages)).and(outcome);
         }
@@ -212,7 +212,7 @@ impl<T: Send + 'static> Pipeline<'static, T> {
                     return Err(cause);
                 }
             };
-        let is_supervised = has_stops || assembly.targets.has_feeds() || site.has_ties();
+        let is_supervised = has_stops || assembly.targets.outlast_stages() || site.has_ties();
         let (outlet, _, lineage) = assembly.take_end(is_supervised);
         let last = outlet.port.node();
         let attached = attach(outlet);

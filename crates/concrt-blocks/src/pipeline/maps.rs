@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use concrt_scheduler::BoxError;
+use concrt_scheduler::internal::TokioContext;
 
 use super::Pipeline;
 use super::stage::{Stage, Traits};
@@ -85,7 +86,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that has up to `width` of `f`'s futures in flight, and keeps their order.
     ///
     /// They go on being polled while the next stage is busy. When one fails, those of later messages
-    /// are dropped. They are polled on the scheduler's workers, where they may not block.
+    /// are dropped. They are polled on the scheduler's workers, where they may not block. With the
+    /// feature `tokio` they are in the runtime in which this is called, or else the pipeline is run.
     ///
     /// ```
     /// use std::time::Duration;
@@ -114,10 +116,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         F: Future<Output = Result<U, BoxError>> + Send + 'env,
     {
         let (traits, f) = (Traits { may_block: false, ..Traits::MAPPING.wide(width) }, Arc::new(f));
+        let tokio = TokioContext::current();
         self.then(Stage::new("map_async", traits, move |settings, assembly| {
+            let tokio = tokio.or_current();
             assembly.lanes(&settings, move || {
                 let f = f.clone();
-                map_async(move |message| f(message), Some)
+                map_async(move |message| f(message), Some, tokio.clone())
             });
         }))
     }

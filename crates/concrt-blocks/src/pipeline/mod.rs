@@ -46,6 +46,7 @@ use concrt_scheduler::ScheduleGroup;
 
 use self::adaptive::Adaptation;
 use self::stage::{Stage, Traits};
+pub use self::targets::finally;
 pub use self::tuning::moving_after;
 use crate::exec::Operator;
 

@@ -64,8 +64,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn from_stream<E: Into<BoxError>>(
         stream: impl futures_core::Stream<Item = Result<T, E>> + Send + 'static,
     ) -> Self {
+        let tokio = concrt_scheduler::internal::TokioContext::current();
         Self::begin(Stage::new("from_stream", FALLIBLE_SOURCE, |mut settings, assembly| {
-            let operator = crate::ops::Streamed::new(stream, std::mem::take(&mut settings.cutoff));
+            let cutoff = std::mem::take(&mut settings.cutoff);
+            let operator = crate::ops::Streamed::new(stream, cutoff, tokio.or_current());
             assembly.source(&settings, operator, true);
         }))
     }

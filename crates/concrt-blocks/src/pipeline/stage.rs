@@ -8,7 +8,7 @@ use concrt_scheduler::ScheduleGroup;
 
 use super::assembly::Assembly;
 use super::settings::Settings;
-use super::targets::Feed;
+use super::targets::{Epilogue, Feed};
 use super::venue::Venue;
 use crate::api::Inherited;
 use crate::budget::Budget;
@@ -39,6 +39,7 @@ pub(super) struct Stage<'env> {
     pub(super) through: Option<Arc<dyn Node>>,
     /// The user's blocks that its results go to.
     pub(super) feeds: Vec<Feed>,
+    pub(super) epilogues: Vec<Epilogue>,
     /// Those of the whole pipeline that were given after it.
     pub(super) observers: Vec<Observer<'env>>,
     pub(super) build: Build<'env>,
@@ -147,8 +148,8 @@ impl<'env> Stage<'env> {
     #[track_caller]
     fn with(kind: &'static str, traits: Traits, build: Build<'env>) -> Self {
         let options = Options { name: default_name(kind), ..Options::default() };
-        let (through, feeds, observers) = Default::default();
-        Self { kind, traits, options, through, feeds, observers, build }
+        let (through, feeds, epilogues, observers) = Default::default();
+        Self { kind, traits, options, through, feeds, epilogues, observers, build }
     }
 }
 

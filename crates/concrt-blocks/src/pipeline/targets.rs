@@ -3,18 +3,33 @@
 //! The run is an input of each, and ends those inputs only when its own outcome is known. So no
 //! target takes its last step, such as a commit, for a run that has yet to fail.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Waker;
 
 use concrt_scheduler::internal::{Listener, wait_for};
 use concrt_scheduler::{Error, ErrorKind, Event, Result};
 
+use super::Pipeline;
 use super::assembly::{refusal, unwirable};
 use crate::api::Await;
 use crate::core::{
     Condition, Ending, Endpoint, Flush, Inlet, Node, Phase, Side, Signal, Watch, sends_to, signal,
     waker,
 };
+
+/// The last thing that a run waits for.
+pub(super) type Epilogue = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+/// Has the run await `epilogue` after its stages and targets, however they ended. Its error counts if
+/// there is no other.
+pub fn finally<'env, T: Send + 'static>(
+    mut pipeline: Pipeline<'env, T>,
+    epilogue: impl Future<Output = Result<()>> + Send + 'static,
+) -> Pipeline<'env, T> {
+    pipeline.last().epilogues.push(Box::pin(epilogue));
+    pipeline
+}
 
 /// The run as an input of one target.
 pub(super) struct Feed {
@@ -43,11 +58,13 @@ pub(super) struct Targets {
     senders: Vec<Arc<dyn Node>>,
     /// They last as long as the run.
     watches: Vec<Box<dyn Send>>,
+    pub(super) epilogues: Vec<Epilogue>,
 }
 
 impl Targets {
-    pub(super) fn has_feeds(&self) -> bool {
-        !self.feeds.is_empty()
+    /// Whether [`end`](Self::end) has anything to do.
+    pub(super) fn outlast_stages(&self) -> bool {
+        !self.feeds.is_empty() || !self.epilogues.is_empty()
     }
 
     pub(super) fn add(&mut self, mut feed: Feed) {
@@ -121,6 +138,9 @@ impl Targets {
                 let done = Await::new(target.last_part(), Condition::Done, &"for the end of");
                 outcome = outcome.and(wait_for(done).await);
             }
+        }
+        for epilogue in self.epilogues {
+            outcome = outcome.and(epilogue.await);
         }
         outcome
     }

@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use cause::Cause;
 
+use crate::tokio;
+
 /// Any error that user code returns.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -121,7 +123,7 @@ impl fmt::Display for Error {
             (None, kind) => write!(f, "the call {kind}")?,
         }
         match (&self.cause, self.kind) {
-            (Some(cause), _) => write!(f, ": {cause}"),
+            (Some(cause), kind) => write!(f, ": {cause}{}", tokio::advice(kind, cause.get())),
             (None, ErrorKind::Full) => f.write_str(": `send` waits for room"),
             (None, ErrorKind::Empty) => f.write_str(": `receive` waits for a message"),
             (None, ErrorKind::Closed) => {

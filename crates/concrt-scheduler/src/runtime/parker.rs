@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::job::Job;
 use super::pool::Pause;
@@ -90,16 +90,22 @@ impl Parker {
     }
 
     /// Sleeps until woken. A worker hands its processor over meanwhile, or fails if it cannot.
-    pub(crate) fn wait(self: &Arc<Self>) -> Result<()> {
-        self.sleep(Pause::Refusable(self))
+    ///
+    /// A thread that has no processor to hand over also returns at the time that `until` gives.
+    pub(crate) fn wait(self: &Arc<Self>, until: impl FnOnce() -> Option<Instant>) -> Result<()> {
+        self.sleep(Pause::Refusable(self), until)
     }
 
     /// Sleeps until woken, even if that leaves the scheduler no thread to run tasks.
     pub(crate) fn wait_regardless(self: &Arc<Self>) {
-        _ = self.sleep(Pause::Unavoidable);
+        _ = self.sleep(Pause::Unavoidable, || None);
     }
 
-    fn sleep(self: &Arc<Self>, pause: Pause<'_>) -> Result<()> {
+    fn sleep(
+        self: &Arc<Self>,
+        pause: Pause<'_>,
+        until: impl FnOnce() -> Option<Instant>,
+    ) -> Result<()> {
         let spin = patience::spin(|| self.is_woken() || here::is_needed());
         match &self.core {
             _ if self.is_woken() => {}
@@ -109,17 +115,20 @@ impl Parker {
                 }
                 self.await_processor();
             }
-            _ => self.park(),
+            _ => self.park(until()),
         }
         spin.learn();
         self.state.swap(AWAKE, AcqRel);
         Ok(())
     }
 
-    fn park(&self) {
+    fn park(&self, deadline: Option<Instant>) {
         _ = self.state.compare_exchange(AWAKE, PARKED, AcqRel, Acquire);
         while self.state.load(Acquire) != WOKEN {
-            self.doze(None);
+            match deadline.map(|deadline| deadline.saturating_duration_since(now())) {
+                Some(Duration::ZERO) => return,
+                left => self.doze(left),
+            }
         }
     }
 

@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind, Result, error};
 use crate::runtime::Parker;
 use crate::sync::local;
 use crate::time::{held_up, is_timer_thread};
+use crate::tokio::{HoldUp, unconstrained};
 use crate::world;
 
 local! {
@@ -53,10 +54,14 @@ pub fn block_regardless(what: &str, mut poll: impl FnMut(&Waker) -> Poll<()>) {
 fn block<T>(may_unwind: bool, mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
     let wait = |parker: &Arc<Parker>, waker: &Waker| {
         let waiting = Waiting::enrol(waker);
-        let mut poll = || match &waiting {
-            Some(waiting) => waiting.observe(true, || poll(waker)),
-            None => poll(waker),
+        // The sleeps stay inside tokio's budget, by which `hold_up` knows whose thread this is.
+        let mut poll = || {
+            unconstrained(|| match &waiting {
+                Some(waiting) => waiting.observe(true, || poll(waker)),
+                None => poll(waker),
+            })
         };
+        let mut hold_up = HoldUp::default();
         loop {
             if may_unwind {
                 world::checkpoint();
@@ -68,7 +73,7 @@ fn block<T>(may_unwind: bool, mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
                 world::unwind();
             }
             flush_activity();
-            if let Err(reason) = may_block().and_then(|()| parker.wait()) {
+            if let Err(reason) = may_block().and_then(|()| parker.wait(|| hold_up.before_sleep())) {
                 if let Poll::Ready(output) = refusing(reason, &mut poll) {
                     return output;
                 }

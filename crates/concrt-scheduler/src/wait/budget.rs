@@ -1,10 +1,13 @@
 //! Makes an async task yield now and then, even if its waits always end at once.
+//!
+//! Our own tasks have the budget that is kept here. A task of tokio's has tokio's.
 
 use std::cell::Cell;
 use std::task::{Poll, Waker};
 
 use crate::runtime::slice_is_over;
 use crate::sync::local;
+use crate::{tokio, world};
 
 /// How many waits a task may end in one poll, if its processor's time slice lasts that long.
 const WAITS: u8 = 128;
@@ -68,24 +71,31 @@ pub(super) fn without_budget<R>(call: impl FnOnce() -> R) -> R {
 pub(super) fn last_try<R>(poll: impl FnOnce() -> R) -> R {
     let budget = LEFT.with(|left| left.replace(left.get().and(Some(WAITS))));
     let outer = IS_LAST_TRY.with(|is| is.replace(true));
-    let output = poll();
+    let output = tokio::unconstrained(poll);
     IS_LAST_TRY.with(|is| is.set(outer));
     LEFT.with(|left| left.set(budget));
     output
 }
 
-/// Polls a wait, unless this is one of our async tasks and it is time for that to yield.
+/// Polls a wait, unless it is time for the task that awaits it to yield.
 #[inline]
 pub fn take_turns<T>(waker: &Waker, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
-    // Each poll may end one wait, so that the task always gets somewhere.
-    let is_spent =
-        |left| left == 0 || (left < WAITS && slice_is_over() && !IS_LAST_TRY.with(Cell::get));
-    if LEFT.with(Cell::get).is_some_and(is_spent) && ask_to_yield(waker) {
+    let is_spent = match LEFT.with(Cell::get) {
+        // Each poll may end one wait, so that the task always gets somewhere.
+        Some(left) => {
+            left == 0 || (left < WAITS && slice_is_over() && !IS_LAST_TRY.with(Cell::get))
+        }
+        None => !tokio::has_budget() && !world::is_inside(),
+    };
+    if is_spent && ask_to_yield(waker) {
         return Poll::Pending;
     }
     let poll = poll();
     if poll.is_ready() {
-        LEFT.with(|left| left.set(left.get().map(|left| left.saturating_sub(1))));
+        match LEFT.with(Cell::get) {
+            Some(left) => LEFT.with(|cell| cell.set(Some(left.saturating_sub(1)))),
+            None => tokio::count_wait(),
+        }
     }
     poll
 }
@@ -93,7 +103,8 @@ pub fn take_turns<T>(waker: &Waker, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
 /// Tells whether it is worth returning `Pending`.
 ///
 /// A combinator that wraps the task's waker passes the request on. An executor nested in the task,
-/// such as a foreign `block_on`, only polls again, and would do so for ever.
+/// such as a foreign `block_on`, only polls again, and would do so for ever. That is also why tokio
+/// is not left to wake its task, which it would do only once the task has returned.
 #[cold]
 fn ask_to_yield(waker: &Waker) -> bool {
     // It wakes no task. Its owner, such as `now_or_never`, would take the wait for one that is not ready.

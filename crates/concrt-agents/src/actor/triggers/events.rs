@@ -40,7 +40,8 @@ impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
         let (actor, future) = self.unstarted.take().expect("it comes due once");
         let (shared, waker) = (self.outcome.clone(), waker.clone());
         let mut ended = Listener::new(self.ended.clone());
-        self.task = Some(actor.place.clone().spawn(async move {
+        let (place, tokio) = (actor.place.clone(), actor.tokio.clone());
+        self.task = Some(place.spawn(tokio.around(async move {
             let mut future = pin!(Some(future));
             let mut poll = |cx: &mut Context<'_>| {
                 let mut outcome = None;
@@ -66,7 +67,7 @@ impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
             };
             poll_fn(|cx| actor.span.in_scope(|| collecting(|| poll(cx)))).await;
             waker.wake();
-        }));
+        })));
         Poll::Pending
     }
 

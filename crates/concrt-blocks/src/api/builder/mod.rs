@@ -14,6 +14,7 @@ use concrt_scheduler::internal::Place;
 use concrt_scheduler::{Error, ScheduleGroup};
 
 use self::ignored::Setting;
+pub use self::parallel::begin_in_order;
 use super::{Choice, Join, Sender, Sources, Target, Timer};
 use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, WhenUnread, positive};
 use crate::exec::OnError;

@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use concrt_scheduler::BoxError;
+use concrt_scheduler::internal::TokioContext;
 use foldhash::quality::RandomState;
 
 use super::ignored::Setting;
@@ -11,6 +12,12 @@ use super::{BlockBuilder, Options, Parallel};
 use crate::api::{Call, Transformer};
 use crate::exec::lanes::{self, Factory, Order, Spec};
 use crate::ops::{map, map_async};
+
+/// Has a block of futures call its function on one message at a time, in their order.
+pub fn begin_in_order<I>(mut builder: BlockBuilder<I, Parallel>) -> BlockBuilder<I, Parallel> {
+    builder.options.hints.begins_in_order = true;
+    builder
+}
 
 impl<I: Send + 'static> BlockBuilder<I, Parallel> {
     /// Lets results leave as they are finished.
@@ -157,12 +164,12 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         U: Future<Output = Result<R, BoxError>> + Send + 'static,
     {
         self.options.warn_of(&[Setting::Blocking], kind);
-        let function = Arc::new(function);
+        let (function, tokio) = (Arc::new(function), TokioContext::current());
         self.in_lanes(
             kind,
             Box::new(move || {
                 let function = function.clone();
-                Box::new(map_async(move |message| function(message), result))
+                Box::new(map_async(move |message| function(message), result, tokio.clone()))
             }),
         )
     }

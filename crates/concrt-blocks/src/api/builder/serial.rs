@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use concrt_scheduler::BoxError;
+use concrt_scheduler::internal::TokioContext;
 
 use super::{BlockBuilder, Setting};
 use crate::api::{
@@ -41,7 +42,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
-        self.in_one_lane(&"transformer", map_async(function, Some))
+        self.in_one_lane(&"transformer", map_async(function, Some, TokioContext::current()))
     }
 
     /// A call of `function` on each message.
@@ -69,7 +70,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.in_one_lane(&"call", map_async(function, |()| None)).into_call()
+        self.in_one_lane(&"call", map_async(function, |()| None, TokioContext::current()))
+            .into_call()
     }
 
     /// A call with state and a last step, such as writing and then flushing. `finish` runs only

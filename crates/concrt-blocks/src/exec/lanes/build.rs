@@ -110,6 +110,7 @@ pub(super) fn build_with<I: Send + 'static, O: Send + 'static>(
             next_run: 0,
             first_unflushed: 0,
             run_ahead: None,
+            begins_in_order: hints.begins_in_order,
             failed_before: None,
             doomed_from: u64::MAX,
             finished_at_once: 0,

@@ -99,13 +99,14 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
 
     /// Leaves each run only its current call, and tells whether that sets anything free.
     pub(super) fn cut_runs(&mut self, store: &mut Store<O>) -> bool {
-        let holds_others_back = self.run_ahead.is_some() && self.backlog.ready() > 0;
+        let was_ahead = self.run_ahead.take_if(|_| !self.begins_in_order).is_some();
+        let holds_others_back = was_ahead && self.backlog.ready() > 0;
         let (running, mut found) = (std::mem::take(&mut self.running), holds_others_back);
         for (run, _) in running.range(self.first_unflushed..).map(|(_, running)| running) {
             run.cut.store(true, Relaxed);
             found |= self.collect(run, store);
         }
-        (self.running, self.first_unflushed, self.run_ahead) = (running, self.next_run, None);
+        (self.running, self.first_unflushed) = (running, self.next_run);
         found
     }
 

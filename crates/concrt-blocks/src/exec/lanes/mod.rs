@@ -86,6 +86,8 @@ struct Lanes<I, O> {
     /// so begin in order, and those that wait for earlier ones cannot take all lanes. Or it has keyed
     /// calls that are too cheap to be worth sharing out.
     run_ahead: Option<u64>,
+    /// Every run that takes messages is ahead, until it ends.
+    begins_in_order: bool,
 
     /// If a call has failed the block: the number of the first message that this dooms.
     failed_before: Option<u64>,

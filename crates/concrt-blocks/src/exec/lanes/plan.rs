@@ -162,7 +162,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             Style::Async if free + work.resumed.len() > 0 => {
                 let likely = free.saturating_add(work.resumed.len() + 2 * self.finished_at_once);
                 let count = likely.min(limit).min(ready);
-                if count > free {
+                if count > free || (count > 0 && self.begins_in_order) {
                     self.run_ahead = Some(self.next_run);
                 }
                 (count.min(free), count, count)

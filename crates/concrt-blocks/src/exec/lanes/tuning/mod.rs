@@ -26,6 +26,8 @@ const MOST_FOUND_SLEEPERS: usize = 512;
 pub(crate) struct Hints {
     pub(crate) is_blocking: bool,
     pub(crate) has_auto_width: bool,
+    /// Its futures are made one at a time, in the order of their messages.
+    pub(crate) begins_in_order: bool,
 }
 
 pub(super) struct Tuning {

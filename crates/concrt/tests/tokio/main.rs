@@ -1,4 +1,13 @@
-//! Beside tokio.
+//! Beside tokio. The tests in this file hold with the feature `tokio` and without it.
+
+#[cfg(feature = "tokio")]
+mod budget;
+#[cfg(feature = "tokio")]
+mod clients;
+#[cfg(feature = "tokio")]
+mod hold_up;
+#[cfg(feature = "tokio")]
+mod runtimes;
 
 use std::time::Duration;
 

@@ -1,0 +1,64 @@
+//! What stands in for `mod.rs` without the feature `tokio`.
+
+use std::error::Error as StdError;
+use std::time::Instant;
+
+use crate::ErrorKind;
+
+/// No tokio runtime.
+#[derive(Clone, Debug, Default)]
+pub struct TokioContext(());
+
+#[allow(missing_docs, reason = "each does nothing")]
+impl TokioContext {
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self(())
+    }
+
+    #[inline(always)]
+    pub fn or_current(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    pub fn in_scope<R>(&self, call: impl FnOnce() -> R) -> R {
+        call()
+    }
+
+    #[inline(always)]
+    pub fn around<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+        future
+    }
+
+    pub(crate) fn adopt(&self, shift: impl FnOnce()) {
+        shift();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct HoldUp(());
+
+impl HoldUp {
+    #[inline(always)]
+    pub(crate) fn before_sleep(&mut self) -> Option<Instant> {
+        None
+    }
+}
+
+#[inline(always)]
+pub(crate) fn has_budget() -> bool {
+    true
+}
+
+#[inline(always)]
+pub(crate) fn count_wait() {}
+
+#[inline(always)]
+pub(crate) fn unconstrained<R>(call: impl FnOnce() -> R) -> R {
+    call()
+}
+
+pub(crate) fn advice(_: ErrorKind, _: &(dyn StdError + 'static)) -> &'static str {
+    ""
+}

@@ -1,0 +1,55 @@
+//! A blocking wait on a thread of tokio's.
+
+use std::time::Duration;
+
+use concrt::prelude::*;
+use concrt::scheduler::{Context, block_on};
+use concrt_testing::{MOMENT, run_alone, watchdog};
+use tokio::runtime::Builder;
+
+const WARNING: &str = "a blocking wait has held up the tokio thread";
+
+fn wait_long() {
+    Context::sleep(Duration::from_millis(1200)).unwrap();
+}
+
+#[test]
+fn a_wait_in_a_task_says_so_once_and_goes_on() {
+    let Some(errors) = run_alone("hold_up::a_wait_in_a_task_says_so_once_and_goes_on", &[]) else {
+        let _watchdog = watchdog();
+        let tokio =
+            Builder::new_multi_thread().worker_threads(2).thread_name("io").build().unwrap();
+        let tasks = [(); 2].map(|()| tokio.spawn(async { wait_long() }));
+        // It is woken all the time, and never for good.
+        let restless = async {
+            for _ in 0..120 {
+                Context::sleep_async(MOMENT).await.unwrap();
+            }
+        };
+        tokio.block_on(async { block_on(restless) });
+        return tasks.into_iter().for_each(|task| tokio.block_on(task).unwrap());
+    };
+    assert_eq!(errors.matches(WARNING).count(), 2, "{errors}");
+    assert!(errors.contains("\"io\" for a second, in task "), "{errors}");
+    assert!(errors.contains("in an async `main` or a `block_on`"), "{errors}");
+}
+
+#[test]
+fn a_wait_that_is_short_or_where_it_belongs_is_silent() {
+    let name = "hold_up::a_wait_that_is_short_or_where_it_belongs_is_silent";
+    let Some(errors) = run_alone(name, &[]) else {
+        let (_watchdog, tokio) = (watchdog(), Builder::new_multi_thread().build().unwrap());
+        let _entered = tokio.enter();
+        let agent = Agent::new(|_| Ok(wait_long()));
+        agent.start();
+        let tasks = [
+            tokio.spawn_blocking(wait_long),
+            tokio.spawn(async { tokio::task::block_in_place(wait_long) }),
+            tokio.spawn(async { Context::sleep(Duration::from_millis(1)).unwrap() }),
+        ];
+        wait_long();
+        tasks.into_iter().for_each(|task| tokio.block_on(task).unwrap());
+        return agent.join().unwrap();
+    };
+    assert!(!errors.contains(WARNING), "{errors}");
+}
