@@ -1,5 +1,5 @@
-//! Shares jobs among processes through a NATS JetStream work queue. Each worker runs a local
-//! pipeline and acknowledges a job only after the last stage, so a worker that dies loses none.
+//! Shares jobs among processes through a NATS JetStream work queue. Each worker runs a pipeline, and a job
+//! is acknowledged only after its result is printed, so a worker that dies loses none. Ctrl-C stops one cleanly.
 //!
 //! ```text
 //! nats-server --jetstream --addr 127.0.0.1 &
@@ -11,16 +11,19 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use async_nats::jetstream::{self, Message, consumer::pull, stream};
+use async_nats::jetstream::{self, consumer::pull, stream};
 use clap::{Parser, Subcommand};
 use concrt::BoxError;
 use concrt::prelude::*;
 use concrt::scheduler::Context;
-use futures::StreamExt;
+use concrt_nats::{Consumer, Envelope, Publisher};
+use tokio::task::spawn_blocking;
 
 const JOBS: &str = "jobs";
-/// Few jobs are taken ahead, so that each is done well before the server gives it to another.
-const AHEAD: usize = 8;
+const WORKERS: &str = "workers";
+/// How many jobs a worker does at once.
+const WIDTH: usize = 2;
+/// How soon the jobs of a worker that has died go to the others. A job may take longer than this.
 const ACK_WAIT: Duration = Duration::from_secs(2);
 
 /// Shares jobs among processes through NATS JetStream.
@@ -56,46 +59,49 @@ async fn run(Arguments { server, role }: Arguments) -> Result<(), BoxError> {
         ..Default::default()
     };
     let queue = jetstream.get_or_create_stream(config).await?;
-    let Role::Produce { count } = role else { return work(queue).await };
-    for job in 1..=count {
-        jetstream.publish(JOBS, job.to_string().into()).await?.await?;
-    }
-    Ok(())
-}
 
-async fn work(queue: stream::Stream) -> Result<(), BoxError> {
+    if let Role::Produce { count } = role {
+        let queue = Publisher::open(&jetstream, JOBS).await?;
+        let jobs = Pipeline::new(1..=count).map(|job| Envelope::new(job.to_string()));
+        return Ok(spawn_blocking(move || jobs.send_to(&queue.sink(256))).await??);
+    }
+
     let config = pull::Config {
-        durable_name: Some("workers".into()),
+        durable_name: Some(WORKERS.into()),
         ack_wait: ACK_WAIT,
         ..Default::default()
     };
-    let consumer = queue.get_or_create_consumer("workers", config).await?;
-    let mut jobs = consumer.stream().max_messages_per_batch(AHEAD).messages().await?;
+    queue.get_or_create_consumer(WORKERS, config).await?;
+    // It waits for a server that is away for as long as that takes.
+    let jobs = Consumer::open(&jetstream, JOBS, WORKERS).await?.outage_limit(Duration::MAX);
 
-    let compute =
-        BlockBuilder::new().name("compute").capacity(AHEAD).parallel(2).unordered().try_transform(
-            |job: Message| {
-                Context::sleep(Duration::from_millis(10))?;
-                let result = match String::from_utf8_lossy(&job.payload).parse::<u32>() {
-                    Ok(n) => format!("{n} squared is {}", u64::from(n).pow(2)),
-                    // Failing would only hand the job to the next worker, and fail that too.
-                    Err(error) => format!("{:?} is no job: {error}", job.payload),
-                };
-                Ok((job, result))
-            },
-        );
-    let record = BlockBuilder::new().name("record").capacity(AHEAD).call_async(
-        |(job, result): (Message, String)| async move {
-            writeln!(std::io::stdout(), "{result}")?;
-            job.ack().await
-        },
-    );
-    compute.link_target(&record)?;
+    let stop = Event::new();
+    let signal = stop.clone();
+    tokio::spawn(async move {
+        if tokio::signal::ctrl_c().await.is_ok() {
+            signal.set();
+            // A second one does not wait for the server.
+            _ = tokio::signal::ctrl_c().await;
+            std::process::exit(130);
+        }
+    });
+    Ok(spawn_blocking(move || work(&jobs, &stop)).await??)
+}
 
-    let input = compute.into_sender();
-    while let Some(job) = jobs.next().await {
-        input.send_async(job?).await?;
-    }
-    drop(input);
-    Ok(record.wait_async().await?)
+fn work(jobs: &Consumer, stop: &Event) -> concrt::Result<()> {
+    let print = |result| Ok(writeln!(std::io::stdout(), "{result}")?);
+    jobs.pipeline(4 * WIDTH, |message| Ok(message.payload.clone()))
+        .until(stop)
+        .try_par_map(WIDTH, |job| job.try_map(|payload| square(&payload)))
+        .name("compute")
+        .unordered()
+        .try_for_each(|result| result.try_map(print).map(Envelope::ack))
+}
+
+fn square(job: &[u8]) -> Result<String, BoxError> {
+    Context::sleep(Duration::from_millis(10))?;
+    Ok(match String::from_utf8_lossy(job).parse::<u32>() {
+        Ok(n) => format!("{n} squared is {}", u64::from(n).pow(2)),
+        Err(error) => format!("b\"{}\" is no job: {error}", job.escape_ascii()),
+    })
 }

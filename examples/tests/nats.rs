@@ -4,62 +4,67 @@ mod support;
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 
+use concrt_testing::nats::{Running, Server};
 use support::example;
 
-struct Running(Child);
+fn program(server: &Server, role: &[&str]) -> Command {
+    let mut program = example("nats_workers");
+    program.args(["--server", &server.address()]).args(role);
+    program
+}
 
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
+/// Queues them, and gives their results.
+fn produce(server: &Server, jobs: u64) -> BTreeSet<String> {
+    assert!(program(server, &["produce", &jobs.to_string()]).status().unwrap().success());
+    (1..=jobs).map(|n| format!("{n} squared is {}", n * n)).collect()
+}
+
+fn worker(server: &Server, results: mpsc::Sender<String>) -> Running {
+    let mut child = program(server, &["work"]).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| results.send(line)));
+    Running(child)
 }
 
 #[test]
 fn on_nats_every_job_is_done_though_a_worker_is_killed() {
-    const JOBS: u64 = 300;
-    let (_watchdog, store) = (concrt_testing::watchdog(), tempfile::tempdir().unwrap());
-    let mut server = Command::new("nats-server");
-    server
-        .args(["--jetstream", "--addr", "127.0.0.1", "--port", "-1", "--store_dir"])
-        .arg(store.path());
-    let mut server =
-        Running(server.stderr(Stdio::piped()).spawn().expect("nats-server is installed"));
-    let mut log = BufReader::new(server.0.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let address =
-        log.find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned())).unwrap();
-    log.find(|line| line.contains("Server is ready")).unwrap();
-
-    let program = |role: &[&str]| {
-        example("nats_workers")
-            .args(["--server", &address])
-            .args(role)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap()
-    };
-    assert!(program(&["produce", &JOBS.to_string()]).wait().unwrap().success());
-    let (sender, results) = mpsc::channel();
-    let worker = || {
-        let (mut child, sender) = (program(&["work"]), sender.clone());
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        std::thread::spawn(move || {
-            lines.map_while(Result::ok).try_for_each(|line| sender.send(line))
-        });
-        Running(child)
-    };
+    let (_watchdog, server) = (concrt_testing::watchdog(), Server::start(&[]));
+    let (mut left, (sender, results)) = (produce(&server, 300), mpsc::channel());
 
     // The first works alone, so it is sure to die holding jobs that it has taken and not done.
-    let mut left: BTreeSet<String> =
-        (1..=JOBS).map(|n| format!("{n} squared is {}", n * n)).collect();
-    let doomed = worker();
+    let doomed = worker(&server, sender.clone());
     results.iter().take(10).for_each(|line| _ = left.remove(&line));
-    let _others = [worker(), worker()];
+    let _others = [worker(&server, sender.clone()), worker(&server, sender)];
     drop(doomed);
     while !left.is_empty() {
         left.remove(&results.recv().unwrap());
     }
+}
+
+#[test]
+fn on_nats_no_job_is_done_twice_after_ctrl_c() {
+    let (_watchdog, server) = (concrt_testing::watchdog(), Server::start(&[]));
+    let mut left = produce(&server, 60);
+    while !left.is_empty() {
+        let (sender, results) = mpsc::channel();
+        let mut worker = worker(&server, sender);
+        for (line, count) in results.into_iter().zip(1..) {
+            assert!(left.remove(&line), "{line}");
+            if count == 10 || (count < 10 && left.is_empty()) {
+                worker.signal("INT");
+            }
+        }
+        assert!(worker.0.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn on_nats_a_refused_login_is_an_error_that_says_so() {
+    let (_watchdog, server) = (concrt_testing::watchdog(), Server::start(&["--auth", "secret"]));
+    let output = program(&server, &["work"]).output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && error.contains("authorization violation"), "{error}");
 }

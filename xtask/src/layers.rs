@@ -12,6 +12,7 @@ const BELOW: [&[&str]; PUBLISHED.len()] = [
     &["concrt-blocks"],
     &["concrt-scheduler"],
     &["concrt-agents", "concrt-parallel"],
+    &["concrt-agents"],
 ];
 
 pub fn check(sh: &Shell) -> Result {

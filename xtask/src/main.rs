@@ -13,13 +13,14 @@ use xshell::{Shell, cmd};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The crates that are published, each after those that it depends on.
-const PUBLISHED: [&str; 6] = [
+const PUBLISHED: [&str; 7] = [
     "concrt-resource",
     "concrt-scheduler",
     "concrt-blocks",
     "concrt-agents",
     "concrt-parallel",
     "concrt",
+    "concrt-nats",
 ];
 
 const USAGE: &str = "usage: cargo xtask COMMAND
@@ -46,14 +47,12 @@ fn run() -> Result {
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("test-all", [])) => test_all::run(&sh),
         Some(("bench", rest)) => {
-            // The other workloads are measured as most programs are built, without it.
-            let sim = rest.iter().any(|name| name.starts_with("sim-")).then_some("--features=sim");
-            let etl = rest.iter().any(|name| name.starts_with("etl")).then_some("--features=etl");
-            Ok(cmd!(
-                sh,
-                "cargo run --release --package concrt-bench {sim...} {etl...} -- {rest...}"
-            )
-            .run()?)
+            // The other workloads are measured as most programs are built, without these.
+            let is_wanted = |feature: &&str| rest.iter().any(|name| name.starts_with(feature));
+            let features = ["etl", "nats", "sim"].into_iter().filter(is_wanted);
+            let features = features.map(|feature| format!("--features={feature}"));
+            Ok(cmd!(sh, "cargo run --release --package concrt-bench {features...} -- {rest...}")
+                .run()?)
         }
         Some(("loom", rest)) => loom(&sh, rest),
         Some(("stress", rest)) => stress(&sh, rest),

@@ -30,7 +30,7 @@ const BUILDS: [&[Step]; 2] = [
         ("format", None, |sh| Ok(cmd!(sh, "cargo fmt --all --check").run()?)),
         ("layers", None, |sh| layers::check(sh).and(imports::check(sh))),
         ("clippy", None, |sh| {
-            let benchmarks = "--features=concrt-bench/etl,concrt-bench/sim";
+            let benchmarks = "--features=concrt-bench/etl,concrt-bench/nats,concrt-bench/sim";
             clippy(sh, &["--workspace", "--all-targets", PORTABLE_FEATURES, benchmarks, EXAMPLES])
         }),
         ("each crate and feature alone", None, alone),
@@ -60,10 +60,10 @@ const LAST: &[Step] = &[
 ];
 
 const PORTABLE_FEATURES: &str =
-    "--features=concrt/futures,concrt/metrics,concrt/tracing,concrt/sim";
+    "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
 const EXAMPLES: &str = "--features=concrt-examples-heavy/log-report,concrt-examples-heavy/nats";
 /// The start of the names of those tests.
-const NEEDS_NATS: &str = "on_nats_";
+const NEEDS_NATS: &str = "on_nats";
 
 /// A step's name, and how it went.
 type Outcome = (&'static str, std::result::Result<String, String>);
@@ -117,7 +117,7 @@ fn clippy(sh: &Shell, arguments: &[&str]) -> Result {
 /// In a build of the workspace, one crate's features can hide that another lacks them.
 fn alone(sh: &Shell) -> Result {
     PUBLISHED.iter().try_for_each(|package| clippy(sh, &["--package", package]))?;
-    ["futures", "metrics", "sim", "tracing"]
+    ["futures", "metrics", "sim", "tokio", "tracing"]
         .iter()
         .try_for_each(|feature| clippy(sh, &["--package=concrt", "--features", feature]))
 }

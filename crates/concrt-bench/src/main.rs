@@ -27,6 +27,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
             #[cfg(feature = "etl")]
             workloads::etl::JOB => return workloads::etl::run_job(&value()?, value()?.as_ref()),
+            #[cfg(feature = "nats")]
+            workloads::nats::WORKER => return workloads::nats::work(&value()?, &value()?),
             _ => names.push(argument),
         }
     }

@@ -50,7 +50,7 @@ pub mod internal {
         Activity, Awaited, WaitKind, flush_activity, on_behalf_of, with_activity,
     };
     pub use crate::backoff::{attempts_of, delay_after};
-    pub use crate::error::{abort_on_panic, catch, error, in_context, of};
+    pub use crate::error::{abort_on_panic, catch, error, in_context, of, panic_text};
     pub use crate::event::Listener;
     pub use crate::os::at_exit;
     pub use crate::runtime::{

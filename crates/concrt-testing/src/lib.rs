@@ -8,6 +8,8 @@ mod crowd;
 pub mod histories;
 #[cfg(feature = "model")]
 pub mod model;
+#[cfg(feature = "nats")]
+pub mod nats;
 mod patience;
 pub mod threads;
 mod tracked;

@@ -8,6 +8,8 @@ pub mod etl;
 mod fork_join;
 mod junctions;
 mod latency;
+#[cfg(feature = "nats")]
+pub mod nats;
 #[cfg(feature = "sim")]
 mod simulation;
 mod stages;
@@ -76,6 +78,12 @@ pub fn all() -> Vec<Workload> {
         etl::etl("etl", 100_000_000),
         #[cfg(feature = "etl")]
         etl::etl("etl-large", 1_000_000_000),
+        #[cfg(feature = "nats")]
+        nats::empty(),
+        #[cfg(feature = "nats")]
+        nats::relay(),
+        #[cfg(feature = "nats")]
+        nats::workers(),
         #[cfg(feature = "sim")]
         simulation::schedules(),
         #[cfg(feature = "sim")]

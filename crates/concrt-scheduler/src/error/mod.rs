@@ -183,7 +183,7 @@ pub fn abort_on_panic<R>(wait: impl FnOnce() -> R) -> R {
 }
 
 /// The message of a panic, if its payload is text.
-pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> Option<&str> {
+pub fn panic_text(payload: &(dyn Any + Send)) -> Option<&str> {
     payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied())
 }
 

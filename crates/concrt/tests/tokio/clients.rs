@@ -82,9 +82,7 @@ async fn an_axum_handler_asks_a_batching_pipeline_that_all_requests_share() {
             .map_async(2, async |batch: Vec<(u32, Reply<String>)>| {
                 tokio::time::sleep(Duration::from_millis(1)).await;
                 let size = batch.len();
-                batch
-                    .into_iter()
-                    .for_each(|(n, reply)| _ = reply.send(format!("{} of {size}", n * n)));
+                batch.into_iter().for_each(|(n, reply)| reply.send(format!("{} of {size}", n * n)));
                 Ok(())
             })
             .filter(|()| false)

@@ -40,7 +40,10 @@ fn a_wait_that_is_short_or_where_it_belongs_is_silent() {
     let Some(errors) = run_alone(name, &[]) else {
         let (_watchdog, tokio) = (watchdog(), Builder::new_multi_thread().build().unwrap());
         let _entered = tokio.enter();
-        let agent = Agent::new(|_| Ok(wait_long()));
+        let agent = Agent::new(|_| {
+            wait_long();
+            Ok(())
+        });
         agent.start();
         let tasks = [
             tokio.spawn_blocking(wait_long),

@@ -109,11 +109,11 @@ impl Actor for Probe {
 
     async fn handle(&mut self, it: Question, cx: &ActorContext<Question>) -> Result<(), BoxError> {
         match it {
-            Question::Own(reply) => _ = reply.send(nap().await?),
+            Question::Own(reply) => reply.send(nap().await?),
             Question::Piped(reply) => {
                 cx.pipe(async { Question::Known(reply, nap().await.unwrap()) });
             }
-            Question::Known(reply, id) => _ = reply.send(id),
+            Question::Known(reply, id) => reply.send(id),
             Question::Child(reply) => {
                 let child = || Probe(None, Witness(mpsc::channel().0));
                 let child = self.0.insert(cx.spawn_child(Restart::never(), child));
@@ -202,11 +202,15 @@ fn only_a_call_that_uses_a_runtime_that_has_shut_down_fails_and_it_says_why() {
         [
             named("unused").transform_async(async |()| Ok(())),
             named("timer").transform_async(async |()| nap().await.map(drop)),
-            named("socket")
-                .transform_async(async |()| Ok(drop(TcpListener::bind("127.0.0.1:0").await?))),
+            named("socket").transform_async(async |()| {
+                Ok(TcpListener::bind("127.0.0.1:0").await.map(drop)?)
+            }),
             named("sleeper").transform_async(move |()| {
                 let (long, signal) = (sleep(Duration::from_secs(3600)), signal.clone());
-                async move { Ok(tokio::join!(biased; long, async { signal.set() }).0) }
+                async move {
+                    tokio::join!(biased; long, async { signal.set() });
+                    Ok(())
+                }
             }),
         ]
     });

@@ -1,0 +1,209 @@
+//! A value with its acknowledgement.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use futures_util::FutureExt;
+
+use crate::receipt::{Receipt, Verdict};
+use crate::scheduler::BoxError;
+use crate::scheduler::internal::panic_text;
+
+/// The most bytes of a cause that are kept, since it has to fit into a dead letter.
+const LONGEST_CAUSE: usize = 1000;
+
+/// A value, and the acknowledgement of the messages that it came of.
+///
+/// A message is acknowledged once every envelope that came of it has been: by [`ack`](Self::ack), by a
+/// [`Publisher`](crate::Publisher), or by [`filter`](Self::filter). If one of them fails or is dropped, the
+/// message is given back to be tried again.
+///
+/// Do the work inside [`map`](Self::map), [`try_map`](Self::try_map) or [`map_async`](Self::map_async), which
+/// keep an error or a panic as the cause for a dead letter.
+///
+/// Clones share the acknowledgement and the id. So they suit `tee` to another subject, and several
+/// results on one subject need [`split`](Self::split).
+///
+/// ```
+/// use concrt::blocks::{Batching, Pipeline};
+/// use concrt_nats::Envelope;
+///
+/// let mut lengths = Vec::new();
+/// Pipeline::new(["to be", "or not"].map(Envelope::new))
+///     .flat_map(|line| line.map(|line| line.split(' ')).split())
+///     .filter_map(|word| word.filter(|word| *word != "or"))
+///     .batch(Batching::new(2))
+///     .map(|words| Envelope::merge(words).map(|words| words.concat().len()))
+///     .for_each(|length| length.map(|length| lengths.push(length)).ack())?;
+/// assert_eq!(lengths, [4, 3]);
+/// # Ok::<(), concrt::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "an envelope that is dropped is given back; `ack` says that it is done"]
+pub struct Envelope<T> {
+    pub(crate) value: T,
+    pub(crate) receipt: Receipt,
+}
+
+impl<T> Envelope<T> {
+    /// One that came of no message, for a [`Publisher`](crate::Publisher) or a test.
+    pub fn new(value: T) -> Self {
+        Self { value, receipt: Receipt::default() }
+    }
+
+    /// What is in it.
+    pub fn value(&self) -> &T {
+        &self.value
+    }
+
+    /// Says that it is done with. The server is told in the background, and by the time that the run returns.
+    pub fn ack(mut self) {
+        self.receipt.settle(Verdict::Done);
+    }
+
+    /// Says that this try has failed.
+    pub fn fail(mut self, cause: impl Into<BoxError>) {
+        self.receipt.fail(&*cause.into());
+    }
+
+    /// Replaces the value with what `f` makes of it.
+    pub fn map<U>(self, f: impl FnOnce(T) -> U) -> Envelope<U> {
+        let Self { value, mut receipt } = self;
+        Envelope { value: receipt.guard(|_| f(value)), receipt }
+    }
+
+    /// As [`map`](Self::map), for a function that can fail.
+    ///
+    /// # Errors
+    /// That of `f`, with which it has [failed](Self::fail). Like any error it fails the run, unless the
+    /// stage has `skip_errors`.
+    pub fn try_map<U>(
+        self,
+        f: impl FnOnce(T) -> Result<U, BoxError>,
+    ) -> Result<Envelope<U>, BoxError> {
+        self.map(f).transpose()
+    }
+
+    /// As [`try_map`](Self::try_map), for the stage `map_async`.
+    ///
+    /// # Errors
+    /// That of the future.
+    pub async fn map_async<U, F: Future<Output = Result<U, BoxError>>>(
+        self,
+        f: impl FnOnce(T) -> F,
+    ) -> Result<Envelope<U>, BoxError> {
+        let Self { value, mut receipt } = self;
+        let outcome = AssertUnwindSafe(async { f(value).await }).catch_unwind().await;
+        let value = outcome.unwrap_or_else(|payload| receipt.unwind(payload));
+        Envelope { value, receipt }.transpose()
+    }
+
+    /// Gives it back to the caller if `keep` wants it, and otherwise acknowledges it. It is for the stage
+    /// `filter_map`. The stage `filter` would drop it, and it would come again.
+    pub fn filter(mut self, keep: impl FnOnce(&T) -> bool) -> Option<Self> {
+        if self.receipt.guard(|_| keep(&self.value)) {
+            return Some(self);
+        }
+        self.ack();
+        None
+    }
+
+    /// One envelope for the values of many, such as a batch. What happens to it happens to them all.
+    ///
+    /// Its result gets a new id each time, since a message that comes again may be in another batch. To
+    /// store each result once, [`unmerge`](Self::unmerge) it or give it an [id](crate::Record::id).
+    pub fn merge(envelopes: impl IntoIterator<Item = Self>) -> Envelope<Vec<T>> {
+        let (value, members) = envelopes.into_iter().map(|it| (it.value, it.receipt)).unzip();
+        Envelope { value, receipt: Receipt::merge(members) }
+    }
+}
+
+impl<T> Envelope<Vec<T>> {
+    /// Undoes [`merge`](Self::merge): each value goes into the envelope that was in its position, with that
+    /// one's id. It is for the stage `flat_map`.
+    ///
+    /// # Panics
+    /// Unless it was merged from as many envelopes as it has values.
+    #[track_caller]
+    pub fn unmerge(self) -> Vec<Envelope<T>> {
+        let Self { value: values, mut receipt } = self;
+        let members = receipt.guard(|receipt| {
+            let members = receipt.members().expect("`unmerge` needs an envelope that was merged");
+            let (count, merged) = (values.len(), members.len());
+            assert!(count == merged, "`unmerge` has {count} values for {merged} envelopes");
+            members.to_vec()
+        });
+        receipt.settle(Verdict::Done);
+        values
+            .into_iter()
+            .zip(members)
+            .map(|(value, receipt)| Envelope { value, receipt })
+            .collect()
+    }
+}
+
+impl<T: IntoIterator> Envelope<T> {
+    /// An envelope for each item, made as it is asked for. It is for the stage `flat_map`. This one counts as
+    /// acknowledged once the items have run out and all are acknowledged.
+    ///
+    /// An item's id follows from its position, so the items must come in the same order on every try.
+    pub fn split(self) -> impl Iterator<Item = Envelope<T::Item>> {
+        let Envelope { value: items, mut receipt } = self.map(T::into_iter);
+        let mut items = Some(items.enumerate());
+        std::iter::from_fn(move || {
+            // After a panic there are no more items, since they would have no receipt.
+            let mut rest = items.take()?;
+            let Some((index, value)) = receipt.guard(|_| rest.next()) else {
+                receipt.settle(Verdict::Done);
+                return None;
+            };
+            items = Some(rest);
+            Some(Envelope { value, receipt: receipt.part(index) })
+        })
+    }
+}
+
+impl<T> Envelope<Result<T, BoxError>> {
+    pub(crate) fn transpose(self) -> Result<Envelope<T>, BoxError> {
+        let Self { value, mut receipt } = self;
+        let value = value.inspect_err(|error| receipt.fail(&**error))?;
+        Ok(Envelope { value, receipt })
+    }
+}
+
+impl Receipt {
+    /// Runs user code, whose panic fails it and then goes on.
+    pub(crate) fn guard<R>(&mut self, code: impl FnOnce(&Self) -> R) -> R {
+        catch_unwind(AssertUnwindSafe(|| code(self))).unwrap_or_else(|payload| self.unwind(payload))
+    }
+
+    #[cold]
+    fn unwind(&mut self, payload: Box<dyn Any + Send>) -> ! {
+        self.fail_with(format!("panicked: {}", panic_text(&*payload).unwrap_or("with no text")));
+        resume_unwind(payload)
+    }
+
+    /// Some errors print their sources, and some leave that to the caller.
+    #[cold]
+    pub(crate) fn fail(&mut self, error: &(dyn StdError + 'static)) {
+        let mut cause = error.to_string();
+        for source in std::iter::successors(error.source(), |&it| it.source()).take(8) {
+            if let Some(text) = Some(source.to_string()).filter(|text| !cause.contains(text)) {
+                _ = write!(cause, ": {text}");
+            }
+        }
+        self.fail_with(cause);
+    }
+
+    fn fail_with(&mut self, cause: String) {
+        self.settle(Verdict::Failed(cause[..cause.floor_char_boundary(LONGEST_CAUSE)].into()));
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Envelope<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Envelope").field(&self.value).finish()
+    }
+}

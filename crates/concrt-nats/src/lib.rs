@@ -1,0 +1,19 @@
+#![doc = include_str!("../README.md")]
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
+mod consumer;
+mod envelope;
+mod publisher;
+mod receipt;
+mod record;
+mod wire;
+
+pub use async_nats;
+
+pub use consumer::Consumer;
+pub use envelope::Envelope;
+pub use publisher::Publisher;
+pub use record::Record;
+
+use concrt_agents::blocks;
+use concrt_agents::blocks::scheduler;

@@ -1,0 +1,187 @@
+//! The task that sends a publisher's messages until the server has stored them.
+//!
+//! async-nats's own publish gives a message up after one try, and has a timer for each.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::jetstream::Context;
+use async_nats::jetstream::publish::PublishAck;
+use async_nats::jetstream::response::Response;
+use async_nats::message::OutboundMessage;
+use async_nats::{HeaderMap, Message, Subject};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Refusal, is_taken, no_stream};
+use crate::record::header_value;
+use crate::wire::{CLIENT_CLOSED, News, Ticks, Token, Wire, ticks};
+
+/// After this long without an answer, a message may be taken for lost.
+const LOST_AFTER: Ticks = ticks(Duration::from_secs(2));
+/// The pause after an answer that may not be the last word.
+const PAUSE: Ticks = ticks(Duration::from_millis(300));
+/// How often such an answer is asked for. A server that is shutting down gives wrong ones for a moment.
+const STRIKES: u8 = 3;
+
+pub(super) struct Request {
+    pub(super) subject: Subject,
+    pub(super) headers: HeaderMap,
+    pub(super) id: Option<String>,
+    pub(super) payload: Bytes,
+    pub(super) outage_limit: Duration,
+    pub(super) answer: oneshot::Sender<Result<(), Refusal>>,
+}
+
+struct Pending {
+    message: OutboundMessage,
+    answer: oneshot::Sender<Result<(), Refusal>>,
+    outage_limit: Duration,
+    began: Ticks,
+    /// When it was last sent or answered.
+    touched: Ticks,
+    /// It is known not to have been stored by the last try, or that may have gone with a connection.
+    needs_resend: bool,
+    strikes: u8,
+    last_answer: Option<String>,
+}
+
+pub(super) struct Driver {
+    wire: Wire,
+    jetstream: Context,
+    /// In the order in which they were first sent.
+    pending: BTreeMap<Token, Pending>,
+    /// The highest token that was answered, and when the latest answer came.
+    answered: (Token, Ticks),
+    /// At most one question whether a stream takes a subject.
+    lookup: FuturesUnordered<BoxFuture<'static, (Subject, Result<bool, String>)>>,
+}
+
+impl Driver {
+    pub(super) fn new(wire: Wire, jetstream: Context) -> Self {
+        let (pending, answered, lookup) = Default::default();
+        Self { wire, jetstream, pending, answered, lookup }
+    }
+
+    pub(super) async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
+        let (mut burst, mut is_open) = (Vec::new(), true);
+        while is_open || !self.pending.is_empty() {
+            tokio::select! {
+                count = requests.recv_many(&mut burst, usize::MAX), if is_open => {
+                    is_open = count > 0;
+                    burst.drain(..).for_each(|request| self.begin(request));
+                }
+                Some((subject, is_taken)) = self.lookup.next() => self.looked_up(&subject, is_taken),
+                news = self.wire.next(!self.pending.is_empty()) => match news {
+                    News::Message(message) => self.receive(&message),
+                    News::Refused(token, why) => self.end(token, Err(Refusal::OfMessage(why.to_string()))),
+                    News::Tick { has_reconnected } => self.tick(has_reconnected),
+                    News::Closed => break,
+                },
+            }
+        }
+        let closed = || Err(Refusal::OfAll(CLIENT_CLOSED.into()));
+        self.pending.into_values().for_each(|pending| _ = pending.answer.send(closed()));
+        while let Some(request) = requests.recv().await {
+            _ = request.answer.send(closed());
+        }
+    }
+
+    fn begin(
+        &mut self,
+        Request { subject, mut headers, id, payload, outage_limit, answer }: Request,
+    ) {
+        let (token, now) = (self.wire.new_token(), self.wire.now());
+        let reply = self.wire.address_of(token);
+        let id = id.as_deref().filter(|id| !id.is_empty()).unwrap_or(&reply);
+        headers.insert(NATS_MESSAGE_ID, header_value(id));
+        let message =
+            OutboundMessage { subject, reply: Some(reply), payload, headers: Some(headers) };
+        self.wire.send(message.clone());
+        let (began, touched, needs_resend, strikes, last_answer) = (now, now, false, 0, None);
+        let pending = Pending {
+            message,
+            answer,
+            outage_limit,
+            began,
+            touched,
+            needs_resend,
+            strikes,
+            last_answer,
+        };
+        self.pending.insert(token, pending);
+    }
+
+    fn end(&mut self, token: Token, outcome: Result<(), Refusal>) {
+        if let Some(pending) = self.pending.remove(&token) {
+            _ = pending.answer.send(outcome);
+        }
+    }
+
+    fn receive(&mut self, answer: &Message) {
+        let Some(token) = self.wire.token_of(&answer.subject) else { return };
+        let Some(pending) = self.pending.get_mut(&token) else { return };
+        self.answered = (self.answered.0.max(token), self.wire.now());
+        let why = match serde_json::from_slice(&answer.payload) {
+            _ if answer.status.is_some() => "its stream does not listen".into(),
+            Ok(Response::Ok(PublishAck { .. })) => return self.end(token, Ok(())),
+            Ok(Response::Err { error }) => {
+                let why = format!("the stream refuses it: {error}");
+                pending.strikes += 1;
+                // 400 is for what is wrong with the message, such as its size.
+                if error.code() == 400 {
+                    return self.end(token, Err(Refusal::OfMessage(why)));
+                } else if pending.strikes >= STRIKES {
+                    return self.end(token, Err(Refusal::OfAll(why)));
+                }
+                why
+            }
+            Err(_) => "something other than a stream answers on its subject".into(),
+        };
+        (pending.touched, pending.needs_resend, pending.last_answer) =
+            (self.wire.now(), true, Some(why));
+    }
+
+    fn tick(&mut self, has_reconnected: bool) {
+        let (now, is_clear) = (self.wire.now(), self.wire.is_clear());
+        let is_over = |_: &Token, it: &mut Pending| {
+            it.answer.is_closed() || now - it.began > ticks(it.outage_limit)
+        };
+        for (_, it) in self.pending.extract_if(.., is_over) {
+            let why = self.wire.explain_outage(it.outage_limit, it.last_answer.as_deref());
+            _ = it.answer.send(Err(Refusal::OfAll(why)));
+        }
+        let (highest, answered_at) = self.answered;
+        for (&token, it) in &mut self.pending {
+            // While answers come and none has overtaken it, it is only waiting for its turn.
+            let is_lost = now - it.touched >= LOST_AFTER
+                && (token < highest || now - answered_at >= LOST_AFTER);
+            it.needs_resend |= has_reconnected || is_lost;
+            if !(it.needs_resend && is_clear && now - it.touched >= PAUSE) {
+                continue;
+            }
+            (it.touched, it.needs_resend) = (now, false);
+            self.wire.send(it.message.clone());
+            if self.lookup.is_empty() {
+                let (jetstream, subject) = (self.jetstream.clone(), it.message.subject.clone());
+                let lookup = async { (subject.clone(), is_taken(jetstream, subject).await) };
+                self.lookup.push(Box::pin(lookup));
+            }
+        }
+    }
+
+    /// A stream that is missing is as silent as one that is electing a leader, so the server is asked.
+    fn looked_up(&mut self, subject: &Subject, is_taken: Result<bool, String>) {
+        let is_out = |_: &Token, it: &mut Pending| {
+            it.strikes += u8::from(is_taken == Ok(false) && it.message.subject == *subject);
+            it.strikes >= STRIKES
+        };
+        for (_, it) in self.pending.extract_if(.., is_out) {
+            _ = it.answer.send(Err(Refusal::OfAll(no_stream(subject))));
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A stream as a sink.
+
+mod driver;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::jetstream::Context;
+use async_nats::jetstream::context::GetStreamByNameErrorKind;
+use async_nats::{Subject, ToSubject};
+use tokio::sync::{mpsc, oneshot};
+
+use self::driver::{Driver, Request};
+use crate::blocks::internal::{begin_in_order, positive};
+use crate::blocks::{BlockBuilder, Call};
+use crate::receipt::Verdict;
+use crate::scheduler::internal::error;
+use crate::scheduler::{BoxError, ErrorKind, Result};
+use crate::wire::{CLIENT_CLOSED, OUTAGE_LIMIT, RUNTIME_GONE, Wire, explain};
+use crate::{Envelope, Record};
+
+/// A subject, its reply address and a length share a line, and by default the server ends the
+/// connection over one of 4096 bytes.
+const LONGEST_SUBJECT: usize = 3000;
+
+/// Stores messages in the stream that takes a subject. Its clones share one inbox.
+///
+/// Each message has an id and is sent again until the server says that it is stored, so a reconnection
+/// neither loses nor repeats it. Only then is its envelope acknowledged.
+///
+/// ```no_run
+/// # async fn example(jetstream: concrt_nats::async_nats::jetstream::Context) -> Result<(), concrt::BoxError> {
+/// use concrt::blocks::Pipeline;
+/// use concrt_nats::{Envelope, Publisher};
+///
+/// let queue = Publisher::open(&jetstream, "jobs").await?;
+/// let jobs = Pipeline::new(1..=100_000).map(|n| Envelope::new(n.to_string()));
+/// tokio::task::spawn_blocking(move || jobs.send_to(&queue.sink(256))).await??;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Publisher {
+    subject: Subject,
+    outage_limit: Duration,
+    driver: mpsc::UnboundedSender<Request>,
+}
+
+impl Publisher {
+    /// Checks that a stream takes `subject`. Call it in a tokio runtime, which must last as long as the work.
+    ///
+    /// # Errors
+    /// `Failed` if none does, the subject is not valid, or the server does not answer.
+    pub async fn open(jetstream: &Context, subject: impl ToSubject) -> Result<Self> {
+        let subject = subject.to_subject();
+        let open = async {
+            check(&subject)?;
+            match is_taken(jetstream.clone(), subject.clone()).await? {
+                true => Wire::open(jetstream.client()).await.ok_or(CLIENT_CLOSED.into()),
+                false => Err(no_stream(&subject)),
+            }
+        };
+        let wire = open.await.map_err(|cause| failed(&subject, cause))?;
+        let (driver, requests) = mpsc::unbounded_channel();
+        tokio::spawn(Driver::new(wire, jetstream.clone()).run(requests));
+        Ok(Self { subject, outage_limit: OUTAGE_LIMIT, driver })
+    }
+
+    /// Sets how long it tries to store a message before it fails. The default is a minute. Keep it below the
+    /// stream's duplicate window.
+    #[must_use]
+    pub fn outage_limit(self, limit: Duration) -> Self {
+        Self { outage_limit: limit, ..self }
+    }
+
+    /// A block for `send_to`, `tee` or a link, which has up to `in_flight` messages on their way. It counts one as
+    /// processed when it is stored, and fails as [`publish`](Self::publish) does.
+    ///
+    /// They are stored in the order in which they came, unless one has to be sent again.
+    ///
+    /// # Panics
+    /// If `in_flight` is 0.
+    #[track_caller]
+    pub fn sink<T: Into<Record> + Send + 'static>(&self, in_flight: usize) -> Call<Envelope<T>> {
+        let (this, width) = (self.clone(), positive("in_flight", in_flight));
+        let builder = BlockBuilder::new().name(self.subject.as_str());
+        let builder = begin_in_order(builder.capacity(width.saturating_mul(2)).parallel(width));
+        builder.call_async(move |envelope: Envelope<T>| this.store(envelope.map(T::into)))
+    }
+
+    /// Stores one message and then acknowledges its envelope, for an agent or an actor. It is sent when the
+    /// future is first polled.
+    ///
+    /// # Errors
+    /// `Failed` if the message is too large, no stream takes its subject, the stream refuses it, or the
+    /// [outage limit](Self::outage_limit) has passed. In the last case it may be stored all the same.
+    pub async fn publish(&self, envelope: Envelope<impl Into<Record>>) -> Result<()> {
+        let stored = self.store(envelope.map(Into::into)).await;
+        stored.map_err(|cause| failed(&self.subject, cause))
+    }
+
+    pub(crate) fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
+    /// It is queued by this call, which is what keeps the order.
+    pub(crate) fn store(
+        &self,
+        Envelope { value: record, mut receipt }: Envelope<Record>,
+    ) -> impl Future<Output = Result<(), BoxError>> + use<> {
+        let Record { payload, subject, headers, id } = record;
+        let checked = subject.as_ref().map_or(Ok(()), check);
+        let subject = subject.unwrap_or_else(|| self.subject.clone());
+        let id = id.or_else(|| receipt.result_id(&subject));
+        let ((answer, stored), outage_limit) = (oneshot::channel(), self.outage_limit);
+        match checked {
+            Ok(()) => {
+                _ = self.driver.send(Request {
+                    subject,
+                    headers,
+                    id,
+                    payload,
+                    outage_limit,
+                    answer,
+                });
+            }
+            Err(cause) => _ = answer.send(Err(Refusal::OfMessage(cause))),
+        }
+        async move {
+            match stored.await.map_err(|_| RUNTIME_GONE)? {
+                Ok(()) => receipt.settle(Verdict::Done),
+                Err(Refusal::OfAll(cause)) => return Err(cause.into()),
+                Err(Refusal::OfMessage(cause)) => {
+                    let cause = BoxError::from(cause);
+                    receipt.fail(&*cause);
+                    return Err(cause);
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+/// Why a message was not stored.
+enum Refusal {
+    /// It is the message's own fault, and so is the cause for a dead letter.
+    OfMessage(String),
+    /// Any other would have fared the same.
+    OfAll(String),
+}
+
+fn check(subject: &Subject) -> Result<(), String> {
+    if subject.len() > LONGEST_SUBJECT {
+        Err(format!("a subject of {} bytes is over the limit of {LONGEST_SUBJECT}", subject.len()))
+    } else if !subject.is_valid() || subject.split('.').any(|word| matches!(word, "*" | ">")) {
+        Err(format!(
+            "{:?} is no subject: it has a space, a wildcard or an empty part",
+            subject.as_str()
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// Asks the server whether a stream takes `subject`.
+async fn is_taken(jetstream: Context, subject: Subject) -> Result<bool, String> {
+    match jetstream.stream_by_subject(subject.as_str()).await {
+        Ok(_) => Ok(true),
+        Err(error) if error.kind() == GetStreamByNameErrorKind::NotFound => Ok(false),
+        Err(error) => {
+            Err(explain(&jetstream.client(), Some(&format!("cannot look up its stream: {error}"))))
+        }
+    }
+}
+
+fn no_stream(subject: &str) -> String {
+    format!("no stream takes the subject {subject:?}")
+}
+
+fn failed(subject: &str, cause: impl Into<BoxError>) -> crate::scheduler::Error {
+    error(ErrorKind::Failed, Some(&Arc::from(subject)), cause)
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Publisher").field(&self.subject.as_str()).finish()
+    }
+}

@@ -1,0 +1,116 @@
+//! What an envelope owes the server.
+//!
+//! Receipts are the leaves of a graph whose roots are deliveries. A split or a clone shares a node, and a
+//! merge makes one. When the last receipt of a node is gone, the worst that happened to any of them is
+//! passed on. So a delivery is settled exactly once, and acknowledged only if all that came of it was.
+
+use std::fmt::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use async_nats::Message;
+
+use crate::consumer::Delivery;
+
+#[derive(Clone)]
+pub(crate) enum Verdict {
+    Done,
+    /// Nobody has said what became of it.
+    Dropped,
+    Failed(Arc<str>),
+}
+
+/// The default owes nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Receipt {
+    node: Option<Arc<Node>>,
+    /// Which part it is of each split since then, as text.
+    path: String,
+}
+
+struct Node {
+    origin: Origin,
+    was_dropped: AtomicBool,
+    first_failure: OnceLock<Arc<str>>,
+}
+
+enum Origin {
+    Delivery(Delivery),
+    Merge(Vec<Receipt>),
+}
+
+impl Receipt {
+    pub(crate) fn of(delivery: Delivery) -> Self {
+        Self::new(Origin::Delivery(delivery))
+    }
+
+    pub(crate) fn merge(members: Vec<Self>) -> Self {
+        Self::new(Origin::Merge(members))
+    }
+
+    fn new(origin: Origin) -> Self {
+        let node = Node { origin, was_dropped: false.into(), first_failure: OnceLock::new() };
+        Self { node: Some(Arc::new(node)), path: String::new() }
+    }
+
+    pub(crate) fn part(&self, index: usize) -> Self {
+        let mut part = self.clone();
+        _ = write!(part.path, ".{index}");
+        part
+    }
+
+    /// Those that were merged into it, unless it has been split since.
+    pub(crate) fn members(&self) -> Option<&[Self]> {
+        match &self.node.as_ref()?.origin {
+            Origin::Merge(members) if self.path.is_empty() => Some(members),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn message(&self) -> Option<&Message> {
+        self.delivery().map(Delivery::message)
+    }
+
+    fn delivery(&self) -> Option<&Delivery> {
+        match &self.node.as_ref()?.origin {
+            Origin::Delivery(delivery) => Some(delivery),
+            Origin::Merge(_) => None,
+        }
+    }
+
+    /// The id of a result on `subject`, if it would be the same whoever did the job and however often. A merge
+    /// has none, since its members may be grouped differently the next time.
+    pub(crate) fn result_id(&self, subject: &str) -> Option<String> {
+        Some(format!("{}{}>{subject}", self.delivery()?.origin(), self.path))
+    }
+
+    /// Afterwards it owes nothing.
+    pub(crate) fn settle(&mut self, verdict: Verdict) {
+        let Some(node) = self.node.take() else { return };
+        match verdict {
+            Verdict::Done => {}
+            Verdict::Dropped => node.was_dropped.store(true, Relaxed),
+            Verdict::Failed(cause) => _ = node.first_failure.set(cause),
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        self.settle(Verdict::Dropped);
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let verdict = match self.first_failure.take() {
+            Some(cause) => Verdict::Failed(cause),
+            None if *self.was_dropped.get_mut() => Verdict::Dropped,
+            None => Verdict::Done,
+        };
+        match &mut self.origin {
+            Origin::Delivery(delivery) => delivery.settle(verdict),
+            Origin::Merge(members) => members.iter_mut().for_each(|it| it.settle(verdict.clone())),
+        }
+    }
+}

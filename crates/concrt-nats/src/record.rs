@@ -1,0 +1,73 @@
+//! What a publisher stores.
+
+use async_nats::{HeaderMap, Subject, ToSubject};
+use bytes::Bytes;
+
+/// A message to be stored. A `String`, a `Vec<u8>` or `Bytes` becomes one with nothing but its payload.
+///
+/// ```
+/// use concrt_nats::{Envelope, Record};
+///
+/// let (region, number) = ("north", 17);
+/// let order = Record::new("two loaves").subject(format!("orders.{region}")).id(format!("order {number}"));
+/// Envelope::new(order).ack();
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Record {
+    pub(crate) payload: Bytes,
+    pub(crate) subject: Option<Subject>,
+    pub(crate) headers: HeaderMap,
+    pub(crate) id: Option<String>,
+}
+
+impl Record {
+    /// One for the publisher's own subject.
+    pub fn new(payload: impl Into<Bytes>) -> Self {
+        Self { payload: payload.into(), subject: None, headers: HeaderMap::new(), id: None }
+    }
+
+    /// Sends it to another subject, which some stream must take.
+    pub fn subject(self, subject: impl ToSubject) -> Self {
+        Self { subject: Some(subject.to_subject()), ..self }
+    }
+
+    /// Sets its headers. A `Nats-Msg-Id` among them is replaced, so those of an input can be passed on.
+    pub fn headers(self, headers: HeaderMap) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Sets its id in place of the one that follows from its envelope. Within its duplicate window, a
+    /// stream stores only the first message with an id, whatever the subject.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+}
+
+macro_rules! from_payloads {
+    ($($payload:ty),+) => {$(
+        impl From<$payload> for Record {
+            fn from(payload: $payload) -> Self {
+                Self::new(payload)
+            }
+        }
+    )+};
+}
+
+from_payloads!(Bytes, String, Vec<u8>, &'static str);
+
+/// Makes a header's value of any text. Different texts stay different, and none can end the header.
+pub(crate) fn header_value(text: &str) -> async_nats::HeaderValue {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character == ' ' && escaped.is_empty() {
+            // The server skips it.
+            escaped.extend(character.escape_unicode());
+        } else if character.is_control() || character == '\\' {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.try_into().expect("it has no line breaks")
+}

@@ -1,0 +1,3 @@
+//! Against a real server, which each test starts on loopback.
+
+mod on_nats;

@@ -1,0 +1,161 @@
+mod envelopes;
+mod errors;
+mod failures;
+mod processes;
+mod sink;
+mod source;
+
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::{Info, pull};
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::{self, stream};
+use async_nats::{ConnectOptions, Message};
+use concrt::BoxError;
+use concrt::prelude::*;
+use concrt::scheduler::Backoff;
+use concrt_nats::{Consumer, Envelope, Publisher};
+use concrt_testing::nats::Server;
+use concrt_testing::{Watchdog, eventually, watchdog};
+use tokio::runtime::{Builder, Runtime};
+
+/// Longer than the watchdog allows, so a message that comes again was given back.
+const NEVER: Duration = Duration::from_secs(3600);
+
+/// A client with its runtime.
+struct Connection {
+    jetstream: jetstream::Context,
+    tokio: Runtime,
+}
+
+impl Connection {
+    fn new(address: &str, options: ConnectOptions) -> Self {
+        let tokio = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let options = options.reconnect_delay_callback(|_| Duration::from_millis(50));
+        let jetstream =
+            tokio.block_on(async { jetstream::new(options.connect(address).await.unwrap()) });
+        Self { jetstream, tokio }
+    }
+
+    fn add_stream(&self, config: stream::Config) {
+        self.tokio.block_on(self.jetstream.create_stream(config)).unwrap();
+    }
+
+    fn add_consumer(&self, stream: &str, name: &str, config: pull::Config) {
+        let config = pull::Config { durable_name: Some(name.into()), ..config };
+        self.tokio.block_on(self.jetstream.create_consumer_on_stream(config, stream)).unwrap();
+    }
+
+    fn try_open(&self, stream: &str, name: &str) -> concrt::Result<Consumer> {
+        self.tokio.block_on(Consumer::open(&self.jetstream, stream, name))
+    }
+
+    fn jobs(&self) -> Consumer {
+        self.try_open("jobs", "workers").unwrap()
+    }
+
+    fn try_publisher(&self, subject: &str) -> concrt::Result<Publisher> {
+        self.tokio.block_on(Publisher::open(&self.jetstream, subject.to_owned()))
+    }
+
+    fn publisher(&self, subject: &str) -> Publisher {
+        self.try_publisher(subject).unwrap()
+    }
+
+    fn queue(&self, jobs: impl IntoIterator<Item: ToString + Send + 'static, IntoIter: Send>) {
+        let jobs = Pipeline::new(jobs).map(|job| Envelope::new(job.to_string()));
+        jobs.send_to(&self.publisher("jobs").sink(256)).unwrap();
+    }
+
+    fn info(&self) -> Info {
+        let consumer =
+            self.jetstream.get_consumer_from_stream::<pull::Config, _, _>("workers", "jobs");
+        self.tokio.block_on(consumer).unwrap().cached_info().clone()
+    }
+
+    /// How many jobs are not acknowledged.
+    fn left(&self) -> u64 {
+        let info = self.info();
+        info.num_pending + info.num_ack_pending as u64
+    }
+
+    fn count(&self, stream: &str) -> u64 {
+        self.tokio.block_on(self.jetstream.get_stream(stream)).unwrap().cached_info().state.messages
+    }
+
+    fn stored(&self, stream: &str) -> Vec<StreamMessage> {
+        self.tokio.block_on(async {
+            let (stream, mut all) = (self.jetstream.get_stream(stream).await.unwrap(), Vec::new());
+            for sequence in 1..=stream.cached_info().state.last_sequence {
+                all.push(stream.get_raw_message(sequence).await.unwrap());
+            }
+            all
+        })
+    }
+
+    fn texts(&self, stream: &str) -> Vec<String> {
+        let text = |message: StreamMessage| String::from_utf8(message.payload.into()).unwrap();
+        self.stored(stream).into_iter().map(text).collect()
+    }
+
+    /// Runs `job` until `is_done`, and then stops it cleanly.
+    fn run_until(
+        &self,
+        is_done: impl Fn() -> bool,
+        job: impl FnOnce(&Event) -> concrt::Result<()> + Send,
+    ) {
+        let stop = Event::new();
+        std::thread::scope(|threads| {
+            let job = threads.spawn(|| job(&stop));
+            eventually(|| job.is_finished() || is_done());
+            stop.set();
+            job.join().unwrap().unwrap();
+        });
+    }
+
+    /// Runs `job` until all jobs are acknowledged.
+    fn run_all(&self, job: impl FnOnce(&Event) -> concrt::Result<()> + Send) {
+        self.run_until(|| self.left() == 0, job);
+        assert_eq!(self.left(), 0);
+    }
+}
+
+/// A server with the streams `jobs`, `results` and `dead`, and the consumer `workers` of the first.
+fn start_with(config: pull::Config) -> (Watchdog, Server, Connection) {
+    let (watchdog, server) = (watchdog(), Server::start(&[]));
+    let nats = Connection::new(&server.address(), ConnectOptions::new());
+    for name in ["jobs", "results", "dead"] {
+        let subjects = vec![name.into(), format!("{name}.>")];
+        nats.add_stream(stream::Config { name: name.into(), subjects, ..Default::default() });
+    }
+    nats.add_consumer("jobs", "workers", config);
+    (watchdog, server, nats)
+}
+
+fn start() -> (Watchdog, Server, Connection) {
+    start_with(ack_wait(NEVER))
+}
+
+fn ack_wait(ack_wait: Duration) -> pull::Config {
+    pull::Config { ack_wait, ..Default::default() }
+}
+
+fn tries(count: u32) -> Backoff {
+    Backoff::new(Duration::from_millis(1), Duration::from_millis(10)).attempts(count)
+}
+
+fn number(message: &Message) -> Result<u32, BoxError> {
+    Ok(str::from_utf8(&message.payload)?.parse()?)
+}
+
+fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    items.sort();
+    items
+}
+
+#[track_caller]
+fn assert_says<T>(outcome: concrt::Result<T>, parts: &[&str]) {
+    let error = outcome.err().expect("it fails").to_string();
+    assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+}
