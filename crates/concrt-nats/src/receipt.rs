@@ -81,7 +81,7 @@ impl Receipt {
     /// The id of a result on `subject`, if it would be the same whoever did the job and however often. A merge
     /// has none, since its members may be grouped differently the next time.
     pub(crate) fn result_id(&self, subject: &str) -> Option<String> {
-        Some(format!("{}{}>{subject}", self.delivery()?.origin(), self.path))
+        Some(format!("{}{}>{subject}", self.delivery()?.origin()?, self.path))
     }
 
     /// Afterwards it owes nothing.

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use async_nats::client::PublishErrorKind;
@@ -35,7 +35,8 @@ pub(crate) const fn ticks(span: Duration) -> Ticks {
 }
 
 pub(crate) enum News {
-    Message(Message),
+    /// All that have come, so that a driver deals with them in one go.
+    Messages(Vec<Message>),
     /// The client would not send the request with this token.
     Refused(Token, PublishError),
     /// Whatever was sent before a reconnection may be lost.
@@ -114,7 +115,14 @@ impl Wire {
             if let Some(trouble) = self.send_queued(cx) {
                 return Poll::Ready(trouble);
             }
-            self.incoming.poll_next_unpin(cx).map(|it| it.map_or(News::Closed, News::Message))
+            let Some(first) = ready!(self.incoming.poll_next_unpin(cx)) else {
+                return Poll::Ready(News::Closed);
+            };
+            let mut messages = vec![first];
+            while let Poll::Ready(Some(message)) = self.incoming.poll_next_unpin(cx) {
+                messages.push(message);
+            }
+            Poll::Ready(News::Messages(messages))
         })
     }
 

@@ -1,7 +1,7 @@
 //! The messages that a driver holds, and what it tells the server of them.
 //!
-//! The server takes a consumer's acknowledgements in order. So only the last of each burst asks for an
-//! answer, and that confirms them all at a fraction of the cost.
+//! The server takes a consumer's acknowledgements in order. So the answer to one confirms all before it, and
+//! only one at a time asks for an answer. The latest is kept back for that, for a tick at most.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const REPEAT_AFTER: Ticks = ticks(Duration::from_secs(2));
 pub(super) struct Acks {
     /// Where each is acknowledged.
     held: Slab<Subject>,
-    /// The last of the burst so far.
+    /// The latest, which is to ask for the next answer.
     unsent: Option<OutboundMessage>,
     unconfirmed: Option<Unconfirmed>,
     settled: u64,
@@ -61,6 +61,12 @@ impl Acks {
     }
 
     pub(super) fn end_burst(&mut self, wire: &mut Wire) {
+        if self.unconfirmed.is_none() {
+            self.send_latest(wire);
+        }
+    }
+
+    fn send_latest(&mut self, wire: &mut Wire) {
         if let Some(mut message) = self.unsent.take() {
             let (token, sent) = (wire.new_token(), wire.now());
             message.reply = Some(wire.address_of(token));
@@ -82,6 +88,7 @@ impl Acks {
 
     /// Tells whether the last one has gone unanswered, and so was sent again.
     pub(super) fn tick(&mut self, wire: &mut Wire) -> bool {
+        self.send_latest(wire);
         let is_due = |it: &mut Unconfirmed| wire.now() - it.sent >= REPEAT_AFTER && wire.is_clear();
         let Some(Unconfirmed { message, .. }) = self.unconfirmed.take_if(is_due) else {
             return false;

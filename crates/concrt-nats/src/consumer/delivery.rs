@@ -1,6 +1,7 @@
 //! One delivery of a message.
 
 use std::fmt;
+use std::sync::Arc;
 
 use async_nats::Message;
 use tokio::sync::mpsc::UnboundedSender;
@@ -12,7 +13,7 @@ use crate::receipt::Verdict;
 pub(crate) struct Delivery {
     pub(super) key: usize,
     pub(super) message: Message,
-    pub(super) driver: UnboundedSender<Order>,
+    pub(super) driver: Arc<UnboundedSender<Order>>,
 }
 
 impl Delivery {
@@ -20,8 +21,8 @@ impl Delivery {
         &self.message
     }
 
-    pub(crate) fn origin(&self) -> Origin<'_> {
-        Origin::of(&self.message).expect("the driver has checked it")
+    pub(crate) fn origin(&self) -> Option<Origin<'_>> {
+        Origin::of(&self.message)
     }
 
     pub(crate) fn settle(&self, verdict: Verdict) {

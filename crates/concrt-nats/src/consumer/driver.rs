@@ -47,14 +47,14 @@ pub(super) enum Order {
 pub(super) struct Ends {
     pub(super) handle: DriverHandle,
     pub(super) orders: mpsc::UnboundedReceiver<Order>,
-    pub(super) deliveries: mpsc::UnboundedSender<Receipt>,
+    pub(super) deliveries: mpsc::UnboundedSender<Vec<Receipt>>,
 }
 
 struct Driver {
     consumer: Consumer,
     handle: DriverHandle,
     /// `None` once it has stopped or failed.
-    source: Option<mpsc::UnboundedSender<Receipt>>,
+    source: Option<mpsc::UnboundedSender<Vec<Receipt>>>,
     has_begun: bool,
     /// Nothing more is to be heard from the server, so what it holds comes again after its `ack_wait`.
     is_cut_off: bool,
@@ -166,15 +166,8 @@ impl Driver {
     }
 
     fn hear(&mut self, news: News) {
-        let now = self.wire.now();
         match news {
-            News::Message(message) if Origin::of(&message).is_some() => self.deliver(message),
-            News::Message(answer) => {
-                let Some(token) = self.wire.token_of(&answer.subject) else { return };
-                if self.pulls.receive(token, &answer, now) | self.acks.receive(token, &answer) {
-                    self.silence = 0;
-                }
-            }
+            News::Messages(messages) => self.receive(messages),
             News::Tick { has_reconnected } => self.tick(has_reconnected),
             // An acknowledgement is never too large.
             News::Refused(..) => {}
@@ -182,17 +175,29 @@ impl Driver {
         }
     }
 
-    fn deliver(&mut self, message: Message) {
-        self.silence = 0;
-        self.pulls.count_delivery(self.wire.now());
-        let key = self.acks.hold(message.reply.clone().expect("it has an origin"));
-        // A pull that was taken for lost may be served after all.
-        match self.source.as_ref().filter(|_| self.acks.held() <= self.limit) {
-            Some(source) => {
-                let driver = self.handle.orders.clone();
-                _ = source.send(Receipt::of(Delivery { key, message, driver }));
+    fn receive(&mut self, messages: Vec<Message>) {
+        // Each burst counts its references apart, or all threads would meet at one counter.
+        let (now, driver) = (self.wire.now(), Arc::new(self.handle.orders.clone()));
+        let mut receipts = Vec::with_capacity(messages.len());
+        for message in messages {
+            if let Some(reply) = message.reply.clone() {
+                self.silence = 0;
+                self.pulls.count_delivery(now);
+                let key = self.acks.hold(reply);
+                // A pull that was taken for lost may be served after all.
+                if self.source.is_none() || self.acks.held() > self.limit {
+                    self.unwanted.push(key);
+                } else {
+                    receipts.push(Receipt::of(Delivery { key, message, driver: driver.clone() }));
+                }
+            } else if let Some(token) = self.wire.token_of(&message.subject)
+                && (self.pulls.receive(token, &message, now) | self.acks.receive(token, &message))
+            {
+                self.silence = 0;
             }
-            None => self.unwanted.push(key),
+        }
+        if let Some(source) = self.source.as_ref().filter(|_| !receipts.is_empty()) {
+            _ = source.send(receipts);
         }
     }
 
@@ -223,7 +228,9 @@ impl Driver {
     }
 
     fn count_failure(&mut self, key: usize, message: &Message, cause: &str) {
-        let origin = Origin::of(message).expect("it was delivered");
+        let Some(origin) = Origin::of(message) else {
+            return self.buried(key, Err(format!("a message that tells no origin has failed: {cause}")));
+        };
         let tries = origin.deliveries;
         if tries < self.tries {
             let delay = delay_after(tries.max(1), self.consumer.retry).min(LONGEST_DELAY);

@@ -10,7 +10,7 @@ mod stall;
 use std::error::Error as _;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer};
@@ -146,7 +146,7 @@ impl Consumer {
         let ends = Ends { handle: handle.clone(), orders: inbox, deliveries: sender };
         self.runtime.spawn(driver::run(self.clone(), limit, ends, self.drivers.subscribe()));
 
-        let mut source = Source { driver: handle.clone(), deliveries, has_begun: false };
+        let mut source = Source { driver: handle.clone(), deliveries, burst: Default::default(), has_begun: false };
         let (watcher, name) = (handle.clone(), self.name.clone());
         let decoded =
             Pipeline::from_stream(futures_util::stream::poll_fn(move |cx| source.poll(cx)))
@@ -199,7 +199,8 @@ impl DriverHandle {
 /// The driver pulls from the first poll of this until it is dropped.
 struct Source {
     driver: DriverHandle,
-    deliveries: mpsc::UnboundedReceiver<Receipt>,
+    deliveries: mpsc::UnboundedReceiver<Vec<Receipt>>,
+    burst: std::vec::IntoIter<Receipt>,
     has_begun: bool,
 }
 
@@ -208,8 +209,15 @@ impl Source {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.driver.send(Order::Begin);
         }
-        let ended = || self.driver.outcome().err().map(Err);
-        self.deliveries.poll_recv(cx).map(|receipt| receipt.map(Ok).or_else(ended))
+        loop {
+            if let Some(receipt) = self.burst.next() {
+                return Poll::Ready(Some(Ok(receipt)));
+            }
+            match ready!(self.deliveries.poll_recv(cx)) {
+                Some(burst) => self.burst = burst.into_iter(),
+                None => return Poll::Ready(self.driver.outcome().err().map(Err)),
+            }
+        }
     }
 }
 

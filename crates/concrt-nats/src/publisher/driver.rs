@@ -77,7 +77,7 @@ impl Driver {
                 }
                 Some((subject, is_taken)) = self.lookup.next() => self.looked_up(&subject, is_taken),
                 news = self.wire.next(!self.pending.is_empty()) => match news {
-                    News::Message(message) => self.receive(&message),
+                    News::Messages(answers) => answers.iter().for_each(|it| self.receive(it)),
                     News::Refused(token, why) => self.end(token, Err(Refusal::OfMessage(why.to_string()))),
                     News::Tick { has_reconnected } => self.tick(has_reconnected),
                     News::Closed => break,
