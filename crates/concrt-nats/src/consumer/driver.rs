@@ -229,7 +229,8 @@ impl Driver {
 
     fn count_failure(&mut self, key: usize, message: &Message, cause: &str) {
         let Some(origin) = Origin::of(message) else {
-            return self.buried(key, Err(format!("a message that tells no origin has failed: {cause}")));
+            return self
+                .buried(key, Err(format!("a message that tells no origin has failed: {cause}")));
         };
         let tries = origin.deliveries;
         if tries < self.tries {

@@ -146,7 +146,12 @@ impl Consumer {
         let ends = Ends { handle: handle.clone(), orders: inbox, deliveries: sender };
         self.runtime.spawn(driver::run(self.clone(), limit, ends, self.drivers.subscribe()));
 
-        let mut source = Source { driver: handle.clone(), deliveries, burst: Default::default(), has_begun: false };
+        let mut source = Source {
+            driver: handle.clone(),
+            deliveries,
+            burst: Default::default(),
+            has_begun: false,
+        };
         let (watcher, name) = (handle.clone(), self.name.clone());
         let decoded =
             Pipeline::from_stream(futures_util::stream::poll_fn(move |cx| source.poll(cx)))

@@ -1,7 +1,7 @@
 //! Asking the server for messages.
 //!
 //! async-nats's stream pulls ahead by itself, and what waits in its buffer gets no progress reports. Here
-//! there is one pull at a time, for no more than there is room for. The server says when a pull has
+//! the pulls that are open ask for no more than there is room for. The server says when a pull has
 //! expired, which also serves as a heartbeat. A consumer that is deleted may say nothing at all, so after
 //! any other end the server is asked about it.
 
@@ -23,14 +23,18 @@ const EXPIRY: Duration = Duration::from_millis(500);
 /// How long a server that is well may say nothing.
 pub(super) const QUIET: Ticks = ticks(EXPIRY) + 1;
 const LOST_AFTER: Ticks = ticks(Duration::from_secs(2));
+/// The least that is asked for while another pull is open, so that the server need not wait for the next.
+const OVERLAP: usize = 64;
 const PAUSE: Ticks = ticks(Duration::from_millis(300));
 /// How often the server must say that the consumer is gone. One that is shutting down may be wrong.
 const STRIKES: u8 = 2;
 
 enum State {
     Ready,
+    /// The pulls from `first` to `last` may yet bring `left` messages in all.
     Open {
-        token: Token,
+        first: Token,
+        last: Token,
         left: usize,
         touched: Ticks,
     },
@@ -77,11 +81,16 @@ impl Pulls {
         self.trouble.as_deref()
     }
 
-    /// Asks for up to `room` messages, unless it is waiting for something.
+    /// Asks for what it takes to fill `room`, if that is worth a pull now.
     pub(super) fn pull(&mut self, room: usize, wire: &mut Wire) {
-        if room == 0 || !self.is_ready() {
-            return;
-        }
+        let (earlier, left) = match self.state {
+            State::Ready if room > 0 => (None, 0),
+            State::Open { first, left, .. } if room >= left + OVERLAP && self.call.is_none() => {
+                (Some(first), left)
+            }
+            _ => return,
+        };
+        let room = room - left;
         // For both of these limits, zero means none.
         let config = &self.remote.cached_info().config;
         let most = usize::try_from(config.max_batch).ok().filter(|&most| most > 0);
@@ -92,7 +101,12 @@ impl Pulls {
 
         let (remote, token) = (self.remote.clone(), wire.new_token());
         let address = wire.address_of(token);
-        self.state = State::Open { token, left: batch, touched: wire.now() };
+        self.state = State::Open {
+            first: earlier.unwrap_or(token),
+            last: token,
+            left: left + batch,
+            touched: wire.now(),
+        };
         self.call = Some(Box::pin(async move {
             // It fails only if the client has closed, which the wire reports.
             _ = remote.request_batch(request, address).await;
@@ -109,12 +123,19 @@ impl Pulls {
         }
     }
 
-    /// Tells whether it is the regular end of the open pull.
+    /// Tells whether it is the regular end of an open pull.
     pub(super) fn receive(&mut self, token: Token, answer: &Message, now: Ticks) -> bool {
-        let is_current = matches!(self.state, State::Open { token: open, .. } if open == token);
-        let Some(status) = answer.status.filter(|_| is_current) else { return false };
+        let State::Open { first, last, left, .. } = &mut self.state else { return false };
+        let Some(status) = answer.status.filter(|_| token >= *first) else { return false };
         if status == StatusCode::TIMEOUT {
-            (self.state, self.strikes, self.trouble) = (State::Ready, 0, None);
+            let unfilled = answer.headers.as_ref().and_then(|it| it.get("Nats-Pending-Messages"));
+            *left =
+                left.saturating_sub(unfilled.and_then(|it| it.as_str().parse().ok()).unwrap_or(0));
+            // They expire in order.
+            if token == *last || *left == 0 {
+                self.state = State::Ready;
+            }
+            (self.strikes, self.trouble) = (0, None);
             return true;
         }
         let description = answer.description.as_deref().unwrap_or("no responders");
