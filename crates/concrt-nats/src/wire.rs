@@ -118,7 +118,8 @@ impl Wire {
             let Some(first) = ready!(self.incoming.poll_next_unpin(cx)) else {
                 return Poll::Ready(News::Closed);
             };
-            let mut messages = vec![first];
+            let mut messages = Vec::with_capacity(64);
+            messages.push(first);
             while let Poll::Ready(Some(message)) = self.incoming.poll_next_unpin(cx) {
                 messages.push(message);
             }

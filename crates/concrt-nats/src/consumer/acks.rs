@@ -3,11 +3,13 @@
 //! The server takes a consumer's acknowledgements in order. So the answer to one confirms all before it, and
 //! only one at a time asks for an answer. The latest is kept back for that, for a tick at most.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
 use async_nats::message::OutboundMessage;
 use async_nats::{Message, Subject};
+use bytes::Bytes;
 use slab::Slab;
 
 use crate::wire::{Ticks, Token, Wire, ticks};
@@ -16,8 +18,8 @@ const REPEAT_AFTER: Ticks = ticks(Duration::from_secs(2));
 
 #[derive(Default)]
 pub(super) struct Acks {
-    /// Where each is acknowledged.
-    held: Slab<Subject>,
+    /// Each is freed here, on the side that made it.
+    held: Slab<Arc<Message>>,
     /// The latest, which is to ask for the next answer.
     unsent: Option<OutboundMessage>,
     unconfirmed: Option<Unconfirmed>,
@@ -30,14 +32,21 @@ struct Unconfirmed {
     sent: Ticks,
 }
 
-fn message(subject: Subject, kind: AckKind) -> OutboundMessage {
-    OutboundMessage { subject, reply: None, payload: kind.into(), headers: None }
+fn ack(reply: Option<Subject>, kind: AckKind) -> OutboundMessage {
+    let subject = reply.expect("only a message with a reply subject is held");
+    // An empty one means the same, and saves both sides a little.
+    let payload = if matches!(kind, AckKind::Ack) { Bytes::new() } else { kind.into() };
+    OutboundMessage { subject, reply: None, payload, headers: None }
 }
 
 impl Acks {
     /// Gives the key under which it is held.
-    pub(super) fn hold(&mut self, subject: Subject) -> usize {
-        self.held.insert(subject)
+    pub(super) fn hold(&mut self, message: Arc<Message>) -> usize {
+        self.held.insert(message)
+    }
+
+    pub(super) fn message(&self, key: usize) -> Arc<Message> {
+        self.held[key].clone()
     }
 
     pub(super) fn held(&self) -> usize {
@@ -55,7 +64,9 @@ impl Acks {
 
     pub(super) fn settle(&mut self, key: usize, kind: AckKind, wire: &mut Wire) {
         self.settled += 1;
-        if let Some(earlier) = self.unsent.replace(message(self.held.remove(key), kind)) {
+        let reply = Arc::try_unwrap(self.held.remove(key))
+            .map_or_else(|it| it.reply.clone(), |it| it.reply);
+        if let Some(earlier) = self.unsent.replace(ack(reply, kind)) {
             wire.send(earlier);
         }
     }
@@ -77,7 +88,7 @@ impl Acks {
 
     /// Has the server begin each message's `ack_wait` anew.
     pub(super) fn report_progress(&self, wire: &mut Wire) {
-        self.held.iter().for_each(|(_, it)| wire.send(message(it.clone(), AckKind::Progress)));
+        self.held.iter().for_each(|(_, it)| wire.send(ack(it.reply.clone(), AckKind::Progress)));
     }
 
     /// Tells whether the answer shows that the consumer is there. If it is not, the answer has a status.

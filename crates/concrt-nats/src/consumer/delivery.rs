@@ -12,7 +12,7 @@ use crate::receipt::Verdict;
 /// A message that a driver holds under `key`, until it is told the verdict.
 pub(crate) struct Delivery {
     pub(super) key: usize,
-    pub(super) message: Message,
+    pub(super) message: Arc<Message>,
     pub(super) driver: Arc<UnboundedSender<Order>>,
 }
 
@@ -26,12 +26,7 @@ impl Delivery {
     }
 
     pub(crate) fn settle(&self, verdict: Verdict) {
-        let message = || Box::new(self.message.clone());
-        _ = self.driver.send(match verdict {
-            Verdict::Done => Order::Ack(self.key),
-            Verdict::Dropped => Order::Dropped(self.key, message()),
-            Verdict::Failed(cause) => Order::Failed(self.key, message(), cause),
-        });
+        _ = self.driver.send(Order::Settle(self.key, verdict));
     }
 }
 

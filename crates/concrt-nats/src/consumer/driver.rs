@@ -22,7 +22,7 @@ use super::stall::Stall;
 use super::{Consumer, DriverHandle, dead_letter};
 use crate::Envelope;
 use crate::blocks::Network;
-use crate::receipt::Receipt;
+use crate::receipt::{Receipt, Verdict};
 use crate::scheduler::internal::{attempts_of, delay_after};
 use crate::wire::{CLIENT_CLOSED, News, Ticks, Wire, every, ticks};
 
@@ -36,9 +36,7 @@ const DROPPED: &str = "its envelope was dropped without `ack`";
 pub(super) enum Order {
     Watch(Network),
     Begin,
-    Ack(usize),
-    Dropped(usize, Box<Message>),
-    Failed(usize, Box<Message>, Arc<str>),
+    Settle(usize, Verdict),
     Stop,
     /// Stops, and answers when the server knows all verdicts so far.
     Flush(oneshot::Sender<Result<(), String>>),
@@ -64,7 +62,7 @@ struct Driver {
     pulls: Pulls,
     acks: Acks,
     /// Those that were dropped and when, in their time of grace.
-    dropped: VecDeque<(Ticks, usize, Box<Message>)>,
+    dropped: VecDeque<(Ticks, usize)>,
     /// Those to be given back when no pull is open, which would only get them again.
     unwanted: Vec<usize>,
     dead_letters: FuturesUnordered<BoxFuture<'static, (usize, Result<(), String>)>>,
@@ -153,10 +151,14 @@ impl Driver {
         match order {
             Order::Watch(network) => self.stall.network = Some(network),
             Order::Begin => self.has_begun = true,
-            Order::Ack(key) => self.acks.settle(key, AckKind::Ack, &mut self.wire),
-            Order::Dropped(key, _) if self.source.is_none() => self.unwanted.push(key),
-            Order::Dropped(key, message) => self.dropped.push_back((self.wire.now(), key, message)),
-            Order::Failed(key, message, cause) => self.count_failure(key, &message, &cause),
+            Order::Settle(key, Verdict::Done) => {
+                self.acks.settle(key, AckKind::Ack, &mut self.wire)
+            }
+            Order::Settle(key, Verdict::Dropped) if self.source.is_none() => {
+                self.unwanted.push(key)
+            }
+            Order::Settle(key, Verdict::Dropped) => self.dropped.push_back((self.wire.now(), key)),
+            Order::Settle(key, Verdict::Failed(cause)) => self.count_failure(key, &cause),
             Order::Stop => self.stop(),
             Order::Flush(answer) => {
                 self.stop();
@@ -180,10 +182,11 @@ impl Driver {
         let (now, driver) = (self.wire.now(), Arc::new(self.handle.orders.clone()));
         let mut receipts = Vec::with_capacity(messages.len());
         for message in messages {
-            if let Some(reply) = message.reply.clone() {
+            if message.reply.is_some() {
                 self.silence = 0;
                 self.pulls.count_delivery(now);
-                let key = self.acks.hold(reply);
+                let message = Arc::new(message);
+                let key = self.acks.hold(message.clone());
                 // A pull that was taken for lost may be served after all.
                 if self.source.is_none() || self.acks.held() > self.limit {
                     self.unwanted.push(key);
@@ -207,8 +210,8 @@ impl Driver {
         if self.acks.tick(&mut self.wire) {
             self.pulls.doubt(now);
         }
-        while let Some((_, key, message)) = self.dropped.pop_front_if(|it| now - it.0 >= GRACE) {
-            self.count_failure(key, &message, DROPPED);
+        while let Some((_, key)) = self.dropped.pop_front_if(|it| now - it.0 >= GRACE) {
+            self.count_failure(key, DROPPED);
         }
         let full_at = (self.acks.held() >= self.limit).then_some(self.limit);
         self.stall.tick(&self.consumer.name, self.acks.settled(), full_at);
@@ -227,7 +230,8 @@ impl Driver {
         }
     }
 
-    fn count_failure(&mut self, key: usize, message: &Message, cause: &str) {
+    fn count_failure(&mut self, key: usize, cause: &str) {
+        let message = &*self.acks.message(key);
         let Some(origin) = Origin::of(message) else {
             return self
                 .buried(key, Err(format!("a message that tells no origin has failed: {cause}")));
@@ -261,7 +265,7 @@ impl Driver {
 
     fn stop(&mut self) {
         (self.source, self.stall) = Default::default();
-        self.unwanted.extend(self.dropped.drain(..).map(|(_, key, _)| key));
+        self.unwanted.extend(self.dropped.drain(..).map(|(_, key)| key));
     }
 
     fn fail(&mut self, why: String) {

@@ -24,7 +24,7 @@ const EXPIRY: Duration = Duration::from_millis(500);
 pub(super) const QUIET: Ticks = ticks(EXPIRY) + 1;
 const LOST_AFTER: Ticks = ticks(Duration::from_secs(2));
 /// The least that is asked for while another pull is open, so that the server need not wait for the next.
-const OVERLAP: usize = 64;
+const OVERLAP: usize = 160;
 const PAUSE: Ticks = ticks(Duration::from_millis(300));
 /// How often the server must say that the consumer is gone. One that is shutting down may be wrong.
 const STRIKES: u8 = 2;

@@ -37,10 +37,19 @@ pub(super) struct Request {
     pub(super) answer: oneshot::Sender<Result<(), Refusal>>,
 }
 
+impl Request {
+    /// Without an id of its own it takes its reply address, which is the same on every try.
+    fn send(&self, token: Token, wire: &mut Wire) {
+        let (reply, mut headers) = (wire.address_of(token), self.headers.clone());
+        let id = self.id.as_deref().filter(|id| !id.is_empty()).unwrap_or(&reply);
+        headers.insert(NATS_MESSAGE_ID, header_value(id));
+        let (subject, payload) = (self.subject.clone(), self.payload.clone());
+        wire.send(OutboundMessage { subject, reply: Some(reply), payload, headers: Some(headers) });
+    }
+}
+
 struct Pending {
-    message: OutboundMessage,
-    answer: oneshot::Sender<Result<(), Refusal>>,
-    outage_limit: Duration,
+    request: Request,
     began: Ticks,
     /// When it was last sent or answered.
     touched: Ticks,
@@ -85,40 +94,23 @@ impl Driver {
             }
         }
         let closed = || Err(Refusal::OfAll(CLIENT_CLOSED.into()));
-        self.pending.into_values().for_each(|pending| _ = pending.answer.send(closed()));
+        self.pending.into_values().for_each(|it| _ = it.request.answer.send(closed()));
         while let Some(request) = requests.recv().await {
             _ = request.answer.send(closed());
         }
     }
 
-    fn begin(
-        &mut self,
-        Request { subject, mut headers, id, payload, outage_limit, answer }: Request,
-    ) {
+    fn begin(&mut self, request: Request) {
         let (token, now) = (self.wire.new_token(), self.wire.now());
-        let reply = self.wire.address_of(token);
-        let id = id.as_deref().filter(|id| !id.is_empty()).unwrap_or(&reply);
-        headers.insert(NATS_MESSAGE_ID, header_value(id));
-        let message =
-            OutboundMessage { subject, reply: Some(reply), payload, headers: Some(headers) };
-        self.wire.send(message.clone());
+        request.send(token, &mut self.wire);
         let (began, touched, needs_resend, strikes, last_answer) = (now, now, false, 0, None);
-        let pending = Pending {
-            message,
-            answer,
-            outage_limit,
-            began,
-            touched,
-            needs_resend,
-            strikes,
-            last_answer,
-        };
-        self.pending.insert(token, pending);
+        self.pending
+            .insert(token, Pending { request, began, touched, needs_resend, strikes, last_answer });
     }
 
     fn end(&mut self, token: Token, outcome: Result<(), Refusal>) {
         if let Some(pending) = self.pending.remove(&token) {
-            _ = pending.answer.send(outcome);
+            _ = pending.request.answer.send(outcome);
         }
     }
 
@@ -149,11 +141,11 @@ impl Driver {
     fn tick(&mut self, has_reconnected: bool) {
         let (now, is_clear) = (self.wire.now(), self.wire.is_clear());
         let is_over = |_: &Token, it: &mut Pending| {
-            it.answer.is_closed() || now - it.began > ticks(it.outage_limit)
+            it.request.answer.is_closed() || now - it.began > ticks(it.request.outage_limit)
         };
         for (_, it) in self.pending.extract_if(.., is_over) {
-            let why = self.wire.explain_outage(it.outage_limit, it.last_answer.as_deref());
-            _ = it.answer.send(Err(Refusal::OfAll(why)));
+            let why = self.wire.explain_outage(it.request.outage_limit, it.last_answer.as_deref());
+            _ = it.request.answer.send(Err(Refusal::OfAll(why)));
         }
         let (highest, answered_at) = self.answered;
         for (&token, it) in &mut self.pending {
@@ -165,9 +157,9 @@ impl Driver {
                 continue;
             }
             (it.touched, it.needs_resend) = (now, false);
-            self.wire.send(it.message.clone());
+            it.request.send(token, &mut self.wire);
             if self.lookup.is_empty() {
-                let (jetstream, subject) = (self.jetstream.clone(), it.message.subject.clone());
+                let (jetstream, subject) = (self.jetstream.clone(), it.request.subject.clone());
                 let lookup = async { (subject.clone(), is_taken(jetstream, subject).await) };
                 self.lookup.push(Box::pin(lookup));
             }
@@ -177,11 +169,11 @@ impl Driver {
     /// A stream that is missing is as silent as one that is electing a leader, so the server is asked.
     fn looked_up(&mut self, subject: &Subject, is_taken: Result<bool, String>) {
         let is_out = |_: &Token, it: &mut Pending| {
-            it.strikes += u8::from(is_taken == Ok(false) && it.message.subject == *subject);
+            it.strikes += u8::from(is_taken == Ok(false) && it.request.subject == *subject);
             it.strikes >= STRIKES
         };
         for (_, it) in self.pending.extract_if(.., is_out) {
-            _ = it.answer.send(Err(Refusal::OfAll(no_stream(subject))));
+            _ = it.request.answer.send(Err(Refusal::OfAll(no_stream(subject))));
         }
     }
 }
