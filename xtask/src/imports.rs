@@ -19,7 +19,7 @@ const ORDER: [(&str, &[&str]); 2] = [
         "crates/concrt-scheduler/src",
         &[
             "error", "trace", "os", "world", "sync", "waiters", "event", "activity", "census",
-            "time", "policy", "stats", "runtime", "wait",
+            "time", "tokio", "policy", "stats", "runtime", "wait",
         ],
     ),
 ];

@@ -43,15 +43,21 @@ pub fn run(sh: &Shell) -> Result {
 
 /// Builds and runs the first example of `readme` as a program of its own.
 fn try_out(sh: &Shell, folder: &Path, dependency: &str, readme: &str) -> Result {
-    let example = readme
-        .split("```rust\n")
-        .nth(1)
-        .and_then(|rest| rest.split("```").next())
+    let (attributes, example) = readme
+        .split_once("```rust")
+        .and_then(|(_, rest)| rest.split("```").next()?.split_once('\n'))
         .ok_or("a README has no example")?;
+    // That of `concrt-nats` needs a server, and a runtime for its client.
+    let (command, runtime) = match attributes {
+        ",no_run" => ("build", "tokio = { version = \"1\", features = [\"rt-multi-thread\"] }\n"),
+        _ => ("run", ""),
+    };
     let _inside = sh.push_dir(sh.create_dir(folder.join("user"))?);
     sh.write_file(
         "Cargo.toml",
-        format!("[package]\nname = \"user\"\nedition = \"2024\"\n[dependencies]\n{dependency}"),
+        format!(
+            "[package]\nname = \"user\"\nedition = \"2024\"\n[dependencies]\n{runtime}{dependency}"
+        ),
     )?;
     let body = example.split("\n# ").next().unwrap_or_default();
     sh.write_file(
@@ -59,5 +65,5 @@ fn try_out(sh: &Shell, folder: &Path, dependency: &str, readme: &str) -> Result 
         format!("fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{body}\nOk(())\n}}"),
     )?;
     sh.remove_path("Cargo.lock")?;
-    Ok(cmd!(sh, "cargo run --quiet").env_remove("CARGO_TARGET_DIR").run()?)
+    Ok(cmd!(sh, "cargo {command} --quiet").env_remove("CARGO_TARGET_DIR").run()?)
 }

@@ -29,7 +29,7 @@ pub fn cross(sh: &Shell) -> Result {
         ]);
         // With DOCS_RS set, hwloc's bindings do not look for the target's library.
         check
-            .arg("--features=concrt/futures,concrt/metrics,concrt/tracing,concrt/hwloc,concrt/sim")
+            .arg("--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/hwloc,concrt/sim")
             .env("DOCS_RS", "1")
             .run()?;
     }

@@ -128,7 +128,7 @@ pub struct Policy {
     replace_blocked: bool,
     resource_manager: Option<ResourceManager>,
     thread_wrapper: Option<Wrapper>,
-    pub(crate) tokio: TokioContext,
+    tokio: TokioContext,
 }
 
 /// Writes the setter and the getter of each plain setting.
@@ -236,6 +236,26 @@ impl Policy {
     /// [`Worker::run`]. If it panics or returns without that call, the worker runs after it.
     pub fn with_thread_wrapper(self, wrapper: impl Fn(Worker) + Send + Sync + 'static) -> Self {
         Self { thread_wrapper: Some(Arc::new(wrapper)), ..self }
+    }
+
+    /// Runs all of the scheduler's work in a tokio runtime, so that it can use that runtime's timers and
+    /// sockets wherever it was built. Needs the feature `tokio`.
+    ///
+    /// It comes before a runtime that the [thread wrapper](Self::with_thread_wrapper) enters. The work still runs
+    /// on the scheduler's own threads, and something must drive the runtime.
+    ///
+    /// ```
+    /// use concrt_scheduler::{Policy, Scheduler};
+    ///
+    /// let tokio = tokio::runtime::Builder::new_current_thread().build()?;
+    /// let scheduler = Scheduler::new(Policy::new().with_tokio(tokio.handle().clone()))?;
+    /// let task = scheduler.spawn(|| tokio::spawn(async { 7 })).join()?;
+    /// assert_eq!(tokio.block_on(task)?, 7);
+    /// # Ok::<(), concrt_scheduler::BoxError>(())
+    /// ```
+    #[cfg(feature = "tokio")]
+    pub fn with_tokio(self, runtime: tokio::runtime::Handle) -> Self {
+        Self { tokio: TokioContext(Some(runtime)), ..self }
     }
 
     /// Runs a worker's whole life, inside the wrapper if there is one.

@@ -87,6 +87,8 @@ fn resource(manager: &ResourceManager) -> Result<Topology, resource::Error> {
     }
     #[cfg(feature = "hwloc")]
     has!(Topology: synthetic from_xml;);
+    #[cfg(feature = "tokio")]
+    has!(Policy: with_tokio;);
     (resource::budget, resource::allot, manager.register(Claim::new(), || {}));
     Topology::flat([0]).and(Topology::new([Cpu::new(0)]))
 }

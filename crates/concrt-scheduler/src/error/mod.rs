@@ -1,5 +1,6 @@
 //! The one error type of this layer and those above, and the capture of panics into it.
 
+mod advice;
 mod cause;
 
 use std::any::Any;
@@ -8,9 +9,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use advice::advice;
 use cause::Cause;
-
-use crate::tokio;
 
 /// Any error that user code returns.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -123,7 +123,7 @@ impl fmt::Display for Error {
             (None, kind) => write!(f, "the call {kind}")?,
         }
         match (&self.cause, self.kind) {
-            (Some(cause), kind) => write!(f, ": {cause}{}", tokio::advice(kind, cause.get())),
+            (Some(cause), kind) => write!(f, ": {cause}{}", advice(kind, cause.get())),
             (None, ErrorKind::Full) => f.write_str(": `send` waits for room"),
             (None, ErrorKind::Empty) => f.write_str(": `receive` waits for a message"),
             (None, ErrorKind::Closed) => {

@@ -8,7 +8,6 @@ use ::tokio::runtime::{EnterGuard, Handle};
 use pin_project_lite::pin_project;
 
 use super::unconstrained;
-use crate::Policy;
 use crate::error::catch;
 use crate::sync::local;
 
@@ -19,7 +18,7 @@ local! {
 
 /// The tokio runtime that something was built in, if any.
 #[derive(Clone, Debug, Default)]
-pub struct TokioContext(Option<Handle>);
+pub struct TokioContext(pub(crate) Option<Handle>);
 
 impl TokioContext {
     /// The one that the calling thread is in.
@@ -82,27 +81,5 @@ impl<F: Future> Future for Around<F> {
         let this = self.project();
         let future = this.future.as_pin_mut().expect("only the destructor takes it");
         this.context.in_scope(|| future.poll(cx))
-    }
-}
-
-impl Policy {
-    /// Runs all of the scheduler's work in a tokio runtime, so that it can use that runtime's timers and
-    /// sockets wherever it was built. Needs the feature `tokio`.
-    ///
-    /// It comes before a runtime that the [thread wrapper](Self::with_thread_wrapper) enters. The work still runs
-    /// on the scheduler's own threads, and something must drive the runtime.
-    ///
-    /// ```
-    /// use concrt_scheduler::{Policy, Scheduler};
-    ///
-    /// let tokio = tokio::runtime::Builder::new_current_thread().build()?;
-    /// let scheduler = Scheduler::new(Policy::new().with_tokio(tokio.handle().clone()))?;
-    /// let task = scheduler.spawn(|| tokio::spawn(async { 7 })).join()?;
-    /// assert_eq!(tokio.block_on(task)?, 7);
-    /// # Ok::<(), concrt_scheduler::BoxError>(())
-    /// ```
-    pub fn with_tokio(mut self, runtime: Handle) -> Self {
-        self.tokio = TokioContext(Some(runtime));
-        self
     }
 }

@@ -1,9 +1,6 @@
 //! What stands in for `mod.rs` without the feature `tokio`.
 
-use std::error::Error as StdError;
 use std::time::Instant;
-
-use crate::ErrorKind;
 
 /// No tokio runtime.
 #[derive(Clone, Debug, Default)]
@@ -57,8 +54,4 @@ pub(crate) fn count_wait() {}
 #[inline(always)]
 pub(crate) fn unconstrained<R>(call: impl FnOnce() -> R) -> R {
     call()
-}
-
-pub(crate) fn advice(_: ErrorKind, _: &(dyn StdError + 'static)) -> &'static str {
-    ""
 }
