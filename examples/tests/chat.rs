@@ -32,7 +32,10 @@ impl Server {
     /// A client that has seen itself join `room`.
     fn join(&self, name: &str, room: &str) -> Client {
         let mut client = Client(BufReader::new(TcpStream::connect(&self.address).unwrap()));
-        client.send(format!("/name {name}\n/join {room}\n"));
+        // Two rooms keep no order between them, so it first hears all that the lobby has to say.
+        client.send(format!("/name {name}\n"));
+        while !client.line().ends_with(&format!(" is now {name}")) {}
+        client.send(format!("/join {room}\n"));
         client.skip_to(&format!("* {name} has joined {room}"));
         client
     }

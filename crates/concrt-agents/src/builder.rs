@@ -161,7 +161,8 @@ impl AgentBuilder {
         let slot = Some(value.clone());
         let work = Work::Body(Box::new(|life| body(Run { life, value: slot })));
         let (place, name) = (self.place(), Name::new(self.name, &"agent"));
-        let life = Life::new(name, place, TokioContext::current(), work, self.ties);
+        let tokio = place.tokio_or(TokioContext::current);
+        let life = Life::new(name, place, tokio, work, self.ties);
         Agent { handle: AgentHandle(life), value }
     }
 }

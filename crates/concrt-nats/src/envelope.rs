@@ -23,8 +23,7 @@ const LONGEST_CAUSE: usize = 1000;
 /// Do the work inside [`map`](Self::map), [`try_map`](Self::try_map) or [`map_async`](Self::map_async), which
 /// keep an error or a panic as the cause for a dead letter.
 ///
-/// Clones share the acknowledgement and the id. So they suit `tee` to another subject, and several
-/// results on one subject need [`split`](Self::split).
+/// A clone, as `tee` makes, shares the acknowledgement. Its id follows from how many were made before it.
 ///
 /// ```
 /// use concrt::blocks::{Batching, Pipeline};
@@ -121,8 +120,8 @@ impl<T> Envelope<T> {
 }
 
 impl<T> Envelope<Vec<T>> {
-    /// Undoes [`merge`](Self::merge): each value goes into the envelope that was in its position, with that
-    /// one's id. It is for the stage `flat_map`.
+    /// Undoes [`merge`](Self::merge): each value goes into the envelope that was in its position, and so
+    /// has the same id in whichever batch it was. It is for the stage `flat_map`.
     ///
     /// # Panics
     /// Unless it was merged from as many envelopes as it has values.
@@ -133,7 +132,7 @@ impl<T> Envelope<Vec<T>> {
             let members = receipt.members().expect("`unmerge` needs an envelope that was merged");
             let (count, merged) = (values.len(), members.len());
             assert!(count == merged, "`unmerge` has {count} values for {merged} envelopes");
-            members.to_vec()
+            members
         });
         receipt.settle(Verdict::Done);
         values

@@ -4,8 +4,8 @@
 //! merge makes one. When the last receipt of a node is gone, the worst that happened to any of them is
 //! passed on. So a delivery is settled exactly once, and acknowledged only if all that came of it was.
 
-use std::fmt::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use async_nats::Message;
@@ -21,11 +21,12 @@ pub(crate) enum Verdict {
 }
 
 /// The default owes nothing.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Receipt {
     node: Option<Arc<Node>>,
-    /// Which part it is of each split since then, as text.
+    /// Which part of each split, and which clone, it is since then. No two of a node have the same.
     path: String,
+    clones: AtomicUsize,
 }
 
 struct Node {
@@ -50,19 +51,24 @@ impl Receipt {
 
     fn new(origin: Origin) -> Self {
         let node = Node { origin, was_dropped: false.into(), first_failure: OnceLock::new() };
-        Self { node: Some(Arc::new(node)), path: String::new() }
+        Self { node: Some(Arc::new(node)), path: String::new(), clones: 0.into() }
     }
 
     pub(crate) fn part(&self, index: usize) -> Self {
-        let mut part = self.clone();
-        _ = write!(part.path, ".{index}");
-        part
+        self.branch(format_args!(".{index}"))
     }
 
-    /// Those that were merged into it, unless it has been split since.
-    pub(crate) fn members(&self) -> Option<&[Self]> {
+    fn branch(&self, step: impl Display) -> Self {
+        Self { node: self.node.clone(), path: format!("{}{step}", self.path), clones: 0.into() }
+    }
+
+    /// A share in each that was merged into it, unless it has been split since.
+    pub(crate) fn members(&self) -> Option<Vec<Self>> {
         match &self.node.as_ref()?.origin {
-            Origin::Merge(members) if self.path.is_empty() => Some(members),
+            Origin::Merge(members) if !self.path.contains('.') => {
+                // What follows the mark cannot be taken for a branch that a member had before.
+                Some(members.iter().map(|it| it.branch(format_args!("/{}/", self.path))).collect())
+            }
             _ => None,
         }
     }
@@ -92,6 +98,12 @@ impl Receipt {
             Verdict::Dropped => node.was_dropped.store(true, Relaxed),
             Verdict::Failed(cause) => _ = node.first_failure.set(cause),
         }
+    }
+}
+
+impl Clone for Receipt {
+    fn clone(&self) -> Self {
+        self.branch(format_args!("+{}", self.clones.fetch_add(1, Relaxed)))
     }
 }
 

@@ -32,7 +32,7 @@ impl Record {
         Self { subject: Some(subject.to_subject()), ..self }
     }
 
-    /// Sets its headers. A `Nats-Msg-Id` among them is replaced, so those of an input can be passed on.
+    /// Sets its headers. A `Nats-Msg-Id` among them is replaced, and the stream obeys any other `Nats-` header.
     pub fn headers(self, headers: HeaderMap) -> Self {
         Self { headers, ..self }
     }

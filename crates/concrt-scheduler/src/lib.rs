@@ -58,7 +58,7 @@ pub mod internal {
     };
     pub use crate::task::{Poller, poll_as_task};
     pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};
-    pub use crate::tokio::TokioContext;
+    pub use crate::tokio::{InTokio, TokioContext, as_one_wait};
     pub use crate::trace::{complain, trace};
     pub use crate::wait::{
         Interrupt, Operation, WaitsLeft, block_regardless, may_block, outwait, take_turns, wait_for,

@@ -128,7 +128,7 @@ pub struct Policy {
     replace_blocked: bool,
     resource_manager: Option<ResourceManager>,
     thread_wrapper: Option<Wrapper>,
-    tokio: TokioContext,
+    pub(crate) tokio: TokioContext,
 }
 
 /// Writes the setter and the getter of each plain setting.

@@ -8,6 +8,7 @@ use concrt_blocks::internal::{Mailboxes, Member};
 use concrt_blocks::{Inlet, Target};
 
 use super::Blueprint;
+use crate::scheduler::internal::InTokio;
 use crate::scheduler::{Result, Wait};
 use crate::{Actor, AgentBuilder, Restart};
 
@@ -65,7 +66,9 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Registry<K, M> {
         capacity: usize,
         make: impl Fn(&K) -> A + Send + Sync + 'static,
     ) -> Self {
-        let (ties, make) = (std::mem::take(&mut blueprint.ties), Arc::new(make));
+        let (ties, make) =
+            (std::mem::take(&mut blueprint.ties), InTokio::new(make, blueprint.tokio.clone()));
+        let make = Arc::new(make);
         let (name, place) = (blueprint.name.clone(), blueprint.place.clone());
         Self(Mailboxes::new(name, &place, capacity, ties, move |member| {
             let (Member { key, mailbox: (inlet, outlet), on_end }, make) = (member, make.clone());

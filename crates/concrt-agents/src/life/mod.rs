@@ -318,7 +318,7 @@ impl Life {
         if let (Failed, Some(cause)) = (status, &cause) {
             trace!(error, "agent failed", agent = self.name(), error = cause);
         }
-        _ = catch(|| drop(body));
+        _ = catch(|| body.map(|body| self.tokio.in_last_scope(|| drop(body))));
         ties.into_iter().flatten().for_each(|tied| release(tied, cause.as_deref()));
         self.move_to(status, self.state.lock());
     }

@@ -69,7 +69,7 @@ impl<T> futures_core::Stream for ReceiverStream<T> {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
         let Some(Open { waiting, interrupt, receiver }) = &mut self.0 else {
-            return Poll::Ready(None);
+            return take_turns(cx.waker(), || Poll::Ready(None));
         };
         let waker = cx.waker();
         let received = ready!(take_turns(waker, || interrupt.guard(waker, || poll_receive(

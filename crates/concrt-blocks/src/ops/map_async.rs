@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use concrt_scheduler::internal::{TokioContext, poll_as_task};
+use concrt_scheduler::internal::{InTokio, TokioContext, poll_as_task};
 use concrt_scheduler::{BoxError, Result};
 
 use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
@@ -18,44 +18,24 @@ pub(crate) fn map_async<I, O, R, U>(
 where
     U: Future<Output = Result<R, BoxError>> + Send,
 {
-    MapAsync {
-        slot: Slot { future: Box::pin(None), tokio },
-        function,
-        result,
-        message: PhantomData,
-    }
+    MapAsync { code: InTokio::new((Box::pin(None), function), tokio), result, message: PhantomData }
 }
 
 struct MapAsync<I, O, R, U, F> {
-    slot: Slot<U>,
-    function: F,
+    /// The slot and the function.
+    code: InTokio<(Pin<Box<Option<U>>>, F)>,
     result: fn(R) -> Option<O>,
     message: PhantomData<fn(I)>,
-}
-
-struct Slot<U> {
-    future: Pin<Box<Option<U>>>,
-    tokio: TokioContext,
-}
-
-/// The destructor of a future that is given up may need its runtime too.
-impl<U> Drop for Slot<U> {
-    fn drop(&mut self) {
-        if self.future.is_some() {
-            self.tokio.in_scope(|| self.future.set(None));
-        }
-    }
 }
 
 impl<I, O, R, U: Future<Output = Result<R, BoxError>>, F: FnMut(I) -> U> MapAsync<I, O, R, U, F> {
     /// Polls the future, which it first makes if there is a message.
     #[inline]
     fn poll(&mut self, message: Option<I>, out: &mut Emitter<'_, O>) -> Result<()> {
-        let Slot { future, tokio } = &mut self.slot;
-        let poll = tokio.in_scope(|| {
+        let poll = self.code.with(|(future, function)| {
             let polled = poll_as_task(out.waker, || {
                 if let Some(message) = message {
-                    future.set(Some((self.function)(message)));
+                    future.set(Some(function(message)));
                 }
                 let future = future.as_mut().as_pin_mut().expect("it was made or is pending");
                 future.poll(&mut Context::from_waker(out.waker))

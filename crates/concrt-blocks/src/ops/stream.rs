@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use concrt_scheduler::internal::{Listener, TokioContext, poll_as_task};
+use concrt_scheduler::internal::{InTokio, Listener, TokioContext, poll_as_task};
 use concrt_scheduler::{BoxError, Result};
 use futures_core::Stream;
 
@@ -12,9 +12,8 @@ use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
 
 /// Gives all of the stream for its one message.
 pub(crate) struct Streamed<S> {
-    /// It is dropped as soon as no more of it is wanted, though its items may be in flight for long.
-    stream: Pin<Box<Option<S>>>,
-    tokio: TokioContext,
+    /// It is dropped once it has ended or is cut off, though its items may be in flight for long.
+    stream: InTokio<Pin<Box<Option<S>>>>,
     cutoff: Cutoff,
     /// They wake it while the stream is quiet.
     stops: Vec<Listener<concrt_scheduler::Event>>,
@@ -23,42 +22,32 @@ pub(crate) struct Streamed<S> {
 impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
     pub(crate) fn new(stream: S, cutoff: Cutoff, tokio: TokioContext) -> Self {
         let stops = cutoff.stops.iter().cloned().map(Listener::new).collect();
-        Self { stream: Box::pin(Some(stream)), tokio, cutoff, stops }
+        Self { stream: InTokio::new(Box::pin(Some(stream)), tokio), cutoff, stops }
     }
 
     fn pull(&mut self, out: &mut Emitter<'_, T>) -> Result<()> {
         let (mut cx, mut is_pending) = (Context::from_waker(out.waker), false);
-        let mut items = std::iter::from_fn(|| {
-            if self.cutoff.is_reached() {
-                return None;
-            }
-            let Poll::Ready(item) = self.stream.as_mut().as_pin_mut()?.poll_next(&mut cx) else {
-                is_pending =
-                    self.stops.iter_mut().all(|stop| stop.poll_set(cx.waker()).is_pending());
-                return None;
-            };
-            item.inspect(|item| self.cutoff.count(item))
-        });
-        let is_through =
-            self.tokio.in_scope(|| poll_as_task(out.waker, || out.emit_from(&mut items)))?;
+        let Self { stream, cutoff, stops } = self;
+        let is_through = stream.with(|stream| {
+            let mut items = std::iter::from_fn(|| {
+                if cutoff.is_reached() {
+                    return None;
+                }
+                let Poll::Ready(item) = stream.as_mut().as_pin_mut()?.poll_next(&mut cx) else {
+                    is_pending =
+                        stops.iter_mut().all(|stop| stop.poll_set(cx.waker()).is_pending());
+                    return None;
+                };
+                item.inspect(|item| cutoff.count(item))
+            });
+            poll_as_task(out.waker, || out.emit_from(&mut items))
+        })?;
         match is_through {
             Ok(true) if is_pending => out.suspend(Until::Woken),
-            Ok(true) => self.drop_stream(),
+            Ok(true) => stream.with(|stream| stream.set(None)),
             _ => out.suspend(Until::Room),
         }
         is_through.map(drop).map_err(|cause| failed(cause.into()))
-    }
-}
-
-impl<S> Streamed<S> {
-    fn drop_stream(&mut self) {
-        self.tokio.in_scope(|| self.stream.set(None));
-    }
-}
-
-impl<S> Drop for Streamed<S> {
-    fn drop(&mut self) {
-        self.drop_stream();
     }
 }
 

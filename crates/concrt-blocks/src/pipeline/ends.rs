@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{error, may_block, of, wait_for};
+use concrt_scheduler::internal::{as_one_wait, error, may_block, of, wait_for};
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::Pipeline;
@@ -130,9 +130,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let (mut targets, is_placed) = (Targets::default(), group.is_some());
         let inherited = Inherited { group, ..Inherited::default() };
         let report = Run::begin();
-        let mut outcome = scope(|scope| {
-            let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
-            run(Outset { name, stages, adaptation, is_placed, assembly })
+        let ran = catch_unwind(AssertUnwindSafe(|| {
+            scope(|scope| {
+                let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
+                as_one_wait(|| run(Outset { name, stages, adaptation, is_placed, assembly }))
+            })
+        }));
+        let mut outcome = ran.unwrap_or_else(|panic| {
+            targets.epilogues.drain(..).for_each(|epilogue| _ = block_on(epilogue));
+            resume_unwind(panic)
         });
         if targets.outlast_stages() {
             let of_stages = outcome.as_ref().map(drop).map_err(Error::clone);

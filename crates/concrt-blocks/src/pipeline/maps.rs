@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use concrt_scheduler::BoxError;
-use concrt_scheduler::internal::TokioContext;
+use concrt_scheduler::internal::{InTokio, TokioContext};
 
 use super::Pipeline;
 use super::stage::{Stage, Traits};
@@ -115,10 +115,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         F: Future<Output = Result<U, BoxError>> + Send + 'env,
     {
-        let (traits, f) = (Traits { may_block: false, ..Traits::MAPPING.wide(width) }, Arc::new(f));
+        let traits = Traits { may_block: false, ..Traits::MAPPING.wide(width) };
         let tokio = TokioContext::current();
         self.then(Stage::new("map_async", traits, move |settings, assembly| {
-            let tokio = tokio.or_current();
+            let tokio = settings.tokio(tokio);
+            let f = Arc::new(InTokio::new(f, tokio.clone()));
             assembly.lanes(&settings, move || {
                 let f = f.clone();
                 map_async(move |message| f(message), Some, tokio.clone())

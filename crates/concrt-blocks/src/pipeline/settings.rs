@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use concrt_scheduler::ScheduleGroup;
-use concrt_scheduler::internal::Place;
+use concrt_scheduler::internal::{Place, TokioContext};
 
 use super::scope::Scope;
 use super::stage::{Options, Traits};
@@ -99,10 +99,19 @@ impl Settings {
         Spec { charge: self.charge(), ..spec }
     }
 
+    fn place(&self) -> Place {
+        self.group.as_ref().map_or_else(Place::current, Place::of)
+    }
+
+    /// The runtime of an async stage. If it was `added_in` none, that is the one in which it is run.
+    pub(super) fn tokio(&self, added_in: TokioContext) -> TokioContext {
+        self.place().tokio_or(|| added_in.or(TokioContext::current))
+    }
+
     pub(super) fn setup<I>(&self) -> Setup<I> {
         Setup {
             name: Name::new(Some(self.name.clone()), &"stage"),
-            place: self.group.as_ref().map_or_else(Place::current, Place::of),
+            place: self.place(),
             capacity: self.capacity,
             screen: None,
             when_unread: WhenUnread::Stop,

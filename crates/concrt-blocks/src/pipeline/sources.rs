@@ -67,7 +67,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let tokio = concrt_scheduler::internal::TokioContext::current();
         Self::begin(Stage::new("from_stream", FALLIBLE_SOURCE, |mut settings, assembly| {
             let cutoff = std::mem::take(&mut settings.cutoff);
-            let operator = crate::ops::Streamed::new(stream, cutoff, tokio.or_current());
+            let operator = crate::ops::Streamed::new(stream, cutoff, settings.tokio(tokio));
             assembly.source(&settings, operator, true);
         }))
     }

@@ -13,13 +13,13 @@ use async_nats::jetstream::AckKind;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 
 use super::acks::Acks;
 use super::delivery::{Delivery, Origin};
 use super::pull::{Pulls, QUIET};
 use super::stall::Stall;
-use super::{Consumer, DriverHandle, dead_letter};
+use super::{Consumer, DriverHandle, Presence, dead_letter};
 use crate::Envelope;
 use crate::blocks::Network;
 use crate::receipt::{Receipt, Verdict};
@@ -43,6 +43,7 @@ pub(super) enum Order {
 }
 
 pub(super) struct Ends {
+    pub(super) presence: Presence,
     pub(super) handle: DriverHandle,
     pub(super) orders: mpsc::UnboundedReceiver<Order>,
     pub(super) deliveries: mpsc::UnboundedSender<Vec<Receipt>>,
@@ -57,7 +58,8 @@ struct Driver {
     /// Nothing more is to be heard from the server, so what it holds comes again after its `ack_wait`.
     is_cut_off: bool,
     limit: usize,
-    tries: u32,
+    /// After so many deliveries the server gives a message to nobody.
+    max_deliver: u32,
     wire: Wire,
     pulls: Pulls,
     acks: Acks,
@@ -72,8 +74,8 @@ struct Driver {
     stall: Stall,
 }
 
-pub(super) async fn run(consumer: Consumer, limit: usize, ends: Ends, _alive: watch::Receiver<()>) {
-    let Ends { handle, mut orders, deliveries } = ends;
+pub(super) async fn run(consumer: Consumer, limit: usize, ends: Ends) {
+    let Ends { handle, mut orders, deliveries, presence: _presence } = ends;
     let Some(wire) = Wire::open(consumer.client.clone()).await else {
         _ = handle.outcome.set(Err(CLIENT_CLOSED.into()));
         return;
@@ -86,8 +88,7 @@ pub(super) async fn run(consumer: Consumer, limit: usize, ends: Ends, _alive: wa
     let mut progress = every((ack_wait / 3).max(Duration::from_millis(1)));
     let mut driver = Driver {
         limit: limit.min(most(config.max_ack_pending)),
-        tries: attempts_of(consumer.retry)
-            .min(most(config.max_deliver).try_into().unwrap_or(u32::MAX)),
+        max_deliver: most(config.max_deliver).try_into().unwrap_or(u32::MAX),
         pulls: Pulls::new(consumer.remote.clone()),
         source: Some(deliveries),
         has_begun: false,
@@ -154,9 +155,7 @@ impl Driver {
             Order::Settle(key, Verdict::Done) => {
                 self.acks.settle(key, AckKind::Ack, &mut self.wire)
             }
-            Order::Settle(key, Verdict::Dropped) if self.source.is_none() => {
-                self.unwanted.push(key)
-            }
+            Order::Settle(key, Verdict::Dropped) if self.source.is_none() => self.give_back(key),
             Order::Settle(key, Verdict::Dropped) => self.dropped.push_back((self.wire.now(), key)),
             Order::Settle(key, Verdict::Failed(cause)) => self.count_failure(key, &cause),
             Order::Stop => self.stop(),
@@ -189,7 +188,7 @@ impl Driver {
                 let key = self.acks.hold(message.clone());
                 // A pull that was taken for lost may be served after all.
                 if self.source.is_none() || self.acks.held() > self.limit {
-                    self.unwanted.push(key);
+                    self.give_back(key);
                 } else {
                     receipts.push(Receipt::of(Delivery { key, message, driver: driver.clone() }));
                 }
@@ -213,8 +212,7 @@ impl Driver {
         while let Some((_, key)) = self.dropped.pop_front_if(|it| now - it.0 >= GRACE) {
             self.count_failure(key, DROPPED);
         }
-        let full_at = (self.acks.held() >= self.limit).then_some(self.limit);
-        self.stall.tick(&self.consumer.name, self.acks.settled(), full_at);
+        self.stall.tick(&self.consumer, &self.acks, self.limit);
 
         let is_waiting = !(self.pulls.is_ready() && self.acks.is_confirmed());
         self.silence = if is_waiting { self.silence + 1 } else { self.silence };
@@ -230,6 +228,16 @@ impl Driver {
         }
     }
 
+    /// For one that is not at fault.
+    fn give_back(&mut self, key: usize) {
+        let is_last = |origin: Origin<'_>| origin.deliveries >= self.max_deliver;
+        if Origin::of(&self.acks.message(key)).is_some_and(is_last) {
+            self.count_failure(key, "its run ended, and `max_deliver` allows no further delivery");
+        } else {
+            self.unwanted.push(key);
+        }
+    }
+
     fn count_failure(&mut self, key: usize, cause: &str) {
         let message = &*self.acks.message(key);
         let Some(origin) = Origin::of(message) else {
@@ -237,7 +245,7 @@ impl Driver {
                 .buried(key, Err(format!("a message that tells no origin has failed: {cause}")));
         };
         let tries = origin.deliveries;
-        if tries < self.tries {
+        if tries < attempts_of(self.consumer.retry).min(self.max_deliver) {
             let delay = delay_after(tries.max(1), self.consumer.retry).min(LONGEST_DELAY);
             return self.acks.settle(key, AckKind::Nak(Some(delay)), &mut self.wire);
         }
@@ -265,7 +273,7 @@ impl Driver {
 
     fn stop(&mut self) {
         (self.source, self.stall) = Default::default();
-        self.unwanted.extend(self.dropped.drain(..).map(|(_, key)| key));
+        std::mem::take(&mut self.dropped).into_iter().for_each(|(_, key)| self.give_back(key));
     }
 
     fn fail(&mut self, why: String) {

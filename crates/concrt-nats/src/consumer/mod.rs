@@ -53,8 +53,8 @@ pub struct Consumer {
     retry: Backoff,
     dead_letters: Option<Publisher>,
     outage_limit: Duration,
-    /// Each driver holds a receiver until it has ended.
-    drivers: watch::Sender<()>,
+    /// Each driver holds a receiver until it has ended. The value is the first failure among them.
+    drivers: watch::Sender<Result<(), String>>,
 }
 
 impl Consumer {
@@ -91,7 +91,7 @@ impl Consumer {
             retry: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)),
             dead_letters: None,
             outage_limit: OUTAGE_LIMIT,
-            drivers: watch::Sender::new(()),
+            drivers: watch::Sender::new(Ok(())),
         })
     }
 
@@ -99,7 +99,7 @@ impl Consumer {
     /// delays from 100 ms. A lower `max_deliver` of the consumer counts instead.
     ///
     /// The server does the counting, so a delivery that ended in a stop or a crash counts too. But only a
-    /// failure is ever a message's last try.
+    /// failure is a message's last try, unless `max_deliver` forbids another.
     #[must_use]
     pub fn retry(self, backoff: Backoff) -> Self {
         Self { retry: backoff, ..self }
@@ -109,7 +109,8 @@ impl Consumer {
     /// message fails the run and stays in its stream.
     ///
     /// It keeps its payload and its headers, but for those that begin with `Nats-`. It gains `Concrt-Cause`,
-    /// `Concrt-Tries`, `Concrt-Stream`, `Concrt-Sequence` and `Concrt-Subject`.
+    /// `Concrt-Tries`, `Concrt-Stream`, `Concrt-Sequence` and `Concrt-Subject`. If that makes it too large, it
+    /// fails the run and stays too.
     #[must_use]
     pub fn dead_letters(self, publisher: Publisher) -> Self {
         Self { dead_letters: Some(publisher), ..self }
@@ -129,7 +130,8 @@ impl Consumer {
     /// would keep them from other workers. Quick jobs want a few hundred, and a batch must fit.
     ///
     /// `until` is the clean stop. However the run ends, it returns only when the server knows of all that was
-    /// acknowledged, and has been given back the rest. That can take half a second.
+    /// acknowledged, and has been given back the rest. That can take half a second. What it was told just
+    /// before a reconnection may be lost, and those messages come again after their `ack_wait`.
     ///
     /// # Panics
     /// If `in_flight` is 0.
@@ -143,8 +145,10 @@ impl Consumer {
         let ((orders, inbox), (sender, deliveries)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let handle = DriverHandle { orders, outcome: Arc::default() };
-        let ends = Ends { handle: handle.clone(), orders: inbox, deliveries: sender };
-        self.runtime.spawn(driver::run(self.clone(), limit, ends, self.drivers.subscribe()));
+        let (drivers, _receiver) = (self.drivers.clone(), self.drivers.subscribe());
+        let presence = Presence { driver: handle.clone(), drivers, _receiver };
+        let ends = Ends { presence, handle: handle.clone(), orders: inbox, deliveries: sender };
+        self.runtime.spawn(driver::run(self.clone(), limit, ends));
 
         let mut source = Source {
             driver: handle.clone(),
@@ -171,8 +175,26 @@ impl Consumer {
 
     /// Waits until its pipelines have ended, none of their envelopes is left, and the server knows what became
     /// of them. It is for envelopes that outlive their run, as those from `start` or `collect` do.
-    pub async fn settled(&self) {
+    ///
+    /// # Errors
+    /// `Failed` with the first trouble that one of them had with the server, or with a message's last try.
+    pub async fn settled(&self) -> Result<()> {
         self.drivers.closed().await;
+        let outcome = self.drivers.borrow().clone();
+        outcome.map_err(|cause| error(ErrorKind::Failed, Some(&self.name), cause))
+    }
+}
+
+/// It lives as long as a driver, and leaves its outcome with the consumer.
+struct Presence {
+    driver: DriverHandle,
+    drivers: watch::Sender<Result<(), String>>,
+    _receiver: watch::Receiver<Result<(), String>>,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.drivers.send_modify(|first| *first = first.clone().and(self.driver.outcome()));
     }
 }
 
@@ -197,6 +219,10 @@ impl DriverHandle {
     async fn flush(self) -> Result<(), String> {
         let (answer, flushed) = oneshot::channel();
         self.send(Order::Flush(answer));
+        // An order that is sent while the driver ends may be neither obeyed nor dropped.
+        if self.orders.is_closed() {
+            return self.outcome();
+        }
         flushed.await.unwrap_or_else(|_| self.outcome())
     }
 }

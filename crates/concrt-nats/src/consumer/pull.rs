@@ -83,20 +83,20 @@ impl Pulls {
 
     /// Asks for what it takes to fill `room`, if that is worth a pull now.
     pub(super) fn pull(&mut self, room: usize, wire: &mut Wire) {
-        let (earlier, left) = match self.state {
-            State::Ready if room > 0 => (None, 0),
-            State::Open { first, left, .. } if room >= left + OVERLAP && self.call.is_none() => {
-                (Some(first), left)
-            }
-            _ => return,
-        };
-        let room = room - left;
         // For both of these limits, zero means none.
         let config = &self.remote.cached_info().config;
         let most = usize::try_from(config.max_batch).ok().filter(|&most| most > 0);
         let longest = Some(config.max_expires).filter(|longest| !longest.is_zero());
-        let (batch, expires) =
-            (room.min(most.unwrap_or(room)), EXPIRY.min(longest.unwrap_or(EXPIRY)));
+        let (earlier, left, least) = match self.state {
+            State::Ready => (None, 0, 1),
+            State::Open { first, left, .. } if self.call.is_none() => (Some(first), left, OVERLAP),
+            _ => return,
+        };
+        let batch = room.saturating_sub(left).min(most.unwrap_or(usize::MAX));
+        if batch < least {
+            return;
+        }
+        let expires = EXPIRY.min(longest.unwrap_or(EXPIRY));
         let request = BatchConfig { batch, expires: Some(expires), ..BatchConfig::default() };
 
         let (remote, token) = (self.remote.clone(), wire.new_token());

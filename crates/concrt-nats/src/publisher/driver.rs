@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
-use async_nats::jetstream::Context;
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::response::Response;
+use async_nats::jetstream::{Context, ErrorCode};
 use async_nats::message::OutboundMessage;
 use async_nats::{HeaderMap, Message, Subject};
 use bytes::Bytes;
@@ -28,8 +28,20 @@ const PAUSE: Ticks = ticks(Duration::from_millis(300));
 /// How often such an answer is asked for. A server that is shutting down gives wrong ones for a moment.
 const STRIKES: u8 = 3;
 
+/// The refusals that another message need not get.
+const OF_MESSAGE: [ErrorCode; 6] = [
+    ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM,
+    ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM,
+    ErrorCode::STREAM_NOT_MATCH,
+    ErrorCode::STREAM_ROLLUP_FAILED,
+    ErrorCode::STREAM_WRONG_LAST_MESSAGE_ID,
+    ErrorCode::STREAM_WRONG_LAST_SEQUENCE,
+];
+
 pub(super) struct Request {
     pub(super) subject: Subject,
+    /// The subject is the record's choice, and not the publisher's.
+    pub(super) is_redirected: bool,
     pub(super) headers: HeaderMap,
     pub(super) id: Option<String>,
     pub(super) payload: Bytes,
@@ -116,16 +128,15 @@ impl Driver {
 
     fn receive(&mut self, answer: &Message) {
         let Some(token) = self.wire.token_of(&answer.subject) else { return };
-        let Some(pending) = self.pending.get_mut(&token) else { return };
         self.answered = (self.answered.0.max(token), self.wire.now());
+        let Some(pending) = self.pending.get_mut(&token) else { return };
         let why = match serde_json::from_slice(&answer.payload) {
             _ if answer.status.is_some() => "its stream does not listen".into(),
             Ok(Response::Ok(PublishAck { .. })) => return self.end(token, Ok(())),
             Ok(Response::Err { error }) => {
                 let why = format!("the stream refuses it: {error}");
                 pending.strikes += 1;
-                // 400 is for what is wrong with the message, such as its size.
-                if error.code() == 400 {
+                if OF_MESSAGE.contains(&error.error_code()) {
                     return self.end(token, Err(Refusal::OfMessage(why)));
                 } else if pending.strikes >= STRIKES {
                     return self.end(token, Err(Refusal::OfAll(why)));
@@ -150,7 +161,8 @@ impl Driver {
         let (highest, answered_at) = self.answered;
         for (&token, it) in &mut self.pending {
             // While answers come and none has overtaken it, it is only waiting for its turn.
-            let is_lost = now - it.touched >= LOST_AFTER
+            // Each wait is as long as all before it, so that copies do not swamp a server that is slow.
+            let is_lost = now - it.touched >= LOST_AFTER.max(it.touched - it.began)
                 && (token < highest || now - answered_at >= LOST_AFTER);
             it.needs_resend |= has_reconnected || is_lost;
             if !(it.needs_resend && is_clear && now - it.touched >= PAUSE) {
@@ -173,7 +185,8 @@ impl Driver {
             it.strikes >= STRIKES
         };
         for (_, it) in self.pending.extract_if(.., is_out) {
-            _ = it.request.answer.send(Err(Refusal::OfAll(no_stream(subject))));
+            let blame = if it.request.is_redirected { Refusal::OfMessage } else { Refusal::OfAll };
+            _ = it.request.answer.send(Err(blame(no_stream(subject))));
         }
     }
 }

@@ -109,7 +109,7 @@ impl Publisher {
         Envelope { value: record, mut receipt }: Envelope<Record>,
     ) -> impl Future<Output = Result<(), BoxError>> + use<> {
         let Record { payload, subject, headers, id } = record;
-        let checked = subject.as_ref().map_or(Ok(()), check);
+        let (checked, is_redirected) = (subject.as_ref().map_or(Ok(()), check), subject.is_some());
         let subject = subject.unwrap_or_else(|| self.subject.clone());
         let id = id.or_else(|| receipt.result_id(&subject));
         let ((answer, stored), outage_limit) = (oneshot::channel(), self.outage_limit);
@@ -117,6 +117,7 @@ impl Publisher {
             Ok(()) => {
                 _ = self.driver.send(Request {
                     subject,
+                    is_redirected,
                     headers,
                     id,
                     payload,
@@ -126,8 +127,10 @@ impl Publisher {
             }
             Err(cause) => _ = answer.send(Err(Refusal::OfMessage(cause))),
         }
+        // A request that is sent while the driver is dropped may be neither answered nor dropped.
+        let stored = (!self.driver.is_closed()).then_some(stored);
         async move {
-            match stored.await.map_err(|_| RUNTIME_GONE)? {
+            match stored.ok_or(RUNTIME_GONE)?.await.map_err(|_| RUNTIME_GONE)? {
                 Ok(()) => receipt.settle(Verdict::Done),
                 Err(Refusal::OfAll(cause)) => return Err(cause.into()),
                 Err(Refusal::OfMessage(cause)) => {

@@ -109,6 +109,26 @@ fn results_for_batches_subjects_or_consumers_do_not_pass_for_duplicates() {
 }
 
 #[test]
+fn clones_on_one_subject_are_each_stored_once() {
+    let (_watchdog, _server, nats) = start();
+    nats.queue(0..4);
+    let is_first = first_time();
+    nats.run_all(|stop| {
+        (nats.jobs().retry(tries(5)).pipeline(8, number).until(stop))
+            .flat_map(|job| [job.clone().map(|n| format!("{n}a")), job.map(|n| format!("{n}b"))])
+            .batch(batches(3))
+            .map(Envelope::merge)
+            .flat_map(|batch| [batch.clone(), batch])
+            .flat_map(Envelope::unmerge)
+            .flat_map(|it| [it.clone(), it])
+            .filter(|it| it.value() != "2b" || !is_first(()))
+            .send_to(&nats.publisher("results").sink(8))
+    });
+    let expected = (0..4).flat_map(|n| ["a", "b"].map(|it| vec![format!("{n}{it}"); 4]).concat());
+    assert_eq!(sorted(nats.texts("results")), Vec::from_iter(expected));
+}
+
+#[test]
 fn unmerge_refuses_values_that_do_not_match() {
     let merged = Envelope::merge([1, 2].map(Envelope::new)).map(|_| vec![3]);
     let unmerge = |it| Pipeline::new([it]).flat_map(Envelope::unmerge).for_each(Envelope::ack);

@@ -77,6 +77,29 @@ fn a_dead_letter_keeps_the_users_headers_and_comes_before_max_deliver_runs_out()
 }
 
 #[test]
+fn a_message_that_max_deliver_would_strand_at_a_stop_is_set_aside() {
+    let (_watchdog, _server, nats) = start_with(pull::Config { max_deliver: 1, ..ack_wait(NEVER) });
+    nats.queue(0..3);
+    let consumer = nats.jobs().dead_letters(nats.publisher("dead"));
+    consumer.pipeline(8, number).take(1).for_each(Envelope::ack).unwrap();
+    assert_eq!(sorted(nats.texts("dead")), ["1", "2"]);
+    assert!(header(&nats.stored("dead")[0], "Concrt-Cause").unwrap().contains("max_deliver"));
+}
+
+#[test]
+fn a_panic_of_the_consumer_goes_on_only_when_the_server_knows_of_it() {
+    let (_watchdog, server, nats) = start();
+    nats.queue(0..3);
+    let run = || {
+        let own = Connection::new(&server.address(), ConnectOptions::new());
+        let consumer = own.jobs().retry(tries(1)).dead_letters(own.publisher("dead"));
+        consumer.pipeline(8, number).for_each(|job| job.map(|n| assert_eq!(n, 0)).ack())
+    };
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_err();
+    assert_eq!((nats.texts("dead"), nats.left()), (vec!["1".into()], 1));
+}
+
+#[test]
 fn a_message_that_cannot_be_set_aside_fails_the_run_and_stays() {
     let (_watchdog, _server, nats) = start();
     let subjects = vec!["small".into()];
@@ -100,6 +123,7 @@ fn a_message_that_cannot_be_set_aside_fails_the_run_and_stays() {
             outcome,
             &["\"jobs/workers\" failed: message 1 has failed", "invalid digit", why],
         );
+        assert_says(nats.tokio.block_on(consumer.settled()), &[why]);
         assert_eq!(nats.left(), 1);
     }
 }

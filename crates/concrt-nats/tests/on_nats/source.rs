@@ -31,7 +31,7 @@ fn it_takes_only_what_there_is_room_for_and_nothing_before_it_runs() {
     // These outlive their run.
     drop(jobs);
     held.into_iter().for_each(Envelope::ack);
-    nats.tokio.block_on(consumer.settled());
+    nats.tokio.block_on(consumer.settled()).unwrap();
     assert_eq!(nats.left(), 87);
     assert!(nats.info().delivered.stream_sequence <= 21);
 }
@@ -113,12 +113,20 @@ fn a_batch_that_can_never_fill_is_reported_and_a_slow_job_is_not() {
         nats.queue(0..20);
         let gathering = nats.jobs().pipeline(4, number);
         let _stuck = gathering.batch(concrt::blocks::Batching::new(5)).start();
+        nats.add_consumer("jobs", "shared", pull::Config { max_ack_pending: 6, ..ack_wait(NEVER) });
+        nats.add_consumer("jobs", "dry", ack_wait(NEVER));
+        let gather = |name, limit| {
+            let jobs = nats.try_open("jobs", name).unwrap().pipeline(limit, number);
+            jobs.batch(concrt::blocks::Batching::new(30)).start()
+        };
+        let _others = [gather("shared", 4), gather("shared", 4), gather("dry", 50)];
         let slow = nats.try_open("jobs", "slow").unwrap().pipeline(4, number);
         let work = |n| {
             if n == 0 { Ok(Context::sleep(Duration::from_secs(8))?) } else { Ok(()) }
         };
         return slow.try_map(|job| job.try_map(work)).take(9).for_each(Envelope::ack).unwrap();
     };
-    assert_eq!(errors.matches("holds its limit").count(), 1, "{errors}");
+    assert!(!errors.contains("jobs/slow") && !errors.contains("jobs/dry"), "{errors}");
+    assert!(errors.contains("of the 6 messages that `max_ack_pending` allows"), "{errors}");
     assert!(errors.contains("\"jobs/workers\" holds its limit of 4 messages"), "{errors}");
 }

@@ -11,6 +11,7 @@ use super::queues::Group;
 use super::worker::here;
 use super::{Core, Dispatch, Turn};
 use crate::sync::atomic::Ordering::{AcqRel, Relaxed};
+use crate::tokio::TokioContext;
 use crate::world::Stamp;
 
 /// A group of a scheduler. It does not count as a handle.
@@ -71,6 +72,11 @@ impl Place {
     /// Whether its policy lets other threads take the place of those that sleep in the kernel.
     pub fn replaces_blocked(&self) -> bool {
         self.core.policy.replace_blocked()
+    }
+
+    /// The runtime of what is built here: that of the policy, or else the one that it was `built_in`.
+    pub fn tokio_or(&self, built_in: impl FnOnce() -> TokioContext) -> TokioContext {
+        self.core.policy.tokio.clone().or(built_in)
     }
 
     /// Queues a lightweight task.

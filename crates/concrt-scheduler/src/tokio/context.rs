@@ -27,9 +27,9 @@ impl TokioContext {
         Self(Handle::try_current().ok())
     }
 
-    /// This one, or if it is none, the one that the calling thread is in.
-    pub fn or_current(self) -> Self {
-        if self.0.is_some() { self } else { Self::current() }
+    /// This one, unless it is none.
+    pub fn or(self, other: impl FnOnce() -> Self) -> Self {
+        if self.0.is_some() { self } else { other() }
     }
 
     /// Runs `call` in it, unless this is a worker with a runtime of its own.
@@ -37,6 +37,12 @@ impl TokioContext {
     pub fn in_scope<R>(&self, call: impl FnOnce() -> R) -> R {
         let _entered = self.enter();
         call()
+    }
+
+    /// For a destructor, which may run while its thread ends. By then tokio would panic.
+    pub fn in_last_scope(&self, call: impl FnOnce()) {
+        let is_too_late = || Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed());
+        if self.0.is_none() || is_too_late() { call() } else { self.in_scope(call) }
     }
 
     #[inline]
@@ -68,7 +74,7 @@ pin_project! {
     impl<F> PinnedDrop for Around<F> {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
-            _ = catch(|| this.context.in_scope(|| this.future.set(None)));
+            _ = catch(|| this.context.in_last_scope(|| this.future.set(None)));
         }
     }
 }

@@ -6,7 +6,10 @@
 mod budget;
 mod context;
 mod hold_up;
+mod in_tokio;
 
 pub(crate) use budget::{count_wait, has_budget, unconstrained};
 pub use context::TokioContext;
 pub(crate) use hold_up::HoldUp;
+pub use hold_up::as_one_wait;
+pub use in_tokio::InTokio;

@@ -1,6 +1,10 @@
 //! What stands in for `mod.rs` without the feature `tokio`.
 
+mod in_tokio;
+
 use std::time::Instant;
+
+pub use in_tokio::InTokio;
 
 /// No tokio runtime.
 #[derive(Clone, Debug, Default)]
@@ -14,8 +18,13 @@ impl TokioContext {
     }
 
     #[inline(always)]
-    pub fn or_current(self) -> Self {
+    pub fn or(self, _: impl FnOnce() -> Self) -> Self {
         self
+    }
+
+    #[inline(always)]
+    pub fn in_last_scope(&self, call: impl FnOnce()) {
+        call();
     }
 
     #[inline(always)]
@@ -41,6 +50,12 @@ impl HoldUp {
     pub(crate) fn before_sleep(&mut self) -> Option<Instant> {
         None
     }
+}
+
+/// Only makes the call.
+#[inline(always)]
+pub fn as_one_wait<R>(call: impl FnOnce() -> R) -> R {
+    call()
 }
 
 #[inline(always)]

@@ -55,25 +55,29 @@ pub(crate) fn with_budget<R>(waker: &Waker, waits: &mut WaitsLeft, poll: impl Fn
     output
 }
 
+/// Puts back the budget that it was given.
+struct Restore(Option<u8>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        LEFT.with(|left| left.set(self.0));
+    }
+}
+
 /// Runs a blocking call, from which there is no yielding.
 pub(super) fn without_budget<R>(call: impl FnOnce() -> R) -> R {
-    struct Restore(Option<u8>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            LEFT.with(|left| left.set(self.0));
-        }
-    }
     let _restore = Restore(LEFT.with(Cell::take));
     call()
 }
 
-/// Polls a future that is about to be given up. It gets a whole budget, whatever the time.
+/// Polls a future that is about to be given up. It gets a whole budget of ours, whatever the time and
+/// even in a task of tokio's.
 pub(super) fn last_try<R>(poll: impl FnOnce() -> R) -> R {
-    let budget = LEFT.with(|left| left.replace(left.get().and(Some(WAITS))));
+    let is_limited = LEFT.with(Cell::get).is_some() || !tokio::has_budget();
+    let _restore = Restore(LEFT.with(|left| left.replace(is_limited.then_some(WAITS))));
     let outer = IS_LAST_TRY.with(|is| is.replace(true));
-    let output = tokio::unconstrained(poll);
+    let output = poll();
     IS_LAST_TRY.with(|is| is.set(outer));
-    LEFT.with(|left| left.set(budget));
     output
 }
 
@@ -94,10 +98,17 @@ pub fn take_turns<T>(waker: &Waker, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
     if poll.is_ready() {
         match LEFT.with(Cell::get) {
             Some(left) => LEFT.with(|cell| cell.set(Some(left.saturating_sub(1)))),
+            None if wakes_nothing(waker) => {}
             None => tokio::count_wait(),
         }
     }
     poll
+}
+
+/// As that of `now_or_never`.
+#[inline]
+fn wakes_nothing(waker: &Waker) -> bool {
+    waker.data().is_null()
 }
 
 /// Tells whether it is worth returning `Pending`.
@@ -107,8 +118,8 @@ pub fn take_turns<T>(waker: &Waker, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
 /// is not left to wake its task, which it would do only once the task has returned.
 #[cold]
 fn ask_to_yield(waker: &Waker) -> bool {
-    // It wakes no task. Its owner, such as `now_or_never`, would take the wait for one that is not ready.
-    if waker.data().is_null() {
+    // Its owner would take the wait for one that is not ready.
+    if wakes_nothing(waker) {
         return false;
     }
     if waker.data().addr() != TASK.with(Cell::get) {

@@ -22,12 +22,13 @@ fn lets_others_run(mut step: impl AsyncFnMut()) {
             steps += 1;
             assert!(steps <= 1000, "it does not yield");
         }
-        let endless = async {
+        let mut endless = async || {
             loop {
                 step().await;
             }
         };
-        tokio::time::timeout(MOMENT, endless).await.unwrap_err();
+        tokio::time::timeout(MOMENT, endless()).await.unwrap_err();
+        Context::timeout(MOMENT, endless()).await.unwrap_err();
     });
 }
 
@@ -40,7 +41,8 @@ fn a_loop_of_ready_waits_lets_timeouts_fire_and_neighbours_run() {
         receiver.try_receive().unwrap();
     });
     lets_others_run(async || {
-        sender.try_send(1).unwrap();
+        // A timeout may have left the last one there.
+        _ = sender.try_send(1);
         receiver.receive_async().await.unwrap();
     });
     lets_others_run(async || set.wait_async().await.unwrap());
@@ -53,9 +55,12 @@ fn so_does_a_loop_on_a_stream_or_a_sink() {
     let ((into_stream, stream), (sink, out_of_sink)) = (channel(1), channel(1));
     let (mut stream, mut sink) = (stream.into_stream(), sink.into_sink());
     lets_others_run(async || {
-        into_stream.try_send(1).unwrap();
+        _ = into_stream.try_send(1);
         stream.next().await.unwrap().unwrap();
     });
+    drop(into_stream);
+    block_on(stream.by_ref().count());
+    lets_others_run(async || assert!(stream.next().await.is_none()));
     lets_others_run(async || {
         sink.send(1).await.unwrap();
         out_of_sink.try_receive().unwrap();
@@ -86,11 +91,12 @@ fn what_cannot_yield_goes_on_when_the_budget_is_spent() {
 }
 
 #[test]
-fn a_blocking_wait_leaves_the_budget_as_it_is() {
+fn what_cannot_yield_leaves_the_budget_as_it_is() {
     on_both(|| async {
         let set = Event::new();
         set.set();
         (0..500).try_for_each(|_| set.wait())?;
+        (0..500).try_for_each(|_| set.wait_async().now_or_never().expect("it is set"))?;
         assert!(has_budget_remaining());
         Ok(())
     });

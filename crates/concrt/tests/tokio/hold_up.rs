@@ -35,6 +35,16 @@ fn a_wait_in_a_task_says_so_once_and_goes_on() {
 }
 
 #[test]
+fn so_does_a_run_whose_waits_are_each_short() {
+    let Some(errors) = run_alone("hold_up::so_does_a_run_whose_waits_are_each_short", &[]) else {
+        let (_watchdog, tokio) = (watchdog(), Builder::new_current_thread().build().unwrap());
+        let ticks = Pipeline::new(0..15).throttle(10, Duration::from_secs(1));
+        return tokio.block_on(async { ticks.for_each(drop).unwrap() });
+    };
+    assert_eq!(errors.matches(WARNING).count(), 1, "{errors}");
+}
+
+#[test]
 fn a_wait_that_is_short_or_where_it_belongs_is_silent() {
     let name = "hold_up::a_wait_that_is_short_or_where_it_belongs_is_silent";
     let Some(errors) = run_alone(name, &[]) else {

@@ -164,6 +164,33 @@ fn a_future_that_is_given_up_is_dropped_in_its_runtime() {
 }
 
 #[test]
+fn so_is_the_state_of_a_function_whichever_thread_ends_it() {
+    let (_setup, tokio, (report, dropped)) = (setup(2), runtime(), mpsc::channel());
+    let function = || {
+        let witness = Witness(report.clone());
+        move |()| {
+            let _kept = &witness;
+            nap()
+        }
+    };
+    let end_all = || {
+        let serial = BlockBuilder::new().transform_async(function());
+        let parallel = BlockBuilder::new().parallel(2).transform_async(function());
+        let chain = BlockBuilder::new().pipeline(|stages| stages.map_async(2, function()));
+        let body = function();
+        let agent = Agent::new_async(move |_| body(()));
+        move || {
+            [serial, parallel, chain].iter().for_each(Block::cancel);
+            agent.cancel();
+        }
+    };
+    inside(&tokio, end_all)();
+    let _current = CurrentScheduler::create(policy(1).with_tokio(tokio.handle().clone()));
+    end_all()();
+    assert_eq!(dropped.iter().take(8).collect::<Vec<_>>(), [Some(tokio.handle().id()); 8]);
+}
+
+#[test]
 fn with_tokio_comes_before_the_wrappers_runtime_and_that_before_the_builders() {
     let (_setup, [of_policy, of_wrapper, of_builder]) = (setup(1), [(); 3].map(|()| runtime()));
     let entered = of_wrapper.handle().clone();

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use concrt_scheduler::internal::Place;
+use concrt_scheduler::internal::{Place, TokioContext};
 use concrt_scheduler::{Error, ScheduleGroup};
 
 use self::ignored::Setting;
@@ -203,14 +203,24 @@ impl<I, M> BlockBuilder<I, M> {
         self.options.screen.get_or_insert_default()
     }
 
+    fn place(&self) -> Place {
+        self.options.group.as_ref().map_or_else(Place::current, Place::of)
+    }
+
+    /// The runtime of a block of futures.
+    fn tokio(&self) -> TokioContext {
+        self.place().tokio_or(TokioContext::current)
+    }
+
     /// Takes the options that every kind has. The builder keeps the scheduler alive meanwhile.
     #[track_caller]
     fn setup(&mut self, kind: &'static &'static str, ignored: &[Setting]) -> Setup<I> {
         self.options.warn_of(ignored, kind);
-        let Options { name, group, capacity, screen, ties, .. } = &mut self.options;
+        let (place, Options { name, capacity, screen, ties, .. }) =
+            (self.place(), &mut self.options);
         Setup {
             name: Name::new(name.take(), kind),
-            place: group.as_ref().map_or_else(Place::current, Place::of),
+            place,
             capacity: capacity.unwrap_or(DEFAULT_CAPACITY),
             screen: screen.take(),
             when_unread: WhenUnread::Drain,

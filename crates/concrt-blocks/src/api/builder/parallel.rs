@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use concrt_scheduler::BoxError;
-use concrt_scheduler::internal::TokioContext;
+use concrt_scheduler::internal::InTokio;
 use foldhash::quality::RandomState;
 
 use super::ignored::Setting;
@@ -164,7 +164,8 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         U: Future<Output = Result<R, BoxError>> + Send + 'static,
     {
         self.options.warn_of(&[Setting::Blocking], kind);
-        let (function, tokio) = (Arc::new(function), TokioContext::current());
+        let tokio = self.tokio();
+        let function = Arc::new(InTokio::new(function, tokio.clone()));
         self.in_lanes(
             kind,
             Box::new(move || {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use concrt_scheduler::BoxError;
-use concrt_scheduler::internal::TokioContext;
 
 use super::{BlockBuilder, Setting};
 use crate::api::{
@@ -42,7 +41,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
-        self.in_one_lane(&"transformer", map_async(function, Some, TokioContext::current()))
+        let operator = map_async(function, Some, self.tokio());
+        self.in_one_lane(&"transformer", operator)
     }
 
     /// A call of `function` on each message.
@@ -70,8 +70,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.in_one_lane(&"call", map_async(function, |()| None, TokioContext::current()))
-            .into_call()
+        let operator = map_async(function, |()| None, self.tokio());
+        self.in_one_lane(&"call", operator).into_call()
     }
 
     /// A call with state and a last step, such as writing and then flushing. `finish` runs only

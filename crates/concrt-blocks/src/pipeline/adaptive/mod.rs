@@ -43,13 +43,16 @@ pub(super) enum Adaptation {
 
 /// What keeps these stages from beginning on the caller, if anything does.
 pub(super) fn obstacle(stages: &[Stage<'_>]) -> Option<&'static str> {
-    let of = |Stage { kind, traits, options, observers, build, .. }: &Stage<'_>| match build {
-        Build::Blocks(_) => Some(*kind),
-        _ if traits.needs_timer => Some(*kind),
-        _ if !observers.is_empty() => Some("with_network"),
-        _ if options.charge.is_some() => Some("charge"),
-        _ if options.hints.is_blocking => Some("blocking"),
-        _ => options.misfit,
+    let of = |Stage { kind, traits, options, epilogues, observers, build, .. }: &Stage<'_>| {
+        match build {
+            Build::Blocks(_) => Some(*kind),
+            _ if traits.needs_timer => Some(*kind),
+            _ if !epilogues.is_empty() => Some(*kind),
+            _ if !observers.is_empty() => Some("with_network"),
+            _ if options.charge.is_some() => Some("charge"),
+            _ if options.hints.is_blocking => Some("blocking"),
+            _ => options.misfit,
+        }
     };
     stages.iter().find_map(of).or((stages.len() > MOST_STAGES).then_some("over 64 stages"))
 }
