@@ -49,20 +49,21 @@ const TESTS: [&[Step]; 2] = [
         ("doc tests", None, |sh| test(sh, &["--doc"])),
         ("one history in two builds", None, histories),
         ("hwloc", Some(HWLOC), hwloc),
+        ("nats", Some(NATS), |sh| test(sh, &["--test=nats"])),
     ],
 ];
 
 /// The first replaces an example that the tests run.
-const LAST: &[Step] = &[
-    ("the example with hwloc", Some(HWLOC), hwloc_example),
-    ("nats", Some(NATS), |sh| test(sh, &["--test=nats"])),
-    ("cargo-deny", Some(DENY), deny),
-];
+const LAST: &[Step] =
+    &[("the example with hwloc", Some(HWLOC), hwloc_example), ("cargo-deny", Some(DENY), deny)];
 
 const PORTABLE_FEATURES: &str =
     "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
 const EXAMPLES: &str = "--features=concrt-examples-heavy/log-report,concrt-examples-heavy/nats";
-/// The start of the names of those tests.
+/// Of the examples, only this makes use of hwloc.
+const TOPOLOGY: [&str; 4] =
+    ["--package=concrt-examples", "--features=hwloc", "--example=topology", "--test=topology"];
+/// How the name of each test begins that starts a server.
 const NEEDS_NATS: &str = "on_nats";
 
 /// A step's name, and how it went.
@@ -161,17 +162,16 @@ fn hwloc(sh: &Shell) -> Result {
     let layers = ["--package=concrt-resource", "--package=concrt-scheduler", "--features=hwloc"];
     // The others do not depend on the topology.
     let tests = ["--lib", "--test=machine", "--test=allotment", "--test=policies"];
-    // Only it has code for the feature.
+    // Only these have code for the feature.
     clippy(sh, &["--package=concrt-resource", "--features=hwloc", "--all-targets"])?;
+    clippy(sh, &TOPOLOGY)?;
     Ok(cmd!(sh, "cargo test --locked {layers...} {tests...}").run()?)
 }
 
-/// Of the examples, only `topology` makes use of it.
+/// The test needs the example, which cargo builds only if it is named.
 fn hwloc_example(sh: &Shell) -> Result {
-    let package = ["--package=concrt-examples", "--features=hwloc"];
-    let targets = [&package[..], &["--example=topology", "--test=topology"]].concat();
-    clippy(sh, &targets)?;
-    cmd!(sh, "cargo build --locked {targets...}").run()?;
+    cmd!(sh, "cargo build --locked {TOPOLOGY...}").run()?;
+    let package = &TOPOLOGY[..2];
     Ok(cmd!(sh, "cargo test --locked {package...} --test=topology").run()?)
 }
 
