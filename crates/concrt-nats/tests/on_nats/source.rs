@@ -18,12 +18,18 @@ fn jobs_come_in_order_and_the_run_returns_when_the_server_has_the_acks() {
 
 #[test]
 fn it_takes_only_what_there_is_room_for_and_nothing_before_it_runs() {
-    let (_watchdog, _server, nats) = start_with(pull::Config { max_batch: 3, ..ack_wait(NEVER) });
+    takes_what_there_is_room_for(ack_wait(NEVER));
+    takes_what_there_is_room_for(pull::Config { max_batch: 3, ..ack_wait(NEVER) });
+}
+
+fn takes_what_there_is_room_for(config: pull::Config) {
+    let (_watchdog, _server, nats) = start_with(config);
     nats.queue(0..100);
     let (_unused, consumer) = (nats.jobs().pipeline(50, number), nats.jobs());
     let jobs = consumer.pipeline(8, number).start();
     let next = || jobs.receive_async().patiently().unwrap();
     let mut held = Vec::from_iter((0..8).map(|_| next()));
+    assert_eq!(nats.info().num_ack_pending, 8);
     held.drain(..5).for_each(Envelope::ack);
     held.extend((0..5).map(|_| next()));
     assert_eq!(held.iter().map(|job| *job.value()).collect::<Vec<_>>(), Vec::from_iter(5..13));

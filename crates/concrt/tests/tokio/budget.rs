@@ -108,7 +108,10 @@ fn a_timeout_does_not_take_a_yield_for_a_wait_that_is_not_ready() {
         let set = Event::new();
         set.set();
         for _ in 0..500 {
-            let twice = async { set.wait_async().await.and(set.wait_async().await) };
+            let twice = async {
+                spend_budget().await;
+                set.wait_async().await.and(set.wait_async().await)
+            };
             Context::timeout(Duration::ZERO, twice).await??;
         }
         Ok(())
