@@ -15,6 +15,7 @@ use async_nats::connection::State;
 use async_nats::message::OutboundMessage;
 use async_nats::{Client, Message, PublishError, Subject, Subscriber};
 use futures_util::{SinkExt, StreamExt};
+use tokio::task::coop::{cooperative, unconstrained};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -104,7 +105,8 @@ impl Wire {
 
     /// Sends what is queued until there is news. It loses nothing if it is dropped.
     pub(crate) fn next(&mut self, wants_ticks: bool) -> impl Future<Output = News> {
-        poll_fn(move |cx| {
+        // A burst is no longer than what is in flight, and takes one unit of tokio's budget.
+        cooperative(unconstrained(poll_fn(move |cx| {
             // It comes first, so that a flood cannot stop the clock.
             if wants_ticks && self.clock.poll_tick(cx).is_ready() {
                 let connects = self.client.statistics().connects.load(Relaxed);
@@ -124,7 +126,7 @@ impl Wire {
                 messages.push(message);
             }
             Poll::Ready(News::Messages(messages))
-        })
+        })))
     }
 
     fn send_queued(&mut self, cx: &mut Context<'_>) -> Option<News> {

@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
-use async_nats::jetstream::publish::PublishAck;
-use async_nats::jetstream::response::Response;
-use async_nats::jetstream::{Context, ErrorCode};
+use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::message::OutboundMessage;
 use async_nats::{HeaderMap, Message, Subject};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Refusal, is_taken, no_stream};
@@ -58,6 +58,14 @@ impl Request {
         let (subject, payload) = (self.subject.clone(), self.payload.clone());
         wire.send(OutboundMessage { subject, reply: Some(reply), payload, headers: Some(headers) });
     }
+}
+
+/// What a stream says to a publish. async-nats's own type is buffered first, and then read twice.
+#[derive(Deserialize)]
+struct Answer {
+    error: Option<jetstream::Error>,
+    stream: Option<IgnoredAny>,
+    seq: Option<u64>,
 }
 
 struct Pending {
@@ -132,8 +140,10 @@ impl Driver {
         let Some(pending) = self.pending.get_mut(&token) else { return };
         let why = match serde_json::from_slice(&answer.payload) {
             _ if answer.status.is_some() => "its stream does not listen".into(),
-            Ok(Response::Ok(PublishAck { .. })) => return self.end(token, Ok(())),
-            Ok(Response::Err { error }) => {
+            Ok(Answer { error: None, stream: Some(_), seq: Some(_) }) => {
+                return self.end(token, Ok(()));
+            }
+            Ok(Answer { error: Some(error), .. }) => {
                 let why = format!("the stream refuses it: {error}");
                 pending.strikes += 1;
                 if OF_MESSAGE.contains(&error.error_code()) {
@@ -143,7 +153,7 @@ impl Driver {
                 }
                 why
             }
-            Err(_) => "something other than a stream answers on its subject".into(),
+            _ => "something other than a stream answers on its subject".into(),
         };
         (pending.touched, pending.needs_resend, pending.last_answer) =
             (self.wire.now(), true, Some(why));

@@ -3,6 +3,7 @@
 use async_nats::jetstream::consumer::{AckPolicy, push};
 use concrt_nats::Record;
 use concrt_testing::Patiently;
+use futures_util::StreamExt;
 
 use super::*;
 
@@ -56,6 +57,23 @@ fn a_message_that_cannot_be_stored_says_why_and_the_next_is_stored() {
     publish(&nats, &small, "fits".into()).unwrap();
     refused("one too many".into(), &["maximum messages exceeded"]);
     assert_eq!((nats.texts("small"), nats.count("dead")), (vec!["fits".into()], 0));
+}
+
+#[test]
+fn an_answer_that_is_not_a_streams_does_not_count_as_stored() {
+    let (_watchdog, _server, nats) = start();
+    let (client, results) =
+        (nats.jetstream.client(), nats.publisher("results").outage_limit(BRIEF));
+    nats.tokio.block_on(nats.jetstream.delete_stream("results")).unwrap();
+    let mut requests = nats.tokio.block_on(client.subscribe("results")).unwrap();
+    nats.tokio.spawn(async move {
+        while let Some(Message { reply, payload, .. }) = requests.next().await {
+            client.publish(reply.unwrap(), payload).await.unwrap();
+        }
+    });
+    for echoed in ["ok", "{}", r#"{"seq":1}"#] {
+        assert_says(publish(&nats, &results, echoed.into()), &["\"results\" failed", "stream"]);
+    }
 }
 
 #[test]
