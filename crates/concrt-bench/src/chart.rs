@@ -2,25 +2,18 @@
 
 use std::fmt;
 
-use crate::harness::Outcome;
+use crate::summary::Line;
 
 const ROW: usize = 24;
 /// Where a ratio of 1 is, and how far a doubling goes.
-const PAR: f64 = 300.0;
+const PAR: f64 = 420.0;
 const DOUBLING: f64 = 70.0;
 
-pub struct Chart<'a>(pub &'a [Outcome]);
+pub struct Chart<'a>(pub &'a [Line<'a>]);
 
 impl fmt::Display for Chart<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tables = self
-            .0
-            .iter()
-            .flat_map(|outcome| outcome.tables.iter().map(move |table| (outcome, table)));
-        let bars: Vec<_> = tables
-            .filter_map(|(outcome, table)| Some((outcome.name, table.unit, table.ratio()?)))
-            .collect();
-        let bottom = (bars.len() + 2) * ROW;
+        let bottom = (self.0.len() + 2) * ROW;
         writeln!(
             f,
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{}" font-family="sans-serif" font-size="13">"#,
@@ -29,9 +22,9 @@ impl fmt::Display for Chart<'_> {
         writeln!(f, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
         writeln!(
             f,
-            r#"<text x="10" y="20" font-weight="bold">The best peer's cost over concrt's: to the right, concrt wins</text>"#
+            r#"<text x="10" y="20" font-weight="bold">The strongest peer's cost over concrt's, in concrt's worst run. To the right, concrt wins. A dot is the target.</text>"#
         )?;
-        for ratio in [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0f64] {
+        for ratio in [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0f64] {
             let (x, color) =
                 (PAR + DOUBLING * ratio.log2(), if ratio == 1.0 { "black" } else { "lightgray" });
             writeln!(
@@ -40,7 +33,10 @@ impl fmt::Display for Chart<'_> {
                 bottom + 16
             )?;
         }
-        for (index, (name, unit, (peer, ratio))) in bars.into_iter().enumerate() {
+        for (index, line) in self.0.iter().enumerate() {
+            let (name, unit, peer, ratio) =
+                (line.name, line.worst.unit, line.peer.name, line.lowest);
+            let target = line.target.map(|target| PAR + DOUBLING * target.log2());
             let (y, end) = ((index + 2) * ROW, PAR + DOUBLING * ratio.log2());
             let (left, width, color) =
                 (end.min(PAR), (end - PAR).abs(), if ratio < 1.0 { "salmon" } else { "steelblue" });
@@ -53,9 +49,12 @@ impl fmt::Display for Chart<'_> {
             writeln!(
                 f,
                 r#"<text x="{:.0}" y="{}">{ratio:.2}× {peer}</text>"#,
-                end.max(PAR) + 6.0,
+                end.max(PAR).max(target.unwrap_or(PAR)) + 8.0,
                 y + 8
             )?;
+            if let Some(x) = target {
+                writeln!(f, r#"<circle cx="{x:.0}" cy="{}" r="3"/>"#, y + 3)?;
+            }
         }
         writeln!(f, "</svg>")
     }

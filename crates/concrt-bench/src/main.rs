@@ -1,27 +1,31 @@
 //! Runs concrt and its peers interleaved, and prints medians, ranges and ratios.
 //!
-//! `concrt-bench [NAME...] [--rounds N] [--only CONTENDER] [--chart FILE]`. With no name it runs
-//! every workload; `scaling` runs the sweeps.
+//! `concrt-bench [NAME...] [--rounds N] [--runs N] [--only CONTENDER] [--chart FILE]`. With no name
+//! it runs every workload; `scaling` runs the sweeps. Several runs end with a table of the worst.
 
 mod chart;
 mod harness;
 mod scaling;
+mod summary;
 mod workloads;
 
 use std::error::Error;
+use std::num::NonZeroUsize;
 
 use harness::Settings;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (mut names, mut settings, mut chart) =
-        (Vec::new(), Settings { rounds: 7, only: None }, None);
+    let (mut names, mut settings, mut runs, mut chart) =
+        (Vec::new(), Settings { rounds: 7, only: None }, 1, None);
     let mut arguments = std::env::args().skip(1);
     while let Some(argument) = arguments.next() {
         let mut value = || arguments.next().ok_or(format!("{argument} needs a value"));
         match argument.as_str() {
-            "--rounds" => settings.rounds = value()?.parse::<std::num::NonZeroUsize>()?.get(),
+            "--rounds" => settings.rounds = value()?.parse::<NonZeroUsize>()?.get(),
+            "--runs" => runs = value()?.parse::<NonZeroUsize>()?.get(),
             "--only" => settings.only = Some(value()?),
             "--chart" => chart = Some(value()?),
+            harness::SPIN => return harness::spin(),
             workloads::actors::RESIDENT => {
                 return workloads::actors::print_resident_bytes(&value()?);
             }
@@ -42,15 +46,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let wanted = |name: &str| names.iter().any(|wanted| wanted == name);
     let chosen = all.iter().filter(|workload| names.is_empty() || wanted(workload.name));
-    let results: Vec<_> = chosen
-        .map(|workload| workload.run(&settings))
-        .inspect(|result| println!("{result}"))
-        .collect();
+    let outcomes = chosen.map(|workload| workload.run(&settings));
+    let run = |_| outcomes.clone().inspect(|outcome| println!("{outcome}")).collect();
+    let runs: Vec<_> = (0..runs).map(run).collect();
+    let lines = summary::lines(&runs);
+    if runs.len() > 1 {
+        println!("{}", summary::Summary(&lines));
+    }
     if wanted("scaling") {
         scaling::run(&settings);
     }
     if let Some(path) = chart {
-        std::fs::write(path, chart::Chart(&results).to_string())?;
+        std::fs::write(path, chart::Chart(&lines).to_string())?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use concrt::blocks::Outlet;
 use concrt::prelude::*;
 
-use crate::harness::{Checksum, Settings, median, time};
+use crate::harness::{self, Checksum, Settings, median};
 use crate::workloads::{churn, folding, summing};
 
 type Sweep = (&'static str, &'static [usize], fn(usize) -> f64);
@@ -52,6 +52,10 @@ pub fn run(settings: &Settings) {
             );
         }
     }
+}
+
+fn time(items: u64, expected: Checksum, run: impl FnOnce() -> Checksum) -> f64 {
+    harness::time(items, expected, run).value
 }
 
 /// Messages of `WORDS` × 8 bytes, held by value.

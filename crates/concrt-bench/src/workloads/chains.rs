@@ -9,13 +9,13 @@ use concrt::blocks::Sender;
 use concrt::prelude::*;
 use tokio::sync::mpsc;
 
-use super::{CAPACITY, CHUNK, TOKIO, folding_with, on_tokio};
+use super::{CAPACITY, CHUNK, TOKIO, folding_with, on_tokio, received};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
 /// The work of a chain: what goes in, what each stage does, and what the sink sums.
 trait Chain: 'static {
-    type Message: Send + 'static;
+    type Message: Send + Unpin + 'static;
     const STAGES: usize;
     const COUNT: u64 = 2_000_000;
     const CAPACITY: usize = CAPACITY;
@@ -150,18 +150,18 @@ macro_rules! threads {
             thread::scope(|scope| {
                 let (sender, first) = $bounded(C::CAPACITY);
                 scope.spawn(move || {
-                    (0..C::COUNT).for_each(|index| sender.send(C::make(index)).expect("it is open"))
+                    (0..C::COUNT).for_each(|index| assert!(sender.send(C::make(index)).is_ok()))
                 });
                 let last = (0..C::STAGES).fold(first, |input, stage| {
                     let (sender, output) = $bounded(C::CAPACITY);
                     scope.spawn(move || {
-                        input.into_iter().for_each(|message| {
-                            sender.send(C::stage(stage, message)).expect("it is open")
+                        received(|| input.recv()).for_each(|message| {
+                            assert!(sender.send(C::stage(stage, message)).is_ok())
                         })
                     });
                     output
                 });
-                Checksum::of(last.into_iter().map(C::value))
+                Checksum::of(received(|| last.recv()).map(C::value))
             })
         }
     };
@@ -169,6 +169,52 @@ macro_rules! threads {
 
 threads!(crossbeam, crossbeam_channel::bounded);
 threads!(kanal, kanal::bounded);
+threads!(crossfire, crossfire::spsc::bounded_blocking);
+
+/// The same with tokio's tasks, of which no more run at once than there are cores.
+macro_rules! tasks {
+    ($name:ident, $bounded:path) => {
+        fn $name<C: Chain>() -> Checksum {
+            let (sender, first) = $bounded(C::CAPACITY);
+            TOKIO.spawn(async move {
+                for index in 0..C::COUNT {
+                    assert!(sender.send(C::make(index)).await.is_ok());
+                }
+            });
+            let last = (0..C::STAGES).fold(first, |input, stage| {
+                let (sender, output) = $bounded(C::CAPACITY);
+                TOKIO.spawn(async move {
+                    while let Ok(message) = input.recv().await {
+                        assert!(sender.send(C::stage(stage, message)).await.is_ok());
+                    }
+                });
+                output
+            });
+            on_tokio(async move {
+                let mut sum = Checksum::default();
+                while let Ok(message) = last.recv().await {
+                    sum.add(C::value(message));
+                }
+                sum
+            })
+        }
+    };
+}
+
+tasks!(kanal_tasks, kanal::bounded_async);
+tasks!(crossfire_tasks, crossfire::spsc::bounded_async);
+
+/// It runs all stages on one thread.
+fn fused<C: Chain>() -> Checksum {
+    let source = datum::Source::from_fn_iter(|| (0..C::COUNT).map(C::make));
+    let stream = (0..C::STAGES)
+        .fold(source, |stream, stage| stream.map(move |message| C::stage(stage, message)));
+    let sum = stream.run_fold(Checksum::default(), |mut sum, message| {
+        sum.add(C::value(message));
+        sum
+    });
+    sum.and_then(|sum| sum.wait()).expect("nothing fails")
+}
 
 /// A thread for each stage, joined by crossbeam's channels of vectors.
 fn chunked<C: Chain>() -> Checksum {
@@ -232,19 +278,26 @@ async fn tasks<C: Chain>(first: mpsc::Receiver<C::Message>) -> Checksum {
     sum
 }
 
-fn beside_channels<C: Chain>(name: &'static str, ours: fn() -> Checksum) -> Workload {
+fn beside_channels<C: Chain>(
+    name: &'static str,
+    ours: fn() -> Checksum,
+    more: &[Entry],
+) -> Workload {
     let entries: [Entry; _] = [
         ("concrt", Ours, ours),
         ("crossbeam-channel", Peer, crossbeam::<C>),
         ("kanal", Peer, kanal::<C>),
+        ("kanal on tokio", Peer, kanal_tasks::<C>),
+        ("crossfire", Peer, crossfire::<C>),
+        ("crossfire on tokio", Peer, crossfire_tasks::<C>),
         ("tokio", Peer, tokio::<C>),
         ("plain loop", Shown, plain::<C>),
     ];
-    Workload::timed(name, C::COUNT, plain::<C>, &entries)
+    Workload::timed(name, C::COUNT, plain::<C>, &[&entries, more].concat())
 }
 
 pub fn pipeline() -> Workload {
-    beside_channels::<Numbers>("pipeline", blocks::<Numbers>)
+    beside_channels::<Numbers>("pipeline", blocks::<Numbers>, &[])
 }
 
 /// Ours beside one peer.
@@ -257,7 +310,7 @@ pub fn chain() -> Workload {
 }
 
 pub fn weighted() -> Workload {
-    duel::<Weighted>("weighted", ("without weights", Peer, blocks::<Numbers>))
+    duel::<Weighted>("weighted", ("concrt, no weights", Peer, blocks::<Numbers>))
 }
 
 pub fn chain_beside_tokio() -> Workload {
@@ -277,9 +330,13 @@ pub fn tight() -> Workload {
 }
 
 pub fn pipeline_iter() -> Workload {
-    beside_channels::<Numbers>("pipeline-iter", iterator::<Numbers>)
+    beside_channels::<Numbers>(
+        "pipeline-iter",
+        iterator::<Numbers>,
+        &[("datum, fused", Shown, fused::<Numbers>)],
+    )
 }
 
 pub fn words() -> Workload {
-    beside_channels::<Words>("words", blocks::<Words>)
+    beside_channels::<Words>("words", blocks::<Words>, &[])
 }

@@ -1,4 +1,4 @@
-//! Parallel patterns beside rayon.
+//! Parallel patterns beside rayon and chili.
 
 use std::hint::black_box;
 
@@ -29,11 +29,20 @@ fibonacci!(ours, parallel_invoke);
 fibonacci!(rayons, rayon::join);
 fibonacci!(serial, in_turn);
 
+fn chilis(scope: &mut chili::Scope<'_>, n: u64) -> u64 {
+    if n < 2 {
+        return black_box(n);
+    }
+    let (a, b) = scope.join(|scope| chilis(scope, n - 1), |scope| chilis(scope, n - 2));
+    a + b
+}
+
 pub fn fork_join() -> Workload {
     // fib(32) forks fib(33) - 1 times.
     let entries: [Entry; _] = [
         ("concrt", Ours, || Checksum(ours(32))),
         ("rayon", Peer, || Checksum(rayons(32))),
+        ("chili", Peer, || Checksum(chilis(&mut chili::Scope::global(), 32))),
         ("serial", Shown, || Checksum(serial(32))),
     ];
     Workload::timed("fork-join", 3_524_577, || Checksum(2_178_309), &entries)

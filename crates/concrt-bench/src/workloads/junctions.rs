@@ -1,11 +1,11 @@
-//! Several streams into one, and one into several.
+//! A lone channel, several streams into one, and one into several.
 
 use std::thread;
 
 use concrt::blocks::LinkOptions;
 use concrt::prelude::*;
 
-use super::{CAPACITY, folding, summing};
+use super::{CAPACITY, folding, received, summing};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
@@ -64,12 +64,49 @@ impl<const N: usize> Streams<N> {
         Self::consume(receiver.into_iter())
     }
 
+    fn into_crossfire() -> Checksum {
+        let (sender, receiver) = crossfire::mpsc::bounded_blocking(CAPACITY);
+        Self::produce(sender, |sender, n| sender.send(n).expect("it is open"));
+        Self::consume(received(|| receiver.recv()))
+    }
+
     fn merged(name: &'static str, more: &[Entry]) -> Workload {
         let entries: [Entry; _] = [
             ("concrt", Ours, Self::into_a_call),
             ("crossbeam-channel", Peer, Self::into_crossbeam),
+            ("crossfire", Peer, Self::into_crossfire),
         ];
         Workload::timed(name, MESSAGES, Self::reference, &[&entries, more].concat())
+    }
+}
+
+pub fn channel() -> Workload {
+    type One = Streams<1>;
+    let crossfire = || {
+        let (sender, receiver) = crossfire::spsc::bounded_blocking(CAPACITY);
+        thread::spawn(move || One::messages(0).try_for_each(|n| sender.send(n)));
+        One::consume(received(|| receiver.recv()))
+    };
+    let spinning = || {
+        let (mut sender, mut receiver) = rtrb::RingBuffer::new(CAPACITY);
+        thread::spawn(move || One::messages(0).for_each(|n| spin_until(|| sender.push(n))));
+        One::consume((0..MESSAGES).map(|_| spin_until(|| receiver.pop())))
+    };
+    let entries: [Entry; _] = [
+        ("concrt", Ours, One::into_a_channel),
+        ("crossbeam-channel", Peer, One::into_crossbeam),
+        ("crossfire, one to one", Shown, crossfire),
+        ("rtrb, spinning", Shown, spinning),
+    ];
+    Workload::timed("channel", MESSAGES, One::reference, &entries)
+}
+
+fn spin_until<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    loop {
+        match attempt() {
+            Ok(outcome) => return outcome,
+            Err(_) => std::hint::spin_loop(),
+        }
     }
 }
 
@@ -133,11 +170,19 @@ pub fn join() -> Workload {
         });
         Checksum::of(a.into_iter().zip(b).map(value))
     };
+    let crossfire = || {
+        let [a, b] = [(); 2].map(|()| {
+            let (sender, receiver) = crossfire::spsc::bounded_blocking(CAPACITY);
+            thread::spawn(move || (0..PAIRS).for_each(|n| sender.send(n).expect("it is open")));
+            received(move || receiver.recv())
+        });
+        Checksum::of(a.zip(b).map(value))
+    };
     let reference = || Checksum::of((0..PAIRS).map(|n| value((n, n))));
-    Workload::timed(
-        "join",
-        PAIRS,
-        reference,
-        &[("concrt", Ours, ours), ("crossbeam-channel", Peer, crossbeam)],
-    )
+    let entries: [Entry; _] = [
+        ("concrt", Ours, ours),
+        ("crossbeam-channel", Peer, crossbeam),
+        ("crossfire", Peer, crossfire),
+    ];
+    Workload::timed("join", PAIRS, reference, &entries)
 }

@@ -1,14 +1,15 @@
 //! One message at a time.
 
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use concrt::prelude::*;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::mpsc;
 
 use super::{CAPACITY, TOKIO, folding, on_tokio};
 use crate::harness::Role::{Ours, Peer};
-use crate::harness::{Checksum, Contender, Workload, median};
+use crate::harness::{Checksum, Contender, Entry, Figure, Workload, cpu_time, median};
 
 const ROUND_TRIPS: u64 = 500_000;
 
@@ -65,6 +66,41 @@ fn tasks() -> Checksum {
     })
 }
 
+/// The next item is fed only once the result of the last has come back.
+pub fn lockstep() -> Workload {
+    const ITEMS: u64 = 5000;
+    const STAGES: [fn(u64) -> u64; 2] = [|n| n * 3, |n| n ^ 5];
+    fn drive(run: fn(Receiver<u64>, Sender<u64>)) -> Checksum {
+        let ((feed, items), (finished, results)) = (channel(), channel());
+        thread::scope(|scope| {
+            scope.spawn(move || run(items, finished));
+            Checksum::of((0..ITEMS).map(move |n| {
+                feed.send(n).expect("it is open");
+                results.recv().expect("it is open")
+            }))
+        })
+    }
+    let ours = || {
+        drive(|items, finished| {
+            let pipeline = STAGES.into_iter().fold(Pipeline::new(items), Pipeline::map);
+            pipeline.for_each(|n| finished.send(n).expect("it is open")).expect("nothing fails");
+        })
+    };
+    let threads = || {
+        drive(|items, finished| {
+            let last = STAGES.into_iter().fold(items, |input, stage| {
+                let (sender, output) = channel();
+                thread::spawn(move || input.iter().try_for_each(|n| sender.send(stage(n))));
+                output
+            });
+            last.iter().for_each(|n| finished.send(n).expect("it is open"));
+        })
+    };
+    let reference = || Checksum::of((0..ITEMS).map(STAGES[0]).map(STAGES[1]));
+    let entries: [Entry; _] = [("concrt", Ours, ours), ("threads", Peer, threads)];
+    Workload::timed("lockstep", ITEMS, reference, &entries)
+}
+
 type Stamped = (u64, Instant);
 type Arrivals = Vec<(u64, f64)>;
 
@@ -87,19 +123,17 @@ pub fn trickle() -> Workload {
     }
 }
 
-fn latency_and_cpu(run: fn() -> Arrivals) -> Vec<f64> {
-    let cpu =
-        || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).expect("it is not negative");
-    let (start, cpu_before) = (Instant::now(), cpu());
+fn latency_and_cpu(run: fn() -> Arrivals) -> Vec<Figure> {
+    let (start, cpu_before) = (Instant::now(), cpu_time());
     let (numbers, mut latencies): (Vec<u64>, Vec<f64>) = run().into_iter().unzip();
-    let share = (cpu() - cpu_before).div_duration_f64(start.elapsed());
+    let share = (cpu_time() - cpu_before).div_duration_f64(start.elapsed());
     assert_eq!(Checksum::of(numbers), Checksum::of(STAGES..STAGES + TRICKLED));
-    vec![median(&mut latencies), share * 100.0]
+    vec![median(&mut latencies).into(), (share * 100.0).into()]
 }
 
 fn drip(send: impl Fn(Stamped)) {
     for n in 0..TRICKLED {
-        std::thread::sleep(Duration::from_millis(1));
+        thread::sleep(Duration::from_millis(1));
         send((n, Instant::now()));
     }
 }

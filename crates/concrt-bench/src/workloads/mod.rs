@@ -32,6 +32,8 @@ const CHUNK: usize = 256;
 static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("tokio starts"));
 
 pub fn all() -> Vec<Workload> {
+    // Its manual asks for this.
+    crossfire::detect_backoff_cfg();
     vec![
         chains::pipeline(),
         chains::chain(),
@@ -45,13 +47,16 @@ pub fn all() -> Vec<Workload> {
         stages::par_records(),
         stages::keyed(),
         stages::async_stage(),
+        tuning::short(false),
+        latency::lockstep(),
         tuning::numbers(),
         tuning::records(),
-        tuning::short(),
+        tuning::short(true),
         tuning::heavy(),
         tuning::sleepy(),
         latency::ping_pong(),
         actors::call(),
+        junctions::channel(),
         junctions::fan_in(),
         junctions::producers(),
         junctions::routed(),
@@ -94,6 +99,11 @@ pub fn all() -> Vec<Workload> {
 /// Runs a task on tokio's workers, where its channels are fastest.
 fn on_tokio<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> T {
     TOKIO.block_on(TOKIO.spawn(task)).expect("the task does not panic")
+}
+
+/// crossfire's receivers are no iterators.
+fn received<T, E>(mut receive: impl FnMut() -> Result<T, E>) -> impl Iterator<Item = T> {
+    std::iter::from_fn(move || receive().ok())
 }
 
 /// A call that folds its messages into a state, and the place where that state ends up.

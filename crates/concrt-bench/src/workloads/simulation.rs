@@ -7,13 +7,13 @@ use concrt::scheduler::Context;
 use concrt::sim;
 
 use crate::harness::Role::Ours;
-use crate::harness::{Checksum, Contender, Workload, time};
+use crate::harness::{Checksum, Contender, Figure, Workload, time};
 
 const SCHEDULES: u64 = 1000;
 const MESSAGES: u64 = 10;
 const HOURS: u64 = 31 * 24;
 
-fn alone(name: &'static str, units: &'static [&'static str], round: fn() -> f64) -> Workload {
+fn alone(name: &'static str, units: &'static [&'static str], round: fn() -> Figure) -> Workload {
     let round = Box::new(move || vec![round()]);
     Workload { name, units, contenders: vec![Contender { name: "concrt", role: Ours, round }] }
 }
@@ -37,7 +37,7 @@ fn small_network() -> Checksum {
     Checksum::of(add.into_receiver().into_iter().map(|n| n.expect("nothing fails")))
 }
 
-fn time_schedules() -> f64 {
+fn time_schedules() -> Figure {
     let (expected, right) =
         (Checksum::of((0..MESSAGES).map(|n| 2 * n + 1)), std::cell::Cell::new(0));
     let check = || {
@@ -48,7 +48,7 @@ fn time_schedules() -> f64 {
 }
 
 /// A month of hourly ticks through a stage to the body, under each of ten seeds.
-fn time_months() -> f64 {
+fn time_months() -> Figure {
     let month = || {
         let (began, ticks) = (Context::now(), Timer::repeating(Duration::from_secs(3600), ()));
         let hours = Transformer::new(move |()| (Context::now() - began).as_secs() / 3600);

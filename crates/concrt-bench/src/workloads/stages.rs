@@ -7,6 +7,7 @@ use std::thread;
 
 use concrt::prelude::*;
 use futures::StreamExt;
+use pariter::IteratorExt;
 use rayon::prelude::*;
 
 use super::{CAPACITY, CHUNK, churn, folding, on_tokio, summing};
@@ -89,12 +90,13 @@ pub fn par_records() -> Workload {
     }
     let serial = || Checksum::of((0..LINES).map(line).map(score));
     let ours = || sum_of(Pipeline::new((0..LINES).map(line)).par_map(2, score));
-    Workload::timed(
-        "par-records",
-        LINES,
-        serial,
-        &[("concrt", Ours, ours), ("serial loop", Peer, serial)],
-    )
+    let pariter = || {
+        let lines = (0..LINES).map(line);
+        Checksum::of(lines.parallel_map_custom(|it| it.threads(2).buffer_size(CAPACITY), score))
+    };
+    let entries: [Entry; _] =
+        [("concrt", Ours, ours), ("serial loop", Peer, serial), ("pariter", Shown, pariter)];
+    Workload::timed("par-records", LINES, serial, &entries)
 }
 
 const LINES: u64 = 1_000_000;

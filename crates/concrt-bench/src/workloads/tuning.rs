@@ -13,7 +13,7 @@ use super::stages::{self, sum_of};
 use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
-const ON_WORKERS: &str = "not adaptive";
+const ON_WORKERS: &str = "concrt, not adaptive";
 
 pub fn numbers() -> Workload {
     const ITEMS: u64 = 2_000_000;
@@ -45,7 +45,7 @@ pub fn records() -> Workload {
 }
 
 /// A pipeline of 16 items for each request.
-pub fn short() -> Workload {
+pub fn short(is_adaptive: bool) -> Workload {
     const REQUESTS: u64 = 5000;
     fn items(request: u64) -> std::ops::Range<u64> {
         16 * request..16 * (request + 1)
@@ -62,17 +62,14 @@ pub fn short() -> Workload {
     let serial = || serve(|request| items(request).map(work).map(|n| n >> 1).collect());
     let rayon =
         || serve(|request| items(request).into_par_iter().map(work).map(|n| n >> 1).collect());
-    let entries: [Entry; _] = [
-        ("concrt", Ours, || {
-            serve(|request| pipeline(request).adaptive().collect().expect("nothing fails"))
-        }),
-        ("rayon", Peer, rayon),
-        (ON_WORKERS, Shown, || {
-            serve(|request| pipeline(request).collect().expect("nothing fails"))
-        }),
-        ("serial loop", Shown, serial),
-    ];
-    Workload::timed("adaptive-short", REQUESTS, serial, &entries)
+    let adaptive =
+        || serve(|request| pipeline(request).adaptive().collect().expect("nothing fails"));
+    let on_workers = || serve(|request| pipeline(request).collect().expect("nothing fails"));
+    let (name, ours): (_, fn() -> _) =
+        if is_adaptive { ("adaptive-short", adaptive) } else { ("short", on_workers) };
+    let entries: [Entry; _] =
+        [("concrt", Ours, ours), ("rayon", Peer, rayon), ("serial loop", Shown, serial)];
+    Workload::timed(name, REQUESTS, serial, &entries)
 }
 
 pub fn heavy() -> Workload {
@@ -110,7 +107,7 @@ pub fn sleepy() -> Workload {
     let entries: [Entry; _] = [
         ("concrt", Ours, || sum_of(Pipeline::new(0..ITEMS).par_map(WIDTH, work))),
         ("16 threads", Peer, threads),
-        ("with blocking", Shown, || {
+        ("concrt with blocking", Shown, || {
             sum_of(Pipeline::new(0..ITEMS).par_map(WIDTH, work).blocking())
         }),
     ];

@@ -27,12 +27,9 @@ pub fn idle_actors() -> Workload {
             let child = Command::new(std::env::current_exe().expect("it has a path"))
                 .args([RESIDENT, name])
                 .output();
-            vec![
-                String::from_utf8_lossy(&child.expect("it starts").stdout)
-                    .trim()
-                    .parse()
-                    .expect("it prints a number"),
-            ]
+            let bytes =
+                String::from_utf8_lossy(&child.expect("it starts").stdout).trim().parse::<f64>();
+            vec![bytes.expect("it prints a number").into()]
         };
         Contender { name, role, round: Box::new(round) }
     };

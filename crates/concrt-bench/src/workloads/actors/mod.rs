@@ -10,10 +10,10 @@ pub use idle::{RESIDENT, idle_actors, print_resident_bytes};
 pub use registry::registry;
 pub use ring::ring;
 
-use crate::harness::{Contender, Role};
+use crate::harness::{Contender, Figure, Role};
 
 /// Actors end one after another, which must not run into the next contender's round.
-fn settling(name: &'static str, role: Role, round: fn() -> Vec<f64>) -> Contender {
+fn settling(name: &'static str, role: Role, round: fn() -> Vec<Figure>) -> Contender {
     let settled = move || (round(), std::thread::sleep(std::time::Duration::from_millis(200))).0;
     Contender { name, role, round: Box::new(settled) }
 }

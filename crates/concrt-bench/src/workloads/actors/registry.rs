@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::{kameo_actor, ractor_actor, settling};
 use crate::harness::Role::{Ours, Peer, Shown};
-use crate::harness::{Checksum, Workload, time};
+use crate::harness::{Checksum, Figure, Workload, time};
 use crate::workloads::{CAPACITY, churn, on_tokio};
 
 const MESSAGES: u64 = 2_000_000;
@@ -44,7 +44,7 @@ fn total(run: impl FnOnce(Box<dyn Fn() -> Tally + Send + Sync>)) -> Checksum {
     Checksum(total.load(Relaxed))
 }
 
-fn timed(run: impl FnOnce(Box<dyn Fn() -> Tally + Send + Sync>)) -> Vec<f64> {
+fn timed(run: impl FnOnce(Box<dyn Fn() -> Tally + Send + Sync>)) -> Vec<Figure> {
     let expected = total(|tally| {
         let mut tallies = HashMap::default();
         messages().for_each(|(key, n)| tallies.entry(key).or_insert_with(&tally).sum.add(n));
@@ -64,7 +64,7 @@ impl Actor for Tally {
 kameo_actor!(Tally: u64 => (), |tally, n| tally.sum.add(n));
 ractor_actor!(Ractor(Tally): u64, |tally, n| tally.sum.add(n));
 
-fn ours() -> Vec<f64> {
+fn ours() -> Vec<Figure> {
     timed(|tally| {
         let tallies = Registry::new(Restart::never(), move |_: &u64| tally());
         let feed = async move {
@@ -78,7 +78,7 @@ fn ours() -> Vec<f64> {
     })
 }
 
-fn tasks() -> Vec<f64> {
+fn tasks() -> Vec<Figure> {
     timed(|tally| {
         on_tokio(async move {
             let (mut senders, mut tasks) = (HashMap::default(), Vec::new());
@@ -103,7 +103,7 @@ fn tasks() -> Vec<f64> {
     })
 }
 
-fn kameo() -> Vec<f64> {
+fn kameo() -> Vec<Figure> {
     timed(|tally| {
         on_tokio(async move {
             let (mut actors, mut tasks) = (HashMap::default(), Vec::new());
@@ -124,7 +124,7 @@ fn kameo() -> Vec<f64> {
     })
 }
 
-fn ractor() -> Vec<f64> {
+fn ractor() -> Vec<Figure> {
     timed(|tally| {
         on_tokio(async move {
             let mut actors = HashMap::default();

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use super::{kameo_actor, ractor_actor, settling};
 use crate::harness::Role::{Ours, Peer, Shown};
-use crate::harness::{Checksum, Workload, time};
+use crate::harness::{Checksum, Figure, Workload, time};
 use crate::workloads::{CAPACITY, TOKIO};
 
 const MEMBERS: u64 = 10_000;
@@ -38,7 +38,7 @@ impl<Next> Member<Next> {
 }
 
 /// Builds the line with `spawn`, and times the laps alone.
-fn laps<A>(spawn: impl Fn(Member<A>) -> A, send: impl Fn(&A, Token)) -> Vec<f64> {
+fn laps<A>(spawn: impl Fn(Member<A>) -> A, send: impl Fn(&A, Token)) -> Vec<Figure> {
     let (home, returned) = sync::channel();
     let first = (0..MEMBERS)
         .rev()

@@ -23,11 +23,10 @@ use std::time::Instant;
 use concrt::BoxError;
 use concrt_testing::status_of;
 use indicatif::ProgressBar;
-use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 use self::logs::{Database, Input, Job, Rejects};
-use crate::harness::{Contender, Role, Workload};
+use crate::harness::{Contender, Figure, Role, Workload, cpu_time};
 
 /// The option with which a round's process is started. A contender and a folder follow.
 pub const JOB: &str = "--etl-job";
@@ -52,11 +51,12 @@ pub fn etl(name: &'static str, size: usize) -> Workload {
             let ([nanos, cpu, megabytes], result) =
                 round(name, folder.path()).expect("the job succeeds");
             assert!(*expected.get_or_init(|| result.clone()) == result, "the results differ");
-            vec![nanos / *lines as f64, cpu / *lines as f64, megabytes, wiring_lines(source) as f64]
+            let time = Figure { value: nanos, cpu: Some(cpu) } / *lines as f64;
+            vec![time, megabytes.into(), (wiring_lines(source) as f64).into()]
         };
         Contender { name, role, round: Box::new(round) }
     };
-    let units = &["ns", "CPU ns", "MB resident", "lines of wiring"];
+    let units = &["ns", "MB resident", "lines of wiring"];
     Workload { name, units, contenders: CONTENDERS.map(contender).into() }
 }
 
@@ -96,15 +96,11 @@ fn wiring_lines(source: &str) -> usize {
 pub fn run_job(contender: &str, folder: &Path) -> Result<(), Box<dyn Error>> {
     let began = Instant::now();
     load(contender, folder).map_err(|error| error as Box<dyn Error>)?;
-    let (nanos, cpu) = (began.elapsed().as_nanos(), clock_gettime(ClockId::ProcessCPUTime));
+    let (nanos, cpu) = (began.elapsed().as_nanos(), cpu_time().as_nanos());
     let peak =
         status_of("/proc/self", "VmHWM").ok_or("the system does not tell the peak of memory")?;
     let kilobytes: f64 = peak.trim_end_matches(" kB").parse()?;
-    println!(
-        "{nanos} {} {}",
-        cpu.tv_sec as f64 * 1e9 + cpu.tv_nsec as f64,
-        kilobytes * 1024.0 / 1e6
-    );
+    println!("{nanos} {cpu} {}", kilobytes * 1024.0 / 1e6);
     Ok(())
 }
 

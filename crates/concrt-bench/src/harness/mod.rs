@@ -1,0 +1,87 @@
+//! Workloads, their contenders, and the rounds in which those take turns.
+
+mod crowd;
+mod measure;
+mod outcome;
+
+use std::cell::LazyCell;
+use std::rc::Rc;
+
+pub use self::crowd::{SPIN, spin};
+pub use self::measure::{Checksum, Figure, cpu_time, median, time};
+pub use self::outcome::{Outcome, Row, Table};
+
+pub struct Settings {
+    pub rounds: usize,
+    /// The one contender to run, for a profiler.
+    pub only: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Ours,
+    /// The ratio is to the best of these.
+    Peer,
+    /// It promises less, so it is shown but not compared.
+    Shown,
+}
+
+pub struct Contender {
+    pub name: &'static str,
+    pub role: Role,
+    /// One round. It gives a figure for each of the workload's units, and lower is better.
+    pub round: Box<dyn Fn() -> Vec<Figure>>,
+}
+
+pub struct Workload {
+    pub name: &'static str,
+    pub units: &'static [&'static str],
+    pub contenders: Vec<Contender>,
+}
+
+/// A contender's name and role, and what it does.
+pub type Entry = (&'static str, Role, fn() -> Checksum);
+
+impl Workload {
+    /// Every contender handles `items`, and must agree with `reference`.
+    pub fn timed(
+        name: &'static str,
+        items: u64,
+        reference: fn() -> Checksum,
+        entries: &[Entry],
+    ) -> Self {
+        let expected = Rc::new(LazyCell::new(reference));
+        let contender = |&(name, role, run): &Entry| {
+            let expected = expected.clone();
+            Contender { name, role, round: Box::new(move || vec![time(items, **expected, run)]) }
+        };
+        Self { name, units: &["ns"], contenders: entries.iter().map(contender).collect() }
+    }
+
+    /// The same under another name, with every round beside two spinning threads for each core.
+    pub fn crowded(self, name: &'static str) -> Self {
+        let crowd = |Contender { name, role, round }| Contender {
+            name,
+            role,
+            round: Box::new(move || crowd::beside_a_crowd(&round)),
+        };
+        Self { name, contenders: self.contenders.into_iter().map(crowd).collect(), ..self }
+    }
+
+    pub fn run(&self, settings: &Settings) -> Outcome {
+        let is_chosen = |contender: &&Contender| {
+            settings.only.as_ref().is_none_or(|only| only == contender.name)
+        };
+        let contenders: Vec<&Contender> = self.contenders.iter().filter(is_chosen).collect();
+        let round = || Vec::from_iter(contenders.iter().map(|contender| (contender.round)()));
+        let _warm_up = round();
+        let rounds: Vec<_> = (0..settings.rounds).map(|_| round()).collect();
+        let table = |(column, &unit): (usize, _)| {
+            let row = |(index, contender): (usize, &&Contender)| {
+                Row::new(contender, rounds.iter().map(|round| round[index][column]).collect())
+            };
+            Table { unit, rows: contenders.iter().enumerate().map(row).collect() }
+        };
+        Outcome { name: self.name, tables: self.units.iter().enumerate().map(table).collect() }
+    }
+}

@@ -1,0 +1,94 @@
+//! Several runs as one table, in Markdown. Each row is from the run in which concrt did worst.
+
+use std::fmt;
+
+use crate::harness::{Outcome, Role, Row, Table};
+
+/// The ratio that each workload aims for.
+const TARGETS: &[(f64, &[&str])] = &[
+    (0.25, &["adaptive-numbers"]),
+    (0.5, &["lockstep"]),
+    (0.6, &["weighted"]),
+    (0.8, &["sleepy"]),
+    (0.95, &["adaptive-records"]),
+    (1.0, &["async-stage", "channel", "fork-join", "parallel-for", "producers", "records"]),
+    (1.0, &["crowded-call", "crowded-chain", "crowded-tight", "short", "trickle"]),
+    (1.2, &["fan-in"]),
+    (1.5, &["ask", "idle-actors", "join", "par-cheap", "registry", "ring", "routed", "spawn"]),
+    (1.6, &["par-records"]),
+    (1.7, &["adaptive-heavy", "keyed"]),
+    (1.75, &["words"]),
+    (1.85, &["ordered-map"]),
+    (2.0, &["chain", "ping-pong", "tight"]),
+    (2.5, &["adaptive-short"]),
+    (4.0, &["call", "pipeline"]),
+    (8.0, &["pipeline-iter"]),
+];
+
+/// One unit of one workload, over all runs.
+pub struct Line<'a> {
+    pub name: &'static str,
+    pub worst: &'a Table,
+    pub peer: &'a Row,
+    pub lowest: f64,
+    pub highest: f64,
+    pub target: Option<f64>,
+}
+
+/// Those that have a peer. Each of `runs` has the same workloads.
+pub fn lines(runs: &[Vec<Outcome>]) -> Vec<Line<'_>> {
+    let line = |workload: usize, unit: usize| {
+        let tables = runs.iter().map(|run| &run[workload].tables[unit]);
+        let mut ratios: Vec<_> = tables.filter_map(|it| Some((it, it.ratio()?))).collect();
+        ratios.sort_by(|(_, (_, a)), (_, (_, b))| a.total_cmp(b));
+        let (&(worst, (peer, lowest)), &(_, (_, highest))) = ratios.first().zip(ratios.last())?;
+        let name = runs[0][workload].name;
+        let target = TARGETS.iter().find(|(_, names)| names.contains(&name)).map(|it| it.0);
+        Some(Line { name, worst, peer, lowest, highest, target })
+    };
+    let units = |(workload, outcome): (usize, &Outcome)| {
+        (0..outcome.tables.len()).filter_map(move |unit| line(workload, unit))
+    };
+    runs[0].iter().enumerate().flat_map(units).collect()
+}
+
+/// With three digits, unless it has more before the point.
+fn rounded(value: f64) -> String {
+    format!("{value:.*}", usize::from(value < 100.0) + usize::from(value < 10.0))
+}
+
+fn figures(row: &Row) -> String {
+    let cpu = row.counted.cpu.map(|cpu| format!(" ({})", rounded(cpu))).unwrap_or_default();
+    format!("{}{}{cpu}", rounded(row.counted.value), if row.is_erratic { "†" } else { "" })
+}
+
+pub struct Summary<'a>(pub &'a [Line<'a>]);
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "| workload | concrt (CPU) | strongest peer (CPU) | ratio | at best | target | not counted |"
+        )?;
+        writeln!(f, "|---|--:|---|--:|--:|--:|---|")?;
+        for &Line { name, worst, peer, lowest, highest, target } in self.0 {
+            let ours = worst.best(Role::Ours).map(figures).unwrap_or_default();
+            let target = target.map(|target| match lowest >= target {
+                true => target.to_string(),
+                false => format!("{target}, missed"),
+            });
+            let shown = worst.rows.iter().filter(|row| row.role == Role::Shown);
+            let shown = shown.map(|row| format!("{} {}", row.name, rounded(row.counted.value)));
+            writeln!(
+                f,
+                "| `{name}`, {} | {ours} | {} {} | **{lowest:.2}** | {highest:.2} | {} | {} |",
+                worst.unit,
+                peer.name,
+                figures(peer),
+                target.unwrap_or_default(),
+                shown.collect::<Vec<_>>().join("; "),
+            )?;
+        }
+        Ok(())
+    }
+}
