@@ -54,7 +54,8 @@ pub mod internal {
     pub use crate::event::Listener;
     pub use crate::os::at_exit;
     pub use crate::runtime::{
-        Dispatch, Hold, Place, Sleeper, Turn, has_processor, long_running, waits_so_far, watch,
+        Dispatch, Hold, Place, Sleeper, Turn, has_processor, linger, long_running, waits_so_far,
+        watch,
     };
     pub use crate::task::{Poller, poll_as_task};
     pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};

@@ -172,11 +172,13 @@ impl<T: Send + 'static> Iterator for IntoIter<T> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        let received = self.0.as_ref()?.receive();
-        if received.is_err() {
-            self.0 = None;
+        match self.0.as_ref()?.receive() {
+            Ok(message) => Some(Ok(message)),
+            Err(end) => {
+                self.0 = None;
+                unless_closed(Err(end)).transpose()
+            }
         }
-        unless_closed(received).transpose()
     }
 }
 

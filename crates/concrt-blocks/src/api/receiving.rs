@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Awaited, Operation, WaitKind, Waiter, of};
+use concrt_scheduler::internal::{Awaited, Operation, WaitKind, Waiter, of, wait_for};
 use concrt_scheduler::{Error, ErrorKind, Result, block_on};
 
 use crate::core::{Attempt, Condition, OnRecord, Outlet, Watch};
@@ -115,6 +115,14 @@ pub(crate) fn unless_closed<T>(received: Result<T>) -> Result<Option<T>> {
     match received {
         Err(end) if end.kind() == ErrorKind::Closed => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[inline(never)]
+pub(super) fn receive<T>(outlet: &Outlet<T>) -> Result<T> {
+    match outlet.try_take(false) {
+        Attempt::Got(message) => Ok(message),
+        _ => wait_for(Receive::new(outlet)).block(),
     }
 }
 

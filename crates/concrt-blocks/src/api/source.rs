@@ -3,9 +3,9 @@
 use concrt_scheduler::internal::{Interrupt, wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
-use super::receiving::{Receive, try_receive};
+use super::receiving::{Receive, receive, try_receive};
 use super::{Link, LinkOptions, Receiver, Target};
-use crate::core::{Attempt, KeepOpen, Outlet};
+use crate::core::{KeepOpen, Outlet};
 use crate::kinds::subscribe;
 
 /// Something that gives messages.
@@ -39,10 +39,7 @@ pub trait Source {
     fn receive(&self) -> Result<Self::Out> {
         world::checkpoint();
         Interrupt::check()?;
-        match self.outlet().try_take(false) {
-            Attempt::Got(message) => Ok(message),
-            _ => self.receive_async().block(),
-        }
+        self.outlet().port.take_lent().map_or_else(|| receive(self.outlet()), Ok)
     }
 
     /// Takes a message if there is one now.

@@ -74,11 +74,11 @@ impl Offer {
 
 /// The first messages of a run, which have been admitted. The kind must take them all.
 pub(crate) struct Admitted<'a, T> {
-    run: &'a mut Queue<T>,
-    count: usize,
+    pub(super) run: &'a mut Queue<T>,
+    pub(super) count: usize,
     /// Either is empty if the block has none.
-    weights: &'a [usize],
-    keys: &'a [u64],
+    pub(super) weights: &'a [usize],
+    pub(super) keys: &'a [u64],
 }
 
 impl<T> Admitted<'_, T> {
@@ -171,8 +171,41 @@ impl<K: Kind> Engine<K> {
             _ => store.waiting.has_receivers() || store.is_unread() || store.metering.is_due(),
         };
         if needs_commit || store.admission.has_waiters() || (!store.is_scheduled && needs_turn()) {
+            store.windows.quiet_sends = 0;
             self.commit(state);
+        } else {
+            self.offer_send_window(&mut state);
         }
+    }
+
+    #[inline(never)]
+    fn admit_if_free(&self, message: K::In, tag: Tag) -> Result<(), (K::In, Refusal)> {
+        let state = self.lock();
+        if !state.store.life.is_open() || !state.store.admission.is_free_for(tag.weight) {
+            let refusal = self.check_open(&state.store, None).err();
+            return Err((message, refusal.unwrap_or(Refusal::Full(tag))));
+        }
+        self.accept(state, message, tag);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn try_admit_screened(&self, message: K::In) -> Result<(), (K::In, Refusal)> {
+        match self.tag(&message) {
+            Ok(tag) => self.try_admit_tagged(message, tag, self.screen.as_deref()),
+            Err(refusal) => Err((message, refusal)),
+        }
+    }
+
+    #[inline(always)]
+    fn try_admit_tagged(
+        &self,
+        message: K::In,
+        tag: Tag,
+        screen: Option<&Screen<K::In>>,
+    ) -> Result<(), (K::In, Refusal)> {
+        self.send_through_window(message, tag, screen)
+            .or_else(|message| self.admit_if_free(message, tag))
     }
 }
 
@@ -183,17 +216,10 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
 
     fn try_admit(&self, message: K::In) -> Result<(), (K::In, Refusal)> {
         self.check_world();
-        let tag = match self.tag(&message) {
-            Ok(tag) => tag,
-            Err(refusal) => return Err((message, refusal)),
-        };
-        let state = self.lock();
-        if !state.store.life.is_open() || !state.store.admission.is_free_for(tag.weight) {
-            let refusal = self.check_open(&state.store, None).err();
-            return Err((message, refusal.unwrap_or(Refusal::Full(tag))));
+        match self.screen {
+            Some(_) => self.try_admit_screened(message),
+            None => self.try_admit_tagged(message, Tag::UNIT, None),
         }
-        self.accept(state, message, tag);
-        Ok(())
     }
 
     fn admit(

@@ -73,8 +73,10 @@ impl<K: Kind> Engine<K> {
         let is_ready = state.store.waiting.awaits_readiness() && state.is_ready();
         let State { kind, store } = &mut *state;
         store.collect_wakeups(is_ready, wakeups);
-        let needs_turn =
-            !store.is_scheduled && (store.output.is_routing_due() || kind.has_work(store));
+        let needs_turn = !store.is_scheduled
+            && (store.output.is_routing_due()
+                || kind.has_work(store)
+                || (store.windows.is_sending && !kind.input_can_wait(store)));
         store.is_scheduled |= needs_turn;
         let is_kept = kind.is_brief() && dispatch != Dispatch::Share;
         state.meter();
@@ -94,6 +96,7 @@ impl<K: Kind> Engine<K> {
         dispatch: Dispatch,
         signals: &mut Signals,
     ) {
+        self.visit_windows(&mut state, false);
         loop {
             let hold = self.wind_down(&mut state, signals);
             let garbage = std::mem::take(&mut state.store.garbage);

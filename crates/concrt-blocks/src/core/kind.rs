@@ -30,6 +30,17 @@ pub(crate) trait Kind: Send + Sized + 'static {
         false
     }
 
+    /// Whether messages that came now would change nothing for anyone until the block is next locked,
+    /// given that nobody waits to receive. If so, they may wait in the [send window](super::window).
+    fn input_can_wait(&self, _: &Store<Self::Out>) -> bool {
+        false
+    }
+
+    /// Whether it is a plain queue, which has no concern with what is taken from it.
+    fn only_holds(&self) -> bool {
+        false
+    }
+
     /// Whether its turns are known to be brief.
     fn is_brief(&self) -> bool {
         false

@@ -45,6 +45,7 @@ mod store;
 mod take;
 mod time_limit;
 mod waiting;
+mod window;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -52,6 +53,7 @@ use std::time::Duration;
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::Lock;
 use concrt_scheduler::internal::{Dispatch, Place, Turn, world};
+use once_cell::race::OnceBox;
 
 pub(crate) use self::accounts::Accounts;
 pub use self::accounts::BlockStats;
@@ -141,13 +143,16 @@ pub(crate) struct State<K: Kind> {
     pub(crate) store: Store<K::Out>,
 }
 
+/// A send through the window reads only the last two, which so lie far from what a turn writes.
+#[repr(C)]
 pub(crate) struct Engine<K: Kind> {
     state: Lock<State<K>>,
     this: Weak<Self>,
-    name: Name,
     place: Place,
-    screen: Option<Box<Screen<K::In>>>,
     handles: port::Handles,
+    name: Name,
+    screen: Option<Box<Screen<K::In>>>,
+    windows: OnceBox<window::Windows<K::In, K::Out>>,
 }
 
 impl<K: Kind> Engine<K> {
@@ -167,17 +172,13 @@ impl<K: Kind> Engine<K> {
             let kind = kind(this, &mut store);
             role = kind.role().0;
             let (state, this) = (Lock::new(State { kind, store }), this.clone());
-            Self { state, this, name, place, screen, handles: Default::default() }
+            let (handles, windows) = Default::default();
+            Self { state, this, place, handles, name, screen, windows }
         });
         world::enrol(&block);
         report::made(&block, role, run);
         targets.iter().for_each(|target| sends_to(&block.node(), target));
         (Inlet::new(block.clone()), Outlet::new(block, None))
-    }
-
-    #[inline]
-    pub(crate) fn lock(&self) -> Locked<'_, K> {
-        Locked::new(&self.state)
     }
 
     #[inline]
@@ -218,7 +219,7 @@ impl<K: Kind> Engine<K> {
     /// turn be of use: to pass results on, or to run another lane.
     #[inline]
     fn take_turn(self: &Arc<Self>) {
-        let mut state = self.route_in_turn(self.lock());
+        let mut state = self.route_in_turn(self.lock_for_turn());
         if state.kind.has_work(&state.store) {
             state.store.is_scheduled = false;
             state = K::work(self, state);

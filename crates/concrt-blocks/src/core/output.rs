@@ -74,7 +74,7 @@ pub(super) struct Reserve<T> {
 }
 
 /// Tells this thread from the others that are alive.
-fn this_thread() -> NonZeroUsize {
+pub(super) fn this_thread() -> NonZeroUsize {
     local! {
         static MARK: Cell<u8> = Cell::new(0);
     }
@@ -123,6 +123,24 @@ impl<T: Send + 'static> Output<T> {
     #[inline]
     pub(crate) fn has_links(&self) -> bool {
         self.link_count() > 0
+    }
+
+    /// Whether all its messages are in the queue, for any receiver to take.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        !self.has_links() && !self.is_claimed() && self.set_aside() == 0
+    }
+
+    /// Moves the queue to an empty receive window.
+    pub(super) fn lend(&mut self, window: &mut Queue<T>) {
+        std::mem::swap(&mut self.queue, window);
+    }
+
+    /// Takes back what is left in the receive window.
+    pub(super) fn take_back(&mut self, window: &mut Queue<T>) {
+        self.queue.prepend(window);
+        self.queue.trim();
+        window.trim();
     }
 
     /// Whether it has ever had a link or a reservation.

@@ -164,6 +164,9 @@ pub(crate) trait InPort<T>: Node {
 pub(crate) trait OutPort<T>: Node {
     fn add_route(&self, end: End, route: Box<Route<T>>);
 
+    /// Takes a message from the receive window, which is the fast path of a blocking receive.
+    fn take_lent(&self) -> Option<T>;
+
     /// Takes a message if one is there. With `now`, a block that releases messages on demand is
     /// asked on this thread.
     fn try_take(&self, cursor: Option<&Cursor>, now: bool) -> Attempt<T>;

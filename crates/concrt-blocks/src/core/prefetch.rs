@@ -7,6 +7,8 @@
 const LINE: usize = 64;
 /// Those of a buffer, with the counts of its `Arc`.
 const BLOCK_LINES: usize = 8;
+/// A stream of words fills so many lines in the time that one takes to come from a distant core.
+const AHEAD: usize = 6;
 
 #[inline(always)]
 pub(crate) fn prefetch_block<T: ?Sized>(block: &T) {
@@ -20,6 +22,25 @@ pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     let first = std::ptr::from_ref(value).cast::<i8>();
     (0..2).for_each(|index| line(first.wrapping_add(index * LINE)));
 }
+
+/// Asks for a line that lies some way after `value`, in order to write to it.
+#[inline(always)]
+pub(super) fn prefetch_after<T>(value: &T) {
+    line_to_write(std::ptr::from_ref(value).cast::<i8>().wrapping_add(AHEAD * LINE));
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn line_to_write(address: *const i8) {
+    // SAFETY: it is only a hint, which writes nothing and cannot fault. An x86-64 that lacks it ignores
+    // it. The intrinsic would need a target feature.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn line_to_write(_: *const i8) {}
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]

@@ -242,7 +242,7 @@ impl<K: Kind> Engine<K> {
         });
         let outcome = outcome.flatten().map_err(|error| self.blame(error));
 
-        let mut state = self.lock();
+        let mut state = if outcome.is_ok() { self.relock() } else { self.lock() };
         let (store, Routing { run, aside, delivered, dropped_copies, .. }) =
             (&mut state.store, &routing);
         store.count_delivered(*delivered, weight - run.weight() - aside.weight());

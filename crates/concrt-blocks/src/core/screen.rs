@@ -5,7 +5,7 @@ use std::iter::Take;
 
 use concrt_scheduler::Result;
 
-use super::{TimeLimit, user_code};
+use super::{DEFAULT_CAPACITY, TimeLimit, user_code};
 
 pub(crate) type Filter<T> = Box<dyn Fn(&T) -> bool + Send + Sync>;
 type Key<T> = Box<dyn Fn(&T) -> u64 + Send + Sync>;
@@ -43,6 +43,13 @@ impl Tags {
         if screen.key.is_some() {
             self.keys.push(tag.key);
         }
+    }
+
+    /// Forgets all, and gives back the memory of a burst.
+    pub(super) fn clear(&mut self) {
+        self.skip(usize::MAX);
+        self.weights.shrink_to(4 * DEFAULT_CAPACITY);
+        self.keys.shrink_to(4 * DEFAULT_CAPACITY);
     }
 
     pub(super) fn pop(&mut self) {

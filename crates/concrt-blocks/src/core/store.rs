@@ -15,6 +15,7 @@ use super::links::{Ending, Links};
 use super::metering::Metering;
 use super::output::Output;
 use super::waiting::Waiting;
+use super::window::WindowState;
 use super::{Accounts, DEFAULT_CAPACITY, End, Phase, Queue, WhenUnread};
 
 pub(crate) struct Store<T> {
@@ -26,6 +27,7 @@ pub(crate) struct Store<T> {
     pub(crate) garbage: Garbage,
     pub(crate) metering: Metering,
     pub(super) waiting: Waiting,
+    pub(super) windows: WindowState,
     /// How many commits are dropping garbage right now.
     pub(super) disposing: u32,
     /// A turn is queued, or is at a point from which it looks for work again.
@@ -61,6 +63,7 @@ impl<T: Send + 'static> Store<T> {
             garbage: Garbage::default(),
             metering: Metering::default(),
             waiting: Waiting::default(),
+            windows: WindowState::default(),
             disposing: 0,
             is_scheduled: false,
             has_agents: false,
@@ -109,6 +112,11 @@ impl<T: Send + 'static> Store<T> {
     #[inline]
     pub(crate) fn is_unread(&self) -> bool {
         !self.has_outlets && self.links.output_count() == 0
+    }
+
+    #[inline]
+    pub(crate) fn has_turn_queued(&self) -> bool {
+        self.is_scheduled
     }
 
     pub(crate) fn is_disposing(&self) -> bool {

@@ -36,7 +36,11 @@ impl<K: Kind> Engine<K> {
     /// Locks the block once the links have had their offer.
     #[inline]
     pub(crate) fn lock_for_taking(&self) -> Locked<'_, K> {
-        let mut state = self.lock();
+        self.route_for_taker(self.lock())
+    }
+
+    #[inline]
+    fn route_for_taker<'a>(&'a self, mut state: Locked<'a, K>) -> Locked<'a, K> {
         if state.store.output.is_routing_due() {
             // Committed, because the offer may have failed the block.
             self.commit(self.route_if_due(state));
@@ -53,10 +57,44 @@ impl<K: Kind> Engine<K> {
         Attempt::Got(message)
     }
 
+    /// As [`Engine::lock_for_taking`]. A queue that has any message in its send window is sure to give one.
+    #[inline]
+    fn lock_for_one(&self) -> Locked<'_, K> {
+        self.route_for_taker(self.lock_for_receive())
+    }
+
+    /// Commits a receive of one message.
+    #[inline]
+    fn commit_receive(&self, mut state: Locked<'_, K>) {
+        if !self.offer_receive_window(&mut state) {
+            self.commit(state);
+        }
+    }
+
+    #[inline(never)]
+    fn try_take_locked(&self, now: bool) -> Attempt<K::Out> {
+        let mut state = self.lock_for_one();
+        let output = &state.store.output;
+        if now && state.kind.awaits_demand() && output.is_empty() && !output.has_links() {
+            drop(state);
+            // A worker watches one block at a time, and this one takes the caller's place.
+            flush_activity();
+            let this = self.arc();
+            self.commit(K::serve_now(&this, this.lock()));
+            state = self.lock();
+        }
+        let attempt = self.take_queued(&mut state.store);
+        if matches!(attempt, Attempt::Got(_)) {
+            self.commit_receive(state);
+        }
+        attempt
+    }
+
     pub(crate) fn reserve_queued(
         self: &Arc<Self>,
         mut state: Locked<'_, K>,
     ) -> Attempt<Reservation<K::Out>> {
+        state.store.windows.quiet_receives = 0;
         let Some(reserve) = state.store.output.begin_reserve() else {
             return self.nothing(&mut state.store);
         };
@@ -118,26 +156,17 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
         self.commit(state);
     }
 
+    fn take_lent(&self) -> Option<K::Out> {
+        self.check_world();
+        self.receive_through_window(true)
+    }
+
     fn try_take(&self, cursor: Option<&Cursor>, now: bool) -> Attempt<K::Out> {
         self.check_world();
         if !K::DELIVERY.is_queued() {
             return self.reserve(cursor).map(|mut reserved| reserved.take());
         }
-        let mut state = self.lock_for_taking();
-        let output = &state.store.output;
-        if now && state.kind.awaits_demand() && output.is_empty() && !output.has_links() {
-            drop(state);
-            // A worker watches one block at a time, and this one takes the caller's place.
-            flush_activity();
-            let this = self.arc();
-            self.commit(K::serve_now(&this, this.lock()));
-            state = self.lock();
-        }
-        let attempt = self.take_queued(&mut state.store);
-        if matches!(attempt, Attempt::Got(_)) {
-            self.commit(state);
-        }
-        attempt
+        self.receive_through_window(false).map_or_else(|| self.try_take_locked(now), Attempt::Got)
     }
 
     fn poll_take(&self, cursor: Option<&Cursor>, waiter: &mut Waiter) -> Poll<Result<K::Out>> {
@@ -146,13 +175,20 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
             _ = self.poll(Condition::Message, waiter);
             return self.try_take(cursor, false).into_poll();
         }
-        let mut state = self.lock_for_taking();
+        if !waiter.has_ticket()
+            && let Some(message) = self.receive_through_window(false)
+        {
+            return Poll::Ready(Ok(message));
+        }
+        let mut state = self.lock_for_one();
         let poll = self.take_queued(&mut state.store).into_poll();
         match poll {
             Poll::Ready(_) => state.store.waiting.leave(Condition::Message, waiter),
             Poll::Pending => state.store.waiting.enqueue(Condition::Message, waiter),
         }
-        if poll.is_ready() || state.kind.awaits_demand() {
+        if poll.is_ready() {
+            self.commit_receive(state);
+        } else if state.kind.awaits_demand() {
             self.commit(state);
         }
         poll

@@ -161,6 +161,17 @@ impl Waiting {
                 .is_some_and(|others| !others.watchers.is_empty() || !others.end.is_empty())
     }
 
+    /// Whether anybody may have to hear that a message was taken from a block which is open.
+    #[inline]
+    pub(super) fn observes_receives(&self) -> bool {
+        self.has_receivers()
+            || self.others.as_ref().is_some_and(|others| {
+                !others.observers.is_empty()
+                    || !others.ready.is_empty()
+                    || others.charging.is_some()
+            })
+    }
+
     /// Whether somebody waits for [`Condition::Ready`].
     #[inline]
     pub(super) fn awaits_readiness(&self) -> bool {

@@ -72,6 +72,22 @@ impl<T: Send + 'static> Kind for Buffer<T> {
         self.reader.as_ref().is_some_and(|reader| reader.has_work(store))
     }
 
+    /// Behind a message that the links have no room for, there is nothing new to offer them.
+    #[inline]
+    fn input_can_wait(&self, store: &Store<T>) -> bool {
+        let output = &store.output;
+        self.only_holds()
+            && (store.has_turn_queued()
+                || !output.has_links()
+                || !output.is_empty()
+                || output.is_claimed())
+    }
+
+    #[inline]
+    fn only_holds(&self) -> bool {
+        self.reader.is_none()
+    }
+
     #[inline]
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
         (state.kind.reader().read)(block, state)

@@ -1,5 +1,6 @@
 //! A call with state, and a last step that runs only after a normal end.
 
+use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 use concrt_scheduler::{BoxError, Result};
@@ -36,6 +37,11 @@ where
     fn on_message(&mut self, message: I, _: &mut Emitter<'_, ()>) -> Result<()> {
         let (state, _) = self.open.as_mut().expect("no message follows the close");
         (self.each)(state, message).map_err(failed)
+    }
+
+    fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, ()>) -> Result<()> {
+        let (state, _) = self.open.as_mut().expect("no message follows the close");
+        out.map_run(run, |message| (self.each)(state, message).map(|()| None)).map_err(failed)
     }
 
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, ()>) -> Result<()> {

@@ -31,6 +31,7 @@ use std::sync::atomic::AtomicU64;
 
 pub use job::{Dispatch, Turn};
 pub(crate) use parker::Parker;
+pub use patience::linger;
 #[cfg(feature = "sim")]
 pub(crate) use patience::wait;
 pub use place::{Hold, Place};

@@ -13,6 +13,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::crowding::{self, Yielder};
+use super::worker::here;
 use crate::sync::{MODEL, local};
 use crate::time::now;
 use crate::world;
@@ -65,6 +66,16 @@ pub(super) fn spin(mut done: impl FnMut() -> bool) -> Spin {
         }
     }
     Spin { began }
+}
+
+/// Spins until `deadline`, which is a moment away, unless the core has a better use.
+pub fn linger(deadline: Instant) {
+    if MODEL || world::is_inside() {
+        return;
+    }
+    while now() < deadline && !here::is_needed() {
+        (0..4).for_each(|_| std::hint::spin_loop());
+    }
 }
 
 /// Counts the wait as a miss until it proves otherwise. The tries grow rarer by halves.

@@ -182,7 +182,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         let (tally, cost) =
             meter.run(self, &run, || run.perform(&**self, first, conditions, local));
 
-        let mut state = self.lock();
+        let mut state = if tally.has_failed { self.lock() } else { self.relock() };
         let State { kind, store } = &mut *state;
         kind.running.remove(&id);
         kind.run_ahead.take_if(|ahead| *ahead == id);
@@ -225,6 +225,11 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
     fn has_work(&self, store: &Store<O>) -> bool {
         let must_end_turn = self.gate.as_ref().is_some_and(|gate| gate.is_woken());
         self.needs_caller(store) || self.is_through(store) || must_end_turn
+    }
+
+    #[inline]
+    fn input_can_wait(&self, store: &Store<O>) -> bool {
+        store.has_turn_queued() || self.run_ahead.is_some() || self.free_lanes() == 0
     }
 
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {

@@ -99,6 +99,7 @@ pub(super) struct Tally {
     pub(super) dropped: usize,
     /// Those after which a message went on.
     pub(super) errors: usize,
+    pub(super) has_failed: bool,
 }
 
 impl<I, O> Call<I, O> {
@@ -256,7 +257,8 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
                 },
             });
 
-            let (mut work, is_fatal) = (self.lock(), matches!(outcome, Err(Some(_))));
+            tally.has_failed = matches!(outcome, Err(Some(_)));
+            let mut work = self.lock();
             match outcome {
                 Ok(Some(until)) => work.log.push(Entry::Suspended(current, until)),
                 Ok(None) => work.idle.push(current.lane),
@@ -265,7 +267,7 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
                     work.idle.push(current.lane);
                 }
             }
-            next = if is_fatal { None } else { work.next_call() };
+            next = if tally.has_failed { None } else { work.next_call() };
         }
         Tally { room_used: room - conditions.room, ..tally }
     }

@@ -282,6 +282,11 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
     }
 
     #[inline]
+    fn input_can_wait(&self, store: &Store<O>) -> bool {
+        store.has_turn_queued() || self.running.is_some()
+    }
+
+    #[inline]
     fn is_brief(&self) -> bool {
         self.pace.is_brief()
     }

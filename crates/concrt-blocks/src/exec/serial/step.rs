@@ -64,7 +64,9 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         let meter = Meter { began, is_watched, is_sampled, sleeps: false };
         let (outcome, cost) = meter.run(self, self, || self.perform(&mut runner, &plan, style));
 
-        let mut state = self.lock();
+        let Requests { close, cut_input, .. } = outcome.requests;
+        let ends_input = close || cut_input || outcome.fatal.is_some();
+        let mut state = if ends_input { self.lock() } else { self.relock() };
         state.conclude(runner, &plan, outcome, cost);
         state
     }
