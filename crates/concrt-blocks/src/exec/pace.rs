@@ -21,6 +21,9 @@ const CHEAP_CALL: Duration = Duration::from_nanos(500);
 /// So many calls in a row must have been cheap.
 const CHEAP_STREAK: u8 = 32;
 
+/// So many runs of one message cost about what the monitor takes to free the results behind a call.
+const LONGEST_PROBATION: u16 = 4096;
+
 pub(super) struct Pace {
     limit: usize,
     most: usize,
@@ -28,6 +31,10 @@ pub(super) struct Pace {
     /// Counts the runs of a block that takes only one message at a time.
     lone_runs: u8,
     cheap_streak: u8,
+    /// So many more runs are of one message, because a call has waited for results that its run held back.
+    probation: u16,
+    /// How long the next such time is.
+    next_probation: u16,
 }
 
 impl Pace {
@@ -40,6 +47,8 @@ impl Pace {
             is_brief: false,
             lone_runs: 0,
             cheap_streak: 0,
+            probation: 0,
+            next_probation: 0,
         }
     }
 
@@ -73,6 +82,11 @@ impl Pace {
         let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
         self.is_brief = fitting * BRIEF.as_nanos() >= self.most as u128 * TARGET.as_nanos();
         self.limit = fitting.clamp(1, (self.limit * 4).min(self.most) as u128) as usize;
+        if self.probation > 0 {
+            (self.limit, self.probation) = (1, self.probation - 1);
+        } else if count > 1 {
+            self.next_probation -= self.next_probation.div_ceil(8);
+        }
         self.extend_streak(count, took < CHEAP_CALL * count as u32);
     }
 
@@ -84,6 +98,14 @@ impl Pace {
     /// A call in a run has turned out slow.
     pub(super) fn reset(&mut self) {
         (self.limit, self.is_brief, self.cheap_streak) = (1, false, 0);
+    }
+
+    /// It has held back results too, and may be waiting for what comes of them, as a source does that is
+    /// fed in answer to each. If that happens in run after run, the runs stay at one message for ever longer.
+    pub(super) fn note_held_results(&mut self) {
+        // The run itself is yet to be learnt from.
+        self.probation = self.next_probation + 1;
+        self.next_probation = (self.next_probation * 8).clamp(1, LONGEST_PROBATION);
     }
 
     pub(super) fn are_calls_cheap(&self) -> bool {

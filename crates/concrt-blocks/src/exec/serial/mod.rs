@@ -5,6 +5,7 @@
 
 mod build;
 mod charged;
+mod lone;
 mod step;
 
 use std::collections::VecDeque;
@@ -304,6 +305,9 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         self.reader.cut();
         self.pace.reset();
         let found = self.collect(store);
+        if found {
+            self.pace.note_held_results();
+        }
         if self.style == Style::Function {
             self.release_charges(0, store);
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Instant;
 
 use concrt_scheduler::internal::{Alarm, busy_clock};
 use concrt_scheduler::{Error, Result};
@@ -47,18 +48,35 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
             kind.retire(store);
             return state;
         }
-        let mut runner = kind.runner.take().expect("a step is chosen only while the runner is in");
         let available = if kind.suspension.is_some() { usize::MAX } else { kind.inbox.len() };
-        let (began, style) = (kind.pace.start(available), kind.style);
+        let (began, is_sampled) = (kind.pace.start(available), store.metering.take_sample());
+        if kind.is_lone(step) && began.is_none() && !is_sampled {
+            return self.lone_step(state);
+        }
+        self.full_step(state, step, began, is_sampled)
+    }
+
+    /// Taking messages from the inbox changes nothing for anyone else.
+    #[inline(always)]
+    pub(super) fn unlock_for_step(&self, state: Locked<'_, Serial<I, O>>) {
+        if state.store.output.is_routing_due() {
+            self.commit(state);
+        }
+    }
+
+    #[inline(never)]
+    fn full_step<'a>(
+        self: &'a Arc<Self>,
+        mut state: Locked<'a, Serial<I, O>>,
+        step: Step,
+        began: Option<Instant>,
+        is_sampled: bool,
+    ) -> Locked<'a, Serial<I, O>> {
+        let (runner, style) = (state.kind.runner.take(), state.kind.style);
+        let mut runner = runner.expect("a step is chosen only while the runner is in");
         let plan = state.plan(step, &mut runner);
         state.store.note_occupancy(Occupancy::Calling);
-        let is_sampled = state.store.metering.take_sample();
-        // Taking a run changes nothing for anyone else.
-        if state.store.output.is_routing_due() {
-            self.commit(state)
-        } else {
-            drop(state)
-        }
+        self.unlock_for_step(state);
 
         let is_watched = plan.count > 1 || style != Style::Function;
         let meter = Meter { began, is_watched, is_sampled, sleeps: false };
