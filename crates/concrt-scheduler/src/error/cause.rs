@@ -75,7 +75,7 @@ impl Cause {
     fn innermost(&self) -> Option<&Error> {
         let search = || {
             let mut last = self.inner()?;
-            while let Some(cause) = &last.cause {
+            while let Some(cause) = &last.0.cause {
                 match cause.innermost.get() {
                     Some(known) => return known.clone().or(Some(last)),
                     None if let Some(inner) = cause.inner() => last = inner,

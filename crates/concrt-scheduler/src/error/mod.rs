@@ -76,7 +76,11 @@ pub enum ErrorKind {
 /// assert_eq!(error.to_string(), "the task panicked: boom");
 /// ```
 #[derive(Clone)]
-pub struct Error {
+pub struct Error(Arc<Details>);
+
+/// Behind one pointer, so that a `Result` of a word fits in registers.
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     origin: Option<Arc<str>>,
     cause: Option<Arc<Cause>>,
@@ -85,12 +89,12 @@ pub struct Error {
 impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// The name of the block, agent or scheduler where it happened.
     pub fn origin(&self) -> Option<&str> {
-        self.origin.as_deref()
+        self.0.origin.as_deref()
     }
 
     /// The nearest cause of type `E`, however many blocks and agents passed it on.
@@ -104,7 +108,7 @@ impl Error {
     }
 
     fn cause(&self) -> Option<&(dyn StdError + 'static)> {
-        self.cause.as_ref().map(|cause| cause.get())
+        self.0.cause.as_ref().map(|cause| cause.get())
     }
 }
 
@@ -114,15 +118,16 @@ impl fmt::Display for Error {
         if cause::is_found(self) {
             return Ok(());
         }
-        match (&self.origin, self.kind) {
+        let Details { kind, origin, cause } = &*self.0;
+        match (origin, kind) {
             (Some(origin), ErrorKind::TimedOut | ErrorKind::InvalidState) => {
-                write!(f, "the call on {origin:?} {}", self.kind)?;
+                write!(f, "the call on {origin:?} {kind}")?;
             }
             (Some(origin), kind) => write!(f, "{origin:?} {kind}")?,
-            (None, ErrorKind::Panicked | ErrorKind::Failed) => write!(f, "the task {}", self.kind)?,
+            (None, ErrorKind::Panicked | ErrorKind::Failed) => write!(f, "the task {kind}")?,
             (None, kind) => write!(f, "the call {kind}")?,
         }
-        match (&self.cause, self.kind) {
+        match (cause, *kind) {
             (Some(cause), kind) => write!(f, ": {cause}{}", advice(kind, cause.get())),
             (None, ErrorKind::Full) => f.write_str(": `send` waits for room"),
             (None, ErrorKind::Empty) => f.write_str(": `receive` waits for a message"),
@@ -137,7 +142,7 @@ impl fmt::Display for Error {
 /// `unwrap` and `main` print this form, so it reads like the message.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}({self})", self.kind)
+        write!(f, "{:?}({self})", self.0.kind)
     }
 }
 
@@ -153,17 +158,23 @@ impl StdError for Error {
 
 /// An error that needs no explanation.
 pub fn of(kind: ErrorKind, origin: Option<&Arc<str>>) -> Error {
-    Error { kind, origin: origin.cloned(), cause: None }
+    Error(Arc::new(Details { kind, origin: origin.cloned(), cause: None }))
 }
 
 /// An error with its cause.
 pub fn error(kind: ErrorKind, origin: Option<&Arc<str>>, cause: impl Into<BoxError>) -> Error {
-    Error { kind, origin: origin.cloned(), cause: Some(Cause::new(cause.into())) }
+    Error(Arc::new(Details {
+        kind,
+        origin: origin.cloned(),
+        cause: Some(Cause::new(cause.into())),
+    }))
 }
 
 /// Says where `error` happened, unless it says so already.
 pub fn in_context(mut error: Error, origin: &Arc<str>) -> Error {
-    error.origin.get_or_insert_with(|| origin.clone());
+    if error.0.origin.is_none() {
+        Arc::make_mut(&mut error.0).origin = Some(origin.clone());
+    }
     error
 }
 

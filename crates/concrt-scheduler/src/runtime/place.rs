@@ -81,21 +81,32 @@ impl Place {
 
     /// Queues a lightweight task.
     pub fn call(&self, task: impl FnOnce() + Send + 'static) {
-        self.submit(Work::Call(Box::new(task)), Dispatch::Share);
+        let task = Box::new(task);
+        here::submit(
+            &self.core,
+            Job { work: Work::Call(task), group: self.group.clone() },
+            Dispatch::Share,
+        );
     }
 
     /// Queues one turn.
     pub fn turn(&self, turn: Arc<dyn Turn>, dispatch: Dispatch) {
-        self.submit(Work::Turn(turn), dispatch);
+        self.submit(turn, Work::Turn, dispatch);
     }
 
     pub(crate) fn poll(&self, task: Runnable, dispatch: Dispatch) {
-        self.submit(Work::Poll(task), dispatch);
+        self.submit(task, Work::Poll, dispatch);
     }
 
+    /// The job is put together where it goes, since one that is passed through memory stalls on its own stores.
     #[inline(always)]
-    fn submit(&self, work: Work, dispatch: Dispatch) {
-        here::submit(&self.core, Job { work, group: self.group.clone() }, dispatch);
+    fn submit<W>(&self, work: W, wrap: impl Fn(W) -> Work, dispatch: Dispatch) {
+        let mut work = Some(work);
+        let mut job = || Some(Job { work: wrap(work.take()?), group: self.group.clone() });
+        if dispatch == Dispatch::Next && self.group.is_none() {
+            here::fill_run_next(&self.core, &mut job);
+        }
+        job().into_iter().for_each(|job| here::submit(&self.core, job, dispatch));
     }
 }
 

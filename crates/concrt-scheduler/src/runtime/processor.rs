@@ -117,6 +117,16 @@ impl Processor {
         self.has_next || !self.deque.is_empty()
     }
 
+    /// What [`Processor::push`] does in its most common case.
+    #[inline(always)]
+    pub(super) fn fill_run_next(&mut self, job: impl FnOnce() -> Option<Job>) -> Option<()> {
+        (!self.has_next && !self.seat.is_slow() && !world::is_inside()).then(|| {
+            self.has_next = true;
+            let woken = &mut self.seat.next.lock().woken;
+            woken.is_none().then(|| *woken = job())
+        })?
+    }
+
     /// Queues a job, and tells whether a worker should be woken for it.
     #[inline(always)]
     #[must_use]

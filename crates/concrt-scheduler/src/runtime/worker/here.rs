@@ -203,8 +203,15 @@ pub(super) fn move_to(core: &Arc<Core>, node: usize) {
     seat(processor);
 }
 
-/// Inlined all the way, since a job that is passed through memory stalls on its own stores.
+/// Takes the `job` if this is a worker of `core` that can run it next, and displaces nothing.
 #[inline(always)]
+pub(in crate::runtime) fn fill_run_next(core: &Arc<Core>, job: impl FnOnce() -> Option<Job>) {
+    with(|here| {
+        let processor = here.processor.as_mut().filter(|_| Arc::ptr_eq(&here.core, core))?;
+        processor.fill_run_next(job)
+    });
+}
+
 pub(in crate::runtime) fn submit(core: &Arc<Core>, job: Job, dispatch: Dispatch) {
     let mut job = Some(job);
     let local = with(|here| {
