@@ -96,7 +96,13 @@ impl<T> Queue<T> {
     #[inline]
     pub(crate) fn extend(&mut self, messages: impl ExactSizeIterator<Item = T>, weights: &[usize]) {
         self.push_weights(messages.len(), weights);
-        self.messages.extend(messages);
+        if !self.is_empty() {
+            return self.messages.extend(messages);
+        }
+        // A vector copies several at a time.
+        let mut vector = Vec::from(std::mem::take(&mut self.messages));
+        vector.extend(messages);
+        self.messages = vector.into();
     }
 
     /// Appends the first `count` messages of `from`, with `weights` in place of their own.

@@ -77,7 +77,22 @@ impl<T, F: Fn(&T) -> usize + Send + Sync> Weigh<T> for F {
     }
 
     fn weigh_all(&self, pass: Pass<'_, T>, weights: &mut Vec<usize>) {
-        pass.each(|message| Some(self(message)).inspect(|&weight| weights.push(weight)));
+        /// A vector's own length would be stored and loaded again for each message.
+        struct Column<'a>(&'a mut Vec<usize>, usize);
+        impl Drop for Column<'_> {
+            fn drop(&mut self) {
+                self.0.truncate(self.1);
+            }
+        }
+        weights.resize(pass.messages.len(), 0);
+        let mut column = Column(weights, 0);
+        let (cells, filled) = (&mut column.0[..], &mut column.1);
+        pass.each(|message| {
+            let weight = self(message);
+            cells[*filled] = weight;
+            *filled += 1;
+            Some(weight)
+        });
     }
 }
 

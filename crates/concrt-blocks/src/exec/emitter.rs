@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::iter::repeat;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -214,19 +213,12 @@ impl<'a, T> Emitter<'a, T> {
     ) -> Result<(), E> {
         let (slots, weights, cut) =
             (self.slots.take().expect("only a serial block gives runs"), self.weights, self.cut);
-        consume(run, move |messages| {
-            // Compiled apart, the loop without weights is half as long.
-            if slots.is_weighted() {
-                map_each(
-                    messages.zip(weights.iter().copied().chain(repeat(1))),
-                    function,
-                    slots,
-                    cut,
-                )
-            } else {
-                map_each(messages.map(|message| (message, 1)), function, slots, cut)
-            }
-        })
+        // Compiled apart, the loop without weights is half as long.
+        if slots.is_weighted() {
+            map_each::<true, _, _, _>(run, weights, function, slots, cut)
+        } else {
+            map_each::<false, _, _, _>(run, weights, function, slots, cut)
+        }
     }
 }
 
@@ -245,25 +237,29 @@ fn emit_each<T, E>(
     Ok(false)
 }
 
-#[inline(always)]
-fn map_each<I, T, E>(
-    messages: impl Iterator<Item = (I, usize)>,
+#[inline(never)]
+fn map_each<const IS_WEIGHTED: bool, I, T, E>(
+    run: &mut VecDeque<I>,
+    weights: &[usize],
     mut function: impl FnMut(I) -> Result<Option<T>, E>,
     mut slots: Slots<'_, T>,
     cut: &AtomicBool,
 ) -> Result<(), E> {
-    for (message, weight) in messages {
-        match function(message)? {
-            Some(result) => {
-                assert!(slots.push(result, weight, true).is_ok(), "each message has a slot")
+    assert!(slots.is_weighted() == IS_WEIGHTED);
+    let mut weights = weights.iter();
+    consume(run, move |messages| {
+        for message in messages {
+            let weight = if IS_WEIGHTED { weights.next().map_or(1, |&weight| weight) } else { 1 };
+            match function(message)? {
+                Some(result) => assert!(slots.push(result, weight, true).is_ok()),
+                None => slots.finish_input(),
             }
-            None => slots.finish_input(),
+            if cut.load(Relaxed) {
+                break;
+            }
         }
-        if cut.load(Relaxed) {
-            break;
-        }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 #[inline]

@@ -26,7 +26,10 @@ const LONGEST_PROBATION: u16 = 4096;
 
 pub(super) struct Pace {
     limit: usize,
+    /// A run takes the whole capacity only if that is brief.
     most: usize,
+    /// Otherwise it takes at most half, so that the other half can fill meanwhile.
+    half: usize,
     is_brief: bool,
     /// Counts the runs of a block that takes only one message at a time.
     lone_runs: u8,
@@ -38,12 +41,12 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// A run takes at most half the capacity, so that the other half can fill meanwhile.
     pub(super) fn new<I, O>(capacity: usize) -> Self {
-        let most = capacity.div_ceil(2).clamp(1, longest_run::<I>().min(longest_run::<O>()));
+        let most = capacity.clamp(1, longest_run::<I>().min(longest_run::<O>()));
         Self {
             limit: if MODEL { most } else { 1 },
             most,
+            half: most.min(capacity.div_ceil(2).max(1)),
             is_brief: false,
             lone_runs: 0,
             cheap_streak: 0,
@@ -80,8 +83,10 @@ impl Pace {
     /// Learns from a run of `count` messages. The limit grows slowly, in case the next ones cost more.
     pub(super) fn learn(&mut self, count: usize, took: Duration) {
         let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
-        self.is_brief = fitting * BRIEF.as_nanos() >= self.most as u128 * TARGET.as_nanos();
-        self.limit = fitting.clamp(1, (self.limit * 4).min(self.most) as u128) as usize;
+        let is_brief = |count| fitting * BRIEF.as_nanos() >= count as u128 * TARGET.as_nanos();
+        self.is_brief = is_brief(self.half);
+        let most = if is_brief(self.most) { self.most } else { self.half };
+        self.limit = fitting.clamp(1, (self.limit * 16).min(most) as u128) as usize;
         if self.probation > 0 {
             (self.limit, self.probation) = (1, self.probation - 1);
         } else if count > 1 {
@@ -134,20 +139,36 @@ mod tests {
     #[test]
     fn runs_grow_slowly_up_to_the_target_time_and_shrink_at_once() {
         let mut pace = Pace::new::<u8, u8>(1024);
-        assert_eq!(limits(&mut pace, TARGET / 100), [4, 16, 64, 100, 100]);
+        assert_eq!(limits(&mut pace, TARGET / 100), [16, 100, 100]);
         assert!(!pace.is_brief());
         assert_eq!(limits(&mut pace, TARGET * 3), [1]);
     }
 
     #[test]
-    fn a_run_takes_at_most_half_the_capacity_and_stays_in_the_cache() {
+    fn a_run_takes_half_the_capacity_unless_it_is_brief_and_stays_in_the_cache() {
         let (mut small, mut bulky) =
             (Pace::new::<u8, u8>(20), Pace::new::<u8, [u8; 16 << 10]>(1024));
-        assert_eq!(limits(&mut small, Duration::ZERO), [4, 10, 10]);
-        assert_eq!(limits(&mut bulky, Duration::ZERO), [4, 8, 8]);
+        assert_eq!(limits(&mut small, TARGET / 100), [10, 10]);
+        assert_eq!(limits(&mut small, Duration::from_nanos(10)), [20, 20]);
+        assert_eq!(limits(&mut bulky, Duration::ZERO), [8, 8]);
         assert!(small.is_brief());
         small.reset();
         assert_eq!((small.limit(), small.is_brief()), (1, false));
+    }
+
+    #[test]
+    fn runs_stay_at_one_message_for_ever_longer_while_each_longer_one_holds_results_back() {
+        let mut pace = Pace::new::<u8, u8>(1024);
+        let lone_runs_after_a_hold_up = |pace: &mut Pace| {
+            pace.note_held_results();
+            std::iter::repeat_with(|| limits(pace, Duration::ZERO))
+                .take_while(|it| *it == [1])
+                .count()
+        };
+        let spells = [(); 7].map(|()| lone_runs_after_a_hold_up(&mut pace));
+        assert_eq!(spells, [1, 2, 9, 65, 513, 4097, 4097]);
+        limits::<64>(&mut pace, Duration::ZERO);
+        assert_eq!(lone_runs_after_a_hold_up(&mut pace), 1);
     }
 
     #[test]
