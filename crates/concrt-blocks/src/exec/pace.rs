@@ -12,7 +12,7 @@ use concrt_scheduler::internal::world;
 
 use crate::core::longest_run;
 
-const TARGET: Duration = Duration::from_micros(100);
+const TARGET: Duration = Duration::from_micros(250);
 /// Less than it costs to wake a worker, and to move the messages into its cache.
 const BRIEF: Duration = Duration::from_micros(8);
 

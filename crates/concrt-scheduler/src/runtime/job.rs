@@ -25,7 +25,7 @@ pub enum Dispatch {
     /// Put it at the back, and wake a worker for it.
     Share,
     /// The running task is about to end and wants to go on after the others: put it at the back.
-    /// A worker is woken only if there are others.
+    /// It stays on this worker, and wakes nobody, while the others are all brief.
     Later,
 }
 

@@ -137,13 +137,19 @@ impl Processor {
             .is_none_or(|group| group.node.is_none() || group.node == self.node());
         // Any job can turn out slow, which in a simulation is for the seed to decide.
         let is_slow = || self.seat.is_slow() || world::choose(2) == Some(0);
-        if !matches!(dispatch, Dispatch::Next | Dispatch::Keep) || !belongs || is_slow() {
+        let stays = match dispatch {
+            Dispatch::Next | Dispatch::Keep => true,
+            Dispatch::Later => job.group.is_none() && self.has_only_brief_work(core),
+            Dispatch::Share => false,
+        };
+        if !stays || !belongs || is_slow() {
             return self.share(core, job, dispatch);
         }
         self.has_next = true;
         let mut next = self.seat.next.lock();
         let displaced = match dispatch {
-            Dispatch::Next => next.woken.replace(job),
+            Dispatch::Next => next.woken.replace(job).or_else(|| next.later.take()),
+            Dispatch::Later => next.later.replace(job),
             _ if next.kept.len() == MOST_KEPT => Some(job),
             _ => {
                 next.kept.push_back(job);
@@ -152,6 +158,13 @@ impl Processor {
         };
         drop(next);
         displaced.map(|job| self.push_back(core, job)).is_some()
+    }
+
+    /// Whether a job that went to the back now would have its turn in a moment.
+    fn has_only_brief_work(&self, core: &Core) -> bool {
+        self.deque.is_empty()
+            && !core.queues.has_shared_work()
+            && !(self.has_next && self.seat.next.lock().woken.is_some())
     }
 
     fn share(&self, core: &Core, job: Job, dispatch: Dispatch) -> bool {
@@ -188,12 +201,12 @@ impl Processor {
         let mut next = self.has_next.then(|| self.seat.next.lock())?;
         if next.kept.is_empty() {
             self.has_next = false;
-            return next.woken.take();
+            return next.take_long();
         }
         // Two tasks that wake each other would otherwise never let a kept job run.
         let kept_first = self.picks % FAIR_EVERY == FAIR_EVERY / 2;
         let job = next.kept.pop_front_if(|_| kept_first).or_else(|| next.pop());
-        self.has_next = next.woken.is_some() || !next.kept.is_empty();
+        self.has_next = next.woken.is_some() || next.later.is_some() || !next.kept.is_empty();
         job
     }
 
@@ -261,8 +274,8 @@ impl Processor {
 
     fn pop_fairly(&mut self, source: usize, core: &Core, wake: &mut bool) -> Option<Job> {
         let job = self.take_from(SOURCES[source], core, wake)?;
-        let woken = self.seat.next.lock().woken.take();
-        *wake |= woken.map(|job| self.push_back(core, job)).is_some();
+        let displaced = self.seat.next.lock().take_long();
+        *wake |= displaced.map(|job| self.push_back(core, job)).is_some();
         Some(job)
     }
 

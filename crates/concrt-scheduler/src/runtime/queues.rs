@@ -89,9 +89,14 @@ impl Queues {
 
     /// Whether any job waits, other than in a run-next slot.
     pub(super) fn has_work(&self) -> bool {
+        self.has_shared_work()
+            || self.seats.listed().any(|index| !self.seats.get(index).stealer.is_empty())
+    }
+
+    /// Whether any waits that is with no processor.
+    pub(super) fn has_shared_work(&self) -> bool {
         !self.injector.is_empty()
             || !self.resumed.is_empty()
             || self.rings.iter().any(|ring| !ring.is_empty())
-            || self.seats.listed().any(|index| !self.seats.get(index).stealer.is_empty())
     }
 }

@@ -33,12 +33,19 @@ pub(super) struct Next {
     /// The run-next slot.
     pub(super) woken: Option<Job>,
     pub(super) kept: VecDeque<Job>,
+    /// A job that goes on after the kept ones. It is never here beside a woken one, which may take long.
+    pub(super) later: Option<Job>,
 }
 
 impl Next {
     #[inline]
     pub(super) fn pop(&mut self) -> Option<Job> {
-        self.woken.take().or_else(|| self.kept.pop_front())
+        self.woken.take().or_else(|| self.kept.pop_front()).or_else(|| self.later.take())
+    }
+
+    /// Takes the one job that may not be brief.
+    pub(super) fn take_long(&mut self) -> Option<Job> {
+        self.woken.take().or_else(|| self.later.take())
     }
 }
 

@@ -108,6 +108,15 @@ fn take<T>(held: &mut Option<Reservation<T>>) -> T {
     held.as_mut().expect("every source is reserved").take()
 }
 
+/// So many messages are taken sooner one by one than through a vector.
+const FEW: usize = 8;
+
+fn take_run<T>(held: &mut Option<Reservation<T>>, count: usize) -> std::vec::IntoIter<T> {
+    let mut run = Vec::with_capacity(count);
+    held.as_mut().expect("every source is reserved").take_into(count, &mut run);
+    run.into_iter()
+}
+
 macro_rules! tuple {
     ($($index:tt $T:ident),+) => {
         impl<$($T: Send + 'static),+> Set<OneOf<$($T),+>, ($($T,)+)> for ($(Member<$T>,)+) {
@@ -151,6 +160,14 @@ macro_rules! tuple {
             #[inline]
             fn take(&mut self) -> ($($T,)+) {
                 ($(take(&mut self.$index),)+)
+            }
+
+            fn take_into(&mut self, count: usize, into: &mut Vec<($($T,)+)>) {
+                if count < FEW {
+                    return into.extend((0..count).map(|_| self.take()));
+                }
+                let mut runs = ($(take_run(&mut self.$index, count),)+);
+                into.extend((0..count).map(|_| ($(runs.$index.next().expect("it has as many"),)+)));
             }
         }
     };
