@@ -26,6 +26,8 @@ const LONGEST_PROBATION: u16 = 4096;
 
 pub(super) struct Pace {
     limit: usize,
+    /// So many messages take too little time to be worth sharing among lanes.
+    least: usize,
     /// A run takes the whole capacity only if that is brief.
     most: usize,
     /// Otherwise it takes at most half, so that the other half can fill meanwhile.
@@ -45,6 +47,7 @@ impl Pace {
         let most = capacity.clamp(1, longest_run::<I>().min(longest_run::<O>()));
         Self {
             limit: if MODEL { most } else { 1 },
+            least: 1,
             most,
             half: most.min(capacity.div_ceil(2).max(1)),
             is_brief: false,
@@ -57,6 +60,11 @@ impl Pace {
 
     pub(super) fn limit(&self) -> usize {
         self.limit
+    }
+
+    /// How many of `ready` messages a run takes that has to leave as many for each of the other `lanes`.
+    pub(super) fn share(&self, ready: usize, lanes: usize) -> usize {
+        ready.div_ceil(lanes).max(self.least.min(ready)).min(self.limit)
     }
 
     /// Starts timing a run, unless it is a lone message and there is nothing to learn. A block whose
@@ -87,6 +95,8 @@ impl Pace {
         self.is_brief = is_brief(self.half);
         let most = if is_brief(self.most) { self.most } else { self.half };
         self.limit = fitting.clamp(1, (self.limit * 16).min(most) as u128) as usize;
+        self.least =
+            (fitting * 2 * BRIEF.as_nanos() / TARGET.as_nanos()).min(self.most as u128) as usize;
         if self.probation > 0 {
             (self.limit, self.probation) = (1, self.probation - 1);
         } else if count > 1 {
@@ -102,7 +112,7 @@ impl Pace {
 
     /// A call in a run has turned out slow.
     pub(super) fn reset(&mut self) {
-        (self.limit, self.is_brief, self.cheap_streak) = (1, false, 0);
+        (self.limit, self.least, self.is_brief, self.cheap_streak) = (1, 1, false, 0);
     }
 
     /// It has held back results too, and may be waiting for what comes of them, as a source does that is
@@ -169,6 +179,14 @@ mod tests {
         assert_eq!(spells, [1, 2, 9, 65, 513, 4097, 4097]);
         limits::<64>(&mut pace, Duration::ZERO);
         assert_eq!(lone_runs_after_a_hold_up(&mut pace), 1);
+    }
+
+    #[test]
+    fn lanes_share_what_is_ready_unless_it_is_over_in_a_moment() {
+        let mut pace = Pace::new::<u8, u8>(1024);
+        assert_eq!(pace.share(10, 2), 1);
+        limits::<3>(&mut pace, Duration::from_micros(1));
+        assert_eq!([10, 20, 100, 1000].map(|ready| pace.share(ready, 2)), [10, 16, 50, 250]);
     }
 
     #[test]

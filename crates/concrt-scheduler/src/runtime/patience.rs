@@ -24,11 +24,15 @@ const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const SHORT_WAIT: Duration = Duration::from_micros(150);
 /// After this long it lets other threads use the core between looks.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
+/// A yield that takes this long has let another thread run.
+const LENT: Duration = Duration::from_micros(3);
 /// The most waits between two tries at spinning.
 const RAREST_TRY: u32 = 256;
 
 local! {
     static BUDGET: Cell<Duration> = Cell::new(Duration::ZERO);
+    /// Its latest yield let another thread run, which is likely to be waiting for the core again.
+    static SHARES_CORE: Cell<bool> = Cell::new(false);
     /// How many waits in a row a spin has not ended.
     static MISSES: Cell<u32> = Cell::new(0);
 }
@@ -54,11 +58,13 @@ pub(super) fn spin(mut done: impl FnMut() -> bool) -> Spin {
     }
     let (mut latest, mut yielder) = (began, None);
     while latest - began < budget {
-        if is_crowded || latest - began < YIELD_AFTER {
+        if is_crowded || (latest - began < YIELD_AFTER && !SHARES_CORE.with(Cell::get)) {
             (0..8).for_each(|_| std::hint::spin_loop());
             latest = now();
         } else {
-            latest = yielder.get_or_insert_with(Yielder::new).step_aside(latest);
+            let back = yielder.get_or_insert_with(Yielder::new).step_aside(latest);
+            SHARES_CORE.with(|shares| shares.set(back - latest > LENT));
+            latest = back;
         }
         if done() {
             MISSES.with(|misses| misses.set(0));

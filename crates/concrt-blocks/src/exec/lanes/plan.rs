@@ -168,8 +168,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
                 (count.min(free), count, count)
             }
             _ if !work.resumed.is_empty() => (0, 0, 0),
-            // A share is left for each other lane that could begin now.
-            _ => (1, limit.min(ready.div_ceil(free.saturating_add(self.running.len()))), limit),
+            _ => (1, self.pace.share(ready, free.saturating_add(self.running.len())), limit),
         };
         if self.may_sweep() {
             self.backlog.take_alone(limit, &mut work.messages);
