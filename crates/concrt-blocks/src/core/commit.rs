@@ -123,6 +123,7 @@ impl<K: Kind> Engine<K> {
         }
         let phase = store.life.phase();
         if phase > Phase::Open {
+            kind.close();
             store.links.end_inputs(store.life.ending(), signals);
         }
         if phase >= Phase::Halted {

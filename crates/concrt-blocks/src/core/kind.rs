@@ -15,7 +15,14 @@ use crate::profile::{Occupancy, Reading, Role};
 pub(crate) trait Kind: Send + Sized + 'static {
     type In: Send + 'static;
     type Out: Send + 'static;
+    /// What its senders use without the lock.
+    type Shared: Default + Send + Sync;
     const DELIVERY: Delivery;
+
+    /// It is called once, when the block is built.
+    fn share(&self) -> Self::Shared {
+        Self::Shared::default()
+    }
 
     /// Takes in an admitted message, which is the latest in the accounts.
     fn accept(&mut self, message: Self::In, tag: Tag, store: &mut Store<Self::Out>);
@@ -58,6 +65,12 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// Takes a [`Signal::Wake`](super::Signal::Wake).
     fn wake(&mut self, _token: u64, _: &mut Store<Self::Out>) {}
+
+    /// Learns that the block takes no more input. It is called repeatedly.
+    fn close(&mut self) {}
+
+    /// Brings the accounts up to date for one who reads them.
+    fn catch_up(&self, _: &mut Store<Self::Out>) {}
 
     /// Drops the input that a failed or canceled block will not process. It is called repeatedly.
     fn halt(&mut self, _: &mut Store<Self::Out>) {}

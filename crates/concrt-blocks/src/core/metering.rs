@@ -196,7 +196,7 @@ impl Drop for EndNotice {
 
 impl<K: Kind> Metered for Engine<K> {
     fn read(&self) -> Reading {
-        let (name, mut state) = (self.name.get(), self.lock());
+        let (name, mut state) = (self.name.get(), self.lock_for_reading());
         let State { kind, store } = &mut *state;
         let mut reading =
             Reading::new(self, (name, &self.place), kind.role(), store.metering.ledger());

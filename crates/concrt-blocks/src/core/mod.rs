@@ -143,7 +143,7 @@ pub(crate) struct State<K: Kind> {
     pub(crate) store: Store<K::Out>,
 }
 
-/// A send through the window reads only the last two, which so lie far from what a turn writes.
+/// A send through the window reads only the last fields, which so lie far from what a turn writes.
 #[repr(C)]
 pub(crate) struct Engine<K: Kind> {
     state: Lock<State<K>>,
@@ -151,6 +151,7 @@ pub(crate) struct Engine<K: Kind> {
     place: Place,
     handles: port::Handles,
     name: Name,
+    pub(crate) shared: K::Shared,
     screen: Option<Box<Screen<K::In>>>,
     windows: OnceBox<window::Windows<K::In, K::Out>>,
 }
@@ -171,9 +172,10 @@ impl<K: Kind> Engine<K> {
             }
             let kind = kind(this, &mut store);
             role = kind.role().0;
+            let shared = kind.share();
             let (state, this) = (Lock::new(State { kind, store }), this.clone());
             let (handles, windows) = Default::default();
-            Self { state, this, place, handles, name, screen, windows }
+            Self { state, this, place, handles, name, shared, screen, windows }
         });
         world::enrol(&block);
         report::made(&block, role, run);

@@ -15,8 +15,8 @@ use super::port::Handles;
 use super::routes::Change;
 use super::signal::Signals;
 use super::{
-    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Neighbor, Node, Phase,
-    Progress, Signal, State, Store, Watch,
+    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Locked, Neighbor, Node,
+    Phase, Progress, Signal, State, Store, Watch,
 };
 use crate::budget::Totals;
 
@@ -81,6 +81,14 @@ impl<K: Kind> Engine<K> {
     /// Why the block takes no input, or has no more output.
     pub(crate) fn end(&self, store: &Store<K::Out>) -> Error {
         store.life.cause().cloned().unwrap_or_else(|| of(ErrorKind::Closed, Some(self.name.get())))
+    }
+
+    /// Locks the block with its accounts up to date.
+    pub(super) fn lock_for_reading(&self) -> Locked<'_, K> {
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        kind.catch_up(store);
+        state
     }
 
     fn note_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Awaited>) {
@@ -313,7 +321,7 @@ impl<K: Kind> Node for Engine<K> {
 
     fn inspect(&self, most: usize) -> Inspection {
         self.check_world();
-        let state = self.lock();
+        let state = self.lock_for_reading();
         let State { kind, store } = &*state;
         let (status, [inputs, outputs]) = (kind.status(store), store.links.sample(most));
         Inspection {

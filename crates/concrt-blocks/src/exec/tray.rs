@@ -14,6 +14,7 @@ use concrt_scheduler::internal::sync::UnsafeCell;
 use concrt_scheduler::internal::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+#[repr(C)]
 struct Tray<T> {
     slots: Box<[UnsafeCell<MaybeUninit<T>>]>,
     /// One for each slot, or none if every result weighs 1.
@@ -22,6 +23,8 @@ struct Tray<T> {
     progress: AtomicU64,
     /// The run is to end after the current call.
     cut: AtomicBool,
+    /// Keeps the next allocation, which may be another stage's tray, off the line that each result writes.
+    _padding: [u8; 55],
 }
 
 // SAFETY: a slot is used by one side at a time, so values only move between threads.
@@ -50,6 +53,7 @@ pub(super) fn tray<T>(slots: usize, is_weighted: bool) -> (Writer<T>, Reader<T>)
         weights: (0..slots).filter(|_| is_weighted).map(|_| AtomicUsize::new(1)).collect(),
         progress: AtomicU64::new(0),
         cut: AtomicBool::new(false),
+        _padding: [0; _],
     });
     (Writer(tray.clone()), Reader { tray, taken: 0 })
 }
@@ -62,7 +66,7 @@ impl<T> Writer<T> {
     /// The free slots, and the flag that cuts the run.
     #[inline]
     pub(super) fn open(&mut self) -> (Slots<'_, T>, &AtomicBool) {
-        let Tray { slots, weights, progress, cut } = &*self.0;
+        let Tray { slots, weights, progress, cut, .. } = &*self.0;
         (Slots { slots, weights, shared: progress, progress: progress.load(Relaxed) }, cut)
     }
 }

@@ -40,6 +40,7 @@ impl<T: Send + 'static> Broadcast<T> {
 impl<T: Clone + Send + 'static> Kind for Broadcast<T> {
     type In = T;
     type Out = T;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Broadcast;
 
     #[inline]

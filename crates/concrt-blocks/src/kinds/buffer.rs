@@ -55,6 +55,7 @@ pub(super) fn pass_run_through<T: Send + 'static>(run: Admitted<'_, T>, store: &
 impl<T: Send + 'static> Kind for Buffer<T> {
     type In = T;
     type Out = T;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Buffered;
 
     #[inline(always)]
@@ -126,6 +127,7 @@ impl<T: Send + 'static> Kind for Buffer<T> {
 impl<T: Send + 'static> Kind for Ticks<T> {
     type In = T;
     type Out = T;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Ticks;
 
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {

@@ -29,6 +29,7 @@ pub(crate) fn build<T: Send + 'static>(
 impl<T: Send + 'static> Kind for Entrance<T> {
     type In = T;
     type Out = T;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Buffered;
 
     #[inline(always)]

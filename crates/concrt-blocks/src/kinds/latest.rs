@@ -55,6 +55,7 @@ impl<T: Send + Sync + 'static> Latest<T> {
 impl<T: Clone + Send + Sync + 'static> Kind for Latest<T> {
     type In = T;
     type Out = T;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Latest;
 
     fn accept(&mut self, message: T, tag: Tag, store: &mut Store<T>) {

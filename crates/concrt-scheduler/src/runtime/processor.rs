@@ -46,6 +46,7 @@ enum Source {
 }
 
 /// A permit to compute. Only the thread that owns this value touches it.
+#[repr(align(128))]
 pub(super) struct Processor {
     pub(super) index: usize,
     pub(super) seat: Arc<Seat>,

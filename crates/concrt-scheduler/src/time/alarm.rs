@@ -3,8 +3,8 @@
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
-use super::now;
-use super::timers::{self, TimerId};
+use super::timers::TimerId;
+use super::{now, shards};
 use crate::error::Result;
 
 /// By default it never rings. Dropping it cancels it, and drops the waker that it was given.
@@ -37,10 +37,11 @@ impl Alarm {
     }
 
     fn poll_until(&mut self, deadline: Instant, waker: &Waker) -> Poll<Result<()>> {
-        if deadline <= now() {
+        let now = now();
+        if deadline <= now {
             return Poll::Ready(Ok(()));
         }
-        self.timer = Some(timers::set(deadline, self.timer, waker.clone())?);
+        self.timer = Some(shards::set(now, deadline, self.timer, waker.clone())?);
         Poll::Pending
     }
 }
@@ -49,7 +50,7 @@ impl Drop for Alarm {
     #[inline]
     fn drop(&mut self) {
         if let (Some(deadline), Some(timer)) = (self.deadline, self.timer) {
-            timers::cancel(deadline, timer);
+            shards::cancel(deadline, timer);
         }
     }
 }

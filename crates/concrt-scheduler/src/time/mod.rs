@@ -2,6 +2,7 @@
 
 mod alarm;
 mod clock;
+mod shards;
 mod stopwatch;
 mod timers;
 

@@ -38,7 +38,7 @@ local! {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct TimerId(NonZeroU64);
+pub(super) struct TimerId(pub(super) NonZeroU64);
 
 #[derive(Default)]
 struct State {
@@ -82,6 +82,14 @@ pub(super) fn set(deadline: Instant, timer: Option<TimerId>, waker: Waker) -> Re
     cover_and_unlock(state);
     drop(replaced);
     Ok(timer)
+}
+
+/// Adds timers that were set elsewhere. Call it on a timer thread.
+pub(super) fn adopt(adopted: BTreeMap<(Instant, TimerId), Waker>) {
+    let timers = timers();
+    let mut state = timers.lock();
+    state.timers.extend(adopted);
+    cover_and_unlock(state);
 }
 
 pub(super) fn cancel(deadline: Instant, timer: TimerId) {

@@ -35,7 +35,7 @@ use self::lane::{Lane, Suspended};
 use self::local::Tasks;
 pub(crate) use self::local::{LocalFactory, build_local};
 use self::messages::Ticket;
-pub(crate) use self::number_map::{NumberMap, trim_map};
+pub(crate) use self::number_map::{NumberMap, trim_map, trim_map_above};
 use self::reorder::Reorder;
 use self::run::Run;
 pub(crate) use self::serve::Serve;
@@ -210,6 +210,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
 impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
     type In = I;
     type Out = O;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Results;
 
     #[inline]

@@ -26,7 +26,12 @@ impl Hasher for Spread {
 
 /// Gives back the memory of a burst, once most of it has gone.
 pub(crate) fn trim_map<V>(map: &mut NumberMap<V>) {
-    if map.capacity() > 8 * map.len().max(2048) {
+    trim_map_above(map, 2048);
+}
+
+/// The same for a map that may always keep the room for a `usual` length.
+pub(crate) fn trim_map_above<V>(map: &mut NumberMap<V>, usual: usize) {
+    if map.capacity() > 8 * map.len().max(usual) {
         map.shrink_to(2 * map.len());
     }
 }

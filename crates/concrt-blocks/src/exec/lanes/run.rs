@@ -25,6 +25,8 @@ use crate::exec::call::Failure;
 use crate::exec::emitter::Conditions;
 use crate::exec::{OnError, Style, Until};
 
+/// Its lock is taken for each call, so it shares no cache line with another run.
+#[repr(align(128))]
 pub(super) struct Run<I, O> {
     work: Lock<Work<I, O>>,
     /// An operator that is giving results is to suspend.

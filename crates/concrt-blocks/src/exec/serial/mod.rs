@@ -264,6 +264,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
 impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
     type In = I;
     type Out = O;
+    type Shared = ();
     const DELIVERY: Delivery = Delivery::Results;
 
     #[inline]

@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
-use concrt_scheduler::internal::{Activity, Waiters};
+use concrt_scheduler::internal::Activity;
 use concrt_scheduler::{Error, Result};
 use slab::Slab;
 
@@ -41,9 +41,10 @@ pub(crate) type Start<K, M> = Arc<dyn Fn(Member<K, M>) + Send + Sync>;
 
 /// Its messages are keys and `M`, but come by another [`port`] than the engine's own.
 pub(crate) struct Registry<K, M> {
-    table: Table<K, M>,
-    /// Who waits for a key that is lent.
-    borrowers: Waiters,
+    table: Arc<Table<K, M>>,
+    /// How many keys the table has, and the number of the latest.
+    active: usize,
+    latest_number: u64,
     /// The mailboxes that permits wait at.
     detours: Slab<Arc<dyn InPort<M>>>,
     /// `None` once it has retired.
@@ -67,8 +68,8 @@ pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
     let (mut this, name, start) = (Weak::new(), setup.name.clone(), Some(start));
     let _ends = Engine::build(setup, |block, _| {
         this = block.clone();
-        let (table, borrowers, detours, failure) = Default::default();
-        Registry { table, borrowers, detours, start, name, told: Phase::Open, failure }
+        let (table, active, latest_number, detours, failure) = Default::default();
+        Registry { table, active, latest_number, detours, start, name, told: Phase::Open, failure }
     });
     let block = this.upgrade().expect("its ends keep it");
     (Inlet::new(block.clone()), block)
@@ -77,7 +78,7 @@ pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
 impl<K: Send + 'static, M: Send + 'static> Block<K, M> {
     /// How many keys have an actor.
     pub(crate) fn active(&self) -> usize {
-        self.lock().kind.table.len()
+        self.lock().kind.active
     }
 
     fn start(&self, start: &Start<K, M>, at: Address, key: K, mailbox: (Inlet<M>, Outlet<M>)) {
@@ -94,15 +95,25 @@ impl<K: Send + 'static, M: Send + 'static> Block<K, M> {
             }
             outcome => store.garbage.add_all(outcome.err()),
         }
-        let slot = kind.table.get(at).expect("a key stays until its actor ends");
+        let mut shard = self.shared.lock(at.hash);
+        let slot = shard.get(at).expect("a key stays until its actor ends");
         let Some(next) = slot.next.take() else {
-            store.garbage.add(kind.table.remove(at));
+            store.garbage.add(shard.remove(at));
+            kind.active -= 1;
+            drop(shard);
             return self.commit(state);
         };
         let (inlet, start) = (slot.mailbox.clone(), kind.start.clone().expect("it has a member"));
+        drop(shard);
         self.commit(state);
         self.start(&start, at, next.key, (inlet, next.outlet));
     }
+}
+
+/// A message is processed once it is in its mailbox.
+fn count(messages: usize, store: &mut Store<Infallible>) {
+    store.count_accepted(messages, 0);
+    store.count_next_processed(messages, 0);
 }
 
 /// An actor that was asked to stop has not failed.
@@ -113,7 +124,20 @@ fn is_failure(error: &Error) -> bool {
 impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
     type In = Infallible;
     type Out = Infallible;
+    type Shared = Arc<Table<K, M>>;
     const DELIVERY: Delivery = Delivery::Buffered;
+
+    fn share(&self) -> Self::Shared {
+        self.table.clone()
+    }
+
+    fn close(&mut self) {
+        self.table.close();
+    }
+
+    fn catch_up(&self, store: &mut Store<Infallible>) {
+        count(self.table.take_entries(), store);
+    }
 
     fn accept(&mut self, message: Infallible, _: Tag, _: &mut Store<Infallible>) {
         match message {}
@@ -121,7 +145,7 @@ impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
 
     #[inline]
     fn has_work(&self, store: &Store<Infallible>) -> bool {
-        let may_retire = !store.life.is_open() && self.table.len() == 0 && self.start.is_some();
+        let may_retire = !store.life.is_open() && self.active == 0 && self.start.is_some();
         store.life.phase() > self.told || may_retire
     }
 
@@ -129,7 +153,7 @@ impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
     fn work<'a>(block: &'a Arc<Engine<Self>>, mut state: Locked<'a, Self>) -> Locked<'a, Self> {
         let State { kind, store } = &mut *state;
         kind.told = store.life.phase();
-        if kind.table.len() == 0 {
+        if kind.active == 0 {
             kind.failure.take().into_iter().for_each(|cause| store.fail(Phase::Draining, cause));
             // A `Sender` in it ends as one in an actor's own state does.
             store.garbage.add(kind.start.take());

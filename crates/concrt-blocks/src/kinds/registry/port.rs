@@ -8,8 +8,8 @@ use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Waiter, Wakeups, block_regardless};
 use foldhash::quality::RandomState;
 
-use super::Registry;
 use super::table::{Address, Next};
+use super::{Registry, count};
 use crate::core::{
     Attempt, Engine, Entry, InPort, Node, Offer, Outlet, Permit, Queue, Refusal, Screen, Setup,
     State, Tag, TimeLimit, prefetch_block, user_code,
@@ -36,18 +36,17 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
     fn deliver_to_key(
         &self,
         (mut key, mut message): (K, M),
-        link: Option<u64>,
         mut enter: impl FnMut(&Port<M>, M) -> Result<(), Refused<M>>,
     ) -> Result<(), Refused<(K, M)>> {
         self.check_world();
         let refusal = loop {
-            let search = match self.search(&key, link) {
+            let search = match self.search(&key) {
                 Ok(search) => search,
                 Err(refusal) => break refusal,
             };
             if let Some(mailbox) = &search.mailbox {
                 let Err((refused, refusal)) = enter(mailbox, message) else {
-                    count_one(&mut self.lock());
+                    self.shared.count_entry(search.at.hash);
                     return Ok(());
                 };
                 message = refused;
@@ -65,18 +64,20 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
     }
 
     #[inline]
-    fn search(&self, key: &K, link: Option<u64>) -> Result<Search<M>, Refusal> {
+    fn search(&self, key: &K) -> Result<Search<M>, Refusal> {
         let mut at = Address { hash: hash(key).map_err(|it| self.fail_by_screen(it))?, number: 0 };
         let mut has_waited = false;
         loop {
-            let mut state = self.lock();
-            self.check_open(&state.store, link)?;
-            let Some(slot) = state.kind.table.after(at) else {
+            if self.shared.is_closed() {
+                return Err(Refusal::Final(self.end(&self.lock().store)));
+            }
+            let mut shard = self.shared.lock(at.hash);
+            let Some(slot) = shard.after(at) else {
                 return Ok(Search { at, mailbox: None });
             };
             prefetch_block(&*slot.mailbox.port);
             let (number, mailbox, lent) = (slot.number, slot.mailbox.port.clone(), slot.keys.pop());
-            drop(state);
+            drop(shard);
             let Some(lent) = lent else {
                 self.wait_for_key(Address { number, ..at });
                 has_waited = true;
@@ -104,9 +105,11 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
     #[inline]
     fn give_back(&self, at: Address, lent: K, copy: Option<K>) -> bool {
         let mut wakeups = Wakeups::default();
-        let mut state = self.lock();
-        state.kind.borrowers.wake_all(&mut wakeups);
-        let Some(slot) = state.kind.table.get(at) else {
+        let mut shard = self.shared.lock(at.hash);
+        shard.borrowers.wake_all(&mut wakeups);
+        let Some(slot) = shard.get(at) else {
+            drop(shard);
+            let mut state = self.lock();
             state.store.garbage.add((lent, copy));
             self.commit(state);
             return false;
@@ -124,12 +127,12 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         let mut waiter = Waiter::default();
         block_regardless("for a key to be compared", |waker| {
             waiter.arm(waker);
-            let kind = &mut self.lock().kind;
-            if kind.table.get(at).is_some_and(|slot| slot.keys.is_empty()) {
-                kind.borrowers.enqueue(&mut waiter, ());
+            let mut shard = self.shared.lock(at.hash);
+            if shard.get(at).is_some_and(|slot| slot.keys.is_empty()) {
+                shard.borrowers.enqueue(&mut waiter, ());
                 return Poll::Pending;
             }
-            kind.borrowers.leave(&mut waiter);
+            shard.borrowers.leave(&mut waiter);
             Poll::Ready(())
         });
     }
@@ -165,25 +168,29 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
 
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
+        let mut shard = self.shared.lock(at.hash);
         let is_latest = |slot: &&mut super::table::Slot<K, M>| {
             closed.as_ref().is_some_and(|closed| Arc::ptr_eq(closed, &slot.mailbox.port))
         };
         match (kind.start.as_ref().filter(|_| store.life.is_open()), copy) {
-            (Some(start), Some(copy)) if kind.table.after(at).is_none() => {
-                let (at, start) = (kind.table.insert(at.hash, copy, inlet.clone()), start.clone());
-                count_one(&mut state);
-                drop(state);
+            (Some(start), Some(copy)) if shard.after(at).is_none() => {
+                (kind.active, kind.latest_number) = (kind.active + 1, kind.latest_number + 1);
+                let (at, start) = (Address { number: kind.latest_number, ..at }, start.clone());
+                shard.insert(at, copy, inlet.clone());
+                count(1, store);
+                drop((shard, state));
                 self.start(&start, at, key, (inlet, outlet));
                 Ok(())
             }
-            (Some(_), None) if let Some(slot) = kind.table.get(at).filter(is_latest) => {
+            (Some(_), None) if let Some(slot) = shard.get(at).filter(is_latest) => {
                 let replaced = std::mem::replace(&mut slot.mailbox, inlet);
                 let replaced = (replaced, slot.next.replace(Box::new(Next { key, outlet })));
-                count_one(&mut state);
-                drop((state, replaced));
+                count(1, store);
+                drop((shard, state, replaced));
                 Ok(())
             }
             (_, unused) => {
+                drop(shard);
                 store.garbage.add(unused);
                 self.commit(state);
                 take_back(key, &outlet)
@@ -216,13 +223,8 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         outcome.map(drop)
     }
 
-    fn deliver_by(
-        &self,
-        message: (K, M),
-        link: Option<u64>,
-        mut entry: Entry<'_>,
-    ) -> Result<(), Refused<(K, M)>> {
-        let outcome = self.deliver_to_key(message, link, |to, it| self.enter(to, it, &mut entry));
+    fn deliver_by(&self, message: (K, M), mut entry: Entry<'_>) -> Result<(), Refused<(K, M)>> {
+        let outcome = self.deliver_to_key(message, |to, it| self.enter(to, it, &mut entry));
         if let (Entry::Wait { permit, .. }, Ok(()) | Err((_, Refusal::Final(_)))) =
             (entry, &outcome)
         {
@@ -244,6 +246,12 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         }
     }
 
+    /// Checks that a link which has messages has not ended.
+    fn check_offer(&self, run: &Queue<(K, M)>, offer: &Offer) -> Result<(), Refusal> {
+        let link = offer.link().filter(|_| !run.is_empty());
+        link.map_or(Ok(()), |_| self.check_open(&self.lock().store, link))
+    }
+
     fn admit_first(
         &self,
         run: &mut Queue<(K, M)>,
@@ -251,22 +259,15 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         force: bool,
     ) -> Result<(), Refusal> {
         let Some((message, weight)) = run.pop() else { return Ok(()) };
-        let link = offer.link();
         let outcome = match offer.entry(force) {
-            Some(entry) => self.deliver_by(message, link, entry),
-            None => self.deliver_to_key(message, link, |to, it| to.try_admit(it)),
+            Some(entry) => self.deliver_by(message, entry),
+            None => self.deliver_to_key(message, |to, it| to.try_admit(it)),
         };
         outcome.map_err(|(message, refusal)| {
             run.push_front(message, weight);
             refusal
         })
     }
-}
-
-#[inline]
-fn count_one<K: Send + 'static, M: Send + 'static>(state: &mut State<Registry<K, M>>) {
-    state.store.count_accepted(1, 0);
-    state.store.count_next_processed(1, 0);
 }
 
 /// The message is gone only if its simulated world has ended meanwhile.
@@ -286,7 +287,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
     }
 
     fn try_admit(&self, message: (K, M)) -> Result<(), Refused<(K, M)>> {
-        self.deliver_to_key(message, None, |to, it| to.try_admit(it))
+        self.deliver_to_key(message, |to, it| to.try_admit(it))
     }
 
     /// A message is processed once it is in its mailbox, so its number is never waited for.
@@ -296,7 +297,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
         _: Option<Tag>,
         entry: Entry<'_>,
     ) -> Result<u64, Refused<(K, M)>> {
-        self.deliver_by(message, None, entry).map(|()| 0)
+        self.deliver_by(message, entry).map(|()| 0)
     }
 
     fn admit_run(
@@ -305,6 +306,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
         offer: &mut Offer,
         limit: &mut TimeLimit,
     ) -> Result<(), Refusal> {
+        self.check_offer(run, offer)?;
         while !run.is_empty() && limit.allows_another() {
             self.admit_first(run, offer, false)?;
         }
@@ -318,6 +320,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
+        self.check_offer(run, offer)?;
         (0..count).try_for_each(|_| self.admit_first(run, offer, force))
     }
 
@@ -347,6 +350,6 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
     }
 
     fn member(&self, hash: u64) -> Option<Arc<dyn Node>> {
-        Some(self.lock().kind.table.only(hash)?.mailbox.port.clone())
+        Some(self.shared.lock(hash).only(hash)?.mailbox.port.clone())
     }
 }

@@ -1,15 +1,23 @@
 //! The keys of a registry and their mailboxes, by hash.
 //!
-//! Comparing keys is user code, and a key need not be `Sync`. So the table lends a key out to be compared
+//! The table lies outside the block's lock and is split into shards, so senders to different keys seldom
+//! meet. Keys are added, removed and given a new mailbox only under the block's lock, which comes first.
+//!
+//! Comparing keys is user code, and a key need not be `Sync`. So a shard lends a key out to be compared
 //! under no lock. Whoever had to wait for one adds a copy, so a hot key soon has one for each thread.
 
 use std::sync::Arc;
 
-use concrt_scheduler::internal::world;
+use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
+use concrt_scheduler::internal::sync::atomic::{AtomicBool, AtomicU64};
+use concrt_scheduler::internal::sync::{CachePadded, Guard, Lock};
+use concrt_scheduler::internal::{Waiters, world};
 use smallvec::{SmallVec, smallvec};
 
 use crate::core::{InPort, Inlet, Outlet};
-use crate::exec::lanes::{NumberMap, trim_map};
+use crate::exec::lanes::{NumberMap, trim_map_above};
+
+const SHARDS: usize = 64;
 
 /// Where a key is. Numbers start at 1, rise, and are never used again.
 #[derive(Clone, Copy)]
@@ -33,24 +41,81 @@ pub(super) struct Next<K, M> {
     pub(super) outlet: Outlet<M>,
 }
 
-pub(super) struct Table<K, M> {
+pub(crate) struct Table<K, M> {
+    shards: Box<[CachePadded<Counted<K, M>>]>,
+    /// The block takes no more input.
+    is_closed: AtomicBool,
+}
+
+struct Counted<K, M> {
+    shard: Lock<Shard<K, M>>,
+    /// Messages that have entered its mailboxes, and are not in the block's accounts yet.
+    entered: AtomicU64,
+}
+
+pub(super) struct Shard<K, M> {
     /// Each bucket is in order of number, and nearly always has one slot.
     buckets: NumberMap<SmallVec<[Slot<K, M>; 1]>>,
-    len: usize,
-    latest_number: u64,
+    /// Who waits for a key that is lent.
+    pub(super) borrowers: Waiters,
 }
 
 impl<K, M> Default for Table<K, M> {
     fn default() -> Self {
-        Self { buckets: NumberMap::default(), len: 0, latest_number: 0 }
+        let counted = |_| {
+            let shard = Shard { buckets: NumberMap::default(), borrowers: Waiters::default() };
+            CachePadded::new(Counted { shard: Lock::new(shard), entered: AtomicU64::new(0) })
+        };
+        // In a simulation the hashes must not decide who meets whom.
+        let count = if world::is_inside() { 1 } else { SHARDS };
+        Self { shards: (0..count).map(counted).collect(), is_closed: AtomicBool::new(false) }
     }
 }
 
 impl<K, M> Table<K, M> {
-    pub(super) fn len(&self) -> usize {
-        self.len
+    #[inline]
+    fn counted(&self, hash: u64) -> &Counted<K, M> {
+        &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)]
     }
 
+    #[inline]
+    pub(super) fn lock(&self, hash: u64) -> Guard<'_, Shard<K, M>> {
+        self.counted(hash).shard.lock()
+    }
+
+    #[inline]
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
+    }
+
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn count_entry(&self, hash: u64) {
+        self.counted(hash).entered.fetch_add(1, Relaxed);
+    }
+
+    /// How many were counted since it was last called.
+    pub(super) fn take_entries(&self) -> usize {
+        self.shards.iter().map(|counted| counted.entered.swap(0, Relaxed) as usize).sum()
+    }
+
+    /// At most so many, oldest first. In a simulation the hashes do not decide which.
+    pub(super) fn mailboxes(&self, most: usize) -> Vec<Arc<dyn InPort<M>>> {
+        let (mut found, enough) = (Vec::new(), if world::is_inside() { usize::MAX } else { most });
+        for Counted { shard, .. } in self.shards.iter().map(|counted| &**counted) {
+            let shard = shard.lock();
+            let slots = shard.buckets.values().flatten().take(enough - found.len());
+            found.extend(slots.map(|slot| (slot.number, slot.mailbox.port.clone())));
+        }
+        found.sort_unstable_by_key(|&(number, _)| number);
+        found.into_iter().take(most).map(|(_, mailbox)| mailbox).collect()
+    }
+}
+
+impl<K, M> Shard<K, M> {
     #[inline]
     pub(super) fn get(&mut self, at: Address) -> Option<&mut Slot<K, M>> {
         self.buckets.get_mut(&at.hash)?.iter_mut().find(|slot| slot.number == at.number)
@@ -66,12 +131,9 @@ impl<K, M> Table<K, M> {
         if let [slot] = &self.buckets.get(&hash)?[..] { Some(slot) } else { None }
     }
 
-    pub(super) fn insert(&mut self, hash: u64, key: K, mailbox: Inlet<M>) -> Address {
-        (self.len, self.latest_number) = (self.len + 1, self.latest_number + 1);
-        let number = self.latest_number;
+    pub(super) fn insert(&mut self, Address { hash, number }: Address, key: K, mailbox: Inlet<M>) {
         let slot = Slot { number, keys: smallvec![key], mailbox, next: None };
         self.buckets.entry(hash).or_default().push(slot);
-        Address { hash, number }
     }
 
     #[must_use = "a key must not be dropped under the lock"]
@@ -80,18 +142,8 @@ impl<K, M> Table<K, M> {
         let slot = bucket.remove(bucket.iter().position(|slot| slot.number == at.number)?);
         if bucket.is_empty() {
             self.buckets.remove(&at.hash);
-            trim_map(&mut self.buckets);
+            trim_map_above(&mut self.buckets, 2048 / SHARDS);
         }
-        self.len -= 1;
         Some(slot)
-    }
-
-    /// At most so many, oldest first. In a simulation the hashes do not decide which.
-    pub(super) fn mailboxes(&self, most: usize) -> Vec<Arc<dyn InPort<M>>> {
-        let slots = self.buckets.values().flatten();
-        let mut slots: Vec<_> =
-            slots.take(if world::is_inside() { usize::MAX } else { most }).collect();
-        slots.sort_unstable_by_key(|slot| slot.number);
-        slots.into_iter().take(most).map(|slot| slot.mailbox.port.clone()).collect()
     }
 }

@@ -124,6 +124,7 @@ fn follow<T>(end: Error, selector: &dyn Selector<T>) -> Signal {
 impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
     type In = Infallible;
     type Out = T;
+    type Shared = ();
     const DELIVERY: Delivery = if WHEN == ON_DEMAND { Delivery::Direct } else { Delivery::Results };
 
     fn accept(&mut self, message: Infallible, _: Tag, _: &mut Store<T>) {

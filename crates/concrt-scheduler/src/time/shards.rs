@@ -1,0 +1,106 @@
+//! Where a distant timer spends its first moments.
+//!
+//! Most timers are timeouts, and are canceled within microseconds. If each went to the one list of
+//! [`timers`], every wait with a timeout would take its lock twice. So a timer begins in a shard that
+//! few threads share, and the shard has one timer in the list, which moves the survivors there.
+//!
+//! A shard's lock comes before that of the list.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use super::timers::{self, TimerId};
+use crate::error::Result;
+use crate::sync::fork::PerProcess;
+use crate::sync::{CachePadded, MODEL, Mutex};
+use crate::world;
+
+const SHARDS: u64 = 64;
+/// Marks the id of a timer that began in a shard. The rest is a count, and then the shard's index.
+const SHARDED: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+/// A timer stays for half its time, but no longer than this.
+const LONGEST_STAY: Duration = Duration::from_millis(50);
+/// One that is due sooner goes straight to the list, since a late move would make it late.
+const NEAR: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+struct Shard {
+    timers: BTreeMap<(Instant, TimerId), Waker>,
+    ever_set: u64,
+    /// When they move to the list at the latest.
+    moves: Option<Instant>,
+}
+
+fn shard(number: u64) -> &'static Mutex<Shard> {
+    static ALL: PerProcess<Vec<CachePadded<Mutex<Shard>>>> = PerProcess::new();
+    &ALL.get_or_init(|| (0..SHARDS).map(|_| CachePadded::default()).collect())
+        [(number % SHARDS) as usize]
+}
+
+fn shard_of(TimerId(id): TimerId) -> Option<&'static Mutex<Shard>> {
+    (id >= SHARDED && !world::is_inside()).then(|| shard(id.get()))
+}
+
+fn own_index() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    thread_local! {
+        static OWN: u64 = NEXT.fetch_add(1, Relaxed) % SHARDS;
+    }
+    OWN.with(|&own| own)
+}
+
+/// As [`timers::set`], for a deadline after `now`.
+pub(super) fn set(
+    now: Instant,
+    deadline: Instant,
+    timer: Option<TimerId>,
+    waker: Waker,
+) -> Result<TimerId> {
+    if let Some(timer) = timer {
+        return replace(deadline, timer, waker);
+    } else if deadline - now < NEAR || MODEL || world::is_inside() {
+        return timers::set(deadline, None, waker);
+    }
+    let (index, moves) = (own_index(), now + LONGEST_STAY.min((deadline - now) / 2));
+    let mut shard = shard(index).lock();
+    if shard.moves.is_none_or(|planned| planned > moves) {
+        timers::set(moves, None, Arc::new(Move(index)).into())?;
+        shard.moves = Some(moves);
+    }
+    shard.ever_set += 1;
+    let timer = TimerId(SHARDED | (shard.ever_set * SHARDS + index));
+    shard.timers.insert((deadline, timer), waker);
+    Ok(timer)
+}
+
+fn replace(deadline: Instant, timer: TimerId, mut waker: Waker) -> Result<TimerId> {
+    let mut swap = |shard: &Mutex<Shard>| {
+        shard.lock().timers.get_mut(&(deadline, timer)).map(|old| std::mem::swap(old, &mut waker))
+    };
+    match shard_of(timer).and_then(&mut swap) {
+        Some(()) => Ok(timer),
+        None => timers::set(deadline, Some(timer), waker),
+    }
+}
+
+pub(super) fn cancel(deadline: Instant, timer: TimerId) {
+    let waker = shard_of(timer).and_then(|shard| shard.lock().timers.remove(&(deadline, timer)));
+    if waker.is_none() {
+        timers::cancel(deadline, timer);
+    }
+}
+
+struct Move(u64);
+
+impl Wake for Move {
+    /// The shard stays locked, so that a timer is always found in one place or the other.
+    fn wake(self: Arc<Self>) {
+        let mut shard = shard(self.0).lock();
+        shard.moves = None;
+        timers::adopt(std::mem::take(&mut shard.timers));
+    }
+}
