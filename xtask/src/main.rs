@@ -25,7 +25,7 @@ const PUBLISHED: [&str; 7] = [
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   test-all                          every check that must pass
-  bench [WORKLOAD...] [--chart F]   concrt beside its peers; `scaling` runs the sweeps
+  bench [WORKLOAD...] [--runs N]    concrt beside its peers; `scaling` and `growth` run the sweeps
   loom [FILTER]                     the model checks alone
   stress [--minutes N] [--seed S]   random networks, pipelines and agents; also --crowded and --simulated
   sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check

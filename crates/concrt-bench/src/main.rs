@@ -1,7 +1,7 @@
 //! Runs concrt and its peers interleaved, and prints medians, ranges and ratios.
 //!
 //! `concrt-bench [NAME...] [--rounds N] [--runs N] [--only CONTENDER] [--chart FILE]`. With no name
-//! it runs every workload; `scaling` runs the sweeps. Several runs end with a table of the worst.
+//! it runs every workload; `scaling` and `growth` run the sweeps. Several runs end with a table of the worst.
 
 mod chart;
 mod harness;
@@ -25,6 +25,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             "--runs" => runs = value()?.parse::<NonZeroUsize>()?.get(),
             "--only" => settings.only = Some(value()?),
             "--chart" => chart = Some(value()?),
+            scaling::growth::ROUND => {
+                return scaling::growth::print_round(&value()?, value()?.parse()?);
+            }
             harness::SPIN => return harness::spin(),
             workloads::actors::RESIDENT => {
                 return workloads::actors::print_resident_bytes(&value()?);
@@ -38,7 +41,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let all = workloads::all();
-    let known: Vec<&str> = all.iter().map(|workload| workload.name).chain(["scaling"]).collect();
+    let known: Vec<&str> =
+        all.iter().map(|workload| workload.name).chain(["scaling", "growth"]).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         return Err(
             format!("there is no workload {unknown:?}; there are {}", known.join(", ")).into()
@@ -55,6 +59,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     if wanted("scaling") {
         scaling::run(&settings);
+    }
+    if wanted("growth") {
+        scaling::growth::run(&settings)?;
     }
     if let Some(path) = chart {
         std::fs::write(path, chart::Chart(&lines).to_string())?;

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Waker};
 
+use concrt_scheduler::internal::loom;
 use concrt_scheduler::internal::sync::{model, thread};
 use concrt_scheduler::{CurrentScheduler, ErrorKind, Event};
 
@@ -117,6 +118,38 @@ fn a_receiver_of_a_non_greedy_join_is_woken_though_the_join_is_looking_too() {
         source.send(7).unwrap();
         let join = Join::new([&source], JoinType::NonGreedy);
         assert_eq!(join.receive_async().block().unwrap(), [7]);
+    });
+}
+
+// In a model the first send or receive that concerns nobody opens a window.
+
+#[test]
+fn a_block_that_goes_idle_leaves_nothing_in_its_send_window() {
+    model(3, 1, || {
+        let (block, (sender, handled)) = (BlockBuilder::new(), loom::sync::mpsc::channel());
+        let block = block.call(move |n: u8| sender.send(n).unwrap());
+        (1..=4).for_each(|n| block.send(n).unwrap());
+        // Nothing locks the block from here on.
+        assert_eq!([(); 4].map(|()| handled.recv().unwrap()), [1, 2, 3, 4]);
+    });
+}
+
+#[test]
+fn a_channel_keeps_its_order_and_wakes_both_sides_through_its_windows() {
+    model(3, 1, || {
+        let (sender, receiver) = channel(3);
+        thread::spawn(move || (0..6).for_each(|n| sender.send(n).unwrap()));
+        assert_eq!(rest(&receiver), [0, 1, 2, 3, 4, 5]);
+    });
+}
+
+#[test]
+fn a_send_through_the_window_that_races_with_a_failure_is_refused_or_counted() {
+    model(3, 1, || {
+        let block = BlockBuilder::new().try_call(|_: u8| Err("planted".into()));
+        let sent = (0..4).filter(|&n| block.send(n).is_ok()).count() as u64;
+        block.wait().unwrap_err();
+        assert_eq!((block.stats().accepted, block.stats().dropped_input), (sent, sent - 1));
     });
 }
 

@@ -1,7 +1,9 @@
 //! What one round measures and checks.
 
+use std::error::Error;
 use std::time::{Duration, Instant};
 
+use concrt_testing::status_of;
 use rustix::time::{ClockId, clock_gettime};
 
 /// A checksum that depends on the order.
@@ -46,6 +48,13 @@ impl std::ops::Div<f64> for Figure {
 /// That of the whole process so far.
 pub fn cpu_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().expect("it is not negative")
+}
+
+/// The most that the process has had resident so far.
+pub fn peak_bytes() -> Result<f64, Box<dyn Error>> {
+    let peak =
+        status_of("/proc/self", "VmHWM").ok_or("the system does not tell the peak of memory")?;
+    Ok(peak.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
 }
 
 /// Nanoseconds for each of `items` that `run` takes. It must give `expected`.

@@ -8,7 +8,7 @@ use std::cell::LazyCell;
 use std::rc::Rc;
 
 pub use self::crowd::{SPIN, spin};
-pub use self::measure::{Checksum, Figure, cpu_time, median, time};
+pub use self::measure::{Checksum, Figure, cpu_time, median, peak_bytes, time};
 pub use self::outcome::{Outcome, Row, Table};
 
 pub struct Settings {

@@ -1,5 +1,6 @@
 //! A lone channel, several streams into one, and one into several.
 
+use std::sync::{Arc, Barrier};
 use std::thread;
 
 use concrt::blocks::LinkOptions;
@@ -33,10 +34,14 @@ impl<const N: usize> Streams<N> {
         Self::total(std::array::from_fn(|stream| Checksum::of(Self::messages(stream))))
     }
 
-    /// Has a thread send each stream.
+    /// Has a thread send each stream. They start together, or the first would be through before the last began.
     fn produce<S: Clone + Send + 'static>(sender: S, send: fn(&S, u64)) {
-        for (stream, sender) in std::iter::repeat_n(sender, N).enumerate() {
-            thread::spawn(move || Self::messages(stream).for_each(|n| send(&sender, n)));
+        let start = Arc::new(Barrier::new(N));
+        for (stream, (sender, start)) in std::iter::repeat_n((sender, start), N).enumerate() {
+            thread::spawn(move || {
+                start.wait();
+                Self::messages(stream).for_each(|n| send(&sender, n));
+            });
         }
     }
 

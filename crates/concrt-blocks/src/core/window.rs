@@ -6,16 +6,16 @@
 //! a lock and a cache line of its own, and is visited from the other side once for a whole run.
 //!
 //! [`Engine::lock`] closes both windows and takes back what is in them, so the rest of the engine
-//! never sees one. The two exceptions are here: [`Engine::lock_for_run`], which leaves the send window
-//! open if it is in use, and [`Engine::relock`], which does not touch it. After either, the commit
-//! queues a turn unless [`Kind::input_can_wait`].
+//! never sees one. The exceptions are here: [`Engine::lock_for_turn`] and [`Engine::lock_for_receive`]
+//! leave the send window open if it is in use, and [`Engine::relock`] does not touch it. The commit that
+//! follows them queues a turn unless [`Kind::input_can_wait`], so no message is forgotten there.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::Context;
-use concrt_scheduler::internal::linger;
 use concrt_scheduler::internal::sync::{CachePadded, Guard, Lock, MODEL};
+use concrt_scheduler::internal::{linger, world};
 
 use super::output::this_thread;
 use super::prefetch::prefetch_after;
@@ -114,6 +114,7 @@ impl<K: Kind> Engine<K> {
     pub(super) fn receive_through_window(&self, may_linger: bool) -> Option<K::Out> {
         let mut window = self.windows.get()?.receive.lock();
         if let Some((message, _)) = window.messages.pop() {
+            window.messages.trim();
             return Some(message);
         }
         if may_linger {
@@ -234,7 +235,7 @@ impl<K: Kind> Engine<K> {
             return;
         }
         debug_assert!(store.life.is_open());
-        let next_visit = (renews && !MODEL).then(|| Context::now() + PERIOD);
+        let next_visit = (renews && !MODEL && !world::is_inside()).then(|| Context::now() + PERIOD);
         let mut window = self.windows().send.lock();
         let SendWindow { messages, tags: Tags { weights, keys }, .. } = &mut *window;
         let count = messages.len();

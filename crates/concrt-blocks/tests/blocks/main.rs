@@ -12,4 +12,5 @@ mod pipelines;
 mod routing;
 mod senders;
 mod several;
+mod streams;
 mod timers;

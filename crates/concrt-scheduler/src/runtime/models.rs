@@ -64,6 +64,27 @@ fn a_run_next_job_is_rescued_and_runs_once() {
 }
 
 #[test]
+fn a_job_that_stays_behind_brief_ones_does_not_stay_behind_a_long_one() {
+    struct Once(Lock<Option<Box<dyn FnOnce() + Send>>>);
+    impl Turn for Once {
+        fn turn(self: Arc<Self>) {
+            let job = self.0.lock().take();
+            job.unwrap()();
+        }
+    }
+    fn queue(dispatch: Dispatch, job: impl FnOnce() + Send + 'static) {
+        Place::current().turn(Arc::new(Once(Lock::new(Some(Box::new(job))))), dispatch);
+    }
+    model(1, 2, || {
+        let (sender, later_ran) = mpsc::channel();
+        CurrentScheduler::schedule_task(move || {
+            queue(Dispatch::Keep, move || queue(Dispatch::Next, move || later_ran.recv().unwrap()));
+            queue(Dispatch::Later, move || sender.send(()).unwrap());
+        });
+    });
+}
+
+#[test]
 fn a_waiting_task_hands_its_processor_over_and_gets_one_back() {
     model(2, 1, || {
         let (event, computing, (sender, ended)) =

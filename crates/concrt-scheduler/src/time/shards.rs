@@ -104,3 +104,42 @@ impl Wake for Move {
         timers::adopt(std::mem::take(&mut shard.timers));
     }
 }
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use std::sync::mpsc;
+
+    use concrt_testing::{eventually, waker, watchdog};
+
+    use super::*;
+    use crate::time::now;
+
+    #[test]
+    fn a_timer_is_replaced_and_canceled_before_and_after_it_has_moved() {
+        let (_watchdog, deadline) = (watchdog(), now() + Duration::from_secs(3600));
+        for has_moved in [false, true] {
+            let held = [(); 2].map(Arc::new);
+            let holding = |index: usize| {
+                let held = held[index].clone();
+                waker(move || _ = &held)
+            };
+            let timer = set(now(), deadline, None, holding(0)).unwrap();
+            let shard = shard_of(timer).unwrap();
+            eventually(|| !has_moved || !shard.lock().timers.contains_key(&(deadline, timer)));
+            assert_eq!(set(now(), deadline, Some(timer), holding(1)).unwrap(), timer);
+            assert_eq!(held.each_ref().map(Arc::strong_count), [1, 2]);
+            cancel(deadline, timer);
+            assert_eq!(held.each_ref().map(Arc::strong_count), [1, 1]);
+        }
+    }
+
+    #[test]
+    fn near_and_distant_timers_all_ring_and_none_early() {
+        let (_watchdog, began, (sender, rung)) = (watchdog(), now(), mpsc::channel());
+        for millis in [120, 5, 60, 12, 30] {
+            let (sender, deadline) = (sender.clone(), began + Duration::from_millis(millis));
+            set(began, deadline, None, waker(move || _ = sender.send(now() >= deadline))).unwrap();
+        }
+        assert!(rung.iter().take(5).eq([true; 5]));
+    }
+}

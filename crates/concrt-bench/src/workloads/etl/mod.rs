@@ -21,12 +21,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use concrt::BoxError;
-use concrt_testing::status_of;
 use indicatif::ProgressBar;
 use tempfile::TempDir;
 
 use self::logs::{Database, Input, Job, Rejects};
-use crate::harness::{Contender, Figure, Role, Workload, cpu_time};
+use crate::harness::{Contender, Figure, Role, Workload, cpu_time, peak_bytes};
 
 /// The option with which a round's process is started. A contender and a folder follow.
 pub const JOB: &str = "--etl-job";
@@ -97,10 +96,7 @@ pub fn run_job(contender: &str, folder: &Path) -> Result<(), Box<dyn Error>> {
     let began = Instant::now();
     load(contender, folder).map_err(|error| error as Box<dyn Error>)?;
     let (nanos, cpu) = (began.elapsed().as_nanos(), cpu_time().as_nanos());
-    let peak =
-        status_of("/proc/self", "VmHWM").ok_or("the system does not tell the peak of memory")?;
-    let kilobytes: f64 = peak.trim_end_matches(" kB").parse()?;
-    println!("{nanos} {cpu} {}", kilobytes * 1024.0 / 1e6);
+    println!("{nanos} {cpu} {}", peak_bytes()? / 1e6);
     Ok(())
 }
 

@@ -1,15 +1,21 @@
 //! How our cost grows with one thing at a time, to find cliffs.
 
-use std::thread;
-use std::time::{Duration, Instant};
+pub mod growth;
 
-use concrt::blocks::Outlet;
+use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::Instant;
+
+use concrt::BoxError;
+use concrt::agents::{ActorContext, Reply};
 use concrt::prelude::*;
 
 use crate::harness::{self, Checksum, Settings, median};
 use crate::workloads::{churn, folding, summing};
 
 type Sweep = (&'static str, &'static [usize], fn(usize) -> f64);
+
+const WORKERS: &[usize] = &[1, 2, 16, 64];
 
 pub fn run(settings: &Settings) {
     let sweeps: [Sweep; _] = [
@@ -26,19 +32,14 @@ pub fn run(settings: &Settings) {
             &[0, 100, 1000, 10_000, 100_000, 1_000_000],
             overlap,
         ),
-        ("timers: ns to build, start, fire and end one", &[10, 1000, 100_000], timers),
-        (
-            "blocks: ns to build, pass, end and drop one of a chain",
-            &[1000, 10_000, 100_000],
-            blocks,
-        ),
-        ("links: ns for one into and one out of a single block", &[100, 1000, 10_000], links),
-        ("workers: ns per message through 4 stages", &[1, 2, 4, 16, 64], |workers| {
-            let _current = CurrentScheduler::create(Policy::new().with_max_concurrency(workers))
-                .expect("it is valid");
-            chain::<1>(4, 1024, 2_000_000)
+        ("workers: ns per message through 4 stages", WORKERS, |workers| {
+            on(workers, || chain::<1>(4, 1024, 2_000_000))
         }),
-        ("workers: ns per task spawned inside", &[1, 2, 4, 16, 64], tasks),
+        ("workers: ns per item of 2 µs in as many lanes", WORKERS, |workers| {
+            on(workers, || lanes(workers))
+        }),
+        ("workers: ns per message to 1000 actors", WORKERS, |workers| on(workers, actors)),
+        ("workers: ns per task spawned inside", WORKERS, tasks),
     ];
     for (title, sizes, measure) in sweeps
         .into_iter()
@@ -90,11 +91,15 @@ fn bytes(size: usize) -> f64 {
 }
 
 fn producers(count: usize) -> f64 {
-    let each = 2_000_000 / count as u64;
+    let each = 20_000_000 / count as u64;
     time(each * count as u64, Checksum(each * count as u64), || {
         let (sink, sum) = folding(0, |sum: &mut u64, n: u64| *sum += n);
-        for sender in std::iter::repeat_n(sink.into_sender(), count) {
-            thread::spawn(move || (0..each).for_each(|_| sender.send(1).expect("it is open")));
+        let start = Arc::new(Barrier::new(count));
+        for (sender, start) in std::iter::repeat_n((sink.into_sender(), start), count) {
+            thread::spawn(move || {
+                start.wait();
+                (0..each).for_each(|_| sender.send(1).expect("it is open"));
+            });
         }
         Checksum(sum.receive().expect("nothing fails"))
     })
@@ -122,55 +127,53 @@ fn overlap(nanos: usize) -> f64 {
         })
 }
 
-fn timers(count: usize) -> f64 {
-    time(count as u64, Checksum(count as u64), || {
-        let (sink, sum) = folding(0, |sum: &mut u64, n: u64| *sum += n);
-        let timer = |index| Timer::once(Duration::from_nanos(index as u64 % 1000), 1);
-        let timers: Vec<_> = (0..count).map(timer).collect();
-        timers.iter().for_each(|timer| _ = timer.link_target(&sink).expect("it is open"));
-        timers.iter().for_each(Timer::start);
-        Checksum(sum.receive().expect("nothing fails"))
+/// It has so many workers whatever the machine.
+fn scheduler(workers: usize) -> Scheduler {
+    let policy = Policy::new().with_min_concurrency(workers).with_max_concurrency(workers);
+    Scheduler::new(policy).expect("it is valid")
+}
+
+fn on(workers: usize, measure: impl FnOnce() -> f64) -> f64 {
+    let _current = scheduler(workers).attach();
+    measure()
+}
+
+fn lanes(width: usize) -> f64 {
+    let (items, work) = (0..100_000, |n| churn(n, 1200));
+    time(items.end, Checksum::of(items.clone().map(work)), || {
+        let results = Pipeline::new(items).par_map(width, work).collect::<Vec<_>>();
+        Checksum::of(results.expect("nothing fails"))
     })
 }
 
-/// One chain for each way to end.
-fn blocks(count: usize) -> f64 {
-    type Ending = fn(&Transformer<u64, u64>, &Outlet<u64>);
-    let endings: [Ending; _] = [
-        |head, _| head.close(),
-        |head, _| head.cancel(),
-        |_, tail| tail.into_receiver().fail("it has seen enough"),
-    ];
-    let run = |end: Ending| {
-        let head = Transformer::new(|n| n);
-        let tail = (0..count).fold(head.outlet().clone(), |last, _| {
-            let next = Transformer::new(|n| n + 1);
-            last.link_target(&next).expect("it is open");
-            next.outlet().clone()
-        });
-        head.send(0).expect("it is open");
-        let hops = tail.receive().expect("nothing has failed");
-        end(&head, &tail);
-        tail.receive().expect_err("it has ended");
-        hops
-    };
-    time(3 * count as u64, Checksum::of([count as u64; 3]), || Checksum::of(endings.map(run)))
+fn actors() -> f64 {
+    const EACH: u64 = 500;
+    let tallies = Vec::from_iter((0..1000).map(|_| Address::spawn(Tally(0))));
+    time(1000 * EACH, Checksum::of([EACH; 1000]), || {
+        let round =
+            || tallies.iter().try_for_each(|tally| tally.send(None)).expect("they are alive");
+        (0..EACH).for_each(|_| round());
+        Checksum::of(tallies.iter().map(|tally| tally.ask(Some).expect("it is alive")))
+    })
 }
 
-fn links(count: usize) -> f64 {
-    time(count as u64, Checksum(count as u64), || {
-        let hub = BoundedBuffer::new(8);
-        let spoke = |_| {
-            let (source, target) = (BoundedBuffer::new(1), BoundedBuffer::new(1));
-            source.link_target(&hub).and(hub.link_target(&target)).expect("they are open");
-            (source, target)
-        };
-        let (sources, targets): (Vec<_>, Vec<_>) = (0..count).map(spoke).unzip();
-        sources.into_iter().for_each(|source| source.send(1).expect("it is open"));
-        // A target that was read while the hub still held messages would get a second.
-        targets.iter().for_each(|target| target.wait().expect("nothing fails"));
-        Checksum(targets.iter().map(|target| target.receive().expect("each gets one")).sum())
-    })
+/// Counts the messages that ask nothing.
+struct Tally(u64);
+
+impl Actor for Tally {
+    type Message = Option<Reply<u64>>;
+
+    async fn handle(
+        &mut self,
+        reply: Self::Message,
+        _: &ActorContext<Self::Message>,
+    ) -> Result<(), BoxError> {
+        match reply {
+            Some(reply) => reply.send(self.0),
+            None => self.0 += 1,
+        }
+        Ok(())
+    }
 }
 
 fn tasks(workers: usize) -> f64 {
@@ -179,10 +182,7 @@ fn tasks(workers: usize) -> f64 {
         (0..if depth > 0 { 2 } else { 0 })
             .for_each(|_| CurrentScheduler::schedule_task(move || tree(depth - 1)));
     }
-    let (scheduler, ended) = (
-        Scheduler::new(Policy::new().with_max_concurrency(workers)).expect("it is valid"),
-        Event::new(),
-    );
+    let (scheduler, ended) = (scheduler(workers), Event::new());
     scheduler.register_shutdown_event(&ended);
     time((1 << 21) - 1, Checksum::default(), || {
         scheduler.schedule_task(|| tree(20));

@@ -1,0 +1,162 @@
+//! Time and memory for each of many things, and for each of ten times as many.
+//!
+//! Each round is a process of its own, so that its peak of memory can be read.
+
+use std::error::Error;
+use std::process::Command;
+use std::time::Duration;
+
+use concrt::blocks::Outlet;
+use concrt::prelude::*;
+use concrt_testing::poll_once;
+
+use super::{Tally, time};
+use crate::harness::{Checksum, Settings, median, peak_bytes};
+use crate::workloads::folding;
+
+/// The option with which a round's process is started. A kind and a count follow.
+pub const ROUND: &str = "--growth-round";
+
+/// What there are many of, how many that usually is at most, and the time for each.
+type Kind = (&'static str, usize, fn(usize) -> f64);
+
+const KINDS: [Kind; 6] = [
+    ("blocks", 10_000, blocks),
+    ("links", 10_000, links),
+    ("keys", 100_000, keys),
+    ("actors", 100_000, actors),
+    ("timers", 10_000, timers),
+    ("waiters", 10_000, waiters),
+];
+
+pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
+    println!("{:8} {:>8} {:>8} {:>11}", "growth", "count", "ns each", "bytes each");
+    for (kind, usual, _) in KINDS {
+        for count in [usual, 10 * usual] {
+            let rounds = (0..settings.rounds).map(|_| round(kind, count));
+            let (mut nanos, mut bytes): (Vec<_>, Vec<_>) = rounds.collect::<Result<_, _>>()?;
+            println!(
+                "{kind:8} {count:>8} {:>8.0} {:>11.0}",
+                median(&mut nanos),
+                median(&mut bytes)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn round(kind: &str, count: usize) -> Result<(f64, f64), Box<dyn Error>> {
+    let round =
+        Command::new(std::env::current_exe()?).args([ROUND, kind, &count.to_string()]).output()?;
+    let figures = str::from_utf8(&round.stdout)?.trim().split_once(' ');
+    let (nanos, bytes) = figures.ok_or_else(|| String::from_utf8_lossy(&round.stderr))?;
+    Ok((nanos.parse()?, bytes.parse()?))
+}
+
+/// Prints the nanoseconds and the bytes for each.
+pub fn print_round(kind: &str, count: usize) -> Result<(), Box<dyn Error>> {
+    let (.., measure) = KINDS.into_iter().find(|it| it.0 == kind).ok_or("there is no such kind")?;
+    // The scheduler and its threads are not to count.
+    measure(10);
+    let before = peak_bytes()?;
+    println!("{} {}", measure(count), (peak_bytes()? - before) / count as f64);
+    Ok(())
+}
+
+/// Each has four messages.
+fn keys(count: usize) -> f64 {
+    let count = count as u64;
+    time(count, Checksum(10 * count), || {
+        let nth = |seen: &mut Option<u64>, _| Ok(*seen.insert(seen.unwrap_or(0) + 1));
+        let (numbers, mut sum) = (Pipeline::new(0..4 * count), 0);
+        numbers
+            .map_by_key(2, |n| n % count, nth)
+            .for_each(|nth| sum += nth)
+            .expect("nothing fails");
+        Checksum(sum)
+    })
+}
+
+/// Each is spawned, sent a message and asked.
+fn actors(count: usize) -> f64 {
+    time(count as u64, Checksum(count as u64), || {
+        let tallies = Vec::from_iter((0..count).map(|_| Address::spawn(Tally(0))));
+        tallies.iter().try_for_each(|tally| tally.send(None)).expect("they are alive");
+        Checksum(tallies.iter().map(|tally| tally.ask(Some).expect("it is alive")).sum())
+    })
+}
+
+/// So many wait at one buffer for a message, and then so many for room. Every other one gives up.
+fn waiters(count: usize) -> f64 {
+    let (buffer, served) = (BoundedBuffer::new(1), 0..count as u64 / 2);
+    time(count as u64, Checksum::of(served.clone().chain(served.clone().map(|n| 2 * n))), || {
+        let mut receives = Vec::from_iter((0..count).map(|_| buffer.receive_async()));
+        assert!(receives.iter_mut().all(|receive| poll_once(receive).is_pending()));
+        let received = receives.into_iter().step_by(2).zip(served.clone()).map(|(receive, n)| {
+            buffer.send(n).expect("it is open");
+            receive.block().expect("it is open")
+        });
+        let mut results: Vec<_> = received.collect();
+
+        buffer.send(u64::MAX).expect("it is open");
+        let mut sends = Vec::from_iter((0..count as u64).map(|n| buffer.send_async(n)));
+        assert!(sends.iter_mut().all(|send| poll_once(send).is_pending()));
+        buffer.receive().expect("it is open");
+        results.extend(sends.into_iter().step_by(2).map(|send| {
+            send.block().expect("it is open");
+            buffer.receive().expect("it is open")
+        }));
+        Checksum::of(results)
+    })
+}
+
+fn timers(count: usize) -> f64 {
+    time(count as u64, Checksum(count as u64), || {
+        let (sink, sum) = folding(0, |sum: &mut u64, n: u64| *sum += n);
+        let timer = |index| Timer::once(Duration::from_nanos(index as u64 % 1000), 1);
+        let timers: Vec<_> = (0..count).map(timer).collect();
+        timers.iter().for_each(|timer| _ = timer.link_target(&sink).expect("it is open"));
+        timers.iter().for_each(Timer::start);
+        Checksum(sum.receive().expect("nothing fails"))
+    })
+}
+
+/// One chain for each way to end.
+fn blocks(count: usize) -> f64 {
+    type Ending = fn(&Transformer<u64, u64>, &Outlet<u64>);
+    let endings: [Ending; _] = [
+        |head, _| head.close(),
+        |head, _| head.cancel(),
+        |_, tail| tail.into_receiver().fail("it has seen enough"),
+    ];
+    let run = |end: Ending| {
+        let head = Transformer::new(|n| n);
+        let tail = (0..count).fold(head.outlet().clone(), |last, _| {
+            let next = Transformer::new(|n| n + 1);
+            last.link_target(&next).expect("it is open");
+            next.outlet().clone()
+        });
+        head.send(0).expect("it is open");
+        let hops = tail.receive().expect("nothing has failed");
+        end(&head, &tail);
+        tail.receive().expect_err("it has ended");
+        hops
+    };
+    time(3 * count as u64, Checksum::of([count as u64; 3]), || Checksum::of(endings.map(run)))
+}
+
+fn links(count: usize) -> f64 {
+    time(count as u64, Checksum(count as u64), || {
+        let hub = BoundedBuffer::new(8);
+        let spoke = |_| {
+            let (source, target) = (BoundedBuffer::new(1), BoundedBuffer::new(1));
+            source.link_target(&hub).and(hub.link_target(&target)).expect("they are open");
+            (source, target)
+        };
+        let (sources, targets): (Vec<_>, Vec<_>) = (0..count).map(spoke).unzip();
+        sources.into_iter().for_each(|source| source.send(1).expect("it is open"));
+        // A target that was read while the hub still held messages would get a second.
+        targets.iter().for_each(|target| target.wait().expect("nothing fails"));
+        Checksum(targets.iter().map(|target| target.receive().expect("each gets one")).sum())
+    })
+}
