@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
+use std::sync::Barrier;
 use std::time::Duration;
 
 use concrt_agents::blocks::scheduler::{Context, ErrorKind, Event, sim};
 use concrt_agents::blocks::*;
 use concrt_agents::{AgentBuilder, Registry, Restart, ask};
-use concrt_testing::{poll_once, read_all, send_all, threads};
+use concrt_testing::{poll_once, read_all, send_all, setup, threads};
 
 use crate::puppet::*;
 
@@ -15,9 +16,16 @@ use crate::puppet::*;
 #[derive(Clone, PartialEq, Eq)]
 struct Key(Cell<u32>);
 
+/// The hash of this key meets a test twice.
+const PAUSING: u32 = u32::MAX - 1;
+static PAUSE: Barrier = Barrier::new(2);
+
 impl Hash for Key {
     fn hash<H: Hasher>(&self, _: &mut H) {
         assert_ne!(self.0.get(), u32::MAX, "planted");
+        if self.0.get() == PAUSING {
+            (0..2).for_each(|_| _ = PAUSE.wait());
+        }
     }
 }
 
@@ -193,6 +201,19 @@ fn it_can_be_linked_to_and_ends_as_its_source_does() {
             assert_eq!(numbers, [0, 1, 2, 6, 7, 8, 3, 4, 5, 9, 10, 11]);
         });
     }
+}
+
+#[test]
+fn an_unlink_lets_only_the_message_through_that_is_on_its_way() {
+    let (_setup, log, source) = (setup(1), Log::new(), UnboundedBuffer::new());
+    let keys = registry(8, Script::new(&log));
+    send_all(&source, [1, PAUSING, 1, 2].map(|n| (key(n), say(n))));
+    let link = source.link_target(&keys).unwrap();
+    PAUSE.wait();
+    link.unlink();
+    PAUSE.wait();
+    source.close();
+    assert_eq!(read_all(&source).0.len(), 2);
 }
 
 #[test]

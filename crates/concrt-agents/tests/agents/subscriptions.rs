@@ -70,6 +70,8 @@ fn a_restart_subscribes_afresh_and_gets_nothing_twice() {
         let actor = subscriber(log, mailbox, topic.outlet(), always());
         let gate = hold_up(&actor);
         actor.send(fail()).unwrap();
+        // A mailbox that computes has to have it ready, or the topic's first may come before it.
+        sim::settle();
         send_all(&topic, 0..3);
         sim::settle();
         gate.set();

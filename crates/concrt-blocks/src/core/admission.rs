@@ -89,6 +89,12 @@ impl Admission {
         (self.capacity as u128).saturating_sub(self.load()) as usize
     }
 
+    /// The least weight that there is no room for.
+    #[inline]
+    pub(super) fn credit(&self) -> usize {
+        self.room().saturating_add(self.fits(0).into())
+    }
+
     #[inline]
     pub(crate) fn add(&mut self, weight: u128) {
         self.load.0 += weight;

@@ -69,6 +69,9 @@ pub(crate) trait Kind: Send + Sized + 'static {
     /// Learns that the block takes no more input. It is called repeatedly.
     fn close(&mut self) {}
 
+    /// Learns that one of its inputs has ended.
+    fn lose_input(&mut self) {}
+
     /// Brings the accounts up to date for one who reads them.
     fn catch_up(&self, _: &mut Store<Self::Out>) {}
 

@@ -198,7 +198,10 @@ impl<K: Kind> Node for Engine<K> {
             Signal::Close | Signal::CloseIfEmpty => store.life.close(),
             Signal::Stop => store.life.stop(),
             Signal::Fail(phase, cause) => store.fail(phase, cause),
-            Signal::InputEnded(id, ending) => store.input_ended(id, ending),
+            Signal::InputEnded(id, ending) => {
+                store.input_ended(id, ending);
+                kind.lose_input();
+            }
             Signal::OutputEnded(id, ending) => store.output_ended(id, ending, K::DELIVERY.copies()),
             Signal::Room(id) => store.output.change_routes(Change::Room(id)),
             Signal::Wake(token) => {

@@ -1,7 +1,8 @@
-//! Asks for the cache lines of a value all at once.
+//! Asks for cache lines before they are needed.
 //!
 //! Among many actors the next one is seldom in the cache. Its lines would be fetched one after another, since
-//! each atomic operation waits for the loads and stores before it.
+//! each atomic operation waits for the loads and stores before it. For the same reason each send through a window
+//! would wait for a line that a worker has read.
 #![allow(unsafe_code)]
 
 const LINE: usize = 64;

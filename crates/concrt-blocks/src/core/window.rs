@@ -130,15 +130,15 @@ impl<K: Kind> Engine<K> {
             && !store.has_agents
             && extends(&mut store.windows.quiet_sends)
         {
-            self.open_send_window(store.admission.room());
+            self.open_send_window(store.admission.credit());
             store.windows.is_sending = true;
         }
     }
 
     #[inline(never)]
-    fn open_send_window(&self, room: usize) {
+    fn open_send_window(&self, credit: usize) {
         let mut window = self.windows.get_or_init(Windows::new).send.lock();
-        (window.credit, window.sender) = (room.saturating_add(1), this_thread());
+        (window.credit, window.sender) = (credit, this_thread());
     }
 
     /// Call it after a receive of one message. It tells whether that needs no commit.
@@ -251,7 +251,7 @@ impl<K: Kind> Engine<K> {
         store.windows.is_sending = renews && count > 0;
         let next_visit =
             next_visit.filter(|_| store.windows.is_sending && window.sender != this_thread());
-        let credit = store.windows.is_sending.then(|| store.admission.room().saturating_add(1));
+        let credit = store.windows.is_sending.then(|| store.admission.credit());
         (window.credit, window.next_visit) = (credit.unwrap_or(0), next_visit);
         drop(window);
         if next_visit.is_some() {

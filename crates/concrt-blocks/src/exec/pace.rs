@@ -33,7 +33,7 @@ pub(super) struct Pace {
     /// Otherwise it takes at most half, so that the other half can fill meanwhile.
     half: usize,
     is_brief: bool,
-    /// Counts the runs of a block that takes only one message at a time.
+    /// Counts the runs, while some of its lone messages are to be timed.
     lone_runs: u8,
     cheap_streak: u8,
     /// So many more runs are of one message, because a call has waited for results that its run held back.
@@ -67,16 +67,17 @@ impl Pace {
         ready.div_ceil(lanes).max(self.least.min(ready)).min(self.limit)
     }
 
-    /// Starts timing a run, unless it is a lone message and there is nothing to learn. A block whose
-    /// runs are all lone messages times a few, to find out whether they are brief.
+    /// Starts timing a run, unless it is a lone message and there is nothing to learn. A block that
+    /// counts as brief, or whose runs are all lone messages, times a few to find out whether they are.
     #[inline]
     pub(super) fn start(&mut self, available: usize) -> Option<Instant> {
         if world::is_inside() {
             self.draw();
             return None;
         }
-        self.lone_runs = self.lone_runs.wrapping_add(u8::from(self.most == 1));
-        ((available > 1 || self.lone_runs % 16 == 1) && !MODEL).then(Context::now)
+        let is_counted = self.most == 1 || self.is_brief;
+        self.lone_runs = self.lone_runs.wrapping_add(u8::from(is_counted));
+        ((available > 1 || (is_counted && self.lone_runs % 16 == 1)) && !MODEL).then(Context::now)
     }
 
     /// Short runs are as likely as long ones.
@@ -84,7 +85,7 @@ impl Pace {
     fn draw(&mut self) {
         let choose = |bound: usize| world::choose(bound as u64).unwrap_or(0) as usize;
         self.limit = 1 + choose(self.most.min(2 << choose(9)));
-        self.is_brief = choose(2) == 0;
+        (self.least, self.is_brief) = (1 + choose(self.limit), choose(2) == 0);
         self.extend_streak(self.limit.min(8), choose(16) > 0);
     }
 
@@ -190,11 +191,18 @@ mod tests {
     }
 
     #[test]
-    fn a_lone_message_is_timed_only_now_and_then_where_all_are_lone() {
+    fn a_lone_message_is_timed_only_now_and_then_where_all_are_lone_or_brief() {
         let timed = |capacity, available| {
             let mut pace = Pace::new::<u8, u8>(capacity);
             (0..64).filter(|_| pace.start(available).is_some()).count()
         };
         assert_eq!([timed(1024, 2), timed(1024, 1), timed(1, 1)], [64, 0, 4]);
+
+        let mut pace = Pace::new::<u8, u8>(4);
+        pace.learn(2, Duration::ZERO);
+        for _ in 0..16 {
+            pace.start(1).into_iter().for_each(|_| pace.learn(1, TARGET));
+        }
+        assert!(!pace.is_brief());
     }
 }

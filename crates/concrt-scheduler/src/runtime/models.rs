@@ -63,8 +63,7 @@ fn a_run_next_job_is_rescued_and_runs_once() {
     });
 }
 
-#[test]
-fn a_job_that_stays_behind_brief_ones_does_not_stay_behind_a_long_one() {
+fn queue(dispatch: Dispatch, job: impl FnOnce() + Send + 'static) {
     struct Once(Lock<Option<Box<dyn FnOnce() + Send>>>);
     impl Turn for Once {
         fn turn(self: Arc<Self>) {
@@ -72,9 +71,29 @@ fn a_job_that_stays_behind_brief_ones_does_not_stay_behind_a_long_one() {
             job.unwrap()();
         }
     }
-    fn queue(dispatch: Dispatch, job: impl FnOnce() + Send + 'static) {
-        Place::current().turn(Arc::new(Once(Lock::new(Some(Box::new(job))))), dispatch);
+    Place::current().turn(Arc::new(Once(Lock::new(Some(Box::new(job))))), dispatch);
+}
+
+#[test]
+fn a_job_that_stays_behind_brief_ones_runs_though_they_never_end() {
+    fn go_on(left: usize, later_ran: Arc<AtomicBool>, sender: mpsc::Sender<bool>) {
+        match (later_ran.load(Relaxed), left) {
+            (false, 1..) => queue(Dispatch::Keep, move || go_on(left - 1, later_ran, sender)),
+            (has_run, _) => sender.send(has_run).unwrap(),
+        }
     }
+    model(0, 1, || {
+        let ((sender, ended), later_ran) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
+        CurrentScheduler::schedule_task(move || {
+            go_on(20, later_ran.clone(), sender);
+            queue(Dispatch::Later, move || later_ran.store(true, Relaxed));
+        });
+        assert!(ended.recv().unwrap());
+    });
+}
+
+#[test]
+fn a_job_that_stays_behind_brief_ones_does_not_stay_behind_a_long_one() {
     model(1, 2, || {
         let (sender, later_ran) = mpsc::channel();
         CurrentScheduler::schedule_task(move || {

@@ -205,8 +205,11 @@ impl Processor {
             return next.take_long();
         }
         // Two tasks that wake each other would otherwise never let a kept job run.
-        let kept_first = self.picks % FAIR_EVERY == FAIR_EVERY / 2;
-        let job = next.kept.pop_front_if(|_| kept_first).or_else(|| next.pop());
+        // Nor would kept jobs that wake each other let the later one.
+        let phase = self.picks % FAIR_EVERY;
+        let job = next.kept.pop_front_if(|_| phase == FAIR_EVERY / 2);
+        let job =
+            job.or_else(|| next.later.take_if(|_| phase == FAIR_EVERY / 4)).or_else(|| next.pop());
         self.has_next = next.woken.is_some() || next.later.is_some() || !next.kept.is_empty();
         job
     }

@@ -22,6 +22,8 @@ use crate::world;
 const SHARDS: u64 = 64;
 /// Marks the id of a timer that began in a shard. The rest is a count, and then the shard's index.
 const SHARDED: NonZeroU64 = NonZeroU64::new(1 << 63).unwrap();
+/// To move more at once would hold the list for so long that a timer could be late.
+const MOST_TIMERS: usize = 256;
 /// A timer stays for half its time, but no longer than this.
 const LONGEST_STAY: Duration = Duration::from_millis(50);
 /// One that is due sooner goes straight to the list, since a late move would make it late.
@@ -70,6 +72,9 @@ pub(super) fn set(
     if shard.moves.is_none_or(|planned| planned > moves) {
         timers::set(moves, None, Arc::new(Move(index)).into())?;
         shard.moves = Some(moves);
+    }
+    if shard.timers.len() == MOST_TIMERS {
+        timers::adopt(std::mem::take(&mut shard.timers));
     }
     shard.ever_set += 1;
     let timer = TimerId(SHARDED | (shard.ever_set * SHARDS + index));

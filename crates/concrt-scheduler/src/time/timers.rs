@@ -84,7 +84,7 @@ pub(super) fn set(deadline: Instant, timer: Option<TimerId>, waker: Waker) -> Re
     Ok(timer)
 }
 
-/// Adds timers that were set elsewhere. Call it on a timer thread.
+/// Adds timers that were set elsewhere. A timer in the list, or one that is firing, must be keeping a thread alive.
 pub(super) fn adopt(adopted: BTreeMap<(Instant, TimerId), Waker>) {
     let timers = timers();
     let mut state = timers.lock();

@@ -173,7 +173,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
             sleeps: kind.tuning.sleeps(kind.running.len()),
         };
         kind.tune(store);
-        let id = kind.next_run;
+        let (id, is_searching) = (kind.next_run, kind.tuning.is_searching());
         kind.next_run += 1;
         kind.running.insert(id, (run.clone(), busy_clock()));
         self.commit_as(state, Dispatch::Share);
@@ -182,7 +182,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         let (tally, cost) =
             meter.run(self, &run, || run.perform(&**self, first, conditions, local));
 
-        let mut state = if tally.has_failed { self.lock() } else { self.relock() };
+        let mut state = if tally.has_failed || is_searching { self.lock() } else { self.relock() };
         let State { kind, store } = &mut *state;
         kind.running.remove(&id);
         kind.run_ahead.take_if(|ahead| *ahead == id);

@@ -52,7 +52,8 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
                 failure = Some(failed.settle(&**self));
             }
         });
-        let Requests { dropped, cut_input, .. } = out.requests;
+        let Requests { dropped, cut_input, close, suspend, timer } = out.requests;
+        debug_assert!(!close && suspend.is_none() && timer.is_none(), "no function asks for these");
 
         let mut state = if cut_input || failure.is_some() { self.lock() } else { self.relock() };
         let State { kind, store } = &mut *state;

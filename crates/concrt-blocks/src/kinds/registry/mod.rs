@@ -135,6 +135,10 @@ impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
         self.table.close();
     }
 
+    fn lose_input(&mut self) {
+        self.table.count_lost_input();
+    }
+
     fn catch_up(&self, store: &mut Store<Infallible>) {
         count(self.table.take_entries(), store);
     }

@@ -246,18 +246,18 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         }
     }
 
-    /// Checks that a link which has messages has not ended.
-    fn check_offer(&self, run: &Queue<(K, M)>, offer: &Offer) -> Result<(), Refusal> {
-        let link = offer.link().filter(|_| !run.is_empty());
-        link.map_or(Ok(()), |_| self.check_open(&self.lock().store, link))
-    }
-
+    /// `checked` is how many inputs had ended when the offer's link was last found not to have.
     fn admit_first(
         &self,
         run: &mut Queue<(K, M)>,
         offer: &mut Offer,
+        checked: &mut Option<u64>,
         force: bool,
     ) -> Result<(), Refusal> {
+        let lost_inputs = self.shared.lost_inputs();
+        if offer.link().is_some() && checked.replace(lost_inputs) != Some(lost_inputs) {
+            self.check_open(&self.lock().store, offer.link())?;
+        }
         let Some((message, weight)) = run.pop() else { return Ok(()) };
         let outcome = match offer.entry(force) {
             Some(entry) => self.deliver_by(message, entry),
@@ -306,9 +306,9 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
         offer: &mut Offer,
         limit: &mut TimeLimit,
     ) -> Result<(), Refusal> {
-        self.check_offer(run, offer)?;
+        let checked = &mut None;
         while !run.is_empty() && limit.allows_another() {
-            self.admit_first(run, offer, false)?;
+            self.admit_first(run, offer, checked, false)?;
         }
         Ok(())
     }
@@ -320,8 +320,8 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
-        self.check_offer(run, offer)?;
-        (0..count).try_for_each(|_| self.admit_first(run, offer, force))
+        let checked = &mut None;
+        (0..count).try_for_each(|_| self.admit_first(run, offer, checked, force))
     }
 
     /// Any message may find its key full, so a link is not to filter or clone many ahead.

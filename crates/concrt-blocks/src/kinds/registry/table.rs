@@ -45,6 +45,8 @@ pub(crate) struct Table<K, M> {
     shards: Box<[CachePadded<Counted<K, M>>]>,
     /// The block takes no more input.
     is_closed: AtomicBool,
+    /// How many of its inputs have ended. While that stands, a link need not ask whether it has.
+    lost_inputs: AtomicU64,
 }
 
 struct Counted<K, M> {
@@ -68,7 +70,8 @@ impl<K, M> Default for Table<K, M> {
         };
         // In a simulation the hashes must not decide who meets whom.
         let count = if world::is_inside() { 1 } else { SHARDS };
-        Self { shards: (0..count).map(counted).collect(), is_closed: AtomicBool::new(false) }
+        let (is_closed, lost_inputs) = Default::default();
+        Self { shards: (0..count).map(counted).collect(), is_closed, lost_inputs }
     }
 }
 
@@ -90,6 +93,15 @@ impl<K, M> Table<K, M> {
 
     pub(super) fn close(&self) {
         self.is_closed.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn lost_inputs(&self) -> u64 {
+        self.lost_inputs.load(Relaxed)
+    }
+
+    pub(super) fn count_lost_input(&self) {
+        self.lost_inputs.fetch_add(1, Relaxed);
     }
 
     #[inline]

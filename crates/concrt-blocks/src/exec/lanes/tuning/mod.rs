@@ -102,6 +102,11 @@ impl Tuning {
         self.searching.iter_mut().for_each(|searching| searching.1.count(count, 0));
     }
 
+    /// Whether it needs to see all messages that wait.
+    pub(super) fn is_searching(&self) -> bool {
+        self.searching.is_some()
+    }
+
     pub(super) fn count_failed(&mut self) {
         self.searching.iter_mut().for_each(|searching| searching.1.count(0, 1));
     }
