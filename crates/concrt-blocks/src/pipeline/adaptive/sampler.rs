@@ -14,7 +14,8 @@ use super::Adaptation;
 use crate::profile::OnCaller;
 
 /// All times are in nanoseconds. An item that takes less than these two is not sure to be faster on workers.
-const ITEM: f64 = 150.0;
+/// Between distant cores one that allocates loses up to here.
+const ITEM: f64 = 300.0;
 const ITEM_IN_STAGE: f64 = 15.0;
 /// About twice what it takes to build the blocks, wake the workers and see them to their end.
 const MOVE: f64 = 100_000.0;
@@ -144,7 +145,7 @@ mod tests {
     #[test]
     fn heavy_items_move_it_soon_wherever_they_begin() {
         assert_eq!(moves_after(|_| 1e9), Some(2));
-        assert!(moves_after(|_| 2e3).is_some_and(|items| (50..70).contains(&items)));
+        assert!(moves_after(|_| 2e3).is_some_and(|items| (55..75).contains(&items)));
         let turned = moves_after(|item| if item < 500_000 { 5.0 } else { 1e6 });
         assert!(turned.is_some_and(|items| (500_002..500_130).contains(&items)), "{turned:?}");
         assert_eq!(moves_after(|item| if (1..100).contains(&item) { 5.0 } else { 1e9 }), Some(101));
@@ -153,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_slow_start_or_a_lost_core_does_not_move_cheap_items() {
-        assert_eq!(moves_after(|_| 180.0), None);
+        assert_eq!(moves_after(|_| 330.0), None);
         assert_eq!(moves_after(|item| if item == 0 { 1e8 } else { 5.0 }), None);
         assert_eq!(moves_after(|item| if item % 100_000 == 0 { 8e6 } else { 40.0 }), None);
     }
