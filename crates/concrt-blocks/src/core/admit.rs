@@ -159,7 +159,7 @@ impl<K: Kind> Engine<K> {
         store.count_for_agent(1, 0);
         kind.accept(message, tag, store);
         if const { matches!(K::DELIVERY, Delivery::Buffered) }
-            && kind.actor_occupancy(store).is_some()
+            && kind.plain_occupancy(store).is_some()
         {
             return self.commit_lightly(state, Dispatch::Next);
         }
@@ -172,7 +172,7 @@ impl<K: Kind> Engine<K> {
         };
         if needs_commit || store.admission.has_waiters() || (!store.is_scheduled && needs_turn()) {
             store.windows.quiet_sends = 0;
-            self.commit(state);
+            self.commit_lightly(state, Dispatch::Next);
         } else {
             self.offer_send_window(&mut state);
         }

@@ -6,7 +6,7 @@ use concrt_scheduler::internal::{Dispatch, Hold, Wakeups, error, of};
 use super::links::Ending;
 use super::signal::{Signals, deliver_all};
 use super::waiting::Outlook;
-use super::{End, Engine, Kind, Locked, Node, Phase, Progress, State, Store};
+use super::{Delivery, End, Engine, Kind, Locked, Node, Phase, Progress, State, Store};
 use crate::profile::Occupancy;
 
 impl<K: Kind> Engine<K> {
@@ -16,12 +16,12 @@ impl<K: Kind> Engine<K> {
         self.commit_as(state, Dispatch::Next);
     }
 
-    /// As [`Engine::commit_as`], after nothing more than a message or a turn has come or gone. In most mailboxes that
-    /// concerns only the actor, which saves a sixth of a hop's instructions.
+    /// As [`Engine::commit_as`], after nothing more than a message or a turn has come or gone. In most mailboxes and
+    /// calls that concerns only their own code, which saves a sixth of a hop's instructions.
     #[inline(always)]
     pub(crate) fn commit_lightly(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
         let State { kind, store } = &mut *state;
-        let Some(occupancy) = kind.actor_occupancy(store) else {
+        let Some(occupancy) = kind.plain_occupancy(store) else {
             return self.commit_as(state, dispatch);
         };
         let is_alone = store.life.is_open()
@@ -31,8 +31,12 @@ impl<K: Kind> Engine<K> {
         let Some(ledger) = store.metering.unreported_ledger().filter(|_| is_alone) else {
             return self.commit_as(state, dispatch);
         };
-        ledger.set_sparsely(occupancy);
+        match K::DELIVERY {
+            Delivery::Buffered => ledger.set_sparsely(occupancy),
+            _ => ledger.set(occupancy),
+        }
         if occupancy == Occupancy::Runnable && !std::mem::replace(&mut store.is_scheduled, true) {
+            let dispatch = if kind.is_brief() { Dispatch::Keep } else { dispatch };
             drop(state);
             self.place.turn(self.arc(), dispatch);
         }

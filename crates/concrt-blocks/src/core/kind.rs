@@ -102,10 +102,10 @@ pub(crate) trait Kind: Send + Sized + 'static {
         store.note_occupancy(store.occupancy(|| store.idle(holds)));
     }
 
-    /// If it is a mailbox, what its actor is doing. That is `Runnable` exactly if it has work, given that the block is
-    /// open and has no links.
+    /// If it only calls an actor or a function, and holds no results of it, what that is doing. That is `Runnable`
+    /// exactly if it has work, given that the block is open and has no links.
     #[inline(always)]
-    fn actor_occupancy(&self, _: &Store<Self::Out>) -> Option<Occupancy> {
+    fn plain_occupancy(&self, _: &Store<Self::Out>) -> Option<Occupancy> {
         None
     }
 

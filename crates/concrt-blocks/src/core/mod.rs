@@ -232,9 +232,6 @@ impl<K: Kind> Engine<K> {
             state = self.route_in_turn(state);
         }
         state.store.is_scheduled = false;
-        if const { matches!(K::DELIVERY, Delivery::Buffered) } {
-            return self.commit_lightly(state, Dispatch::Later);
-        }
-        self.commit_as(state, Dispatch::Later);
+        self.commit_lightly(state, Dispatch::Later);
     }
 }

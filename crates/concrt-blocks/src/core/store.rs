@@ -119,6 +119,12 @@ impl<T: Send + 'static> Store<T> {
         self.is_scheduled
     }
 
+    /// Whether it has no results, nothing to drop and no open window.
+    #[inline]
+    pub(crate) fn is_settled(&self) -> bool {
+        self.output.is_empty() && self.garbage.is_empty() && !self.windows.is_sending
+    }
+
     pub(crate) fn is_disposing(&self) -> bool {
         self.disposing > 0
     }

@@ -111,7 +111,7 @@ impl<T: Send + 'static> Kind for Buffer<T> {
     }
 
     #[inline(always)]
-    fn actor_occupancy(&self, store: &Store<T>) -> Option<Occupancy> {
+    fn plain_occupancy(&self, store: &Store<T>) -> Option<Occupancy> {
         self.reader.as_ref()?.occupancy(store)
     }
 

@@ -360,6 +360,16 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         store.note_occupancy(self.occupancy(store));
     }
 
+    #[inline(always)]
+    fn plain_occupancy(&self, store: &Store<O>) -> Option<Occupancy> {
+        let is_plain = self.style == Style::Function && self.gate.is_none() && store.is_settled();
+        is_plain.then(|| match () {
+            () if self.running.is_some() => Occupancy::Calling,
+            () if self.inbox.is_empty() => Occupancy::Starved,
+            () => Occupancy::Runnable,
+        })
+    }
+
     fn could_start(&self, _: &Store<O>) -> bool {
         self.runner.is_some() && self.inbox.is_empty() && self.suspension.is_none()
     }
