@@ -3,17 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Weak;
 
-use concrt_scheduler::internal::busy_clock;
-
 use super::backlog::{Backlog, CarriedKey};
-use super::lane::{Lane, Suspended};
+use super::lane::Lane;
 use super::local::Tasks;
-use super::messages::Ticket;
 use super::reorder::Reorder;
 use super::tuning::{Hints, Tuning};
 use super::{Lanes, NumberMap, Serve};
 use crate::budget::Charge;
-use crate::core::{Engine, Inlet, Node, Outlet, Setup, Tag};
+use crate::core::{Engine, Inlet, Node, Outlet, Setup};
 use crate::exec::gate::Gate;
 use crate::exec::pace::Pace;
 use crate::exec::{OnError, Style};
@@ -90,8 +87,7 @@ pub(super) fn build_with<I: Send + 'static, O: Send + 'static>(
         let (lane, mut idle, mut stalled) = (Lane::new(first, &block), Vec::new(), Vec::new());
         if has_begun {
             store.count_accepted(1, 1);
-            let ticket = Ticket { number: 0, tag: Tag::UNIT };
-            stalled.push(Suspended { lane, ticket, since: busy_clock() });
+            stalled.push(lane);
         } else {
             idle.push(lane);
         }

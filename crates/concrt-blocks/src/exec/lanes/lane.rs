@@ -4,12 +4,13 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use concrt_scheduler::internal::busy_clock;
 use concrt_scheduler::internal::sync::atomic::AtomicU64;
 use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::messages::Ticket;
 use super::serve::Serve;
-use crate::core::{Node, Signal, signal};
+use crate::core::{Node, Signal, Tag, signal};
 use crate::exec::Style;
 use crate::exec::call::Report;
 
@@ -20,15 +21,14 @@ pub(super) struct Lane<I, O> {
     pub(super) waker: Waker,
     /// What is behind the waker, for an async operator.
     pub(super) wakeup: Option<Arc<Wakeup>>,
+    /// That of its latest message.
+    pub(super) ticket: Ticket,
+    /// When that began, on the busy clock.
+    pub(super) since: Duration,
 }
 
 /// A lane with a message that it has begun and not finished.
-pub(super) struct Suspended<I, O> {
-    pub(super) lane: Box<Lane<I, O>>,
-    pub(super) ticket: Ticket,
-    /// When it began, on the busy clock.
-    pub(super) since: Duration,
-}
+pub(super) type Suspended<I, O> = Box<Lane<I, O>>;
 
 /// It does not hold the lane, so no waker keeps a future from being dropped.
 pub(super) struct Wakeup {
@@ -73,17 +73,15 @@ impl<I, O> Lane<I, O> {
         let wakeup = (operator.style() == Style::Async)
             .then(|| Arc::new(Wakeup { block: block.clone(), state: AtomicU64::new(WOKEN) }));
         let waker = wakeup.clone().map_or_else(|| Waker::noop().clone(), Waker::from);
-        Box::new(Self { operator, report: None, waker, wakeup })
+        let (ticket, since) = (Ticket { number: 0, tag: Tag::UNIT }, busy_clock());
+        Box::new(Self { operator, report: None, waker, wakeup, ticket, since })
     }
-}
 
-impl<I, O> Suspended<I, O> {
     /// Has the next wake-up signal the block with the message's number, unless one has come already.
     /// Call it under the block's lock.
     #[inline]
     pub(super) fn park(&self) -> bool {
-        let state =
-            &self.lane.wakeup.as_ref().expect("only an async operator waits to be woken").state;
+        let state = &self.wakeup.as_ref().expect("only an async operator waits to be woken").state;
         state.load(Relaxed) == POLLED
             && state.compare_exchange(POLLED, self.ticket.number, AcqRel, Relaxed).is_ok()
     }

@@ -144,14 +144,16 @@ impl<I, O> Work<I, O> {
         })
     }
 
+    #[inline(always)]
     pub(super) fn next_call(&mut self) -> Option<Call<I, O>> {
         if let Some(resumed) = self.resumed.pop_front() {
             self.current = resumed.ticket.number;
             return Some(Call { of: resumed, message: None });
         }
-        let lane = self.idle.pop_if(|_| self.messages.len() > 0 && !self.is_over_budget)?;
+        let mut lane = self.idle.pop_if(|_| self.messages.len() > 0 && !self.is_over_budget)?;
         let (ticket, message) = self.next_message()?;
-        Some(Call { of: Suspended { lane, ticket, since: busy_clock() }, message: Some(message) })
+        (lane.ticket, lane.since) = (ticket, busy_clock());
+        Some(Call { of: lane, message: Some(message) })
     }
 }
 
@@ -218,12 +220,11 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
     ) -> Tally {
         let (mut next, mut tally, room) = (Some(first), Tally::default(), conditions.room);
         while let Some(Call { of: mut current, message }) = next {
-            current.lane.wakeup.iter().for_each(|wakeup| wakeup.begin_poll(message.is_some()));
+            current.wakeup.iter().for_each(|wakeup| wakeup.begin_poll(message.is_some()));
             let mut suspended = None;
-            let served = match current.lane.report.take() {
+            let served = match current.report.take() {
                 None => {
-                    let Suspended { lane, ticket, since } = &mut current;
-                    let Lane { operator, waker, wakeup, .. } = &mut **lane;
+                    let Lane { operator, waker, wakeup, ticket, since, .. } = &mut *current;
                     let (first, wakeup) = (ticket.number, wakeup.as_deref());
                     let shift = Shift {
                         run: self,
@@ -246,9 +247,8 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
             let outcome = served.map(|()| suspended).or_else(|failure| match failure {
                 // A future's lane waits for its report as for the future, and blocks no worker.
                 Failure::Reported(mut report) if self.style == Style::Async => {
-                    current.lane.report =
-                        report.poll(&current.lane.waker).is_pending().then_some(report);
-                    current.lane.report.as_ref().map(|_| Some(Until::Woken)).ok_or(None)
+                    current.report = report.poll(&current.waker).is_pending().then_some(report);
+                    current.report.as_ref().map(|_| Some(Until::Woken)).ok_or(None)
                 }
                 failure => match failure.settle(block) {
                     None if suspended.is_some() => {
@@ -263,10 +263,10 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
             let mut work = self.lock();
             match outcome {
                 Ok(Some(until)) => work.log.push(Entry::Suspended(current, until)),
-                Ok(None) => work.idle.push(current.lane),
+                Ok(None) => work.idle.push(current),
                 Err(fatal) => {
                     work.log.push(Entry::Failed(current.ticket, fatal.map(Box::new)));
-                    work.idle.push(current.lane);
+                    work.idle.push(current);
                 }
             }
             next = if tally.has_failed { None } else { work.next_call() };
