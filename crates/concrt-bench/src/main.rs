@@ -1,7 +1,7 @@
 //! Runs concrt and its peers interleaved, and prints medians, ranges and ratios.
 //!
 //! `concrt-bench [NAME...] [--rounds N] [--runs N] [--only CONTENDER] [--chart FILE]`. With no name
-//! it runs every workload; `scaling` and `growth` run the sweeps. Several runs end with a table of the worst.
+//! it runs all but the `advice` workloads; `scaling` and `growth` run the sweeps. Several runs end with a table of the worst.
 
 mod chart;
 mod harness;
@@ -49,7 +49,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         );
     }
     let wanted = |name: &str| names.iter().any(|wanted| wanted == name);
-    let chosen = all.iter().filter(|workload| names.is_empty() || wanted(workload.name));
+    let chosen = all.iter().filter(|workload| match names.is_empty() {
+        // Those have no peer but themselves.
+        true => !workload.name.starts_with("advice"),
+        false => wanted(workload.name),
+    });
     let outcomes = chosen.map(|workload| workload.run(&settings));
     let run = |_| outcomes.clone().inspect(|outcome| println!("{outcome}")).collect();
     let runs: Vec<_> = (0..runs).map(run).collect();
