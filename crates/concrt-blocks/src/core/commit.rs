@@ -17,7 +17,7 @@ impl<K: Kind> Engine<K> {
     }
 
     /// As [`Engine::commit_as`], after nothing more than a message or a turn has come or gone. In most mailboxes and
-    /// calls that concerns only their own code, which saves a sixth of a hop's instructions.
+    /// calls that concerns only their own code, which saves a sixth of an actor's hop and a quarter of a call's.
     #[inline(always)]
     pub(crate) fn commit_lightly(&self, mut state: Locked<'_, K>, dispatch: Dispatch) {
         let State { kind, store } = &mut *state;
@@ -127,7 +127,7 @@ impl<K: Kind> Engine<K> {
         }
         let phase = store.life.phase();
         if phase > Phase::Open {
-            kind.close();
+            kind.lose_input(store);
             store.links.end_inputs(store.life.ending(), signals);
         }
         if phase >= Phase::Halted {

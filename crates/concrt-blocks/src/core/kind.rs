@@ -66,11 +66,8 @@ pub(crate) trait Kind: Send + Sized + 'static {
     /// Takes a [`Signal::Wake`](super::Signal::Wake).
     fn wake(&mut self, _token: u64, _: &mut Store<Self::Out>) {}
 
-    /// Learns that the block takes no more input. It is called repeatedly.
-    fn close(&mut self) {}
-
-    /// Learns that one of its inputs has ended.
-    fn lose_input(&mut self) {}
+    /// Learns that an input has ended, or that the block takes none. It may be called repeatedly.
+    fn lose_input(&self, _: &Store<Self::Out>) {}
 
     /// Brings the accounts up to date for one who reads them.
     fn catch_up(&self, _: &mut Store<Self::Out>) {}

@@ -200,7 +200,7 @@ impl<K: Kind> Node for Engine<K> {
             Signal::Fail(phase, cause) => store.fail(phase, cause),
             Signal::InputEnded(id, ending) => {
                 store.input_ended(id, ending);
-                kind.lose_input();
+                kind.lose_input(store);
             }
             Signal::OutputEnded(id, ending) => store.output_ended(id, ending, K::DELIVERY.copies()),
             Signal::Room(id) => store.output.change_routes(Change::Room(id)),

@@ -57,12 +57,6 @@ impl<K: Kind> Engine<K> {
         Attempt::Got(message)
     }
 
-    /// As [`Engine::lock_for_taking`]. A queue that has any message in its send window is sure to give one.
-    #[inline]
-    fn lock_for_one(&self) -> Locked<'_, K> {
-        self.route_for_taker(self.lock_for_receive())
-    }
-
     /// Commits a receive of one message.
     #[inline]
     fn commit_receive(&self, mut state: Locked<'_, K>) {
@@ -73,7 +67,7 @@ impl<K: Kind> Engine<K> {
 
     #[inline(never)]
     fn try_take_locked(&self, now: bool) -> Attempt<K::Out> {
-        let mut state = self.lock_for_one();
+        let mut state = self.route_for_taker(self.lock_for_receive());
         let output = &state.store.output;
         if now && state.kind.awaits_demand() && output.is_empty() && !output.has_links() {
             drop(state);
@@ -180,7 +174,7 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
         {
             return Poll::Ready(Ok(message));
         }
-        let mut state = self.lock_for_one();
+        let mut state = self.route_for_taker(self.lock_for_receive());
         let poll = self.take_queued(&mut state.store).into_poll();
         match poll {
             Poll::Ready(_) => state.store.waiting.leave(Condition::Message, waiter),

@@ -20,11 +20,11 @@ use concrt_scheduler::internal::{linger, world};
 use super::output::this_thread;
 use super::prefetch::prefetch_after;
 use super::screen::Tags;
-use super::{Admitted, Engine, Kind, Locked, Queue, Screen, State, Tag, total};
+use super::{Admitted, Delivery, Engine, Kind, Locked, Queue, Screen, State, Tag, total};
 
 /// So many sends or receives in a row that concern nobody else are taken for a stream.
 const STREAK: u8 = if MODEL { 1 } else { 4 };
-/// The least time between two visits to the other side. A visit stalls both for up to half of that.
+/// The least time between two visits to the other side. Each stalls both while some cache lines cross.
 const PERIOD: Duration = Duration::from_micros(2);
 
 pub(super) struct Windows<I, O> {
@@ -112,7 +112,8 @@ impl<K: Kind> Engine<K> {
     /// run gather.
     #[inline(always)]
     pub(super) fn receive_through_window(&self, may_linger: bool) -> Option<K::Out> {
-        let mut window = self.windows.get()?.receive.lock();
+        let windows = self.windows.get().filter(|_| K::DELIVERY == Delivery::Buffered)?;
+        let mut window = windows.receive.lock();
         if let Some((message, _)) = window.messages.pop() {
             window.messages.trim();
             return Some(message);

@@ -1,6 +1,6 @@
 //! The step in which a function gets one message, as in a round trip or a trickle.
 //!
-//! No result can wait behind its call, so it needs no run, no tray and no watching. That halves its cost.
+//! No result can wait behind its call, so it needs no run, no tray and no watching. That saves over a third of a hop.
 
 use std::sync::Arc;
 

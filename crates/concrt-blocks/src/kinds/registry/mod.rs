@@ -131,12 +131,8 @@ impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
         self.table.clone()
     }
 
-    fn close(&mut self) {
-        self.table.close();
-    }
-
-    fn lose_input(&mut self) {
-        self.table.count_lost_input();
+    fn lose_input(&self, store: &Store<Infallible>) {
+        self.table.lose_input(!store.life.is_open());
     }
 
     fn catch_up(&self, store: &mut Store<Infallible>) {

@@ -246,7 +246,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         }
     }
 
-    /// `checked` is how many inputs had ended when the offer's link was last found not to have.
+    /// `checked` is the count of lost inputs at which the offer's link was last found not to have.
     fn admit_first(
         &self,
         run: &mut Queue<(K, M)>,

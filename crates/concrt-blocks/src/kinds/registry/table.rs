@@ -45,7 +45,7 @@ pub(crate) struct Table<K, M> {
     shards: Box<[CachePadded<Counted<K, M>>]>,
     /// The block takes no more input.
     is_closed: AtomicBool,
-    /// How many of its inputs have ended. While that stands, a link need not ask whether it has.
+    /// It rises when an input ends. While it stands, a link need not ask whether it has.
     lost_inputs: AtomicU64,
 }
 
@@ -91,16 +91,13 @@ impl<K, M> Table<K, M> {
         self.is_closed.load(Relaxed)
     }
 
-    pub(super) fn close(&self) {
-        self.is_closed.store(true, Relaxed);
-    }
-
     #[inline]
     pub(super) fn lost_inputs(&self) -> u64 {
         self.lost_inputs.load(Relaxed)
     }
 
-    pub(super) fn count_lost_input(&self) {
+    pub(super) fn lose_input(&self, is_closed: bool) {
+        self.is_closed.store(is_closed, Relaxed);
         self.lost_inputs.fetch_add(1, Relaxed);
     }
 
