@@ -50,13 +50,14 @@ pub fn sanitize(sh: &Shell) -> Result {
                 .env("TSAN_OPTIONS", &suppressions)
                 .run()?)
         };
-        // Those tests limit the address space, use up the mappings or descriptors, or fork beside
-        // running threads, none of which a sanitizer survives.
+        // Those tests limit the address space, use up the mappings or descriptors, fork beside
+        // running threads, or bound the resident memory, none of which a sanitizer survives.
         let tests = [
             "--tests",
             "--no-fail-fast",
             "--",
             "--skip=a_thread_that_the_system_refuses",
+            "--skip=stay_within_one_budget",
             "--skip=unsanitized::",
         ]
         .map(String::from);
