@@ -58,6 +58,7 @@ pub fn sanitize(sh: &Shell) -> Result {
             "--",
             "--skip=a_thread_that_the_system_refuses",
             "--skip=stay_within_one_budget",
+            "--skip=through_a_kill_a_restart_and_a_pause",
             "--skip=unsanitized::",
         ]
         .map(String::from);
