@@ -71,6 +71,9 @@ impl Context {
     }
 
     /// Lets other work of the scheduler run first, if there is any and a thread to run it.
+    ///
+    /// If there is none, it offers the core to other threads. It does so rarely while they keep it for
+    /// whole time slices, so the call stays cheap on a busy machine.
     #[doc(alias = "Yield")]
     pub fn yield_now() {
         world::checkpoint();

@@ -3,9 +3,10 @@
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use concrt_scheduler::{Context, CurrentScheduler, ErrorKind, Event, Policy, Protocol, Scheduler};
-use concrt_testing::{MOMENT, compute_until, eventually, policy, scheduler, watchdog};
+use concrt_testing::{MOMENT, compute_until, crowded, eventually, policy, scheduler, watchdog};
 
 /// The order in which tasks log their letters, on one virtual processor that is held up until
 /// `queue` has returned.
@@ -80,6 +81,27 @@ fn a_yield_lets_queued_work_go_first() {
         scheduler.schedule_task(move || c.send('c').unwrap());
     });
     assert!(letters.starts_with('c') && letters.len() == 3, "{letters}");
+}
+
+#[test]
+fn a_yield_seldom_gives_the_core_to_a_crowd() {
+    /// A call that the kernel preempts is lost too, but there is not the time for many of those.
+    fn yield_often() {
+        let loses_the_core = |_: &u32| {
+            let start = Context::now();
+            Context::yield_now();
+            Context::now() - start > Duration::from_micros(500)
+        };
+        let lost = (0..10_000).filter(loses_the_core).count();
+        assert!(lost < 500, "{lost} yields lost the core");
+    }
+    let workers = concrt_scheduler::resource::budget();
+    let (_watchdog, scheduler) = (watchdog(), scheduler(workers));
+    crowded(|| {
+        yield_often();
+        let tasks: Vec<_> = (0..workers).map(|_| scheduler.spawn(yield_often)).collect();
+        tasks.into_iter().for_each(|task| task.join().unwrap());
+    });
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::sync::{CachePadded, local, threads};
+use crate::sync::{CachePadded, MODEL, local, threads};
 use crate::time::now;
 use crate::{os, world};
 
@@ -29,6 +29,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 const SATURATED: u32 = 4;
 
 static PAUSE: Pause = Pause::new();
+/// For [`offer_core`]. All threads share it, or those that spin for each other would take each other
+/// for a crowd for ever.
+static PAUSE_IN_OFFERS: Pause = Pause::new();
 /// It rises at each tick at which our workers compute on every core, and falls faster at the others.
 static SATURATION: AtomicU32 = AtomicU32::new(0);
 static YIELDERS: CachePadded<AtomicU32> = CachePadded::new(AtomicU32::new(0));
@@ -98,6 +101,31 @@ pub(super) fn is_crowded(now: Instant) -> bool {
     is_crowded
 }
 
+/// Counts a yield of this thread, and tells whether it was late too soon after another.
+fn is_one_too_many(is_late: bool) -> bool {
+    let prompt = PROMPT.with(Cell::get);
+    PROMPT.with(|count| count.set(if is_late { 0 } else { prompt.saturating_add(1) }));
+    is_late && prompt < WORTH_A_LATE_ONE
+}
+
+/// Yields for a thread that has work to go on with, unless that has lately cost time slices.
+///
+/// Unlike a thread that waits, it holds back even while our workers fill the cores: it may be one of them.
+pub(super) fn offer_core() {
+    if MODEL || world::is_inside() {
+        return threads::yield_now();
+    }
+    let left = now();
+    if PAUSE_IN_OFFERS.covers(left) {
+        return;
+    }
+    threads::yield_now();
+    let back = now();
+    if is_one_too_many(back - left >= LATE) {
+        PAUSE_IN_OFFERS.begin(left, back);
+    }
+}
+
 /// A thread that yields between its looks.
 pub(super) struct Yielder {
     /// How many did so already when it began.
@@ -112,11 +140,10 @@ impl Yielder {
     /// Yields at the time `left`, and returns the time after it.
     pub(super) fn step_aside(&self, left: Instant) -> Instant {
         threads::yield_now();
-        let (back, prompt) = (now(), PROMPT.with(Cell::take));
+        let back = now();
         let is_late = |others| back - left >= LATE + ONE_OF_OURS * others;
-        if !is_late(self.others) || !is_late(YIELDERS.load(Relaxed) - 1) {
-            PROMPT.with(|count| count.set(prompt.saturating_add(1)));
-        } else if prompt < WORTH_A_LATE_ONE && !is_saturated() {
+        let is_late = is_late(self.others) && is_late(YIELDERS.load(Relaxed) - 1);
+        if is_one_too_many(is_late) && !is_saturated() {
             PAUSE.begin(left, back);
             threads::set_crowded(true);
         }

@@ -13,9 +13,9 @@ use crate::runtime::job::{Job, Work};
 use crate::runtime::pool::Pause;
 use crate::runtime::processor::Processor;
 use crate::runtime::queues::Group;
-use crate::runtime::{Core, Dispatch, Parker};
+use crate::runtime::{Core, Dispatch, Parker, crowding};
 use crate::sync::atomic::Ordering::Relaxed;
-use crate::sync::{fork, local, threads};
+use crate::sync::{fork, local};
 
 local! {
     static HERE: RefCell<Option<Here>> = RefCell::new(None);
@@ -288,7 +288,7 @@ fn next_job(core: &Core) -> Option<Job> {
 /// Lets queued work have the processor first.
 pub(crate) fn yield_processor() {
     let Some(core) = current_core().filter(|_| is_needed()) else {
-        return threads::yield_now();
+        return crowding::offer_core();
     };
     let parker = Parker::new(None);
     count_wait();
