@@ -55,6 +55,8 @@ impl Edge {
 
     /// Joins two blocks. `attach` gives the source its end.
     pub(super) fn connect(self, attach: impl FnOnce(End)) -> Result<Arc<Self>> {
+        // Once the target has its end, a panic would leave it an input that never ends.
+        self.source.check_world();
         let edge = Arc::new(self);
         edge.target.add_input(edge.id, End::Link(edge.clone()))?;
         let observers = [&edge.source, &edge.target].map(|node| node.link_observers());

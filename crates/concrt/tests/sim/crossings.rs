@@ -75,6 +75,15 @@ fn a_handle_from_a_world_panics_in_another_and_outside() {
 }
 
 #[test]
+fn a_link_from_a_stray_block_leaves_the_target_as_it_was() {
+    let (_setup, sink) = (setup(1), Call::new(|()| {}));
+    let (sender, stray) = ((&sink).into_sender(), sim::run(1, UnboundedBuffer::new));
+    assert_says(&panic_of(|| stray.link_target(&sink)), &["a simulated world that has ended"]);
+    drop(sender);
+    sink.wait_async().patiently().unwrap();
+}
+
+#[test]
 fn handles_may_be_printed_and_dropped_anywhere() {
     let (event, account) = sim::run(1, || (Event::new(), Address::spawn(Account(0))));
     assert_says(&format!("{event:?} {account:?}"), &["is_set: false", "Address("]);
