@@ -102,9 +102,10 @@ fn discarding_the_mail_releases_whoever_waits_for_what_is_in_it() {
 fn a_report_names_a_cycle_of_asks() {
     check(SEEDS, 4, |log, mailbox| {
         let [a, b, c] = named(log, mailbox, ["a", "b", "c"]);
-        let (to_a, to_c) = (a.clone(), c.clone());
-        let from_c = move |reply| (std::mem::forget(reply), asking(&to_a, Order::Count)).1;
-        let from_b = move |reply| (std::mem::forget(reply), asking(&to_c, from_c)).1;
+        let (to_a, to_c, (keep, _unanswered)) = (a.clone(), c.clone(), std::sync::mpsc::channel());
+        let keep_too = keep.clone();
+        let from_c = move |reply| (keep_too.send(reply), asking(&to_a, Order::Count)).1;
+        let from_b = move |reply| (keep.send(reply), asking(&to_c, from_c)).1;
         a.send(asking(&b, from_b)).unwrap();
         let report = a.ask_async(Order::Count).timeout(SECOND).block().unwrap_err().to_string();
         let cycle = r#"- there is a cycle of asks: "a" waits for a reply from "b", which waits for a reply from "c", which waits for a reply from "a""#;

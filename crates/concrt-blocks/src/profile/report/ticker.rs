@@ -17,12 +17,13 @@ fn alarm() -> &'static Mutex<Option<Alarm>> {
     ALARM.get_or_init(Mutex::default)
 }
 
-struct Tick;
+/// If it had no size, its waker would point past the allocation, and a leak checker would call that lost.
+struct Tick(&'static Mutex<Option<Alarm>>);
 
 impl Wake for Tick {
     fn wake(self: Arc<Self>) {
         // What is added from here on starts it again, and what was added before is found.
-        lock(alarm()).take();
+        lock(self.0).take();
         if super::tick() {
             start();
         }
@@ -31,9 +32,9 @@ impl Wake for Tick {
 
 /// Sees to it that there is a tick within a second.
 pub(super) fn start() {
-    let mut alarm = lock(alarm());
-    if alarm.is_none() {
+    let mut current = lock(alarm());
+    if current.is_none() {
         let mut next = Alarm::new(Context::now().checked_add(PERIOD));
-        *alarm = next.poll(&Waker::from(Arc::new(Tick))).is_pending().then_some(next);
+        *current = next.poll(&Waker::from(Arc::new(Tick(alarm())))).is_pending().then_some(next);
     }
 }

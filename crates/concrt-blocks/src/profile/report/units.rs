@@ -27,6 +27,8 @@ struct Units {
     console: Console,
     /// What is to be dropped under no lock.
     garbage: Vec<Unit>,
+    /// What is never to be dropped. Here a leak checker can see that it is not lost.
+    kept: Vec<Unit>,
 }
 
 fn units() -> MutexGuard<'static, Units> {
@@ -218,7 +220,7 @@ pub(super) fn finish() {
         units.shapes.finish(&mut units.console);
         units.console.show(&[]);
         // No destructor is to run that would not have without the report.
-        std::mem::forget(std::mem::take(&mut units.garbage));
+        units.kept.append(&mut units.garbage);
     });
     // Another thread may be about to.
     flush();
