@@ -232,9 +232,16 @@ fn when_the_cores_are_full_stages_are_ranked_by_cpu_time() {
     let _setup = setup(1);
     // A time on the clock would be less work on a crowded machine.
     let working = |steps: u64| move |number| (0..steps).fold(number, |n, _| black_box(n));
+    // In any build it must dwarf the time slices that other programs take between the calls.
+    let trial = |number| {
+        let began = Instant::now();
+        working(10_000)(number);
+        began.elapsed()
+    };
+    let steps = (10_000.0 * ms(2).div_duration_f64((0..10).map(trial).min().unwrap())) as u64;
     // For each lane, "narrow" has twice the work.
-    let wide = Pipeline::new(0..50).par_map(16, working(800_000)).name("wide");
-    let profile = wide.map(working(100_000)).name("narrow").profile(0);
+    let wide = Pipeline::new(0..50).par_map(16, working(8 * steps)).name("wide");
+    let profile = wide.map(working(steps)).name("narrow").profile(0);
     assert_names(&profile, "full cores", Some("wide"), "The cores are full");
     assert!(stage(&profile, "wide").runnable > stage(&profile, "wide").busy, "{profile}");
 }
