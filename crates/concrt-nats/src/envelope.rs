@@ -7,6 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use futures_util::FutureExt;
 
+use concrt_agents::blocks::scheduler::internal::backports::prefix_within;
+
 use crate::receipt::{Receipt, Verdict};
 use crate::scheduler::BoxError;
 use crate::scheduler::internal::panic_text;
@@ -197,7 +199,7 @@ impl Receipt {
     }
 
     fn fail_with(&mut self, cause: String) {
-        self.settle(Verdict::Failed(cause[..cause.floor_char_boundary(LONGEST_CAUSE)].into()));
+        self.settle(Verdict::Failed(prefix_within(&cause, LONGEST_CAUSE).into()));
     }
 }
 

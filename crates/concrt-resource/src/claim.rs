@@ -41,6 +41,11 @@ impl Claim {
         Self { demand, ..self }
     }
 
+    /// Takes the demand as it was given, which may be above the other's maximum.
+    pub(crate) fn with_demand_of(self, other: &Self) -> Self {
+        self.with_demand(other.demand)
+    }
+
     /// The cores that it always gets.
     pub fn min(&self) -> usize {
         self.min

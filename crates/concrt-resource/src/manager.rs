@@ -5,9 +5,10 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::{Claim, Cpu, Topology, allot, budget};
+use crate::{Claim, Cpu, Topology, allot, budget, discover};
 
 type Listener = Arc<dyn Fn() + Send + Sync>;
 
@@ -26,7 +27,8 @@ pub struct ResourceManager(Arc<Shared>);
 
 struct Shared {
     topology: Topology,
-    budget: usize,
+    /// It changes only under the lock of `parties`.
+    budget: AtomicUsize,
     parties: Mutex<Parties>,
 }
 
@@ -45,7 +47,10 @@ struct Party {
 }
 
 impl ResourceManager {
-    /// The process's own manager, over [`Topology::current`] and [`budget`].
+    /// The process's own manager, over [`Topology::current`] and at first [`budget`].
+    ///
+    /// When the CPU quota changes, as in a container that is resized, its [budget](Self::budget)
+    /// follows within about a second. The schedulers' monitor sees to that, while a worker is busy.
     pub fn global() -> Self {
         GLOBAL.get_or_init(|| Self::with_budget(Topology::current(), budget())).clone()
     }
@@ -63,7 +68,7 @@ impl ResourceManager {
 
     /// A manager of its own that gives out at most `budget` CPUs of `topology`, and at least one.
     pub fn with_budget(topology: Topology, budget: usize) -> Self {
-        let budget = budget.clamp(1, topology.cpus().len());
+        let budget = budget.clamp(1, topology.cpus().len()).into();
         Self(Arc::new(Shared { topology, budget, parties: Mutex::default() }))
     }
 
@@ -72,9 +77,26 @@ impl ResourceManager {
         &self.0.topology
     }
 
-    /// How many CPUs it gives out.
+    /// How many CPUs it gives out now.
     pub fn budget(&self) -> usize {
-        self.0.budget
+        self.0.budget.load(Relaxed)
+    }
+
+    /// For concrt's monitor, whose CPU mask is the process's: reads the quota again, and returns the
+    /// call of the listeners, if any must hear. It can change in any release.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn follow_quota_quietly(&self) -> Option<impl FnOnce() + Send + use<>> {
+        let budget = discover::budget_of_this_thread().min(self.0.topology.cpus().len());
+        if budget == self.budget() {
+            return None;
+        }
+        let ((), listeners) = self.change_quietly(|parties| {
+            self.0.budget.store(budget, Relaxed);
+            self.divide_ownership(parties);
+            self.divide_use(parties);
+        });
+        (!listeners.is_empty()).then_some(|| tell(listeners))
     }
 
     /// Adds a party, for as long as the lease lives.
@@ -131,7 +153,7 @@ impl ResourceManager {
     fn divide<'a>(&self, parties: impl Iterator<Item = (Claim, &'a mut Vec<Cpu>)>) {
         let (claims, shares): (Vec<_>, Vec<_>) = parties.unzip();
         let previous: Vec<_> = shares.iter().map(|share| share.to_vec()).collect();
-        let next = allot(&self.0.topology, self.0.budget, &claims, &previous);
+        let next = allot(&self.0.topology, self.budget(), &claims, &previous);
         shares.into_iter().zip(next).for_each(|(share, next)| *share = next);
     }
 }
@@ -151,7 +173,7 @@ impl Parties {
 
 impl fmt::Debug for ResourceManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResourceManager").field("budget", &self.0.budget).finish_non_exhaustive()
+        f.debug_struct("ResourceManager").field("budget", &self.budget()).finish_non_exhaustive()
     }
 }
 
@@ -186,6 +208,19 @@ impl Lease {
             self.manager.divide_use(parties);
         });
         (!listeners.is_empty()).then_some(|| tell(listeners))
+    }
+
+    /// For concrt's schedulers, whose limits depend on the budget: replaces the claim by the one for
+    /// today's, and keeps the demand. It can change in any release.
+    #[doc(hidden)]
+    pub fn renew(&self, claim_for: impl FnOnce(usize) -> Claim) {
+        self.manager.change(|parties| {
+            let at = self.position(parties);
+            let claim = &mut parties.list[at].claim;
+            *claim = claim_for(self.manager.budget()).with_demand_of(claim);
+            self.manager.divide_ownership(parties);
+            self.manager.divide_use(parties);
+        });
     }
 
     fn position(&self, parties: &Parties) -> usize {

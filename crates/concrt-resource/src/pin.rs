@@ -6,8 +6,11 @@ use crate::{Cpu, Error, Topology, budget, discover};
 const ID_LIMIT: usize = if cfg!(windows) { usize::BITS as usize } else { 1024 };
 
 impl Topology {
-    /// Lets the calling thread run only on `cpus`. Threads and processes that it starts later
-    /// inherit that. To undo it, pin to all of [`Topology::current`].
+    /// Lets the calling thread run only on `cpus`. On Linux, threads and processes that it starts
+    /// later inherit that. To undo it, pin to all of [`Topology::current`].
+    ///
+    /// On Windows it reaches the 64 CPUs of one processor group, and a pin to more than one CPU needs
+    /// the feature `hwloc`. macOS has no pinning.
     ///
     /// # Errors
     /// If the topology is imaginary, `cpus` is empty or not part of it, or the system refuses.

@@ -100,7 +100,7 @@ impl Cpu {
         self.package
     }
 
-    /// The rank of its kind of core: higher is faster.
+    /// The rank of its kind of core: higher is faster. It is 0 where the kinds cannot be ranked.
     pub fn kind(&self) -> usize {
         self.kind
     }
@@ -178,6 +178,12 @@ impl Topology {
     /// If there is no id, or one appears twice.
     pub fn flat(ids: impl IntoIterator<Item = usize>) -> Result<Self, Error> {
         Self::new(ids.into_iter().map(Cpu::new))
+    }
+
+    /// The same CPUs on another machine, where nothing is pinned.
+    #[cfg(feature = "hwloc")]
+    pub(crate) fn imaginary(self) -> Self {
+        Self { real: false, ..self }
     }
 
     /// Every CPU, with those that share a package, node, cache or core next to each other.

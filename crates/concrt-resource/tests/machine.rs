@@ -109,8 +109,28 @@ mod hwloc {
         let topology = Topology::from_xml(xml).unwrap();
         let kinds: Vec<_> = topology.cpus().iter().map(|cpu| (cpu.id(), cpu.kind())).collect();
         assert_eq!(kinds, [(0, 1), (1, 0)]);
-        let from_windows = format!("\u{feff}{}", xml.replace('\n', "\r\n"));
+        let from_windows = format!("\u{feff}{}", xml.replace('\r', "").replace('\n', "\r\n"));
         assert_eq!(Topology::from_xml(&from_windows), Ok(topology));
+    }
+
+    #[test]
+    fn damaged_xml_is_read_or_refused_and_never_a_crash() {
+        let xml = include_str!("hybrid.xml");
+        let cpus = |xml: &str| Topology::from_xml(xml).map(|machine| machine.cpus().len());
+        assert_eq!(cpus(&xml.replace(r#" complete_cpuset="0x2""#, "")), Ok(2));
+        let last_cpu = xml.lines().rfind(|line| line.contains("PU")).unwrap();
+        assert_eq!(cpus(&xml.replace(last_cpu, "")), Ok(1));
+        for (from, to, cause) in [
+            (r#""PU" os_index="1""#, r#""PU""#, "has no os_index"),
+            (r#""PU" os_index="1""#, r#""PU" os_index="-1""#, r#""-1" is no os_index"#),
+            (r#""PU" os_index="1""#, r#""PU" os_index="0""#, "CPU 0 appears twice"),
+            (r#"cpuset="0x2" forced"#, r#"cpuset="two" forced"#, r#""two" is no cpuset"#),
+            ("</topology>", &"<a>".repeat(1_000_000), "ends in the middle"),
+        ] {
+            let error = cpus(&xml.replace(from, to)).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+        assert!((0..xml.trim_end().len()).all(|length| cpus(&xml[..length]).is_err()));
     }
 
     #[test]

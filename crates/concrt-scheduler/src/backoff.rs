@@ -5,6 +5,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::activity::with_innermost;
+use crate::backports::from_nanos;
 use crate::error::{ErrorKind, Result, of};
 use crate::time::{self, Alarm};
 use crate::wait::{Operation, Wait, wait_for};
@@ -122,7 +123,7 @@ pub fn attempts_of(backoff: Backoff) -> u32 {
 /// The delay after so many `failures` in a row, which is at least one.
 pub fn delay_after(failures: u32, Backoff { first, longest, .. }: Backoff) -> Duration {
     let doubled = first.as_nanos().saturating_mul(1 << (failures - 1).min(127));
-    let whole = Duration::from_nanos_u128(doubled.min(longest.as_nanos()));
+    let whole = from_nanos(doubled.min(longest.as_nanos()));
     let choices = u64::try_from(whole.as_nanos() / 2 + 1).unwrap_or(u64::MAX);
     let jitter =
         world::choose(choices).unwrap_or_else(|| RandomState::new().hash_one(()) % choices);

@@ -3,6 +3,7 @@
 
 mod activity;
 mod backoff;
+mod backports;
 #[cfg_attr(not(feature = "sim"), expect(dead_code, reason = "`sim` reads what it collects"))]
 mod census;
 mod context;
@@ -65,6 +66,11 @@ pub mod internal {
         Interrupt, Operation, WaitsLeft, block_regardless, may_block, outwait, take_turns, wait_for,
     };
     pub use crate::waiters::{Waiter, Waiters, Wakeups};
+
+    /// What a newer compiler's standard library has.
+    pub mod backports {
+        pub use crate::backports::*;
+    }
 
     /// The primitives that loom replaces.
     pub mod sync {

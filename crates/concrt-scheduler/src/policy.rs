@@ -297,7 +297,8 @@ impl Policy {
         }
     }
 
-    pub(crate) fn claim(&self, per_core: usize) -> Claim {
+    pub(crate) fn claim(&self, budget: usize) -> Claim {
+        let per_core = self.per_core(budget);
         let claim = Claim::new().with_priority(self.priority);
         let claim = claim.with_min(self.min_concurrency.max(1).div_ceil(per_core));
         match self.max_concurrency {
@@ -312,6 +313,11 @@ impl Policy {
             cores.saturating_mul(per_core).clamp(self.min_concurrency, self.max_concurrency);
         wanted.min(self.max_threads)
     }
+
+    /// The virtual processors that go with the whole budget.
+    pub(crate) fn most_concurrency(&self, budget: usize) -> usize {
+        self.concurrency(budget, self.per_core(budget))
+    }
 }
 
 /// The machine of a simulated world, which is the same on every real one.
@@ -324,7 +330,7 @@ impl Default for ImaginaryMachine {
 }
 
 /// In the child of a fork, the global manager has parties that will never give their cores back.
-fn default_manager() -> ResourceManager {
+pub(crate) fn default_manager() -> ResourceManager {
     static OWN: PerProcess<ResourceManager> = PerProcess::new();
     if let Some(machine) = world::with_me(|me| me.world().local::<ImaginaryMachine>()) {
         return machine.0.clone();

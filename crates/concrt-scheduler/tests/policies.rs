@@ -267,8 +267,9 @@ fn sparse_or_huge_cpu_ids_work_and_what_is_not_pinned_is_reported() {
             .unwrap();
     assert_eq!(scheduler.spawn(|| 7).join().unwrap(), 7);
     let stats = scheduler.stats();
+    let limit = format!("beyond the {}", if cfg!(windows) { usize::BITS } else { 1024 });
     assert!(
-        stats.pinned_threads == 0 && stats.pinning_error.as_ref().unwrap().contains("1024"),
+        stats.pinned_threads == 0 && stats.pinning_error.as_ref().unwrap().contains(&limit),
         "{stats:?}"
     );
 }

@@ -172,7 +172,10 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
         return None;
     }
     let program = std::env::current_exe().expect("the test has a path");
-    let mut words = wrapper.iter().map(std::ffi::OsString::from).chain([program.into()]);
+    // A program for another processor cannot start itself.
+    let emulator = std::env::var("CONCRT_TEST_EMULATOR").unwrap_or_default();
+    let words = wrapper.iter().copied().chain(emulator.split_whitespace());
+    let mut words = words.map(std::ffi::OsString::from).chain([program.into()]);
     let mut command = std::process::Command::new(words.next().expect("there is a program"));
     Some(command.args(words).args(["--exact", name]).env(MARK, "1").output().expect("it starts"))
 }

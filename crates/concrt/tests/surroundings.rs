@@ -40,14 +40,39 @@ fn new_workers_follow_a_move_of_the_whole_process_but_not_a_pin_of_its_main_thre
     eventually(|| threads_named("concrt-monitor").len() == 1);
     sched_setaffinity(Some(rustix::process::getpid()), &one).unwrap();
     assert_eq!(of_a_new_worker(), whole);
-    // A thread that is just starting may undo a move.
     eventually(|| {
-        for thread in threads_named("") {
-            let id = thread.file_name().and_then(|id| id.to_str()?.parse().ok()).unwrap();
-            _ = sched_setaffinity(rustix::process::Pid::from_raw(id), &one);
-        }
+        move_process(&one);
         of_a_new_worker() == one
     });
+}
+
+/// A test cannot change its CPU quota without privileges, but the monitor reads the mask with it.
+#[test]
+fn the_global_manager_follows_the_cores_of_the_process_down_and_up() {
+    if !is_alone("the_global_manager_follows_the_cores_of_the_process_down_and_up", &[]) {
+        return;
+    }
+    let (_watchdog, whole, mut one) = (watchdog(), sched_getaffinity(None).unwrap(), CpuSet::new());
+    one.set(sched_getcpu());
+    let (first, manager) =
+        (concrt::resource::budget(), concrt::resource::ResourceManager::global());
+    let scheduler = CurrentScheduler::get();
+    for (mask, cores) in [(one, 1), (whole, first)] {
+        eventually(|| {
+            move_process(&mask);
+            scheduler.spawn(|| ()).join().unwrap();
+            (manager.budget(), scheduler.stats().virtual_processors) == (cores, cores)
+        });
+        assert_eq!(concrt::resource::budget(), first);
+    }
+}
+
+/// A thread that is just starting may undo it.
+fn move_process(mask: &CpuSet) {
+    for thread in threads_named("") {
+        let id = thread.file_name().and_then(|id| id.to_str()?.parse().ok()).unwrap();
+        _ = sched_setaffinity(rustix::process::Pid::from_raw(id), mask);
+    }
 }
 
 /// Has the process killed if this thread, or one that it starts, makes the call.
@@ -117,8 +142,9 @@ mod unsanitized {
         eventually(|| schedulers.iter().map(Scheduler::stats).all(is_through));
         // A container may have a lower limit, which the system enforces with an error.
         let refused = Scheduler::new(Policy::new()).unwrap_err();
+        let limit = if usize::BITS == 32 { "2 GiB" } else { "max_map_count" };
         assert!(
-            refused.kind() == ErrorKind::Os || refused.to_string().contains("max_map_count"),
+            refused.kind() == ErrorKind::Os || refused.to_string().contains(limit),
             "{refused}"
         );
         Context::sleep(MOMENT).unwrap();

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::scheduler::Backoff;
+use crate::scheduler::internal::backports::pop_front_if;
 use crate::scheduler::internal::delay_after;
 
 /// Whether an actor that fails starts afresh. A restart keeps the mailbox and the address, and
@@ -61,7 +62,7 @@ impl Allowance {
     /// Uses up one restart if there is one, and gives the delay before it.
     pub(super) fn take(&mut self, now: Instant) -> Option<Duration> {
         let Self { policy: Restart { times, within, backoff }, recent, ages } = self;
-        while recent.pop_front_if(|then| *ages && now - *then >= *within).is_some() {}
+        while pop_front_if(recent, |then| *ages && now - *then >= *within).is_some() {}
         if recent.len() >= *times as usize {
             return None;
         }

@@ -306,7 +306,9 @@ fn the_stall_report_names_agents_that_flood_each_other() {
 
 #[test]
 fn many_waiting_agents_need_few_threads_or_give_them_back() {
-    let (_setup, inbox, scheduler) = (setup(2), UnboundedBuffer::new(), CurrentScheduler::get());
+    // Stacks of the usual size would not fit into a 32-bit process.
+    let scheduler = Scheduler::new(policy(2).with_stack_size(256 << 10)).unwrap();
+    let (_setup, inbox) = ((watchdog(), scheduler.attach()), UnboundedBuffer::new());
     let waiting = |inbox: UnboundedBuffer<()>| {
         started(Agent::new_async(|_| async move { Ok(inbox.receive_async().await?) }))
     };

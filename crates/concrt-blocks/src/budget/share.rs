@@ -33,7 +33,9 @@ impl Members {
         let known = self.0.iter().find(|member| Arc::ptr_eq(&member.budget.0, &budget.0));
         let member = known.cloned().unwrap_or_else(|| {
             let pipeline = budget.0.lock().add_pipeline();
-            self.0.push_mut(Arc::new(Member { budget, pipeline })).clone()
+            let member = Arc::new(Member { budget, pipeline });
+            self.0.push(member.clone());
+            member
         });
         let id = member.budget.0.lock().add_stage(member.pipeline);
         Share { member, id }

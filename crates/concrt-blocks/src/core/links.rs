@@ -8,6 +8,7 @@ use std::panic::Location;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use concrt_scheduler::internal::backports::extract_if;
 use concrt_scheduler::{Error, Result};
 
 use super::neighbors::{Neighbor, Neighbors};
@@ -156,7 +157,7 @@ impl Ends {
     /// Removes those that `which` picks, and has `tell` make the signal for the other side of each
     /// link. That frees no block: this one is in use, and the signal takes the other.
     fn end(&mut self, which: impl Fn(&End) -> bool, ending: &Ending, mut tell: impl FnMut(&Edge)) {
-        for (_, end) in self.by_id.extract_if(.., |_, end| which(end)) {
+        for end in extract_if(&mut self.by_id, .., |end| which(end)) {
             self.counted -= usize::from(end.counts());
             let Some(edge) = end.edge() else { continue };
             if !matches!(ending, Ending::Unlinked) {

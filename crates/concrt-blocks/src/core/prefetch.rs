@@ -24,10 +24,10 @@ pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     (0..2).for_each(|index| line(first.wrapping_add(index * LINE)));
 }
 
-/// Asks for a line that lies some way after `value`, in order to write to it.
+/// Asks for a line that lies some way after `place`, in order to write to it.
 #[inline(always)]
-pub(super) fn prefetch_after<T>(value: &T) {
-    line_to_write(std::ptr::from_ref(value).cast::<i8>().wrapping_add(AHEAD * LINE));
+pub(super) fn prefetch_after<T>(place: *const T) {
+    line_to_write(place.cast::<i8>().wrapping_add(AHEAD * LINE));
 }
 
 #[cfg(target_arch = "x86_64")]

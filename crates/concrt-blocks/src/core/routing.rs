@@ -135,7 +135,7 @@ impl<T> Routing<T> {
             }
             Ok(Pause::Send)
         })
-        .flatten();
+        .and_then(|outcome| outcome);
 
         for index in 0..reached.len() {
             reached[index].send_staged(outcome.is_err(), moved);
@@ -240,7 +240,7 @@ impl<K: Kind> Engine<K> {
             verdict.has_room = routes.find_taker(demand.filter(|_| run.is_empty()));
             Ok(())
         });
-        let outcome = outcome.flatten().map_err(|error| self.blame(error));
+        let outcome = outcome.and_then(|outcome| outcome).map_err(|error| self.blame(error));
 
         let mut state = if outcome.is_ok() { self.relock() } else { self.lock() };
         let (store, Routing { run, aside, delivered, dropped_copies, .. }) =

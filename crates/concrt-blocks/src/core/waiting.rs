@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use concrt_scheduler::Result;
+use concrt_scheduler::internal::backports::extract_if;
 use concrt_scheduler::internal::{Activity, Awaited, Waiter, Waiters, Wakeups, with_activity};
 
 use super::Node;
@@ -266,8 +267,7 @@ impl Waiting {
             });
         }
         if !others.receipts.is_empty() {
-            let settled =
-                others.receipts.extract_if(numbers, |_, _| true).map(|(_, waiters)| waiters);
+            let settled = extract_if(&mut others.receipts, numbers, |_| true);
             others.due_receipts.extend(settled.filter(|waiters| !waiters.is_empty()));
         }
     }

@@ -104,7 +104,8 @@ impl<K: Kind> Engine<K> {
         if let Some(screen) = screen {
             window.tags.push(screen, tag);
         }
-        prefetch_after(window.messages.push_mut(message));
+        window.messages.push(message);
+        prefetch_after(window.messages.as_ptr_range().end);
         Ok(())
     }
 

@@ -99,7 +99,7 @@ impl OnError {
         block: &dyn Node,
         code: impl FnOnce() -> Result<R>,
     ) -> Result<R, Failure> {
-        user_code(code).flatten().map_err(|error| self.apply(block.name(), error))
+        user_code(code).and_then(|outcome| outcome).map_err(|error| self.apply(block.name(), error))
     }
 
     /// For the error of a call by the block or stage with this name.

@@ -92,7 +92,9 @@ impl<'a, T> Emitter<'a, T> {
     pub(super) fn cut(&self) -> &'a AtomicBool {
         self.cut
     }
+}
 
+impl<T> Emitter<'_, T> {
     /// Gives a result, whether or not the block has room. It weighs as much as the latest input.
     #[inline]
     pub fn emit(&mut self, result: T) {

@@ -53,7 +53,7 @@ pub(super) fn tray<T>(slots: usize, is_weighted: bool) -> (Writer<T>, Reader<T>)
         weights: (0..slots).filter(|_| is_weighted).map(|_| AtomicUsize::new(1)).collect(),
         progress: AtomicU64::new(0),
         cut: AtomicBool::new(false),
-        _padding: [0; _],
+        _padding: [0; 55],
     });
     (Writer(tray.clone()), Reader { tray, taken: 0 })
 }

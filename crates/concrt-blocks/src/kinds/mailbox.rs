@@ -270,16 +270,18 @@ fn begin_poll<T: Send + 'static>(
             block.commit_lightly(state, Dispatch::Next);
             call
         }
-        Code::Idle(handler) if let Some(cue) = reader.next_cue(block, store) => {
-            block.commit_lightly(state, Dispatch::Next);
-            handler.follow(cue)
-        }
-        Code::Idle(handler) => {
-            reader.position += 1;
-            let message = store.take().expect("nothing else is left to be its work");
-            block.commit_lightly(state, Dispatch::Next);
-            handler.handle(message)
-        }
+        Code::Idle(handler) => match reader.next_cue(block, store) {
+            Some(cue) => {
+                block.commit_lightly(state, Dispatch::Next);
+                handler.follow(cue)
+            }
+            None => {
+                reader.position += 1;
+                let message = store.take().expect("nothing else is left to be its work");
+                block.commit_lightly(state, Dispatch::Next);
+                handler.handle(message)
+            }
+        },
     };
     (call, waker, poller)
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use concrt_scheduler::internal::backports::from_nanos;
 use concrt_scheduler::internal::sync::Mutex;
 use concrt_scheduler::internal::{Alarm, in_context};
 use concrt_scheduler::{Context, Result};
@@ -89,7 +90,7 @@ impl<T: Clone + Send + 'static> Ticker<T> {
             (Some(period), Some(was_due)) => {
                 // Counted from when it was due, so that lateness does not add up.
                 let late = Context::now().saturating_duration_since(was_due);
-                let into_period = Duration::from_nanos_u128(late.as_nanos() % period.as_nanos());
+                let into_period = from_nanos(late.as_nanos() % period.as_nanos());
                 *due = (was_due + (late - into_period)).checked_add(period);
                 *alarm = Alarm::new(*due);
             }

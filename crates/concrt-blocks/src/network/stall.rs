@@ -8,6 +8,7 @@ use std::fmt::{self, Write};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use concrt_scheduler::internal::backports::prefix_within;
 use concrt_scheduler::internal::{Activity, error};
 use concrt_scheduler::{Error, ErrorKind};
 
@@ -230,13 +231,13 @@ impl Walk {
                     self.say(Rank::Blocked, format!("{who} {name:?} {stop}"));
                 }
             }
-            None if let Some(wait) = self.waits.remove(&own_address) => {
-                self.say(Rank::Blocked, format!("{who} {name:?} waits {wait}"))
+            None => {
+                if let Some(wait) = self.waits.remove(&own_address) {
+                    self.say(Rank::Blocked, format!("{who} {name:?} waits {wait}"));
+                } else if let Some(state) = party.state() {
+                    self.say(Rank::Open, format!("{who} {name:?} {state}"));
+                }
             }
-            None if let Some(state) = party.state() => {
-                self.say(Rank::Open, format!("{who} {name:?} {state}"))
-            }
-            None => {}
         }
         party.related(self.breadth).into_iter().for_each(|other| self.meet(other));
         if let Some(node) = node {
@@ -361,7 +362,7 @@ fn quote(error: &Error) -> String {
     struct Quote(String, bool);
     impl Write for Quote {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            let fits = &text[..text.floor_char_boundary(LONGEST_QUOTE - self.0.len())];
+            let fits = prefix_within(text, LONGEST_QUOTE - self.0.len());
             let line = fits.split('\n').next().filter(|_| !self.1).unwrap_or_default();
             self.0 += line;
             self.1 |= line.len() < text.len();

@@ -9,6 +9,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::vec;
 
+use concrt_scheduler::internal::backports::from_nanos;
 use concrt_scheduler::internal::sync::atomic::AtomicU64;
 use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Acquire};
 use concrt_scheduler::{Context, Result};
@@ -116,7 +117,7 @@ impl<K, S, T, F: Fn(T) -> Keyed<K, T>> Operator for Periods<K, S, T, F> {
         let keyed = (self.keying)(message);
         if let Some((start, length)) = self.every.filter(|_| self.count == 0) {
             let now = Context::now();
-            let gone = Duration::from_nanos_u128((now - start).as_nanos() % length.as_nanos());
+            let gone = from_nanos((now - start).as_nanos() % length.as_nanos());
             out.set_deadline(now.checked_add(length - gone));
         }
         self.count += 1;

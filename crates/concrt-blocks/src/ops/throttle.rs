@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use concrt_scheduler::internal::backports::from_nanos;
 use concrt_scheduler::{Context, Result};
 
 use crate::core::LinkDemand;
@@ -48,7 +49,7 @@ impl<T> Throttle<T> {
         self.waiting.drain(..tokens as usize).for_each(|message| out.emit(message));
         self.awaits_token = !self.waiting.is_empty();
         if self.awaits_token {
-            let wait = Duration::from_nanos_u128((self.price - self.credit).div_ceil(self.count));
+            let wait = from_nanos((self.price - self.credit).div_ceil(self.count));
             out.set_deadline(now.checked_add(wait.min(Duration::from_secs(u32::MAX.into()))));
         }
     }

@@ -312,7 +312,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
             parts.pop_if(|last| Arc::ptr_eq(last, &node));
             parts.push(node.clone());
         }
-        self.tails.push_mut(Tail {
+        self.tails.push(Tail {
             outlet,
             node,
             is_flowing: false,
@@ -321,7 +321,8 @@ impl<'a, 'env> Assembly<'a, 'env> {
             cutoff,
             share: None,
             relay: None,
-        })
+        });
+        self.tails.last_mut().expect("one has just been added")
     }
 
     fn put_relayed<O: Send + 'static>(

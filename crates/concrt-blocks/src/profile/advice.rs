@@ -53,32 +53,34 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
     let is_blocked = |row: &Row| percent(row.per_lane(row.reading.times.blocked)) >= 25.0;
     let is_over_budget = |row: &Row| percent(row.reading.times.over_budget) >= 25.0;
     let is_timer = |row: &Row| row.reading.role == Role::Timer;
+    let over_budget = rows.iter().rposition(is_over_budget);
+    if let (Diagnosis::Idle | Diagnosis::Busiest(_), Some(row)) = (diagnosis, over_budget) {
+        return Line { before: "The budget holds up ", after: "", ..about(row, "Raise its limit") }
+            .fitted();
+    }
     let line = match *diagnosis {
         Diagnosis::NoMessages => {
             return "There is no bottleneck, since no message has come.".into();
         }
-        Diagnosis::Idle | Diagnosis::Busiest(_)
-            if let Some(row) = rows.iter().rposition(is_over_budget) =>
-        {
-            Line { before: "The budget holds up ", after: "", ..about(row, "Raise its limit") }
-        }
-        Diagnosis::Idle if let Some(timer) = rows.iter().position(is_timer) => Line {
-            before: "There is no bottleneck: the stages wait for input or for ",
-            after: "",
-            ..about(timer, "Speed those up")
-        },
         Diagnosis::Crowded(row) => Line {
             before: "The cores are full of other work, so ",
             after: " waits",
             ..about(row, "Give it a scheduler of its own")
         },
-        Diagnosis::Idle if !rows.iter().any(is_blocked) => {
-            return "There is no bottleneck: the stages wait for input. Send it faster.".into();
-        }
-        Diagnosis::Idle => {
-            return "There is no bottleneck: the stages wait for each other. Raise their capacities."
-                .into();
-        }
+        Diagnosis::Idle => match rows.iter().position(is_timer) {
+            Some(timer) => Line {
+                before: "There is no bottleneck: the stages wait for input or for ",
+                after: "",
+                ..about(timer, "Speed those up")
+            },
+            None if rows.iter().any(is_blocked) => {
+                return "There is no bottleneck: the stages wait for each other. Raise their capacities."
+                    .into();
+            }
+            None => {
+                return "There is no bottleneck: the stages wait for input. Send it faster.".into();
+            }
+        },
         Diagnosis::TooShort(row) => Line {
             before: "Too short to show a bottleneck; ",
             after: " was busiest",

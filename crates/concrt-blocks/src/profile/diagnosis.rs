@@ -51,17 +51,14 @@ impl Diagnosis {
             |row: &Row| row.is_exit && row.per_lane(row.reading.times.blocked) > MOSTLY * elapsed;
         let is_kept_waiting =
             |row: &Row| row.per_lane(row.reading.times.runnable) > MOSTLY * elapsed;
-        match rows.iter().rposition(is_unread) {
+        let kept_waiting = rows.iter().position(is_kept_waiting);
+        match (rows.iter().rposition(is_unread), kept_waiting) {
             _ if rows[greediest].busy >= LEAST_BUSY && are_cores_full(rows, elapsed) => {
                 Self::CoresFull(greediest)
             }
-            Some(exit) if share < MOSTLY && elapsed >= LEAST_BUSY => Self::Unread(exit),
+            (Some(exit), _) if share < MOSTLY && elapsed >= LEAST_BUSY => Self::Unread(exit),
             _ if top.busy < LEAST_BUSY && elapsed * NOTABLE < LEAST_BUSY => Self::TooShort(index),
-            _ if share < MOSTLY
-                && let Some(row) = rows.iter().position(is_kept_waiting) =>
-            {
-                Self::Crowded(row)
-            }
+            (_, Some(row)) if share < MOSTLY => Self::Crowded(row),
             _ if top.busy < LEAST_BUSY && share >= MOSTLY => Self::Crowded(index),
             _ if top.busy < LEAST_BUSY || share < NOTABLE => Self::Idle,
             _ if share < MOSTLY => Self::Busiest(index),
@@ -82,10 +79,15 @@ impl Diagnosis {
     }
 }
 
+/// Under today's CPU quota.
+fn cores_of_the_process() -> usize {
+    concrt_scheduler::resource::ResourceManager::global().budget()
+}
+
 /// How many the stages can use.
 pub(super) fn cores(rows: &[Row]) -> usize {
     let processors = rows.iter().map(|row| row.reading.processors).max();
-    processors.unwrap_or(1).min(concrt_scheduler::resource::budget())
+    processors.unwrap_or(1).min(cores_of_the_process())
 }
 
 /// A consumer runs on its caller's thread, and so needs a core but none of the scheduler's processors.
@@ -94,5 +96,5 @@ fn are_cores_full(rows: &[Row], elapsed: f64) -> bool {
     let on_workers = rows.iter().filter(|row| row.reading.role != Role::Consumer);
     let fills = |awake: f64, cores: usize| awake >= FULL * cores as f64 * elapsed;
     fills(on_workers.map(awake).sum(), cores(rows))
-        || fills(rows.iter().map(awake).sum(), concrt_scheduler::resource::budget())
+        || fills(rows.iter().map(awake).sum(), cores_of_the_process())
 }

@@ -1,6 +1,6 @@
 //! One stage as its user sees it, worked out from the readings of its blocks.
 
-use std::time::Duration;
+use concrt_scheduler::internal::backports::from_nanos;
 
 use super::StageProfile;
 use super::ledger::Times;
@@ -95,8 +95,7 @@ impl Row {
     }
 
     pub(super) fn public(&self) -> StageProfile {
-        let duration =
-            |nanos: f64| Duration::from_nanos_u128((nanos as u128).min(Duration::MAX.as_nanos()));
+        let duration = |nanos: f64| from_nanos(nanos as u128);
         StageProfile {
             name: self.reading.name.to_string(),
             messages: self.reading.messages(),

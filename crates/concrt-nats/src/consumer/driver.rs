@@ -15,6 +15,8 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
+use concrt_agents::blocks::scheduler::internal::backports::pop_front_if;
+
 use super::acks::Acks;
 use super::delivery::{Delivery, Origin};
 use super::pull::{Pulls, QUIET};
@@ -209,7 +211,7 @@ impl Driver {
         if self.acks.tick(&mut self.wire) {
             self.pulls.doubt(now);
         }
-        while let Some((_, key)) = self.dropped.pop_front_if(|it| now - it.0 >= GRACE) {
+        while let Some((_, key)) = pop_front_if(&mut self.dropped, |it| now - it.0 >= GRACE) {
             self.count_failure(key, DROPPED);
         }
         self.stall.tick(&self.consumer, &self.acks, self.limit);

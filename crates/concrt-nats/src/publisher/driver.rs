@@ -17,6 +17,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::sync::{mpsc, oneshot};
 
+use concrt_agents::blocks::scheduler::internal::backports::extract_if;
+
 use super::{Refusal, is_taken, no_stream};
 use crate::record::header_value;
 use crate::wire::{CLIENT_CLOSED, News, Ticks, Token, Wire, ticks};
@@ -161,10 +163,10 @@ impl Driver {
 
     fn tick(&mut self, has_reconnected: bool) {
         let (now, is_clear) = (self.wire.now(), self.wire.is_clear());
-        let is_over = |_: &Token, it: &mut Pending| {
+        let is_over = |it: &mut Pending| {
             it.request.answer.is_closed() || now - it.began > ticks(it.request.outage_limit)
         };
-        for (_, it) in self.pending.extract_if(.., is_over) {
+        for it in extract_if(&mut self.pending, .., is_over) {
             let why = self.wire.explain_outage(it.request.outage_limit, it.last_answer.as_deref());
             _ = it.request.answer.send(Err(Refusal::OfAll(why)));
         }
@@ -190,11 +192,11 @@ impl Driver {
 
     /// A stream that is missing is as silent as one that is electing a leader, so the server is asked.
     fn looked_up(&mut self, subject: &Subject, is_taken: Result<bool, String>) {
-        let is_out = |_: &Token, it: &mut Pending| {
+        let is_out = |it: &mut Pending| {
             it.strikes += u8::from(is_taken == Ok(false) && it.request.subject == *subject);
             it.strikes >= STRIKES
         };
-        for (_, it) in self.pending.extract_if(.., is_out) {
+        for it in extract_if(&mut self.pending, .., is_out) {
             let blame = if it.request.is_redirected { Refusal::OfMessage } else { Refusal::OfAll };
             _ = it.request.answer.send(Err(blame(no_stream(subject))));
         }

@@ -128,8 +128,9 @@ impl<'a> Map<'a> {
                 own.flat_map(|core| self.free(core.clone())).collect();
             for _ in 0..cpus {
                 let affordable =
-                    |core: &mut Range<usize>| siblings.is_empty() || spare - core.len() >= reserved;
-                let at = if let Some(core) = untouched.pop_front_if(affordable) {
+                    |core: &&Range<usize>| siblings.is_empty() || spare - core.len() >= reserved;
+                let at = if let Some(core) = untouched.front().filter(affordable).cloned() {
+                    untouched.pop_front();
                     spare -= core.len();
                     siblings.extend(core.start + 1..core.end);
                     core.start

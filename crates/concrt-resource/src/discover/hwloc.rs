@@ -30,49 +30,39 @@ impl Topology {
             ))
         })
     }
-
-    /// A machine from the text that `lstopo --of xml` prints. Nothing is ever pinned on it.
-    /// Needs the feature `hwloc`.
-    ///
-    /// # Errors
-    /// If hwloc cannot read the XML.
-    pub fn from_xml(xml: &str) -> Result<Self, Error> {
-        described(TopologyBuilder::new().from_xml(xml.trim_start_matches('\u{feff}'))).map_err(
-            |why| {
-                Error::InvalidTopology(format!("the text is not XML as `lstopo` writes it: {why}"))
-            },
-        )
-    }
 }
 
 fn described(builder: Result<TopologyBuilder, impl Display>) -> Result<Topology, String> {
     let loaded = builder.map_err(text)?.build().map_err(text)?;
-    let mut topology = convert(&loaded)?;
-    topology.real = false;
-    Ok(topology)
+    Ok(convert(&loaded)?.imaginary())
 }
 
 /// This machine, loaded once because loading takes milliseconds.
 fn machine() -> Result<&'static hwlocality::Topology, String> {
     static MACHINE: OnceLock<Result<hwlocality::Topology, String>> = OnceLock::new();
     let load = || {
-        // The first two make hwloc respect the affinity mask. Without the third, discovery moves
-        // the calling thread across every CPU.
-        let flags = BuildFlags::RESTRICT_CPU_TO_THIS_PROCESS
-            | BuildFlags::ASSUME_THIS_SYSTEM
-            | BuildFlags::DONT_CHANGE_BINDING;
+        // On Linux we apply the mask ourselves. hwloc's restriction leaves a broken tree under a
+        // cpuset, and it would drop the nodes whose memory the cpuset forbids, though not their CPUs.
+        let scope = match cfg!(target_os = "linux") {
+            true => BuildFlags::INCLUDE_DISALLOWED,
+            false => BuildFlags::RESTRICT_CPU_TO_THIS_PROCESS | BuildFlags::ASSUME_THIS_SYSTEM,
+        };
+        // Otherwise discovery moves the calling thread across every CPU.
+        let flags = scope | BuildFlags::DONT_CHANGE_BINDING;
         TopologyBuilder::new().with_flags(flags).map_err(text)?.build().map_err(text)
     };
     MACHINE.get_or_init(load).as_ref().map_err(String::clone)
 }
 
 pub(crate) fn topology() -> Topology {
-    // On Linux hwloc takes the masks of all threads together for the process's.
-    let allowed = mask::of_process().filter(|_| cfg!(target_os = "linux"));
-    let is_allowed = |cpu: &Cpu| allowed.as_ref().is_none_or(|ids| ids.contains(&cpu.id()));
-    let restrict =
-        |all: Topology| Topology::new(all.cpus().iter().copied().filter(is_allowed)).map_err(text);
-    or_flat(machine().and_then(convert).and_then(restrict))
+    let mask = mask::of_process().filter(|_| cfg!(target_os = "linux"));
+    or_flat(machine().and_then(|machine| {
+        let is_allowed = |cpu: &Cpu| match &mask {
+            Some(ids) => ids.contains(&cpu.id()),
+            None => machine.allowed_cpuset().is_set(cpu.id()),
+        };
+        Topology::new(convert(machine)?.cpus().iter().copied().filter(is_allowed)).map_err(text)
+    }))
 }
 
 fn or_flat(discovered: Result<Topology, String>) -> Topology {
@@ -90,9 +80,8 @@ pub(crate) fn bind(ids: &[usize]) -> Result<(), String> {
 }
 
 fn convert(machine: &hwlocality::Topology) -> Result<Topology, String> {
-    // hwloc lists kinds from the slowest up, and has none to list on a uniform machine.
-    let kinds: Vec<CpuSet> =
-        machine.cpu_kinds().into_iter().flatten().map(|kind| kind.cpuset).collect();
+    // The efficiency is a rank, from the slowest up. Kinds without one are listed in no order.
+    let kinds: Vec<_> = machine.cpu_kinds().into_iter().flatten().collect();
     let cpus = machine.objects_with_type(ObjectType::PU).filter_map(|pu| {
         let id = pu.os_index()?;
         let above = |level| pu.first_ancestor_with_type(level).map(TopologyObject::logical_index);
@@ -100,12 +89,13 @@ fn convert(machine: &hwlocality::Topology) -> Result<Topology, String> {
         let node = machine
             .objects_with_type(ObjectType::NUMANode)
             .find(|node| node.cpuset().is_some_and(|set| set.is_set(id)));
+        let kind = kinds.iter().find(|kind| kind.cpuset.is_set(id));
         let cpu = Cpu::new(id)
             .with_core(above(ObjectType::Core).unwrap_or(pu.logical_index()))
             .with_cache(above(ObjectType::L3Cache).or(above(ObjectType::L2Cache)).unwrap_or(0))
             .with_node(node.and_then(TopologyObject::os_index).unwrap_or(0))
             .with_package(above(ObjectType::Package).unwrap_or(0))
-            .with_kind(kinds.iter().position(|kind| kind.is_set(id)).unwrap_or(0));
+            .with_kind(kind.and_then(|kind| kind.efficiency).unwrap_or(0));
         Some(cpu)
     });
     Topology::new(cpus).map_err(text)
@@ -117,7 +107,57 @@ fn text(error: impl Display) -> String {
 
 #[cfg(test)]
 mod tests {
+    use hwlocality::topology::export::xml::XMLExportFlags;
+
     use super::*;
+
+    /// What hwloc's own reader makes of a file that it can be trusted with.
+    fn read_by_hwloc(xml: &str) -> Topology {
+        described(TopologyBuilder::new().from_xml(xml)).unwrap()
+    }
+
+    #[test]
+    fn xml_is_read_as_hwloc_reads_it() {
+        let synthetic =
+            |text| TopologyBuilder::new().from_synthetic(text).unwrap().build().unwrap();
+        let machines = [
+            synthetic("pack:2 numa:2 l3:2 l2:2 core:3 pu:2"),
+            synthetic("pack:2 l2:2 core:2 pu:2(indexes=core:pu)"),
+            synthetic("numa:3 pu:40"),
+            machine().unwrap().clone(),
+        ];
+        let nested = synthetic("pack:2 [numa] l3:2 [numa] [numa] core:2 pu:1");
+        let formats = [XMLExportFlags::empty(), XMLExportFlags::V1];
+        let exports = machines.iter().flat_map(|machine| formats.map(|to| machine.export_xml(to)));
+        for xml in exports.chain([nested.export_xml(formats[0])]).map(Result::unwrap) {
+            assert_eq!(Topology::from_xml(&xml), Ok(read_by_hwloc(&xml)), "{xml}");
+        }
+        let xml = machines[1].export_xml(formats[0]).unwrap();
+        let xml = xml.replacen(r#"allowed_cpuset="0x0000ffff""#, r#"allowed_cpuset="0x3e0""#, 1);
+        assert_eq!(read_by_hwloc(&xml).cpus().len(), 5);
+        assert_eq!(Topology::from_xml(&xml), Ok(read_by_hwloc(&xml)));
+    }
+
+    #[test]
+    fn kinds_are_ranked_as_hwloc_ranks_them_or_not_at_all() {
+        let info = |name, value| format!(r#"<info name="{name}" value="{value}"/>"#);
+        let [max, base] = ["FrequencyMaxMHz", "FrequencyBaseMHz"];
+        let [big, small] = ["IntelCore", "IntelAtom"].map(|name| info("CoreType", name));
+        for (first, second, ranks) in [
+            (info(max, "3000"), info(max, "2000"), [1, 0]),
+            (info(max, "3000") + &info(base, "1"), info(max, "2000") + &info(base, "2"), [0, 1]),
+            (big + &info(max, "1000"), small + &info(max, "2000"), [1, 0]),
+            (info(max, "3000"), info("Colour", "red"), [0, 0]),
+            (info("Colour", "blue"), info("Colour", "red"), [0, 0]),
+        ] {
+            let xml = include_str!("../../tests/hybrid.xml")
+                .replace(r#" forced_efficiency="1"/>"#, &format!(">{first}</cpukind>"))
+                .replace(r#" forced_efficiency="0"/>"#, &format!(">{second}</cpukind>"));
+            for topology in [Topology::from_xml(&xml).unwrap(), read_by_hwloc(&xml)] {
+                assert_eq!([0, 1].map(|at| topology.cpus()[at].kind()), ranks, "{xml}");
+            }
+        }
+    }
 
     #[test]
     fn failed_discovery_falls_back_to_the_flat_topology_and_says_so() {

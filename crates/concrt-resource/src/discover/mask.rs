@@ -38,8 +38,10 @@ mod system {
 
 #[cfg(not(target_os = "linux"))]
 mod system {
+    /// `None` for a process with threads in several of Windows' processor groups, whose mask is empty.
     pub(crate) fn of_process() -> Option<Vec<usize>> {
-        Some(core_affinity::get_core_ids()?.iter().map(|core| core.id).collect())
+        let cores = core_affinity::get_core_ids().filter(|cores| !cores.is_empty())?;
+        Some(cores.iter().map(|core| core.id).collect())
     }
 
     pub(crate) fn as_process<R>(ask: impl FnOnce() -> R) -> R {

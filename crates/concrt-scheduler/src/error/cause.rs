@@ -76,11 +76,11 @@ impl Cause {
         let search = || {
             let mut last = self.inner()?;
             while let Some(cause) = &last.0.cause {
-                match cause.innermost.get() {
-                    Some(known) => return known.clone().or(Some(last)),
-                    None if let Some(inner) = cause.inner() => last = inner,
-                    None => break,
+                if let Some(known) = cause.innermost.get() {
+                    return known.clone().or(Some(last));
                 }
+                let Some(inner) = cause.inner() else { break };
+                last = inner;
             }
             Some(last)
         };

@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use crate::policy::default_manager;
 use crate::sync::{CachePadded, MODEL, local, threads};
 use crate::time::now;
 use crate::{os, world};
@@ -81,7 +82,7 @@ pub(super) fn note_computing(workers: usize) {
     if world::is_inside() {
         return;
     }
-    let (before, is_full) = (SATURATION.load(Relaxed), workers >= concrt_resource::budget());
+    let (before, is_full) = (SATURATION.load(Relaxed), workers >= default_manager().budget());
     let after = if is_full { (before + 1).min(2 * SATURATED) } else { before.saturating_sub(2) };
     SATURATION.store(if workers > 0 { after } else { 0 }, Relaxed);
 }

@@ -48,12 +48,24 @@ impl Layout {
 
 impl Core {
     pub(super) fn take_lease(self: &Arc<Self>) {
-        let claim = self.policy.claim(self.per_core).with_demand(0);
+        let claim = self.policy.claim(self.first_budget).with_demand(0);
         let core = Arc::downgrade(self);
         let on_change =
             move || _ = core.upgrade().inspect(|core| core.stamp.visit(|| core.follow_grant()));
-        let lease = self.policy.resource_manager().register(claim, on_change);
+        let lease = self.manager.register(claim, on_change);
         self.pool.lock().lease = Some(Arc::new(lease));
+        self.follow_grant();
+    }
+
+    /// Virtual processors per core.
+    pub(super) fn per_core(&self) -> usize {
+        self.policy.per_core(self.manager.budget())
+    }
+
+    /// Spreads the policy's limits over a budget that has changed. It calls the manager's listeners.
+    pub(super) fn follow_budget(self: &Arc<Self>) {
+        let Some(lease) = self.pool.lock().lease.clone() else { return };
+        lease.renew(|budget| self.policy.claim(budget));
         self.follow_grant();
     }
 
@@ -62,7 +74,7 @@ impl Core {
         let layout = self.change_layout(|layout, lease| {
             if let Some(lease) = lease {
                 layout.cpus = lease.cpus().into();
-                layout.granted = self.policy.concurrency(layout.cpus.len(), self.per_core);
+                layout.granted = self.policy.concurrency(layout.cpus.len(), self.per_core());
                 self.granted.store(layout.granted, Relaxed);
             }
         });

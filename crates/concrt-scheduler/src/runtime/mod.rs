@@ -29,6 +29,8 @@ mod models;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use concrt_resource::ResourceManager;
+
 pub use job::{Dispatch, Turn};
 pub(crate) use parker::Parker;
 pub use patience::linger;
@@ -56,9 +58,9 @@ pub(crate) struct Core {
     /// Of the process that has its threads.
     generation: usize,
     stamp: Stamp,
-    /// Virtual processors per core.
-    per_core: usize,
-    most_concurrency: usize,
+    manager: ResourceManager,
+    /// The manager's budget when the first claim was made.
+    first_budget: usize,
     /// A copy of the layout's count, for those who cannot take the pool's lock.
     granted: std::sync::atomic::AtomicUsize,
     queues: queues::Queues,
@@ -76,13 +78,11 @@ impl Core {
     pub(crate) fn new(policy: Policy) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let manager = policy.resource_manager();
-        let per_core = policy.per_core(manager.budget());
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             generation: fork::generation(),
             stamp: Stamp::here(),
-            per_core,
-            most_concurrency: policy.concurrency(manager.budget(), per_core),
+            first_budget: manager.budget(),
             granted: 0.into(),
             queues: queues::Queues::new(&manager.topology().nodes()),
             sleep: sleep::Sleep::default(),
@@ -91,6 +91,7 @@ impl Core {
             epoch: AtomicUsize::new(0),
             demand: AtomicUsize::new(0),
             handles: CachePadded::default(),
+            manager,
             policy,
         })
     }

@@ -12,16 +12,19 @@ use std::time::{Duration, Instant};
 use super::rescue::{Finding, Patrol};
 use super::{Core, crowding};
 use crate::error::Result;
+use crate::policy::default_manager;
 use crate::sync::fork::PerProcess;
 use crate::sync::threads::{self, Bell};
 use crate::sync::{MODEL, Mutex};
 use crate::time::{self, TimerHold};
-use crate::world::PerWorld;
+use crate::world::{self, PerWorld};
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 /// While a worker runs, the ticks end its time slices.
 const BUSY_TICK: Duration = Duration::from_millis(4);
 const LONGEST_TICK: Duration = Duration::from_millis(8);
+/// How often the ticks read the CPU quota, which takes a few reads of files.
+const QUOTA_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Monitor {
@@ -78,7 +81,8 @@ pub(super) fn rouse() {
 
 fn run(_timers: TimerHold) {
     let (monitor, bell) = (monitor(), Bell::for_this_thread());
-    let mut ticker = Ticker { patrols: BTreeMap::new(), last: None, period: SHORTEST_TICK };
+    let mut ticker =
+        Ticker { patrols: BTreeMap::new(), last: None, period: SHORTEST_TICK, quota_read: None };
     loop {
         let mut state = monitor.state.lock();
         let changed = std::mem::take(&mut state.schedulers_changed);
@@ -104,6 +108,7 @@ struct Ticker {
     /// When it last ticked, or was roused. `None` while everything is idle.
     last: Option<Instant>,
     period: Duration,
+    quota_read: Option<Instant>,
 }
 
 impl Ticker {
@@ -126,6 +131,7 @@ impl Ticker {
     fn tick(&mut self, now: Instant) {
         let elapsed = now - self.last.replace(now).unwrap_or(now);
         time::advance_busy_clock(elapsed, now);
+        self.follow_quota(now);
         match self.patrol() {
             Finding::Helped => self.period = SHORTEST_TICK,
             Finding::Busy => self.period = BUSY_TICK.min(self.period * 2),
@@ -141,6 +147,13 @@ impl Ticker {
                     monitor().ticking.store(true, SeqCst);
                 }
             }
+        }
+    }
+
+    fn follow_quota(&mut self, now: Instant) {
+        if self.quota_read.is_none_or(|read| now - read >= QUOTA_PERIOD) && !world::is_inside() {
+            self.quota_read = Some(now);
+            default_manager().follow_quota_quietly().into_iter().for_each(time::run_soon);
         }
     }
 

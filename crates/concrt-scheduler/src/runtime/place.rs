@@ -59,9 +59,9 @@ impl Place {
         here::works_for(&self.core)
     }
 
-    /// The most virtual processors that the scheduler can be granted.
+    /// The most virtual processors that the scheduler can be granted, under today's CPU quota.
     pub fn most_concurrency(&self) -> usize {
-        self.core.most_concurrency
+        self.core.policy.most_concurrency(self.core.manager.budget())
     }
 
     /// How many virtual processors it is granted now.

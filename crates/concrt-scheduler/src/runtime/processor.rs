@@ -13,6 +13,7 @@ use super::lending::Layout;
 use super::queues::{Group, Ring};
 use super::seat::Seat;
 use super::{Core, Dispatch};
+use crate::backports::pop_front_if;
 use crate::policy::Protocol;
 use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::{Deque, MODEL, Steal};
@@ -207,7 +208,7 @@ impl Processor {
         // Two tasks that wake each other would otherwise never let a kept job run.
         // Nor would kept jobs that wake each other let the later one.
         let phase = self.picks % FAIR_EVERY;
-        let job = next.kept.pop_front_if(|_| phase == FAIR_EVERY / 2);
+        let job = pop_front_if(&mut next.kept, |_| phase == FAIR_EVERY / 2);
         let job =
             job.or_else(|| next.later.take_if(|_| phase == FAIR_EVERY / 4)).or_else(|| next.pop());
         self.has_next = next.woken.is_some() || next.later.is_some() || !next.kept.is_empty();

@@ -30,6 +30,8 @@ pub(super) struct Patrol {
     seats: Vec<Seen>,
     stand_ins: usize,
     demand: usize,
+    /// The budget that the scheduler's claim is for.
+    budget: usize,
     /// Since when, on the busy clock, there has been work and no thread to run it.
     unstaffed_since: Option<Duration>,
     has_complained: bool,
@@ -69,11 +71,11 @@ pub(super) enum Finding {
 
 impl Patrol {
     pub(super) fn new(core: Arc<Core>) -> Self {
-        let seats = Vec::new();
         Self {
+            budget: core.first_budget,
             core,
             computing: 0,
-            seats,
+            seats: Vec::new(),
             stand_ins: 0,
             demand: 0,
             unstaffed_since: None,
@@ -82,6 +84,7 @@ impl Patrol {
     }
 
     pub(super) fn tick(&mut self) -> Finding {
+        self.follow_budget();
         let core = &self.core;
         let has_work = core.queues.has_work();
         let may_replace = has_work && !core.sleep.has_vacancy() && core.policy.replace_blocked()
@@ -120,6 +123,13 @@ impl Patrol {
         finding.max(self.watch_sleepers()).max(self.report_demand(has_work, running))
     }
 
+    fn follow_budget(&mut self) {
+        if std::mem::replace(&mut self.budget, self.core.manager.budget()) != self.budget {
+            let core = self.core.clone();
+            run_soon(move || core.follow_budget());
+        }
+    }
+
     fn watch_sleepers(&self) -> Finding {
         let mut sleepers = self.core.sleepers.lock();
         let (slow, is_empty) = (sleepers.tick(), sleepers.is_empty());
@@ -133,7 +143,7 @@ impl Patrol {
 
     /// Demand rises at once, and falls when two ticks agree.
     fn report_demand(&mut self, has_work: bool, running: usize) -> Finding {
-        let computing = running.saturating_sub(self.stand_ins).div_ceil(self.core.per_core);
+        let computing = running.saturating_sub(self.stand_ins).div_ceil(self.core.per_core());
         let now = if has_work { usize::MAX } else { computing };
         let demand = now.max(std::mem::replace(&mut self.demand, now));
         let changed = self.core.report_demand(demand, run_soon);

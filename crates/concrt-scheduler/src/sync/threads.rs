@@ -20,6 +20,29 @@ use crate::world::{self, Member, Until};
 /// How many of our threads are alive.
 static ALIVE: PerProcess<AtomicUsize> = PerProcess::new();
 
+/// The sizes of the workers' stacks, added up.
+static STACKS: PerProcess<AtomicUsize> = PerProcess::new();
+
+/// A 32-bit process has 3 or 4 GiB of addresses, and aborts when stacks leave none for its heap.
+const MOST_STACKS: usize = if usize::BITS == 32 { 2 << 30 } else { usize::MAX };
+
+/// A share of one of those counts, for as long as a thread lives.
+struct Counted(&'static AtomicUsize, usize);
+
+impl Counted {
+    /// Also returns the count before.
+    fn add(count: &'static PerProcess<AtomicUsize>, share: usize) -> (Self, usize) {
+        let count = count.get_or_init(AtomicUsize::default);
+        (Self(count, share), count.fetch_add(share, Relaxed))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
+}
+
 /// The id of the thread whose mask the others take, or 0.
 static MASK_MODEL: PerProcess<AtomicU32> = PerProcess::new();
 
@@ -70,7 +93,16 @@ pub(crate) fn start_worker(
         );
         return Err(error(ErrorKind::TooManyThreads, Some(owner), advice));
     }
-    start(owner, format!("{owner}-{id}"), Some(stack_size), body)
+    let (stack, others) = Counted::add(&STACKS, stack_size);
+    if MOST_STACKS.checked_sub(others).is_none_or(|left| left < stack_size) {
+        let advice = "the stacks of a 32-bit process may take 2 GiB; lower stack_size, or await \
+                      the `_async` form in an async task";
+        return Err(error(ErrorKind::TooManyThreads, Some(owner), advice));
+    }
+    start(owner, format!("{owner}-{id}"), Some(stack_size), move || {
+        let _stack = stack;
+        body();
+    })
 }
 
 /// Starts a thread that serves every scheduler. There are few, so they fit in above the limit.
@@ -87,16 +119,8 @@ fn start(
     stack_size: Option<usize>,
     body: impl FnOnce() + Send + 'static,
 ) -> Result<Thread> {
-    struct Counted(&'static AtomicUsize);
-    impl Drop for Counted {
-        fn drop(&mut self) {
-            self.0.fetch_sub(1, Relaxed);
-        }
-    }
-
     fork::watch();
-    let counted = Counted(ALIVE.get_or_init(AtomicUsize::default));
-    counted.0.fetch_add(1, Relaxed);
+    let (counted, _) = Counted::add(&ALIVE, 1);
     let body = move || {
         let _counted = counted;
         unpin();

@@ -225,8 +225,10 @@ impl World {
         let failure = match state.failure.clone().filter(|_| !is_ending) {
             Some(failure) => failure,
             None if state.is_out_of_steps() => Failure::Livelock,
-            None if let Some(next) = state.pick() => return next,
-            None => Failure::Deadlock,
+            None => match state.pick() {
+                Some(next) => return next,
+                None => Failure::Deadlock,
+            },
         };
         if is_ending {
             let why = match failure {

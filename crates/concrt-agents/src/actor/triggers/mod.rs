@@ -19,6 +19,7 @@ pub(super) use self::events::{Notice, Pipe, Subscribed};
 use self::timers::IdleCheck;
 pub(super) use self::timers::{After, Every};
 use super::reply::refuse_dropped;
+use crate::scheduler::internal::backports::pop_front_if;
 use crate::scheduler::internal::catch;
 use crate::scheduler::internal::sync::Lock;
 use crate::scheduler::{Context, Error, Result, Task};
@@ -208,7 +209,7 @@ impl<M: Send + 'static> Triggers<M> {
     /// # Errors
     /// That of the trigger, such as a panic with no origin yet.
     pub(super) fn fire(self: &Arc<Self>, position: u64) -> Result<Fired<M>> {
-        let fired = catch(|| self.fire_first(position)).flatten();
+        let fired = catch(|| self.fire_first(position)).and_then(|outcome| outcome);
         let next = self.state.lock().due.front().copied();
         next.into_iter().for_each(|(_, position)| self.host.recall(position));
         match fired? {
@@ -220,7 +221,8 @@ impl<M: Send + 'static> Triggers<M> {
     fn fire_first(&self, reached: u64) -> Result<Fired<M>> {
         let mut state = self.state.lock();
         let (id, position, (mut kind, waker)) = loop {
-            let Some((id, position)) = state.due.pop_front_if(|(_, it)| *it <= reached) else {
+            let Some((id, position)) = pop_front_if(&mut state.due, |(_, it)| *it <= reached)
+            else {
                 return Ok(Fired::Nothing);
             };
             if let Some(armed) = state.live.get_mut(&id).and_then(|entry| entry.armed.take()) {

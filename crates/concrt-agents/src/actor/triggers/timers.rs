@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Fired, Kind, Then};
 use crate::scheduler::internal::Alarm;
+use crate::scheduler::internal::backports::from_nanos;
 use crate::scheduler::{Context, Error, Result};
 
 /// An alarm that rings at once if it cannot be set, and then tells why.
@@ -70,8 +71,7 @@ impl<M, F: FnMut() -> M + Send + 'static> Kind<M> for Every<F> {
     fn fire(&mut self) -> Result<(Fired<M>, Then)> {
         self.timer.check()?;
         let now = Context::now();
-        let late =
-            Duration::from_nanos_u128((now - self.began).as_nanos() % self.period.as_nanos());
+        let late = from_nanos((now - self.began).as_nanos() % self.period.as_nanos());
         self.timer = Timer::at(now.checked_add(self.period - late));
         Ok((Fired::Tick((self.tick)()), Then::Wait))
     }

@@ -108,7 +108,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
         let tasks = state.kind.tasks();
         (tasks.starting, tasks.coming) = (tasks.starting - 1, tasks.coming + 1);
         drop(state);
-        let (operator, outcome) = match made.flatten() {
+        let (operator, outcome) = match made.and_then(|made| made) {
             Ok(Some(mut operator)) => {
                 let outcome = self.serve(&mut *operator);
                 (Some(operator), outcome)
@@ -156,7 +156,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Lanes<I, O>> {
             }
             kind.tasks().idle.push(Bell(bell.clone()));
             self.commit(state);
-            if let Err(refusal) = catch(|| bell.wait()).flatten() {
+            if let Err(refusal) = catch(|| bell.wait()).and_then(|outcome| outcome) {
                 let mut state = self.lock();
                 let tasks = state.kind.tasks();
                 let own = tasks.idle.iter().position(|other| Arc::ptr_eq(&other.0, &bell));

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use concrt_scheduler::Result;
+use concrt_scheduler::internal::backports::pop_front_if;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 
 use crate::budget::Charge;
@@ -41,8 +42,8 @@ impl<I, O> Charged<I, O> {
         out.requests.add(requests);
 
         // What came before a failure has no later chance to leave.
-        let may_give = |_: &mut _| called.is_err() || charge.share.may_give();
-        while let Some((result, weight)) = withheld.pop_front_if(may_give) {
+        let may_give = |_: &_| called.is_err() || charge.share.may_give();
+        while let Some((result, weight)) = pop_front_if(withheld, may_give) {
             give(charge, result, weight, out);
         }
         if !withheld.is_empty() {

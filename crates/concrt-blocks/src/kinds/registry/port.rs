@@ -182,7 +182,8 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
                 self.start(&start, at, key, (inlet, outlet));
                 Ok(())
             }
-            (Some(_), None) if let Some(slot) = shard.get(at).filter(is_latest) => {
+            (Some(_), None) if shard.get(at).filter(is_latest).is_some() => {
+                let slot = shard.get(at).expect("the shard is still locked");
                 let replaced = std::mem::replace(&mut slot.mailbox, inlet);
                 let replaced = (replaced, slot.next.replace(Box::new(Next { key, outlet })));
                 count(1, store);

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 
+use concrt_scheduler::internal::backports::extract_if;
+
 use super::lock;
 use crate::profile::{Metered, Profile, Reading};
 
@@ -122,8 +124,8 @@ impl Unit {
         let (kept, mut gone) = (self.most_alive + MOST_ENDED, Vec::new());
         if self.members.len() > 2 * kept {
             let count = self.members.len() - kept;
-            let ended = self.members.extract_if(.., |_, member| member.stage.has_ended());
-            gone.extend(ended.take(count).map(|(_, member)| member.stage.address()));
+            let ended = extract_if(&mut self.members, .., |member| member.stage.has_ended());
+            gone.extend(ended.take(count).map(|member| member.stage.address()));
             self.guests.retain(|_, guest| !guest.stage.has_ended());
             let left: HashSet<_> = self.stages().map(|stage| stage.address()).collect();
             self.edges.retain(|ends, _| ends.iter().all(|end| left.contains(end)));

@@ -52,14 +52,17 @@ impl Core {
                 locked.pool.running -= 1;
                 locked.resume(waiter, processor);
             }
-            Some(job) if let Some(spare) = locked.take_spare() => {
-                locked.pool.running -= 1;
-                locked.give(spare, Gift::Run(processor, job));
-            }
-            job => {
-                job.into_iter().for_each(|job| processor.push_back(self, job));
-                locked.put_processor(processor);
-            }
+            Some(job) => match locked.take_spare() {
+                Some(spare) => {
+                    locked.pool.running -= 1;
+                    locked.give(spare, Gift::Run(processor, job));
+                }
+                None => {
+                    processor.push_back(self, job);
+                    locked.put_processor(processor);
+                }
+            },
+            None => locked.put_processor(processor),
         }
         locked.pool.waiting += 1;
         if let Pause::Refusable(parker) = pause {

@@ -83,7 +83,7 @@ impl Pin {
         let Some(cpu) = cpu.filter(|&cpu| pinning != Pinning::Off && self.cpu != Some(cpu)) else {
             return;
         };
-        let manager = core.policy.resource_manager();
+        let manager = &core.manager;
         let near =
             |other: &Cpu| *other == cpu || (pinning == Pinning::Node && other.node() == cpu.node());
         let cpus: Vec<Cpu> = manager.topology().cpus().iter().copied().filter(near).collect();

@@ -213,12 +213,12 @@ impl Search {
             ..0.8 => point.queues_over(from) && from.latency < AGREES.start * base,
             _ => false,
         };
+        if let Some(from) = from.filter(|&from| is_base_wrong(from)) {
+            return descend(point, from.throughput().max(point.throughput()), None);
+        }
         let is_off = (aim - width).abs() > TOLERANCE * width;
         let is_base_hasty = !self.is_thorough && self.width < 2 * THOROUGH / HASTY_ROUNDS;
         match () {
-            () if let Some(from) = from.filter(|&from| is_base_wrong(from)) => {
-                descend(point, from.throughput().max(point.throughput()), None)
-            }
             // One epoch that is off may be chance.
             () if is_off && (was_off || from.is_some()) => {
                 // Steps down are judged together, so that they add up to more than chance.
