@@ -32,6 +32,12 @@ pub fn create<'a>(
     if path == "-" {
         return Ok(Box::new(io::stdout()));
     }
+    spare_inputs(path, inputs)?;
+    Ok(Box::new(File::create(path).map_err(about(path))?))
+}
+
+/// Fails if `path` is one of `inputs`, under whatever name.
+pub fn spare_inputs<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
     // Only plain files are compared, since opening a named pipe would wait for its other end.
     let handle = |path: &Path| path.is_file().then(|| Handle::from_path(path).ok())?;
     let mut inputs = inputs
@@ -42,7 +48,7 @@ pub fn create<'a>(
     {
         return Err(about(path)(io::Error::other("the output would overwrite an input")));
     }
-    Ok(Box::new(File::create(path).map_err(about(path))?))
+    Ok(())
 }
 
 /// Prints an error as one line. A reader of the output that has seen enough, like `head`, is none.

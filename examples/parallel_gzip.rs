@@ -1,15 +1,16 @@
 //! Compresses a file on every core, in flat memory. Each chunk becomes one member of a gzip file.
 
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
 use concrt::BoxError;
 use concrt::prelude::*;
-use concrt_examples::{about, create, exit, open};
+use concrt_examples::{about, create, exit, open, spare_inputs};
 use flate2::{Compression, write::GzEncoder};
 use indicatif::{ProgressBar, ProgressStyle};
+use tempfile::NamedTempFile;
 
 const CHUNK: usize = 1 << 20;
 
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { file, output }: Arguments) -> Result<(), BoxError> {
-    let mut input = open(&file)?;
+    let input = open(&file)?;
     let output = match output.ok_or_else(|| file.with_added_extension("gz")) {
         Err(_) if file == *"-" => file.clone(),
         Err(default) if default.exists() => {
@@ -36,7 +37,49 @@ fn run(Arguments { file, output }: Arguments) -> Result<(), BoxError> {
         }
         Ok(path) | Err(path) => path,
     };
-    let mut sink = create(&output, [&*file])?;
+    if output == *"-" || output.metadata().is_ok_and(|it| !it.is_file()) {
+        return compress((input, &file), (create(&output, [&*file])?, &output));
+    }
+    spare_inputs(&output, [&*file])?;
+    // Any run of whole members is a valid gzip file, so a part must never have the name of the whole.
+    let output = output.canonicalize().unwrap_or(output);
+    let model = [&file, &output].into_iter().find(|&path| *path != *"-" && path.is_file());
+    let permissions = model.map(std::fs::metadata).transpose()?.map(|it| it.permissions());
+    let mut part = part_of(&output, permissions.is_some()).map_err(about(&output))?;
+    #[cfg(unix)]
+    remove_on_ctrl_c(part.path().into())?;
+    compress((input, &file), (part.as_file_mut(), &output))?;
+    // Some file systems have no modes, and refuse this.
+    _ = permissions.map(|permissions| part.as_file().set_permissions(permissions));
+    part.persist(&output).map_err(|refused| about(&output)(refused.error))?;
+    Ok(())
+}
+
+/// A temporary file beside `output`, which only its owner can read if it `is_private`.
+fn part_of(output: &Path, is_private: bool) -> io::Result<NamedTempFile> {
+    let (mut builder, folder) = (tempfile::Builder::new(), output.parent().unwrap_or(output));
+    builder.prefix("parallel_gzip-").suffix(".part");
+    match is_private {
+        true => builder.tempfile_in(folder),
+        false => builder.make_in(folder, |path| std::fs::File::create_new(path)),
+    }
+}
+
+#[cfg(unix)]
+fn remove_on_ctrl_c(part: PathBuf) -> io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new(signal_hook::consts::TERM_SIGNALS)?;
+    std::thread::spawn(move || {
+        let signal = signals.forever().next();
+        _ = std::fs::remove_file(part);
+        signal.map(signal_hook::low_level::emulate_default_handler)
+    });
+    Ok(())
+}
+
+fn compress(
+    (mut input, file): (impl Read + Send, &Path),
+    (mut sink, output): (impl Write, &Path),
+) -> Result<(), BoxError> {
     let progress = ProgressBar::new(file.metadata().map_or(0, |file| file.len()))
         .with_style(ProgressStyle::with_template("{wide_bar} {bytes} at {bytes_per_sec}")?);
 
@@ -46,7 +89,7 @@ fn run(Arguments { file, output }: Arguments) -> Result<(), BoxError> {
         let mut chunk = Vec::with_capacity(CHUNK);
         let read = more.then(|| input.by_ref().take(CHUNK as u64).read_to_end(&mut chunk))?;
         more = chunk.len() == CHUNK;
-        Some(read.map(|_| chunk).map_err(about(&file)))
+        Some(read.map(|_| chunk).map_err(about(file)))
     });
     let width = concrt::resource::budget();
     let outcome = Pipeline::try_new(chunks)
@@ -60,12 +103,8 @@ fn run(Arguments { file, output }: Arguments) -> Result<(), BoxError> {
         .capacity(3 * width)
         .try_for_each(|(length, member)| {
             progress.inc(length as u64);
-            Ok(sink.write_all(&member).and_then(|()| sink.flush()).map_err(about(&output))?)
+            Ok(sink.write_all(&member).and_then(|()| sink.flush()).map_err(about(output))?)
         });
     progress.finish_and_clear();
-    // Any run of whole members is a valid gzip file, so a part must not be left to pass for the whole.
-    if outcome.is_err() && output != *"-" && output.is_file() {
-        _ = std::fs::remove_file(&output);
-    }
     Ok(outcome?)
 }

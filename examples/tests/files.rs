@@ -181,5 +181,39 @@ fn gzip_restores_what_was_compressed() {
         example("parallel_gzip").arg(folder.0.path()).arg("--output").arg(&partial),
         "directory",
     );
-    assert!(!partial.exists());
+    let names = std::fs::read_dir(&folder.0).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(names.count(), 8, "only the four files and their results are there");
+}
+
+#[test]
+#[cfg(unix)]
+fn gzip_that_is_interrupted_leaves_only_the_old_output() {
+    let (_watchdog, folder) = (watchdog(), Folder::new());
+    let old = folder.file("old.gz", "the old one");
+    let mut command = example("parallel_gzip");
+    let mut child =
+        command.args(["-", "--output"]).arg(&old).stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.as_mut().unwrap().write_all(&vec![0; 3 << 20]).unwrap();
+    let files = || std::fs::read_dir(&folder.0).unwrap().map(|entry| entry.unwrap().path());
+    concrt_testing::eventually(|| {
+        files().any(|file| std::fs::read(file).unwrap().starts_with(b"\x1f\x8b"))
+    });
+    let _open = child.stdin.take();
+    output(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
+    assert_eq!((child.wait().unwrap().code(), files().count()), (None, 1));
+    assert_eq!(std::fs::read(old).unwrap(), b"the old one");
+}
+
+#[test]
+#[cfg(unix)]
+fn gzip_gives_its_output_the_mode_of_its_input() {
+    use std::os::unix::fs::PermissionsExt;
+    let (_watchdog, folder) = (watchdog(), Folder::new());
+    for mode in [0o600, 0o640, 0o444] {
+        let path = folder.file(&mode.to_string(), "a secret");
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(mode)).unwrap();
+        output(example("parallel_gzip").current_dir(&folder.0).arg(mode.to_string()));
+        let permissions = path.with_added_extension("gz").metadata().unwrap().permissions();
+        assert_eq!(permissions.mode() & 0o777, mode);
+    }
 }
