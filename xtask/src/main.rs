@@ -1,10 +1,14 @@
 //! The project's own commands. Run `cargo xtask` for the list.
 
+mod api;
+mod cross;
 mod imports;
 mod layers;
+mod oldest;
 mod package;
 mod rebuilt_std;
 mod test_all;
+mod tool;
 
 use std::process::ExitCode;
 
@@ -23,13 +27,19 @@ const PUBLISHED: [&str; 7] = [
     "concrt-nats",
 ];
 
+/// Every feature that needs nothing of the system.
+const PORTABLE_FEATURES: &str =
+    "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
+
 const USAGE: &str = "usage: cargo xtask COMMAND
   test-all                          every check that must pass
   bench [WORKLOAD...] [--runs N]    concrt beside its peers; `scaling` and `growth` run the sweeps
   loom [FILTER]                     the model checks alone
   stress [--minutes N] [--seed S]   random networks, pipelines and agents; also --crowded and --simulated
   sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check
-  cross                             type-check for Windows, macOS and Arm Linux
+  cross [PLATFORM...] [-- FILTER]   the tests on i686, aarch64, windows and a NUMA guest, and a type-check
+  oldest                            build on the oldest Rust and dependencies that the manifests allow
+  api [--record [COMMIT]]           check that no released signature has changed, or add those of a release
   package                           package the crates, and build programs against the packages";
 
 fn main() -> ExitCode {
@@ -44,6 +54,9 @@ fn run() -> Result {
         std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().ok_or("xtask has no parent")?,
     );
     let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if sh.var_os(api::AS_RUSTDOC).is_some() {
+        return api::rustdoc(&arguments);
+    }
     match arguments.split_first().map(|(command, rest)| (command.as_str(), rest)) {
         Some(("test-all", [])) => test_all::run(&sh),
         Some(("bench", rest)) => {
@@ -57,10 +70,36 @@ fn run() -> Result {
         Some(("loom", rest)) => loom(&sh, rest),
         Some(("stress", rest)) => stress(&sh, rest),
         Some(("sanitize", [])) => rebuilt_std::sanitize(&sh),
-        Some(("cross", [])) => rebuilt_std::cross(&sh),
+        Some(("cross", rest)) => cross::run(&sh, rest),
+        Some(("oldest", [])) => oldest::run(&sh),
+        Some(("api", [])) => api::check(&sh),
+        Some(("api", [flag, commit @ ..])) if flag == "--record" && commit.len() < 2 => {
+            api::record(&sh, commit.first())
+        }
         Some(("package", [])) => package::run(&sh),
         _ => Err(USAGE.into()),
     }
+}
+
+/// The arguments that make cargo work on these packages.
+fn packages(names: impl IntoIterator<Item = &'static str>) -> Vec<String> {
+    names.into_iter().map(|name| format!("--package={name}")).collect()
+}
+
+/// A step's name, and how it went.
+type Outcome = (&'static str, std::result::Result<String, String>);
+
+/// Prints a line for each step, and fails if one did.
+fn summarize(outcomes: &[Outcome]) -> Result {
+    println!();
+    for (name, outcome) in outcomes {
+        println!(
+            "{name:<32}{}",
+            outcome.clone().unwrap_or_else(|error| format!("FAILED: {error}"))
+        );
+    }
+    let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
+    if has_failed { Err("a step failed".into()) } else { Ok(()) }
 }
 
 fn stress(sh: &Shell, arguments: &[String]) -> Result {

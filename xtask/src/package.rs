@@ -4,13 +4,13 @@ use std::path::Path;
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result};
+use crate::{PUBLISHED, Result, packages};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn run(sh: &Shell) -> Result {
     let (root, outside) = (sh.current_dir(), sh.create_temp_dir()?);
-    let packages = PUBLISHED.map(|package| format!("--package={package}"));
+    let packages = packages(PUBLISHED);
     cmd!(sh, "cargo package --locked --no-verify --target-dir target {packages...}").run()?;
 
     let mut patches = String::from("[patch.crates-io]\n");

@@ -4,36 +4,16 @@ use std::path::Path;
 
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{PUBLISHED, Result};
+use crate::{PUBLISHED, Result, packages};
 
-/// Cargo on the published crates, with the standard library built for `target`.
-fn cargo<'a>(sh: &'a Shell, command: &str, target: &str) -> Result<Cmd<'a>> {
+/// Cargo, with the standard library built for `target`.
+pub fn cargo<'a>(sh: &'a Shell, command: &str, target: &str) -> Result<Cmd<'a>> {
     if !Path::new(&cmd!(sh, "rustc --print sysroot").read()?).join("lib/rustlib/src/rust").exists()
     {
         return Err("the source of the standard library is missing; `rustup component add rust-src` installs it".into());
     }
     Ok(cmd!(sh, "cargo {command} -Zbuild-std --target {target} --target-dir target/rebuilt-std")
         .env("RUSTC_BOOTSTRAP", "1"))
-}
-
-fn published() -> [String; PUBLISHED.len()] {
-    PUBLISHED.map(|package| format!("--package={package}"))
-}
-
-pub fn cross(sh: &Shell) -> Result {
-    for target in ["x86_64-pc-windows-msvc", "aarch64-apple-darwin", "aarch64-unknown-linux-gnu"] {
-        let check = cargo(sh, "check", target)?.args(published()).args([
-            "--package=concrt-examples",
-            "--package=concrt-examples-heavy",
-            "--all-targets",
-        ]);
-        // With DOCS_RS set, hwloc's bindings do not look for the target's library.
-        check
-            .arg("--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/hwloc,concrt/sim")
-            .env("DOCS_RS", "1")
-            .run()?;
-    }
-    Ok(())
 }
 
 pub fn sanitize(sh: &Shell) -> Result {
@@ -62,7 +42,7 @@ pub fn sanitize(sh: &Shell) -> Result {
             "--skip=unsanitized::",
         ]
         .map(String::from);
-        run("test", &[&published()[..], &tests].concat())?;
+        run("test", &[&packages(PUBLISHED)[..], &tests].concat())?;
         run(
             "run",
             &[

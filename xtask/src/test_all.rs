@@ -4,24 +4,18 @@ use std::time::Instant;
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result, imports, layers, loom, with_loom};
-
-/// A system tool that a step needs.
-struct Tool {
-    probe: &'static [&'static str],
-    install: &'static str,
-}
-
-const HWLOC: Tool = Tool {
-    probe: &["pkg-config", "--exists", "hwloc >= 2.5", "libudev"],
-    install: "apt install pkg-config libhwloc-dev libudev-dev",
+use crate::tool::{HWLOC, Tool};
+use crate::{
+    Outcome, PORTABLE_FEATURES, PUBLISHED, Result, api, imports, layers, loom, packages, summarize,
+    with_loom,
 };
+
 const NATS: Tool =
     Tool { probe: &["nats-server", "--version"], install: "apt install nats-server" };
 const DENY: Tool =
     Tool { probe: &["cargo", "deny", "--version"], install: "cargo install --locked cargo-deny" };
 
-type Step = (&'static str, Option<Tool>, fn(&Shell) -> Result);
+type Step = (&'static str, Option<Tool<'static>>, fn(&Shell) -> Result);
 
 /// A build often waits for one crate, and so leaves a core to these two lists, which run side by side.
 /// They use different directories of `target`.
@@ -35,6 +29,7 @@ const BUILDS: [&[Step]; 2] = [
         }),
         ("each crate and feature alone", None, alone),
         ("docs", None, docs),
+        ("the released API", Some(HWLOC), api::check),
         ("building the tests", None, |sh| test(sh, &["--no-run"])),
     ],
     &[("loom", None, models), ("an optimised build", None, |sh| optimised_history(sh).map(drop))],
@@ -57,17 +52,12 @@ const TESTS: [&[Step]; 2] = [
 const LAST: &[Step] =
     &[("the example with hwloc", Some(HWLOC), hwloc_example), ("cargo-deny", Some(DENY), deny)];
 
-const PORTABLE_FEATURES: &str =
-    "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
 const EXAMPLES: &str = "--features=concrt-examples-heavy/log-report,concrt-examples-heavy/nats";
 /// Of the examples, only this makes use of hwloc.
 const TOPOLOGY: [&str; 4] =
     ["--package=concrt-examples", "--features=hwloc", "--example=topology", "--test=topology"];
 /// How the name of each test begins that starts a server.
 const NEEDS_NATS: &str = "on_nats";
-
-/// A step's name, and how it went.
-type Outcome = (&'static str, std::result::Result<String, String>);
 
 pub fn run(sh: &Shell) -> Result {
     let mut outcomes = Vec::new();
@@ -78,30 +68,18 @@ pub fn run(sh: &Shell) -> Result {
         outcomes.extend(beside.join().map_err(|_| "a step panicked")?);
     }
     outcomes.extend(run_steps(sh, LAST));
-    println!();
-    for (name, outcome) in &outcomes {
-        println!(
-            "{name:<32}{}",
-            outcome.clone().unwrap_or_else(|error| format!("FAILED: {error}"))
-        );
-    }
-    let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
-    if has_failed { Err("a step failed".into()) } else { Ok(()) }
+    summarize(&outcomes)
 }
 
 fn run_steps(sh: &Shell, steps: &[Step]) -> Vec<Outcome> {
     let in_ci = sh.var("CI").is_ok_and(|ci| ci == "true");
-    let is_missing =
-        |Tool { probe, .. }: &&Tool| sh.cmd(probe[0]).args(&probe[1..]).quiet().output().is_err();
     let run = |(name, tool, step): &Step| {
         println!("\n=== {name}");
         let start = Instant::now();
-        let outcome = match tool.as_ref().filter(is_missing) {
-            Some(tool) if in_ci => {
-                Err(format!("a tool is missing; `{}` installs it", tool.install))
-            }
-            Some(tool) => Ok(format!("skipped; `{}` installs what it needs", tool.install)),
-            None => match step(sh) {
+        let outcome = match tool.as_ref().map_or(Ok(()), |tool| tool.require(sh)) {
+            Err(why) if in_ci => Err(why),
+            Err(why) => Ok(format!("skipped, because {why}")),
+            Ok(()) => match step(sh) {
                 Ok(()) => Ok(format!("passed in {:.0?}", start.elapsed())),
                 Err(error) => Err(error.to_string()),
             },
@@ -147,7 +125,7 @@ fn histories(sh: &Shell) -> Result {
 }
 
 fn docs(sh: &Shell) -> Result {
-    let packages = PUBLISHED.map(|package| format!("--package={package}"));
+    let packages = packages(PUBLISHED);
     Ok(cmd!(sh, "cargo doc --locked --no-deps {packages...} {PORTABLE_FEATURES}")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?)

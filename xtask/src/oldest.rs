@@ -1,0 +1,75 @@
+//! Builds the libraries with the oldest compiler and the oldest dependencies that their manifests allow.
+
+use std::path::{Path, PathBuf};
+
+use xshell::{Shell, cmd};
+
+use crate::{PUBLISHED, Result, packages};
+
+pub fn run(sh: &Shell) -> Result {
+    let (root, copy) = (sh.current_dir(), sh.create_temp_dir()?);
+    // `concrt-nats` has a copy of its own, where async-nats may raise what the others share with it.
+    let layers = PUBLISHED.into_iter().filter(|&package| package != "concrt-nats");
+    for (top, built) in [("concrt", packages(layers)), ("concrt-nats", packages(["concrt-nats"]))] {
+        let _inside = sh.push_dir(copy_libraries(sh, top, &copy.path().join(top))?);
+        let version = rust_version(sh, top)?;
+        let toolchain = toolchain(sh, &version)?;
+        for resolution in ["", "-Zdirect-minimal-versions"].map(str::split_whitespace) {
+            sh.remove_path("Cargo.lock")?;
+            cmd!(sh, "cargo generate-lockfile --quiet {resolution...}")
+                .env("RUSTC_BOOTSTRAP", "1")
+                .run()?;
+            for features in ["--no-default-features", "--all-features"] {
+                let built = &built;
+                cmd!(sh, "{toolchain}/cargo build --quiet --locked {built...} {features}")
+                    .env("RUSTC", toolchain.join("rustc"))
+                    .env("CARGO_TARGET_DIR", root.join("target/oldest").join(&version))
+                    .run()?;
+            }
+        }
+        println!("{top} builds on Rust {version}, with the newest and the oldest dependencies");
+    }
+    Ok(())
+}
+
+/// Makes a workspace of `top` and the crates below it, without what only their tests need.
+fn copy_libraries(sh: &Shell, top: &str, into: &Path) -> Result<PathBuf> {
+    let crates = sh.create_dir(into.join("crates"))?;
+    for package in PUBLISHED {
+        cmd!(sh, "cp -RLp crates/{package} {crates}").quiet().run()?;
+        let manifest = crates.join(package).join("Cargo.toml");
+        let text = sh.read_file(&manifest)?;
+        let tables = text.split("\n[").filter(|table| !table.contains("dev-dependencies]"));
+        sh.write_file(&manifest, tables.collect::<Vec<_>>().join("\n["))?;
+    }
+    let manifest = sh.read_file("Cargo.toml")?;
+    let (_, shared) = manifest.split_once("[workspace.package]").ok_or("Cargo.toml has changed")?;
+    let head = format!("[workspace]\nresolver = \"3\"\nmembers = [\"crates/{top}\"]\n");
+    sh.write_file(into.join("Cargo.toml"), format!("{head}[workspace.package]{shared}"))?;
+    Ok(into.into())
+}
+
+fn rust_version(sh: &Shell, package: &str) -> Result<String> {
+    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version=1").read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let mut all = metadata["packages"].as_array().into_iter().flatten();
+    let version = all.find(|it| it["name"] == package).and_then(|it| it["rust_version"].as_str());
+    Ok(version.ok_or(format!("{package} has no rust-version"))?.into())
+}
+
+/// The folder of that version's `cargo` and `rustc`.
+fn toolchain(sh: &Shell, version: &str) -> Result<PathBuf> {
+    let variable = format!("RUST_{}", version.replace('.', "_"));
+    let by_rustup = || cmd!(sh, "rustup which --toolchain {version} rustc").ignore_stderr().read();
+    let folder = match sh.var_os(&variable) {
+        Some(folder) => Some(PathBuf::from(folder)),
+        None => by_rustup().ok().and_then(|rustc| Some(Path::new(&rustc).parent()?.into())),
+    };
+    let is_right = |folder: &PathBuf| {
+        let answer = cmd!(sh, "{folder}/rustc --version").read();
+        answer.is_ok_and(|answer| answer.starts_with(&format!("rustc {version}.")))
+    };
+    let advice =
+        format!("run `rustup toolchain install {version}`, or set {variable} to its `bin` folder");
+    Ok(folder.filter(is_right).ok_or(format!("Rust {version} is missing; {advice}"))?)
+}
