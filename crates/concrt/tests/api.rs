@@ -1,4 +1,4 @@
-//! Names every public item, so that a change which would break a user's program breaks this.
+//! Uses the public items as a program would. `cargo xtask api` checks their released signatures.
 #![allow(dead_code, path_statements, unused_must_use)]
 #![allow(clippy::no_effect, clippy::type_complexity, clippy::unnecessary_operation)]
 

@@ -6,9 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use concrt_agents::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
-use concrt_agents::blocks::scheduler::{
-    BoxError, Context, CurrentScheduler, ErrorKind, Event, sim,
-};
+use concrt_agents::blocks::scheduler::{BoxError, Context, ErrorKind, Event, Scheduler, sim};
 use concrt_agents::blocks::*;
 use concrt_agents::{Agent, AgentBuilder, wait_for_all, wait_for_all_async, wait_for_one};
 use concrt_testing::*;

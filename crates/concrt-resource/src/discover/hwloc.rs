@@ -124,7 +124,7 @@ mod tests {
             synthetic("pack:2 numa:2 l3:2 l2:2 core:3 pu:2"),
             synthetic("pack:2 l2:2 core:2 pu:2(indexes=core:pu)"),
             synthetic("numa:3 pu:40"),
-            machine().unwrap().clone(),
+            hwlocality::Topology::new().unwrap(),
         ];
         let nested = synthetic("pack:2 [numa] l3:2 [numa] [numa] core:2 pu:1");
         let formats = [XMLExportFlags::empty(), XMLExportFlags::V1];

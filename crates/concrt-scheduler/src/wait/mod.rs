@@ -82,7 +82,7 @@ pub fn wait_for<'a, O: Operation + 'a>(operation: O) -> Wait<'a, O::Output> {
 #[must_use = "a wait does nothing until it is awaited or blocked on"]
 pub struct Wait<'a, T> {
     /// There is room for a receive, so that one allocates nothing.
-    operation: Option<SmallBox<dyn Operation<Output = T> + 'a, [usize; 9]>>,
+    operation: Option<SmallBox<dyn Operation<Output = T> + 'a, [u64; 9]>>,
     alarm: Alarm,
     interrupt: Interrupt,
 }

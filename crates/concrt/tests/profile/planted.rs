@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use concrt::blocks::{Batching, Budget, channel};
 use concrt::parallel::CriticalSection;
-use concrt_testing::{crowded, send_all, setup};
+use concrt_testing::{send_all, setup};
 
 use super::*;
 
@@ -273,7 +273,8 @@ fn a_stage_that_other_work_keeps_from_the_cores_is_not_called_idle() {
 fn a_wait_for_a_core_is_not_taken_for_sleep() {
     let _setup = setup(2);
     let advice = |function: Box<dyn Fn(u64) -> u64 + Send>| {
-        let profile = crowded(|| Pipeline::new(0..10).map(function).name("a").profile(0));
+        let profile =
+            concrt_testing::crowded(|| Pipeline::new(0..10).map(function).name("a").profile(0));
         assert_eq!(profile.bottleneck().map(short_name), Some("a"), "{profile}");
         profile.to_string()
     };

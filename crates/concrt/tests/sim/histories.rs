@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use concrt::sim;
+use concrt_testing::crowded;
 use concrt_testing::histories::{busy_day, digest};
-use concrt_testing::{crowded, run_alone};
 
 #[test]
 fn different_seeds_give_different_histories() {
@@ -30,7 +30,7 @@ fn another_process_on_one_core_or_on_all_has_the_same_histories() {
     let core = concrt::resource::Topology::current().cpus()[0].id().to_string();
     let here = format!("{:x}", digest());
     for wrapper in [&["taskset", "-c", &core][..], &[]] {
-        match run_alone(name, wrapper) {
+        match concrt_testing::run_alone(name, wrapper) {
             Some(there) => assert_eq!(there, here),
             None => {
                 return std::io::Write::write_all(&mut std::io::stderr(), here.as_bytes()).unwrap();
