@@ -215,7 +215,7 @@ impl Policy {
         /// has been raised.
         with_max_threads, max_threads: usize;
 
-        /// Sets whether, on Linux, another worker stands in for one that sleeps in the kernel while
+        /// Sets whether, on Linux and Windows, another worker stands in for one that sleeps in the kernel while
         /// work waits. The default is yes.
         with_replace_blocked, replace_blocked: bool;
     }

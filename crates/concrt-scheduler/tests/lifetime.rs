@@ -1,4 +1,5 @@
 //! Handles, shutdown, and the current scheduler.
+#![cfg_attr(not(target_os = "linux"), allow(unused_imports))]
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};

@@ -1,4 +1,5 @@
 //! Each setting of a policy has an effect, and the machine is shared as they say.
+#![cfg_attr(not(target_os = "linux"), allow(unused_imports))]
 
 use std::cell::Cell;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
 //! Which task runs when, and that none is left behind.
+#![cfg_attr(not(target_os = "linux"), allow(unused_imports))]
 
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -186,7 +187,7 @@ fn sixty_four_workers_run_every_task_once() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", windows))]
 fn workers_asleep_in_the_kernel_are_replaced() {
     let (_watchdog, scheduler) =
         (watchdog(), Scheduler::new(Policy::new().with_max_concurrency(1)).unwrap());
@@ -207,7 +208,7 @@ fn workers_asleep_in_the_kernel_are_replaced() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", windows))]
 fn a_worker_that_has_woken_up_is_no_longer_replaced() {
     let (_watchdog, release) = (watchdog(), Event::new());
     let scheduler = Scheduler::new(Policy::new().with_max_concurrency(1)).unwrap();

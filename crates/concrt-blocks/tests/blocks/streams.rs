@@ -154,8 +154,10 @@ fn a_lane_that_comes_free_takes_what_was_sent_while_all_were_busy() {
 }
 
 #[test]
+#[cfg(any(target_os = "linux", windows))]
 fn a_source_that_is_fed_in_answer_to_each_result_seldom_waits_with_one_held_back() {
-    const ITEMS: usize = 3000;
+    // Windows takes 50 ms to notice each sleep of the only worker.
+    const ITEMS: usize = if cfg!(windows) { 200 } else { 3000 };
     let (_watchdog, (feed, items)) = (watchdog(), mpsc::channel());
     let _current = CurrentScheduler::create(policy(1).with_replace_blocked(true)).unwrap();
     let (asked, passed, early) = (&mut 0, AtomicUsize::new(0), AtomicUsize::new(0));

@@ -8,6 +8,8 @@ mod exit;
 mod system;
 #[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 
 pub use exit::at_exit;
 pub(crate) use system::*;

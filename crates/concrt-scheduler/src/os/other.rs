@@ -4,8 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use concrt_resource::{Cpu, Topology};
 
+#[cfg(windows)]
+pub(crate) use super::windows::{cpu_time, thread_id};
+
 static EVER_PINNED: AtomicBool = AtomicBool::new(false);
 
+#[cfg(not(windows))]
 pub(crate) fn thread_id() -> u32 {
     0
 }
@@ -14,6 +18,7 @@ pub(crate) fn is_asleep(_: u32) -> Option<bool> {
     None
 }
 
+#[cfg(not(windows))]
 pub(crate) fn cpu_time(_: u32) -> Option<std::time::Duration> {
     None
 }

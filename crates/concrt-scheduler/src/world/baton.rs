@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::checkpoints::holds_loader_lock;
 use super::local::Locals;
 use super::state::{BODY, Failure, State, Step, Until};
 use super::{Role, become_member, outside, set_role};
@@ -286,7 +287,9 @@ impl Member {
         self.world.beat();
         let mut state = self.world.lock();
         let has_failed = state.failure.is_some() && !self.world.is_ending.load(Relaxed);
-        if state.count_step(step) || state.is_out_of_steps() || has_failed {
+        // To end a failed world takes a new thread.
+        let may_end_it = has_failed && !holds_loader_lock();
+        if state.count_step(step) || state.is_out_of_steps() || may_end_it {
             self.switch(state);
         }
     }

@@ -47,7 +47,12 @@ pub(crate) fn set_role(role: Role) {
 
 pub(super) fn next_step() -> Step {
     QUIET.set(0);
-    if ROLE.get() == Role::Evicting { Step::Keep } else { Step::Plain }
+    if ROLE.get() == Role::Evicting || holds_loader_lock() { Step::Keep } else { Step::Plain }
+}
+
+/// Windows drops a thread's locals under a lock without which no other thread can start or end.
+pub(super) fn holds_loader_lock() -> bool {
+    cfg!(windows) && ROLE.get() == Role::Exiting
 }
 
 /// A step at the beginning of a call that user code may repeat for ever, such as `try_receive`.
