@@ -322,3 +322,17 @@ fn its_mailbox_is_closed_before_stopped_is_called() {
     ));
     farewells.close();
 }
+
+#[test]
+fn a_mailbox_closes_with_its_last_input_though_an_address_is_held() {
+    use crate::puppet::{Log, Script, check};
+    check(10, 4, |log: &Log, mailbox| {
+        let actor = Script::new(log).spawn(mailbox, Restart::never());
+        let kept = (&actor).into_sender();
+        Pipeline::new([]).send_to(&actor).unwrap();
+        log.take();
+        assert!(poll_once(&mut actor.agent().wait_async()).is_pending());
+        drop(kept);
+        actor.agent().wait().unwrap();
+    });
+}

@@ -9,6 +9,7 @@ mod lanes;
 mod many;
 mod networks;
 mod pipelines;
+mod ported;
 mod routing;
 mod senders;
 mod several;
