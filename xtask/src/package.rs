@@ -1,7 +1,5 @@
 //! Packages the crates, and uses each as a stranger would: from its package and from a git URL.
 
-use std::path::Path;
-
 use xshell::{Shell, cmd};
 
 use crate::{PUBLISHED, Result, packages};
@@ -27,43 +25,49 @@ pub fn run(sh: &Shell) -> Result {
         }
         patches += &format!("{name} = {{ path = {unpacked:?} }}\n");
     }
-    for name in PUBLISHED {
+    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version=1").read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let git = format!("git = {:?}", format!("file://{}", root.display()));
+    let from_package = format!("version = {VERSION:?}");
+    for package in metadata["packages"].as_array().into_iter().flatten() {
+        let Some(name) = PUBLISHED.into_iter().find(|&name| package["name"] == name) else {
+            continue;
+        };
         let readme = sh.read_file(outside.path().join(format!("{name}-{VERSION}/README.md")))?;
-        let git = format!("file://{}", root.display());
-        for dependency in [
-            format!("{name} = \"{VERSION}\"\n{patches}"),
-            format!("{name} = {{ git = {git:?} }}\n"),
-        ] {
-            try_out(sh, outside.path(), &dependency, &readme)?;
+        let features = package["features"].as_object().into_iter().flat_map(|all| all.keys());
+        for (source, patches) in [(&from_package, patches.as_str()), (&git, "")] {
+            let _inside = sh.push_dir(sh.create_dir(outside.path().join("user"))?);
+            let mut dependencies = format!("{name} = {{ {source} }}\n");
+            let cargo = || cmd!(sh, "cargo --quiet").env_remove("CARGO_TARGET_DIR");
+            // Alone, since what else the example needs could hide that the crate lacks a feature.
+            write_program(sh, &format!("{dependencies}{patches}"), "")?;
+            cargo().arg("check").run()?;
+            for feature in features.clone() {
+                cargo().args(["check", &format!("--features={name}/{feature}")]).run()?;
+            }
+            if name == "concrt-nats" {
+                dependencies += &format!("concrt = {{ {source} }}\ntokio = \"1\"\n");
+            }
+            write_program(sh, &format!("{dependencies}{patches}"), first_example(&readme)?)?;
+            cargo().arg("run").run()?;
         }
     }
-    println!("each crate runs its README's example, from its package and from git");
+    println!(
+        "each crate and feature builds alone and with its README's example, from its package and from git"
+    );
     Ok(())
 }
 
-/// Builds and runs the first example of `readme` as a program of its own.
-fn try_out(sh: &Shell, folder: &Path, dependency: &str, readme: &str) -> Result {
-    let (attributes, example) = readme
-        .split_once("```rust")
-        .and_then(|(_, rest)| rest.split("```").next()?.split_once('\n'))
-        .ok_or("a README has no example")?;
-    // That of `concrt-nats` needs a server, and a runtime for its client.
-    let (command, runtime) = match attributes {
-        ",no_run" => ("build", "tokio = { version = \"1\", features = [\"rt-multi-thread\"] }\n"),
-        _ => ("run", ""),
-    };
-    let _inside = sh.push_dir(sh.create_dir(folder.join("user"))?);
-    sh.write_file(
-        "Cargo.toml",
-        format!(
-            "[package]\nname = \"user\"\nedition = \"2024\"\n[dependencies]\n{runtime}{dependency}"
-        ),
-    )?;
-    let body = example.split("\n# ").next().unwrap_or_default();
-    sh.write_file(
-        "src/main.rs",
-        format!("fn main() -> Result<(), Box<dyn std::error::Error>> {{\n{body}\nOk(())\n}}"),
-    )?;
-    sh.remove_path("Cargo.lock")?;
-    Ok(cmd!(sh, "cargo {command} --quiet").env_remove("CARGO_TARGET_DIR").run()?)
+/// Without the hidden lines at its end.
+fn first_example(readme: &str) -> Result<&str> {
+    let example = readme.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());
+    Ok(example.and_then(|example| example.split("\n# ").next()).ok_or("a README has no example")?)
+}
+
+fn write_program(sh: &Shell, dependencies: &str, body: &str) -> Result {
+    let package = "[package]\nname = \"user\"\nedition = \"2024\"";
+    let main = "#[allow(dead_code)]\nfn main() -> Result<(), Box<dyn std::error::Error>>";
+    sh.write_file("Cargo.toml", format!("{package}\n[dependencies]\n{dependencies}"))?;
+    sh.write_file("src/main.rs", format!("{main} {{\n{body}\nOk(())\n}}"))?;
+    Ok(sh.remove_path("Cargo.lock")?)
 }

@@ -41,7 +41,7 @@ const TESTS: [&[Step]; 2] = [
         test(sh, &["--tests", "--", "--skip", NEEDS_NATS])
     })],
     &[
-        ("doc tests", None, |sh| test(sh, &["--doc"])),
+        ("doc tests", None, doc_tests),
         ("one history in two builds", None, histories),
         ("hwloc", Some(HWLOC), hwloc),
         ("nats", Some(NATS), |sh| test(sh, &["--test=nats"])),
@@ -52,7 +52,7 @@ const TESTS: [&[Step]; 2] = [
 const LAST: &[Step] =
     &[("the example with hwloc", Some(HWLOC), hwloc_example), ("cargo-deny", Some(DENY), deny)];
 
-const EXAMPLES: &str = "--features=concrt-examples-heavy/log-report,concrt-examples-heavy/nats";
+const EXAMPLES: &str = "--features=concrt-examples-heavy/log-report,concrt-examples-heavy/nats,concrt-examples-heavy/sales";
 /// Of the examples, only this makes use of hwloc.
 const TOPOLOGY: [&str; 4] =
     ["--package=concrt-examples", "--features=hwloc", "--example=topology", "--test=topology"];
@@ -107,6 +107,13 @@ fn test(sh: &Shell, arguments: &[&str]) -> Result {
         "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast {PORTABLE_FEATURES} {EXAMPLES} {arguments...}"
     )
     .run()?)
+}
+
+fn doc_tests(sh: &Shell) -> Result {
+    match NATS.require(sh) {
+        Ok(()) => test(sh, &["--doc"]),
+        Err(_) => test(sh, &["--doc", "--", "--skip", "nats"]),
+    }
 }
 
 fn optimised_history(sh: &Shell) -> Result<String> {

@@ -177,19 +177,12 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
     let words = wrapper.iter().copied().chain(emulator.split_whitespace());
     let mut words = words.map(std::ffi::OsString::from).chain([program.into()]);
     let mut command = std::process::Command::new(words.next().expect("there is a program"));
-    Some(command.args(words).args(["--exact", name]).env(MARK, "1").output().expect("it starts"))
+    Some(
+        command
+            .args(words)
+            .args(["--include-ignored", "--exact", name])
+            .env(MARK, "1")
+            .output()
+            .expect("it starts"),
+    )
 }
-
-/// Makes doc tests of the code in the README and the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/actors.md")]
-#[doc = include_str!("../../../docs/guide.md")]
-#[doc = include_str!("../../../docs/interop.md")]
-#[doc = include_str!("../../../docs/profiling.md")]
-#[doc = include_str!("../../../docs/schedulers.md")]
-#[doc = include_str!("../../../docs/stages.md")]
-#[doc = include_str!("../../../docs/stalls.md")]
-#[doc = include_str!("../../../docs/tuning.md")]
-#[cfg_attr(feature = "sim", doc = include_str!("../../../docs/testing.md"))]
-pub struct Manual;

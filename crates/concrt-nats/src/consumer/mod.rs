@@ -32,17 +32,20 @@ use crate::{Envelope, Publisher};
 /// A pull consumer on the server, from which pipelines take their messages. Those of all processes that
 /// open the same one share its messages.
 ///
-/// ```no_run
-/// # async fn example(jetstream: concrt_nats::async_nats::jetstream::Context) -> Result<(), concrt::BoxError> {
+/// ```
+/// # async fn example(server: &str, stop: concrt::prelude::Event) -> Result<(), concrt::BoxError> {
+/// # let jetstream = async_nats::jetstream::new(async_nats::connect(server).await?);
 /// use concrt_nats::{Consumer, Publisher};
 ///
 /// let dead = Publisher::open(&jetstream, "dead").await?;
 /// let jobs = Consumer::open(&jetstream, "jobs", "workers").await?.dead_letters(dead);
-/// let lines = jobs.pipeline(64, |message| Ok(String::from_utf8(message.payload.to_vec())?)).start();
+/// let lines = jobs.pipeline(64, |message| Ok(String::from_utf8(message.payload.to_vec())?));
+/// let lines = lines.until(&stop).start();
 /// while let Some(line) = lines.next_async().await? {
 ///     line.map(|line| println!("{line}")).ack();
 /// }
 /// # Ok(()) }
+/// # assert!(concrt_manual::with_nats(example, "dead").is_empty());
 /// ```
 #[derive(Clone)]
 pub struct Consumer {

@@ -29,15 +29,17 @@ const LONGEST_SUBJECT: usize = 3000;
 /// Each message has an id and is sent again until the server says that it is stored, so a reconnection
 /// neither loses nor repeats it. Only then is its envelope acknowledged.
 ///
-/// ```no_run
-/// # async fn example(jetstream: concrt_nats::async_nats::jetstream::Context) -> Result<(), concrt::BoxError> {
+/// ```
+/// # async fn example(server: &str, _: concrt::prelude::Event) -> Result<(), concrt::BoxError> {
+/// # let jetstream = async_nats::jetstream::new(async_nats::connect(server).await?);
 /// use concrt::blocks::Pipeline;
 /// use concrt_nats::{Envelope, Publisher};
 ///
 /// let queue = Publisher::open(&jetstream, "jobs").await?;
-/// let jobs = Pipeline::new(1..=100_000).map(|n| Envelope::new(n.to_string()));
+/// let jobs = Pipeline::new(1..=100).map(|n| Envelope::new(n.to_string()));
 /// tokio::task::spawn_blocking(move || jobs.send_to(&queue.sink(256))).await??;
 /// # Ok(()) }
+/// # assert_eq!(concrt_manual::with_nats(example, "jobs").len(), 1 + 100);
 /// ```
 #[derive(Clone)]
 pub struct Publisher {
