@@ -1,6 +1,9 @@
 //! Compresses a file on every core, in flat memory. Each chunk becomes one member of a gzip file.
 
-use std::io::{self, Read, Write};
+#[path = "gzip/draft.rs"]
+mod draft;
+
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,7 +13,8 @@ use concrt::prelude::*;
 use concrt_examples::{about, create, exit, open, spare_inputs};
 use flate2::{Compression, write::GzEncoder};
 use indicatif::{ProgressBar, ProgressStyle};
-use tempfile::NamedTempFile;
+
+use crate::draft::Draft;
 
 const CHUNK: usize = 1 << 20;
 
@@ -30,50 +34,18 @@ fn main() -> ExitCode {
 
 fn run(Arguments { file, output }: Arguments) -> Result<(), BoxError> {
     let input = open(&file)?;
-    let output = match output.ok_or_else(|| file.with_added_extension("gz")) {
-        Err(_) if file == *"-" => file.clone(),
-        Err(default) if default.exists() => {
-            return Err(about(default)(io::ErrorKind::AlreadyExists.into()).into());
-        }
-        Ok(path) | Err(path) => path,
-    };
-    if output == *"-" || output.metadata().is_ok_and(|it| !it.is_file()) {
-        return compress((input, &file), (create(&output, [&*file])?, &output));
-    }
-    spare_inputs(&output, [&*file])?;
+    let may_overwrite = output.is_some();
+    let default = || if file == *"-" { file.clone() } else { file.with_added_extension("gz") };
+    let output = output.unwrap_or_else(default);
     // Any run of whole members is a valid gzip file, so a part must never have the name of the whole.
-    let output = output.canonicalize().unwrap_or(output);
-    let model = [&file, &output].into_iter().find(|&path| *path != *"-" && path.is_file());
-    let permissions = model.map(std::fs::metadata).transpose()?.map(|it| it.permissions());
-    let mut part = part_of(&output, permissions.is_some()).map_err(about(&output))?;
-    #[cfg(unix)]
-    remove_on_ctrl_c(part.path().into())?;
-    compress((input, &file), (part.as_file_mut(), &output))?;
-    // Some file systems have no modes, and refuse this.
-    _ = permissions.map(|permissions| part.as_file().set_permissions(permissions));
-    part.persist(&output).map_err(|refused| about(&output)(refused.error))?;
-    Ok(())
-}
-
-/// A temporary file beside `output`, which only its owner can read if it `is_private`.
-fn part_of(output: &Path, is_private: bool) -> io::Result<NamedTempFile> {
-    let (mut builder, folder) = (tempfile::Builder::new(), output.parent().unwrap_or(output));
-    builder.prefix("parallel_gzip-").suffix(".part");
-    match is_private {
-        true => builder.tempfile_in(folder),
-        false => builder.make_in(folder, |path| std::fs::File::create_new(path)),
+    match Draft::of(&output, &file, may_overwrite).map_err(about(&output))? {
+        Some(mut draft) => {
+            spare_inputs(&output, [&*file])?;
+            compress((input, &file), (draft.file(), &output))?;
+            Ok(draft.publish().map_err(about(&output))?)
+        }
+        None => compress((input, &file), (create(&output, [&*file])?, &output)),
     }
-}
-
-#[cfg(unix)]
-fn remove_on_ctrl_c(part: PathBuf) -> io::Result<()> {
-    let mut signals = signal_hook::iterator::Signals::new(signal_hook::consts::TERM_SIGNALS)?;
-    std::thread::spawn(move || {
-        let signal = signals.forever().next();
-        _ = std::fs::remove_file(part);
-        signal.map(signal_hook::low_level::emulate_default_handler)
-    });
-    Ok(())
 }
 
 fn compress(

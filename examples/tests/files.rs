@@ -209,11 +209,36 @@ fn gzip_that_is_interrupted_leaves_only_the_old_output() {
 fn gzip_gives_its_output_the_mode_of_its_input() {
     use std::os::unix::fs::PermissionsExt;
     let (_watchdog, folder) = (watchdog(), Folder::new());
-    for mode in [0o600, 0o640, 0o444] {
+    for mode in [0o600, 0o640, 0o444, 0o4755] {
         let path = folder.file(&mode.to_string(), "a secret");
         std::fs::set_permissions(&path, PermissionsExt::from_mode(mode)).unwrap();
         output(example("parallel_gzip").current_dir(&folder.0).arg(mode.to_string()));
         let permissions = path.with_added_extension("gz").metadata().unwrap().permissions();
-        assert_eq!(permissions.mode() & 0o777, mode);
+        assert_eq!(permissions.mode() & 0o7777, mode & 0o777);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn gzip_writes_through_a_link_and_into_a_file_that_its_caller_has_open() {
+    let (_watchdog, folder) = (watchdog(), Folder::new());
+    let (input, held) = (folder.file("input", "text"), folder.file("held", ""));
+    let compress_to = |path: &std::path::Path| {
+        let stdout = std::fs::File::options().write(true).open(&held).unwrap();
+        output(example("parallel_gzip").arg(&input).arg("--output").arg(path).stdout(stdout));
+    };
+    let mut open = std::fs::File::open(&held).unwrap();
+    compress_to("/proc/self/fd/1".as_ref());
+    let mut result = Vec::new();
+    std::io::Read::read_to_end(&mut open, &mut result).unwrap();
+    assert!(result.starts_with(b"\x1f\x8b"));
+
+    let [link, target] = ["link", "target"].map(|name| folder.0.path().join(name));
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    // The first time it leads nowhere.
+    for _ in 0..2 {
+        compress_to(&link);
+        assert!(link.is_symlink() && std::fs::read(&target).unwrap() == result);
+        std::fs::write(&target, "").unwrap();
     }
 }
