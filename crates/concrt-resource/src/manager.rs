@@ -88,7 +88,7 @@ impl ResourceManager {
     #[must_use]
     pub fn follow_quota_quietly(&self) -> Option<impl FnOnce() + Send + use<>> {
         let budget = discover::budget_of_this_thread().min(self.0.topology.cpus().len());
-        if budget == self.budget() {
+        if budget == self.budget() || !discover::can_read_quota() {
             return None;
         }
         let ((), listeners) = self.change_quietly(|parties| {

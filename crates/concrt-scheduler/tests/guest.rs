@@ -10,6 +10,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use concrt_scheduler::resource::{self, Cpu, ResourceManager, Topology};
 use concrt_scheduler::{Context, CurrentScheduler, Event, Pinning, Policy, Scheduler};
 use concrt_testing::{MOMENT, Watchdog, eventually, is_alone, status_of, watchdog};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::sched_getcpu;
 
 type Ids = BTreeSet<usize>;
@@ -215,4 +216,11 @@ fn a_quota_that_changes_is_followed_while_a_worker_is_busy() {
     scheduler.spawn(|| ()).join().unwrap();
     eventually(|| scheduler.stats().virtual_processors == 1);
     assert_eq!(resource::budget(), 2);
+
+    // A quota that cannot be read has not been lifted.
+    let _load = Load::on(&scheduler);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..getrlimit(Resource::Nofile) })
+        .unwrap();
+    Context::sleep(300 * MOMENT).unwrap();
+    assert_eq!(manager.budget(), 1);
 }

@@ -225,6 +225,24 @@ fn a_worker_that_has_woken_up_is_no_longer_replaced() {
 }
 
 #[test]
+#[cfg(windows)]
+fn workers_that_only_wait_for_a_core_are_not_replaced() {
+    let (_watchdog, release) = (watchdog(), Event::new());
+    // Under wine, so many that never yield each seem still for over 50 ms.
+    let workers = 16 * concrt_scheduler::resource::budget();
+    let scheduler = Scheduler::new(policy(workers).with_replace_blocked(true)).unwrap();
+    for release in vec![release.clone(); workers] {
+        scheduler.schedule_task(move || while !release.is_set() {});
+    }
+    eventually(|| scheduler.stats().running_threads == workers);
+    Context::sleep(MOMENT * 30).unwrap();
+    let mut behind = scheduler.spawn(|| ());
+    let outcome = behind.join_async().timeout(MOMENT * 100).block();
+    release.set();
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut);
+}
+
+#[test]
 fn without_replacement_only_oversubscription_lets_others_past_a_foreign_wait() {
     let (_watchdog, scheduler) = (watchdog(), scheduler(1));
     let (sender, receiver) = mpsc::channel();

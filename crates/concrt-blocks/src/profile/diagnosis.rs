@@ -81,7 +81,7 @@ impl Diagnosis {
 
 /// Under today's CPU quota.
 fn cores_of_the_process() -> usize {
-    concrt_scheduler::resource::ResourceManager::global().budget()
+    concrt_scheduler::Policy::new().resource_manager().budget()
 }
 
 /// How many the stages can use.

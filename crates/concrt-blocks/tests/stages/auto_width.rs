@@ -37,7 +37,9 @@ impl Service {
         if !is_served {
             return (1, Err("overloaded".into()));
         }
-        (*ends.push_mut(ahead.unwrap_or(now) + LATENCY) - now, Ok(()))
+        let end = ahead.unwrap_or(now) + LATENCY;
+        ends.push(end);
+        (end - now, Ok(()))
     }
 
     /// Has a stage of futures, or else of functions, call it for so long. Gives the stage's last width.

@@ -28,6 +28,12 @@ pub fn budget() -> usize {
     *BUDGET.get_or_init(|| mask::as_process(budget_of_this_thread))
 }
 
+/// std takes a quota that it cannot read, as in a sandbox or with no descriptor left, for none.
+pub(crate) fn can_read_quota() -> bool {
+    let places = ["/proc/self/cgroup", "/sys/fs/cgroup"];
+    !cfg!(target_os = "linux") || places.iter().all(|place| std::fs::File::open(place).is_ok())
+}
+
 /// The budget as it is now, by the calling thread's mask.
 pub(crate) fn budget_of_this_thread() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);

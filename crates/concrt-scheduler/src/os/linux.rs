@@ -21,6 +21,11 @@ pub(crate) fn is_asleep(thread: u32) -> Option<bool> {
     Some(matches!(stat.rsplit(|&byte| byte == b')').next(), Some([b' ', b'S' | b'D', ..])))
 }
 
+/// Only Windows needs it.
+pub(crate) fn idle_time() -> Option<std::time::Duration> {
+    None
+}
+
 /// Makes the calling thread `steps` nicer than the main thread. It began as nice as its starter.
 pub(crate) fn set_niceness(steps: i32) -> std::io::Result<()> {
     let wanted = (getpriority_process(Some(getpid()))? + steps).clamp(-20, 19);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use concrt_resource::{Cpu, Topology};
 
 #[cfg(windows)]
-pub(crate) use super::windows::{cpu_time, thread_id};
+pub(crate) use super::windows::{cpu_time, idle_time, thread_id};
 
 static EVER_PINNED: AtomicBool = AtomicBool::new(false);
 
@@ -20,6 +20,11 @@ pub(crate) fn is_asleep(_: u32) -> Option<bool> {
 
 #[cfg(not(windows))]
 pub(crate) fn cpu_time(_: u32) -> Option<std::time::Duration> {
+    None
+}
+
+#[cfg(not(windows))]
+pub(crate) fn idle_time() -> Option<std::time::Duration> {
     None
 }
 

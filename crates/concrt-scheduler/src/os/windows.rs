@@ -1,4 +1,4 @@
-//! A thread's CPU time on Windows, without which a worker that sleeps in the kernel is never replaced.
+//! CPU times on Windows, without which a worker that sleeps in the kernel is never replaced.
 #![allow(unsafe_code)]
 
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::Threading::{
-    GetCurrentThreadId, GetThreadTimes, OpenThread, THREAD_QUERY_LIMITED_INFORMATION,
+    GetCurrentThreadId, GetSystemTimes, GetThreadTimes, OpenThread,
+    THREAD_QUERY_LIMITED_INFORMATION,
 };
 
 pub(crate) fn thread_id() -> u32 {
@@ -26,7 +27,17 @@ pub(crate) fn cpu_time(thread: u32) -> Option<Duration> {
     let outcome = unsafe {
         GetThreadTimes(handle.as_raw_handle(), &mut began, &mut ended, &mut kernel, &mut user)
     };
-    let units =
-        |time: FILETIME| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
-    (outcome != 0).then(|| Duration::from_nanos(100 * (units(kernel) + units(user))))
+    (outcome != 0).then(|| duration(kernel) + duration(user))
+}
+
+/// How long the machine's cores have been idle, added up.
+pub(crate) fn idle_time() -> Option<Duration> {
+    let [mut idle, mut kernel, mut user] = [FILETIME::default(); 3];
+    // SAFETY: the call writes one `FILETIME` through each pointer.
+    let outcome = unsafe { GetSystemTimes(&mut idle, &mut kernel, &mut user) };
+    (outcome != 0).then(|| duration(idle))
+}
+
+fn duration(time: FILETIME) -> Duration {
+    Duration::from_nanos(u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100
 }

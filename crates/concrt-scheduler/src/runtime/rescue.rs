@@ -16,9 +16,12 @@ use crate::{os, trace, world};
 
 /// The most workers of one scheduler that are replaced at a time.
 const MOST_STAND_INS: usize = 512;
-/// Where the kernel does not tell, a thread that has not run for this long counts as asleep. One that
-/// only waits for a core on a crowded machine gets it sooner.
+/// Where the kernel does not tell, a thread that has not run for this long counts as asleep. On Linux
+/// one that only waits for a core gets it sooner.
 const LONG_STILL: Duration = Duration::from_millis(50);
+/// Windows can keep a thread waiting for several long time slices. So there the cores must also have
+/// been idle meanwhile, or else the thread must be still for this long.
+const LONG_STILL_IN_A_CROWD: Duration = Duration::from_secs(1);
 /// How long work may wait for a thread before the user is told.
 const LONG_UNSTAFFED: Duration = Duration::from_secs(2);
 
@@ -42,20 +45,38 @@ pub(super) struct Patrol {
 struct Seen {
     progress: u64,
     replaced: bool,
-    /// How long its thread had computed, and since when on the busy clock that has not changed.
-    cpu_time: Option<(Duration, Duration)>,
+    still: Option<Still>,
+}
+
+/// What was so when a thread's CPU time last changed.
+#[derive(Clone, Copy)]
+struct Still {
+    cpu_time: Duration,
+    /// On the busy clock.
+    since: Duration,
+    idle_time: Option<Duration>,
+}
+
+impl Still {
+    fn from_now(cpu_time: Duration) -> Self {
+        Self { cpu_time, since: busy_clock(), idle_time: os::idle_time() }
+    }
+
+    fn is_long(self) -> bool {
+        let lasted = busy_clock() - self.since;
+        let had_a_core = || os::idle_time() >= self.idle_time.map(|idle| idle + lasted / 2);
+        lasted >= LONG_STILL_IN_A_CROWD || (lasted >= LONG_STILL && had_a_core())
+    }
 }
 
 impl Seen {
     fn is_asleep(&mut self, thread: u32) -> bool {
         let used = os::cpu_time(thread);
-        let still = self.cpu_time.filter(|&(before, _)| Some(before) == used);
-        self.cpu_time = still.or(used.map(|used| (used, busy_clock())));
+        let still = self.still.filter(|still| Some(still.cpu_time) == used);
+        self.still = still.or_else(|| used.map(Still::from_now));
         // That spares reading a file for each of hundreds of sleepers at every tick.
         (self.replaced && still.is_some())
-            || os::is_asleep(thread).unwrap_or_else(|| {
-                still.is_some_and(|(_, since)| busy_clock() - since >= LONG_STILL)
-            })
+            || os::is_asleep(thread).unwrap_or_else(|| still.is_some_and(Still::is_long))
     }
 }
 
