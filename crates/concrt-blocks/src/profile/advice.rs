@@ -113,6 +113,10 @@ pub(super) fn advice(Profile { rows, elapsed, diagnosis, .. }: &Profile) -> Stri
                 },
             )
         },
+        Diagnosis::TooWide(row) => Line {
+            details: vec![": its lanes wait for threads".into()],
+            ..about(row, "More will not help; try `map_async`")
+        },
         Diagnosis::CoresFull(row) => {
             let share = 100.0 * rows[row].cpu() / rows.iter().map(Row::cpu).sum::<f64>().max(1.0);
             Line {

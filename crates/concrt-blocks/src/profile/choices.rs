@@ -10,6 +10,8 @@ pub(crate) struct Choices {
     pub(crate) width: Option<Chosen>,
     /// Its lanes hold no processors, though it was not told that its calls sleep.
     pub(crate) has_found_sleep: bool,
+    /// It was told that.
+    pub(crate) is_blocking: bool,
     /// For the consumer of an adaptive pipeline.
     pub(crate) on_caller: OnCaller,
 }
@@ -60,7 +62,7 @@ pub(super) fn notes(row: &Row, elapsed: f64) -> impl Iterator<Item = String> {
         let reason = if is_for_waits { "as its calls wait" } else { "as its calls compute" };
         format!(" has chosen {width} of at most {} lanes, {reason}.", reading.width)
     });
-    let sleep = " has found that its calls sleep, so its lanes hold no processors.";
+    let sleep = " has found that its calls sleep, so it gives each lane a thread.";
     let waited = (100.0 * reading.times.over_budget / elapsed).min(100.0).round();
     let budget = (waited > 0.0).then(|| format!(" waited for its budget {waited}% of the time."));
     let facts = [chosen, choices.has_found_sleep.then(|| sleep.into()), budget];

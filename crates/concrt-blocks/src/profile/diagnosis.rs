@@ -29,6 +29,8 @@ pub(super) enum Diagnosis {
     Loaded(usize),
     /// Its calls sleep on the workers that its other lanes wait for.
     HoldsWorkers(usize),
+    /// Its lanes sleep on threads of their own, and cannot get those to run fast enough.
+    TooWide(usize),
     /// It has the most CPU time.
     CoresFull(usize),
 }
@@ -62,6 +64,12 @@ impl Diagnosis {
             _ if top.busy < LEAST_BUSY && share >= MOSTLY => Self::Crowded(index),
             _ if top.busy < LEAST_BUSY || share < NOTABLE => Self::Idle,
             _ if share < MOSTLY => Self::Busiest(index),
+            _ if 3.0 * runnable > top.load
+                && top.has_a_thread_for_each_lane()
+                && top.is_mostly_asleep() =>
+            {
+                Self::TooWide(index)
+            }
             _ if runnable < top.load => Self::Loaded(index),
             _ if top.is_mostly_asleep() => Self::HoldsWorkers(index),
             // Other work has them.
@@ -72,7 +80,7 @@ impl Diagnosis {
     pub(super) fn bottleneck(self) -> Option<usize> {
         match self {
             Self::Busiest(row) | Self::Loaded(row) | Self::HoldsWorkers(row) => Some(row),
-            Self::CoresFull(row) => Some(row),
+            Self::TooWide(row) | Self::CoresFull(row) => Some(row),
             Self::NoMessages | Self::TooShort(_) | Self::Idle => None,
             Self::Crowded(_) | Self::Unread(_) => None,
         }

@@ -84,6 +84,13 @@ impl Row {
         self.usage.map_or(self.reading.times.calling, |[awake, _]| awake) < self.busy / 2.0
     }
 
+    /// A stage that finds out that its calls sleep has had threads only since its first few.
+    pub(super) fn has_a_thread_for_each_lane(&self) -> bool {
+        let Reading { choices, width, .. } = self.reading;
+        choices.is_blocking
+            || choices.has_found_sleep && self.reading.messages() / 16 >= width as u64
+    }
+
     /// A time that is summed over lanes, for one of them.
     pub(super) fn per_lane(&self, time: f64) -> f64 {
         let Times { busy, blocked, starved, runnable, elapsed, .. } = self.reading.times;

@@ -256,6 +256,16 @@ fn a_stage_that_sleeps_on_too_few_workers_is_told_of_blocking() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_blocking_stage_that_lacks_threads_is_told_neither_to_block_nor_to_widen() {
+    let (_watchdog, policy) = (concrt_testing::watchdog(), concrt_testing::policy(1));
+    let _current = CurrentScheduler::create(policy.with_max_threads(4)).unwrap();
+    let sleeping = |number| (std::thread::sleep(ms(5)), number).1;
+    let profile = Pipeline::new(0..100).par_map(16, sleeping).blocking().name("a").profile(0);
+    assert_names(&profile, "too few threads", Some("a"), "More will not help");
+}
+
+#[test]
 fn a_stage_that_other_work_keeps_from_the_cores_is_not_called_idle() {
     let (_setup, call) = (setup(1), sink("a", 0));
     let other = CurrentScheduler::get().spawn(move || {

@@ -116,6 +116,7 @@ impl Tuning {
         Choices {
             width: self.hints.has_auto_width.then_some(chosen),
             has_found_sleep: self.unseen_sleep.is_usual(),
+            is_blocking: self.hints.is_blocking,
             ..Choices::default()
         }
     }
