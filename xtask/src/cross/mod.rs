@@ -75,8 +75,22 @@ fn aarch64(sh: &Shell, arguments: &[String]) -> Result {
     let install = "apt install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user";
     Tool { probe: &["aarch64-linux-gnu-gcc", "--version"], install }.require(sh)?;
     Tool { probe: &["qemu-aarch64", "--version"], install }.require(sh)?;
-    let tests = tests(sh, TARGET, "aarch64-linux-gnu-gcc", arguments)?;
-    Ok(tests.env(setting(TARGET, "RUNNER"), RUNNER).env("CONCRT_TEST_EMULATOR", RUNNER).run()?)
+    // qemu has no seccomp, crashes when the child of a fork starts a thread, ignores a limit of
+    // the address space, and takes mappings and memory of its own.
+    let beyond_qemu = [
+        "sets_neither_a_priority_nor_a_mask",
+        "after_a_fork",
+        "a_thread_that_the_system_refuses",
+        "before_the_process_aborts",
+        "a_hundredfold_stay_within_one_budget",
+    ];
+    Ok(tests(sh, TARGET, "aarch64-linux-gnu-gcc", arguments)?
+        .args(beyond_qemu.map(|test| format!("--skip={test}")))
+        .env(setting(TARGET, "RUNNER"), RUNNER)
+        .env("CONCRT_TEST_EMULATOR", RUNNER)
+        // Unoptimised, many a test takes minutes.
+        .env("CARGO_PROFILE_CROSS_OPT_LEVEL", "1")
+        .run()?)
 }
 
 fn windows(sh: &Shell, arguments: &[String]) -> Result {

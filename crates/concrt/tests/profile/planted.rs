@@ -251,7 +251,9 @@ fn when_the_cores_are_full_stages_are_ranked_by_cpu_time() {
 fn a_stage_that_sleeps_on_too_few_workers_is_told_of_blocking() {
     let _setup = setup(1);
     let sleeping = |number| (std::thread::sleep(ms(5)), number).1;
-    let profile = Pipeline::new(0..20).par_map(8, sleeping).name("a").profile(0);
+    // In an emulator the first run of any code takes longer than these sleeps.
+    let [_, profile] =
+        [(); 2].map(|()| Pipeline::new(0..20).par_map(8, sleeping).name("a").profile(0));
     assert_names(&profile, "too few workers", Some("a"), "Mark it as `blocking`");
 }
 
@@ -261,7 +263,8 @@ fn a_blocking_stage_that_lacks_threads_is_told_neither_to_block_nor_to_widen() {
     let (_watchdog, policy) = (concrt_testing::watchdog(), concrt_testing::policy(1));
     let _current = CurrentScheduler::create(policy.with_max_threads(4)).unwrap();
     let sleeping = |number| (std::thread::sleep(ms(5)), number).1;
-    let profile = Pipeline::new(0..100).par_map(16, sleeping).blocking().name("a").profile(0);
+    let run = |()| Pipeline::new(0..100).par_map(16, sleeping).blocking().name("a").profile(0);
+    let [_, profile] = [(); 2].map(run);
     assert_names(&profile, "too few threads", Some("a"), "More will not help");
 }
 
