@@ -147,7 +147,7 @@ pub fn status_of(task: impl AsRef<std::path::Path>, field: &str) -> Option<Strin
 }
 
 /// Runs the test called `name` again in a process of its own, inside `wrapper` (such as
-/// `taskset -c 0`), and tells whether this is that process.
+/// `NAME=value` or `taskset -c 0`), and tells whether this is that process.
 pub fn is_alone(name: &str, wrapper: &[&str]) -> bool {
     run_alone(name, wrapper).is_none()
 }
@@ -165,6 +165,16 @@ pub fn run_alone(name: &str, wrapper: &[&str]) -> Option<String> {
     Some(errors.into())
 }
 
+/// Runs a `program` of this build inside `wrapper`, and in the emulator if the tests are in one.
+pub fn command(wrapper: &[&str], program: &std::path::Path) -> std::process::Command {
+    let emulator = std::env::var("CONCRT_TEST_EMULATOR").unwrap_or_default();
+    let words = wrapper.iter().copied().chain(emulator.split_whitespace());
+    let mut words = words.map(std::ffi::OsStr::new).chain([program.as_os_str()]);
+    let mut command = std::process::Command::new(words.next().expect("there is a program"));
+    command.args(words);
+    command
+}
+
 /// As [`run_alone`], for a process that may fail.
 pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Output> {
     const MARK: &str = "CONCRT_TEST_IS_ALONE";
@@ -172,14 +182,10 @@ pub fn outcome_alone(name: &str, wrapper: &[&str]) -> Option<std::process::Outpu
         return None;
     }
     let program = std::env::current_exe().expect("the test has a path");
-    // A program for another processor cannot start itself.
-    let emulator = std::env::var("CONCRT_TEST_EMULATOR").unwrap_or_default();
-    let words = wrapper.iter().copied().chain(emulator.split_whitespace());
-    let mut words = words.map(std::ffi::OsString::from).chain([program.into()]);
-    let mut command = std::process::Command::new(words.next().expect("there is a program"));
+    let variables = wrapper.iter().map_while(|word| word.split_once('='));
     Some(
-        command
-            .args(words)
+        command(&wrapper[variables.clone().count()..], &program)
+            .envs(variables)
             .args(["--include-ignored", "--exact", name])
             .env(MARK, "1")
             .output()

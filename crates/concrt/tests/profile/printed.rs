@@ -12,7 +12,7 @@ use super::*;
 /// What `program` writes to standard error, as the test `name`. `None` inside that process.
 fn errors_of(name: &str, value: &str, program: impl FnOnce()) -> Option<String> {
     let setting = format!("CONCRT_PROFILE={value}");
-    let errors = run_alone(&format!("printed::{name}"), &["env", "TERM=xterm", &setting]);
+    let errors = run_alone(&format!("printed::{name}"), &["TERM=xterm", &setting]);
     if errors.is_none() {
         let _watchdog = watchdog();
         program();

@@ -21,7 +21,7 @@ fn the_file_has_a_track_for_each_thread_a_slice_for_each_turn_and_the_depths() {
     let name =
         "timeline::the_file_has_a_track_for_each_thread_a_slice_for_each_turn_and_the_depths";
     let setting = format!("CONCRT_TRACE={}", file.path().display());
-    let Some(errors) = run_alone(name, &["env", &setting]) else { return job() };
+    let Some(errors) = run_alone(name, &[&setting]) else { return job() };
     assert_eq!(errors, "");
     let events: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     assert!(events.iter().all(|event| event["pid"].is_u64() && event["tid"].is_u64()));
@@ -52,7 +52,7 @@ fn the_file_has_a_track_for_each_thread_a_slice_for_each_turn_and_the_depths() {
 fn a_file_that_cannot_be_written_costs_one_warning() {
     for path in ["/", "/no/such/directory/trace.json", "/dev/full"] {
         let name = "timeline::a_file_that_cannot_be_written_costs_one_warning";
-        let Some(errors) = run_alone(name, &["env", &format!("CONCRT_TRACE={path}")]) else {
+        let Some(errors) = run_alone(name, &[&format!("CONCRT_TRACE={path}")]) else {
             return job();
         };
         assert!(errors.lines().count() == 1 && errors.contains(&format!("\"{path}\"")), "{errors}");

@@ -168,7 +168,7 @@ fn a_deadlock_while_the_body_unwinds_does_not_hide_its_panic() {
 #[test]
 fn the_variable_makes_check_run_that_seed_alone() {
     let name = "failures::the_variable_makes_check_run_that_seed_alone";
-    if run_alone(name, &["env", "CONCRT_SEED=18446744073709551615"]).is_none() {
+    if run_alone(name, &["CONCRT_SEED=18446744073709551615"]).is_none() {
         let histories = RefCell::new(Vec::new());
         sim::check(1000, || histories.borrow_mut().push(busy_day()));
         assert_eq!(histories.into_inner(), [sim::run(u64::MAX, busy_day)]);
@@ -177,7 +177,7 @@ fn the_variable_makes_check_run_that_seed_alone() {
 
 #[test]
 fn bad_arguments_are_named() {
-    if run_alone("failures::bad_arguments_are_named", &["env", "CONCRT_SEED=0x1f"]).is_none() {
+    if run_alone("failures::bad_arguments_are_named", &["CONCRT_SEED=0x1f"]).is_none() {
         assert_says(&panic_of(|| sim::check(1, || {})), &[r#"CONCRT_SEED is "0x1f""#]);
         assert_says(&panic_of(|| sim::check(0, || {})), &["runs must be at least 1"]);
     }
