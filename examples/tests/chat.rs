@@ -1,4 +1,5 @@
 //! `chat` with real sockets on loopback.
+#![cfg_attr(not(unix), allow(unused_imports, dead_code))]
 
 mod support;
 

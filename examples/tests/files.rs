@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use concrt_testing::{status_of, watchdog};
+use concrt_testing::watchdog;
 use support::example;
 use tempfile::TempDir;
 
@@ -139,7 +139,7 @@ fn memory_is_flat_even_without_line_ends_or_spaces() {
         let reader =
             std::thread::spawn(move || std::io::copy(&mut results, &mut std::io::sink()).unwrap());
         (0..megabytes).for_each(|_| input.write_all(piece.repeat(200_000).as_bytes()).unwrap());
-        let peak: usize = status_of(format!("/proc/{}", child.id()), "VmHWM")
+        let peak: usize = concrt_testing::status_of(format!("/proc/{}", child.id()), "VmHWM")
             .unwrap()
             .trim_end_matches(" kB")
             .parse()

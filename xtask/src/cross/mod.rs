@@ -117,7 +117,7 @@ fn type_check(sh: &Shell, _: &[String]) -> Result {
     for target in ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
         cargo(sh, "check", target)?
             .args(packages(PUBLISHED.into_iter().chain(examples)))
-            .args([PORTABLE_FEATURES, "--features=concrt/hwloc", "--all-targets"])
+            .args([PORTABLE_FEATURES, "--features=concrt/hwloc", "--all-targets", "--keep-going"])
             // With this set, hwloc's bindings do not look for the target's library.
             .env("DOCS_RS", "1")
             .run()?;

@@ -63,8 +63,8 @@ fn fail_beside_running_calls(builder: BlockBuilder<usize, Parallel>, doomed: usi
 fn a_failure_tells_the_calls_that_it_dooms_and_no_others() {
     let (_setup, three) = (setup(2), || BlockBuilder::new().parallel(3));
     assert_eq!(fail_beside_running_calls(three(), 1), [0]);
-    assert_eq!(fail_beside_running_calls(three().unordered(), 2), []);
-    assert_eq!(fail_beside_running_calls(three().ordered_by(|&n| n), 2), []);
+    assert_eq!(fail_beside_running_calls(three().unordered(), 2), [0usize; 0]);
+    assert_eq!(fail_beside_running_calls(three().ordered_by(|&n| n), 2), [0usize; 0]);
 }
 
 // The next three take minutes if a message costs in proportion to those that wait.

@@ -1,4 +1,5 @@
 //! Sends and receives in a row, which pass the block's lock. Nothing may show that they do.
+#![cfg_attr(not(any(target_os = "linux", windows)), allow(unused_imports))]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
