@@ -199,8 +199,9 @@ fn gzip_that_is_interrupted_leaves_only_the_old_output() {
         files().any(|file| std::fs::read(file).unwrap().starts_with(b"\x1f\x8b"))
     });
     let _open = child.stdin.take();
-    output(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
-    assert_eq!((child.wait().unwrap().code(), files().count()), (None, 1));
+    let mut running = concrt_testing::nats::Running(child);
+    running.signal("INT");
+    assert_eq!((running.0.wait().unwrap().code(), files().count()), (None, 1));
     assert_eq!(std::fs::read(old).unwrap(), b"the old one");
 }
 

@@ -1,9 +1,9 @@
 //! The layer rule: each layer depends on exactly the one below it.
 
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use crate::{PUBLISHED, Result};
+use crate::{PUBLISHED, Result, manifest_of};
 
 const BELOW: [&[&str]; PUBLISHED.len()] = [
     &[],
@@ -16,12 +16,8 @@ const BELOW: [&[&str]; PUBLISHED.len()] = [
 ];
 
 pub fn check(sh: &Shell) -> Result {
-    let metadata: Value =
-        serde_json::from_str(&cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?)?;
     for (name, below) in PUBLISHED.into_iter().zip(BELOW) {
-        let package = list(&metadata["packages"])
-            .find(|package| package["name"] == name)
-            .ok_or(format!("{name} is missing"))?;
+        let package = manifest_of(sh, name)?;
         let ours = list(&package["dependencies"])
             .filter(|dependency| dependency["kind"] != "dev" && dependency["path"].is_string());
         let found: Vec<&str> = ours.filter_map(|dependency| dependency["name"].as_str()).collect();

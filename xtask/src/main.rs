@@ -81,6 +81,14 @@ fn run() -> Result {
     }
 }
 
+/// What `cargo metadata` says of a package of the workspace.
+fn manifest_of(sh: &Shell, name: &str) -> Result<serde_json::Value> {
+    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version=1").read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let mut all = metadata["packages"].as_array().into_iter().flatten();
+    Ok(all.find(|package| package["name"] == name).ok_or(format!("{name} is missing"))?.clone())
+}
+
 /// The arguments that make cargo work on these packages.
 fn packages(names: impl IntoIterator<Item = &'static str>) -> Vec<String> {
     names.into_iter().map(|name| format!("--package={name}")).collect()

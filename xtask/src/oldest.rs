@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result, packages};
+use crate::{PUBLISHED, Result, manifest_of, packages};
 
 pub fn run(sh: &Shell) -> Result {
     let (root, copy) = (sh.current_dir(), sh.create_temp_dir()?);
@@ -50,11 +50,10 @@ fn copy_libraries(sh: &Shell, top: &str, into: &Path) -> Result<PathBuf> {
 }
 
 fn rust_version(sh: &Shell, package: &str) -> Result<String> {
-    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version=1").read()?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    let mut all = metadata["packages"].as_array().into_iter().flatten();
-    let version = all.find(|it| it["name"] == package).and_then(|it| it["rust_version"].as_str());
-    Ok(version.ok_or(format!("{package} has no rust-version"))?.into())
+    Ok(manifest_of(sh, package)?["rust_version"]
+        .as_str()
+        .ok_or(format!("{package} has no rust-version"))?
+        .into())
 }
 
 /// The folder of that version's `cargo` and `rustc`.

@@ -2,7 +2,7 @@
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result, packages};
+use crate::{PUBLISHED, Result, manifest_of, packages};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -25,14 +25,10 @@ pub fn run(sh: &Shell) -> Result {
         }
         patches += &format!("{name} = {{ path = {unpacked:?} }}\n");
     }
-    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version=1").read()?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
     let git = format!("git = {:?}", format!("file://{}", root.display()));
     let from_package = format!("version = {VERSION:?}");
-    for package in metadata["packages"].as_array().into_iter().flatten() {
-        let Some(name) = PUBLISHED.into_iter().find(|&name| package["name"] == name) else {
-            continue;
-        };
+    for name in PUBLISHED {
+        let package = manifest_of(sh, name)?;
         let readme = sh.read_file(outside.path().join(format!("{name}-{VERSION}/README.md")))?;
         let features = package["features"].as_object().into_iter().flat_map(|all| all.keys());
         for (source, patches) in [(&from_package, patches.as_str()), (&git, "")] {
