@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::activity::with_innermost;
+use crate::activity::{Retry, with_innermost};
 use crate::backports::from_nanos;
 use crate::error::{ErrorKind, Result, of};
 use crate::time::{self, Alarm};
@@ -110,8 +110,11 @@ impl Backoff {
     }
 
     fn pause(self, failures: u32) -> Wait<'static, ()> {
-        let alarm = Alarm::new(time::now().checked_add(delay_after(failures, self)));
-        wait_for(Pause { alarm, canceling: None })
+        let deadline = time::now().checked_add(delay_after(failures, self));
+        if let Some(at) = deadline {
+            with_innermost(|activity| activity.note_retry(Retry { failures, at }));
+        }
+        wait_for(Pause { alarm: Alarm::new(deadline), canceling: None })
     }
 }
 

@@ -48,7 +48,8 @@ pub use wait::{Wait, block_on};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::activity::{
-        Activity, Awaited, WaitKind, flush_activity, on_behalf_of, with_activity,
+        Activity, Awaited, Ending, Retry, WaitKind, flush_activity, go_on, on_behalf_of,
+        with_activity,
     };
     pub use crate::backoff::{attempts_of, delay_after};
     pub use crate::error::{abort_on_panic, catch, error, in_context, of, panic_text};
@@ -79,7 +80,9 @@ pub mod internal {
 
     /// What a layer does for a simulation. Outside one it all does nothing.
     pub mod world {
-        pub use crate::census::{Report, Resident, enrol, note_wait, rank};
+        pub use crate::census::{
+            Report, Resident, enrol, mark_seen, must_be_seen, note_wait, rank,
+        };
         pub use crate::world::{
             PerWorld, Stamp, afresh, before_spawn, checkpoint, choose, is_inside, outside,
             thread_number,

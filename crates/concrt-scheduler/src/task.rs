@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use async_task::{FallibleTask, Runnable, ScheduleInfo, WithInfo};
 use pin_project_lite::pin_project;
 
-use crate::census::InWorld;
+use crate::census::{InWorld, must_be_seen};
 use crate::error::{catch, error};
 use crate::runtime::{Dispatch, Hold, Place};
 use crate::wait::{Operation, WaitsLeft, forbid_blocking, wait_for, with_budget};
@@ -30,7 +30,7 @@ pub struct Task<T>(Option<FallibleTask<Contained<Result<T>>>>, Stamp);
 impl<T: Send + 'static> Task<T> {
     #[track_caller]
     pub(crate) fn spawn(place: &Place, task: impl FnOnce() -> T + Send + 'static) -> Self {
-        let once = async move { Contained(Some(catch(task))) };
+        let once = async move { Contained(Some(catch(task).inspect_err(must_be_seen))) };
         let (runnable, task) = async_task::spawn(once, |_| unreachable!("it never suspends"));
         place.poll(runnable, Dispatch::Share);
         Self(Some(task.fallible()), Stamp::here())
@@ -202,6 +202,6 @@ impl<F: Future> Future for Body<F> {
         let mut future = this.future.as_pin_mut().expect("only the destructor takes it");
         let outcome =
             this.poller.poll(cx.waker(), &mut WaitsLeft::default(), |cx| future.as_mut().poll(cx));
-        outcome.map(|outcome| Contained(Some(outcome)))
+        outcome.map(|outcome| Contained(Some(outcome.inspect_err(must_be_seen))))
     }
 }

@@ -79,6 +79,30 @@ pub trait Activity: Send + Sync {
         None
     }
 
+    /// Whether its code is running, other than in a wait that is on record. A block does not say.
+    fn is_running(&self) -> bool {
+        false
+    }
+
+    /// Learns that its code will repeat a call that has failed.
+    fn note_retry(&self, _retry: Retry) {}
+
+    /// Whether its code may drop a value in failing, before anyone can know that it fails.
+    fn holds_back_endings(&self) -> bool {
+        false
+    }
+
+    /// Has `ending` called with its failure, or with `None` once its code is seen to go on.
+    fn hold_back(self: Arc<Self>, ending: Ending) {
+        ending(None);
+    }
+
+    /// Learns that its code goes on with other work, and so lets go of what it holds back.
+    fn go_on(&self) {}
+
+    /// Learns of a call to concrt in a simulation, where no time passes while code polls.
+    fn note_call(&self) {}
+
     /// The same object in a form that only its own layer knows.
     fn reveal(&self) -> Option<Box<dyn Any>> {
         None
@@ -96,6 +120,18 @@ pub trait Activity: Send + Sync {
         false
     }
 }
+
+/// A call that is to be tried again.
+#[derive(Clone, Copy, Debug)]
+pub struct Retry {
+    /// How often it has failed.
+    pub failures: u32,
+    /// When it will be tried.
+    pub at: std::time::Instant,
+}
+
+/// Ends something with the failure of its owner, or normally.
+pub type Ending = Box<dyn FnOnce(Option<Error>) + Send>;
 
 /// A wait, as a profile tells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +153,7 @@ pub struct Awaited {
     pub object: Weak<dyn Activity>,
 }
 
-/// Looks at the agent or block that is running, if one is. `look` must not run user code.
+/// Looks at the agent or block that is running, if one is.
 #[inline]
 pub fn with_activity<R>(look: impl FnOnce(&Arc<dyn Activity>) -> R) -> Option<R> {
     with_innermost(|activity| look(activity.outer().unwrap_or(activity)))
@@ -125,7 +161,16 @@ pub fn with_activity<R>(look: impl FnOnce(&Arc<dyn Activity>) -> R) -> Option<R>
 
 /// Has the current activity hand on its finished results, before its code does something long.
 pub fn flush_activity() {
-    with_activity(Arc::clone).inspect(|activity| _ = activity.flush(&mut Wakeups::default()));
+    if let Some(activity) = with_activity(Arc::clone) {
+        activity.go_on();
+        activity.flush(&mut Wakeups::default());
+    }
+}
+
+/// Tells the current activity that its code goes on with other work.
+#[inline]
+pub fn go_on() {
+    with_activity(|activity| activity.go_on());
 }
 
 #[cold]

@@ -1,12 +1,16 @@
 //! Who lives in a simulated world, and what they wait for. A failure is reported from this, and at
 //! the world's end everyone in it is evicted. It keeps nobody alive, and outside a world it is empty.
 
+mod panics;
 mod report;
 mod waits;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+#[cfg(feature = "sim")]
+pub(crate) use panics::unseen_panic;
+pub use panics::{mark_seen, must_be_seen};
 pub use report::Report;
 pub use waits::note_wait;
 pub(crate) use waits::{InWorld, Waiting};

@@ -8,6 +8,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use advice::advice;
 use cause::Cause;
@@ -84,6 +85,8 @@ struct Details {
     kind: ErrorKind,
     origin: Option<Arc<str>>,
     cause: Option<Arc<Cause>>,
+    /// If it is a panic or passes one on: whether a user's code has been given that panic.
+    is_panic_seen: Option<Arc<AtomicBool>>,
 }
 
 impl Error {
@@ -107,6 +110,11 @@ impl Error {
         causes.find_map(|cause| cause.downcast_ref())
     }
 
+    /// The flag that all errors share which pass on one panic.
+    pub(crate) fn is_panic_seen(&self) -> Option<&Arc<AtomicBool>> {
+        self.0.is_panic_seen.as_ref()
+    }
+
     fn cause(&self) -> Option<&(dyn StdError + 'static)> {
         self.0.cause.as_ref().map(|cause| cause.get())
     }
@@ -118,7 +126,7 @@ impl fmt::Display for Error {
         if cause::is_found(self) {
             return Ok(());
         }
-        let Details { kind, origin, cause } = &*self.0;
+        let Details { kind, origin, cause, .. } = &*self.0;
         match (origin, kind) {
             (Some(origin), ErrorKind::TimedOut | ErrorKind::InvalidState) => {
                 write!(f, "the call on {origin:?} {kind}")?;
@@ -158,16 +166,15 @@ impl StdError for Error {
 
 /// An error that needs no explanation.
 pub fn of(kind: ErrorKind, origin: Option<&Arc<str>>) -> Error {
-    Error(Arc::new(Details { kind, origin: origin.cloned(), cause: None }))
+    Error(Arc::new(Details { kind, origin: origin.cloned(), cause: None, is_panic_seen: None }))
 }
 
 /// An error with its cause.
 pub fn error(kind: ErrorKind, origin: Option<&Arc<str>>, cause: impl Into<BoxError>) -> Error {
-    Error(Arc::new(Details {
-        kind,
-        origin: origin.cloned(),
-        cause: Some(Cause::new(cause.into())),
-    }))
+    let cause = cause.into();
+    let is_panic_seen = cause.downcast_ref().and_then(Error::is_panic_seen).cloned();
+    let (origin, cause) = (origin.cloned(), Some(Cause::new(cause)));
+    Error(Arc::new(Details { kind, origin, cause, is_panic_seen }))
 }
 
 /// Says where `error` happened, unless it says so already.
@@ -201,7 +208,8 @@ pub fn panic_text(payload: &(dyn Any + Send)) -> Option<&str> {
 #[cold]
 fn panicked(payload: Box<dyn Any + Send>) -> Error {
     let text = panic_text(&*payload);
-    let error = error(ErrorKind::Panicked, None, text.unwrap_or("the payload is not text"));
+    let mut error = error(ErrorKind::Panicked, None, text.unwrap_or("the payload is not text"));
+    Arc::make_mut(&mut error.0).is_panic_seen = Some(Arc::default());
     // The payload's destructor is user code too, and its own payload could go on for ever unless
     // that is text.
     if let Err(again) = catch_unwind(AssertUnwindSafe(|| drop(payload)))

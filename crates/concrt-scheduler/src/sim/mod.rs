@@ -31,7 +31,7 @@ use crate::activity::with_activity;
 use crate::error::panic_text;
 use crate::runtime::{self, Parker};
 use crate::world::{self, Hooks, Role, Until, World};
-use crate::{Context, context, current, time};
+use crate::{Context, census, context, current, time};
 
 /// Runs `body` on this thread, in a world whose schedule follows from `seed` alone.
 ///
@@ -55,6 +55,8 @@ use crate::{Context, context, current, time};
 /// # Panics
 /// With the seed in the message:
 /// - if the body panics;
+/// - if a block, an agent, an actor or a task has ended in a panic, and no call has given the body or
+///   other code that error. `skip_errors`, `errors_to` and a restart deal with a panic, and so hide it;
 /// - on a deadlock, when nothing can run and no timer is set, with the stall report;
 /// - on a livelock, which is a world that takes ten million steps. A call to concrt takes a few;
 /// - if a handle is used in another world than its own, or outside.
@@ -129,11 +131,17 @@ fn run_watched<T>(seed: u64, watchdog: &Watchdog, body: impl FnOnce() -> T) -> T
     // What this thread keeps for the real world is put aside, and comes back afterwards.
     let real = (current::ATTACHED.take(), context::CURRENT.take());
     Parker::forget_own();
-    let world = World::enter(seed, Hooks { wait: runtime::wait, on_failure: ending::on_failure });
+    let on_call = || _ = with_activity(|activity| activity.note_call());
+    let world =
+        World::enter(seed, Hooks { wait: runtime::wait, on_call, on_failure: ending::on_failure });
     watchdog.watch(&world);
     world::set_role(Role::Body);
     let outcome = catch_unwind(AssertUnwindSafe(body));
-    let failure = ending::finish(&world, || drop(current::ATTACHED.take()));
+    let unseen = census::unseen_panic(&world).map(|it| format!("nobody looked at a panic: {it}"));
+    let failure = match (ending::finish(&world, || drop(current::ATTACHED.take())), unseen) {
+        (Some(failure), Some(unseen)) => Some(format!("{failure}\nBefore that, {unseen}")),
+        (failure, unseen) => failure.or(unseen),
+    };
     Parker::forget_own();
     current::ATTACHED.set(real.0);
     context::CURRENT.set(real.1);

@@ -20,6 +20,8 @@ impl Interrupt {
     #[inline]
     pub fn check() -> Result<()> {
         let check = |activity: &Arc<dyn Activity>| {
+            // A destructor does not receive, sleep or wait for an event.
+            activity.go_on();
             activity.is_interrupted().then(|| stopped(activity.name()))
         };
         with_activity(check).flatten().map_or(Ok(()), Err)

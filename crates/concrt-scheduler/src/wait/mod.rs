@@ -24,7 +24,7 @@ pub use event::outwait;
 pub use interrupt::Interrupt;
 pub(crate) use timeout::Timeout;
 
-use crate::census::note_wait;
+use crate::census::{mark_seen, note_wait};
 use crate::error::{Error, Result};
 use crate::time::{self, Alarm};
 
@@ -124,6 +124,9 @@ impl<T> Wait<'_, T> {
             poll
         };
         let poll = if interruptible { self.interrupt.guard(waker, poll) } else { poll() };
+        if let Poll::Ready(Err(error)) = &poll {
+            mark_seen(error);
+        }
         if poll.is_ready() {
             // The caller may keep an ended future, which must not keep its place in a queue.
             (self.operation, self.alarm, self.interrupt) = Default::default();

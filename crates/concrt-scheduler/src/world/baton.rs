@@ -25,6 +25,8 @@ const MOST_UNJOINED: usize = 64;
 pub(crate) struct Hooks {
     /// Waits for the condition, for which it may spin and then must call the sleep.
     pub(crate) wait: fn(&dyn Fn() -> bool, &dyn Fn()),
+    /// Runs at the beginning of each call that user code may repeat for ever.
+    pub(crate) on_call: fn(),
     /// Runs on a new thread of a world that has failed, before any other takes a step. It ends the world.
     pub(crate) on_failure: fn(Failure),
 }
@@ -33,7 +35,7 @@ pub(crate) struct World {
     pub(crate) seed: u64,
     pub(super) origin: Instant,
     pub(super) locals: Locals,
-    hooks: Hooks,
+    pub(super) hooks: Hooks,
     state: Mutex<State>,
     /// The threads that it has started and not joined.
     handles: Mutex<Vec<JoinHandle<()>>>,

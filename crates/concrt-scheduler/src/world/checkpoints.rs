@@ -95,6 +95,7 @@ pub fn afresh<R>(code: impl FnOnce() -> R) -> R {
 
 fn pass(me: &Member) {
     step();
+    (me.world().hooks.on_call)();
     if me.world().has_ended() {
         let is_overdue = LATE.replace((LATE.get() + 1) % GRACE) == GRACE - 1;
         match ROLE.get() {

@@ -12,6 +12,7 @@ use super::job::{Job, Work};
 use super::parker::{Gift, Parker};
 use super::processor::pop_ring;
 use super::{Core, patience};
+use crate::census::must_be_seen;
 use crate::error::catch;
 use crate::world::{self, afresh};
 
@@ -144,7 +145,7 @@ impl Shift {
     #[inline(always)]
     fn execute(&self, work: Work) -> bool {
         match work {
-            Work::Call(task) => _ = afresh(|| catch(task)),
+            Work::Call(task) => _ = afresh(|| catch(task).inspect_err(must_be_seen)),
             Work::Poll(task) => _ = afresh(|| catch(|| _ = task.run())),
             Work::Turn(turn) => _ = afresh(|| catch(|| turn.turn())),
             Work::Resume(waiter) => {
