@@ -51,9 +51,12 @@ pub use self::profile::{Profile, StageProfile};
 pub mod internal {
     pub use crate::actors::*;
     pub use crate::api::{Taker, begin_in_order, force, status_buffer, try_admit};
-    pub use crate::core::{Name, OnRecord, Party, Tie, Tied, nonzero, positive, shed_messages};
+    pub use crate::core::{
+        Name, OnRecord, Party, Tie, Tied, dropping_after, nonzero, owner_failure, positive,
+        shed_messages,
+    };
     pub use crate::exec::{Cue, Handler, Handling, Host};
     pub use crate::kinds::registry::Member;
-    pub use crate::network::{Asking, FOR_A_REPLY, explain_world, stall_report};
+    pub use crate::network::{Asking, FOR_A_REPLY, StallAlarm, explain_world, stall_report};
     pub use crate::pipeline::{finally, moving_after};
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use concrt_blocks::scheduler::{Context, sim};
+use concrt_blocks::scheduler::{Context, Event, sim};
 use concrt_blocks::*;
-use concrt_testing::model::{Disturbance, Scenario, Shape, ordered_stages, scenarios};
+use concrt_testing::model::{Disturbance, Scenario, Shape, ordered_stages, runs, scenarios};
 use concrt_testing::{chains, collect, properties, send_all, setup, threads, watchdog};
 use proptest::prelude::*;
 
@@ -31,6 +31,34 @@ proptest! {
     }
 
     #[test]
+    fn runs_into_random_networks_are_done_when_they_return(runs in runs(100), seed: u64) {
+        for_real_and_simulated(seed, || runs.check());
+    }
+
+    /// The left side is a shared queue. Each side is filtered, expanded or left as it is.
+    #[test]
+    fn a_clean_stop_after_a_zip_leaves_no_message_without_its_partner(
+        shapes in [0..4u64, 0..4u64], capacity in 1..40usize, after in 1..30usize, workers in 1..4usize, seed: u64,
+    ) {
+        let [left, right] = shapes.map(|shape| move |n: u64| (0..[1, n % 2, n % 3, 2][shape as usize]).map(move |_| n));
+        for_real_and_simulated(seed, || {
+            let (_setup, jobs, stop) = (setup(workers), UnboundedBuffer::new(), Event::new());
+            send_all(&(&jobs).into_sender(), 0..600);
+            let sides = [(Pipeline::from_source(&jobs), left), (Pipeline::new(0..), right)];
+            let [lefts, rights] = sides.map(|(side, shape)| side.capacity(capacity).flat_map(shape).capacity(capacity));
+            let mut done = Vec::new();
+            lefts.zip(rights).until(&stop).for_each(|(job, _)| {
+                done.push(job);
+                if done.len() == after {
+                    stop.set();
+                }
+            }).unwrap();
+            done.extend(collect(&jobs).into_iter().flat_map(left));
+            assert_eq!(done, Vec::from_iter((0..600).flat_map(left)));
+        });
+    }
+
+#[test]
     fn downstream_of_a_failure_sees_exactly_the_results_before_it(
         row in ordered_stages(), workers in 1..5usize, function in 0..3usize, rank in 0..300u32, panics: bool, seed: u64,
     ) {
@@ -127,6 +155,11 @@ proptest! {
     }
 
     #[test]
+    fn short_runs_into_random_networks_are_done_under_many_schedules(runs in runs(8), seeds: [u64; 4]) {
+        seeds.into_iter().for_each(|seed| sim::run(seed, || runs.check()));
+    }
+
+#[test]
     fn short_random_pipelines_agree_with_iterators_under_many_schedules(scenario in chains::scenarios(3, 8), seeds: [u64; 4]) {
         seeds.into_iter().for_each(|seed| sim::run(seed, || scenario.check()));
     }

@@ -7,8 +7,8 @@ use concrt_scheduler::internal::{Activity, Place};
 
 use super::task::Beside;
 use crate::core::{
-    Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Phase, Setup, Signal,
-    prefetch_block, signal,
+    ActorNews, Cursor, DEFAULT_CAPACITY, InPort, Inlet, Name, OutPort, Outlet, Owner, Phase, Setup,
+    Signal, prefetch_block, signal,
 };
 use crate::exec::{Handler, Host};
 use crate::kinds::mailbox::{self, Mailbox};
@@ -66,11 +66,34 @@ impl<M: Send + 'static> Hosting<M> {
     }
 }
 
-/// Drops the messages of a mailbox that has closed.
+/// Drops the messages of a mailbox that has closed, unless another actor, a link or a `Receiver`
+/// will take them.
 pub fn discard<M>(inlet: &WeakInlet<M>, outlet: &Outlet<M>) {
-    signal(&*inlet.0, Signal::Stop);
+    let state = outlet.port.inspect(1);
+    if state.live_actors > 1 || !state.outputs.is_empty() || state.keeps {
+        return;
+    }
+    // Each reader of a broadcast has a buffer of its own.
+    if !inlet.0.delivery().copies() {
+        signal(&*inlet.0, Signal::Stop);
+    }
     inlet.0.parts().iter().for_each(|part| signal(&**part, Signal::Stop));
     signal(&*outlet.port, Signal::Stop);
+}
+
+/// Tells those who wait for the actor of this mailbox that it ends with `failure`.
+pub fn report_failure<M>(outlet: &Outlet<M>, failure: Error) {
+    outlet.port.hear(ActorNews::Fails(failure));
+}
+
+/// As [`dropping_after`](crate::internal::dropping_after), for the state of the actor that reads
+/// `outlet`. A run that has ended the actor then waits for the blocks that this closes.
+pub fn dropping_state<M, R>(
+    outlet: &Outlet<M>,
+    failure: Option<Error>,
+    drop: impl FnOnce() -> R,
+) -> R {
+    Owner { failure, witness: Some(outlet.port.witness()) }.dropping(drop)
 }
 
 /// Tells the stall reports if `actor`, which has ended, has left messages in its mailbox.

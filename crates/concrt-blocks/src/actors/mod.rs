@@ -8,7 +8,8 @@ mod task;
 
 pub use self::addressee::Addressee;
 pub use self::mailbox::{
-    Hosting, WeakInlet, WeakOutlet, abandon, discard, mailbox, network, prefetch,
+    Hosting, WeakInlet, WeakOutlet, abandon, discard, dropping_state, mailbox, network, prefetch,
+    report_failure,
 };
 pub use self::registry::Mailboxes;
 pub use self::subscription::Subscription;

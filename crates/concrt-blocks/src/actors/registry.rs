@@ -58,7 +58,10 @@ impl<K, M> Mailboxes<K, M> {
 
     /// Waits until it is closed and all its actors have ended.
     pub fn wait(&self) -> Wait<'_, ()> {
-        wait_for(Await::new(self.inlet.port.node(), Condition::Done, &"for the end of"))
+        wait_for(
+            Await::new(self.inlet.port.node(), Condition::Done, &"for the end of")
+                .reporting_stalls(),
+        )
     }
 }
 

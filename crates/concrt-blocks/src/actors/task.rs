@@ -6,11 +6,14 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
+use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::Lock;
 use concrt_scheduler::internal::{Activity, Place, WaitKind, take_turns};
 
 use crate::api::Taker;
-use crate::core::{Condition, Name, Node, Outlet, Party, Side, Signal, Tied, Watch, signal};
+use crate::core::{
+    ActorNews, Condition, Name, Neighbor, Node, Outlet, Party, Side, Signal, Tied, Watch, signal,
+};
 use crate::exec::{Cue, Handler, Host};
 
 pub(super) struct Beside {
@@ -18,6 +21,8 @@ pub(super) struct Beside {
     blocks: Vec<Arc<dyn Node>>,
     place: Place,
     party: Arc<Party>,
+    /// What the last block knows the actor by.
+    index: usize,
     state: Lock<State>,
 }
 
@@ -45,9 +50,17 @@ impl Beside {
     ) -> Arc<Self> {
         let party = Party::of_actor(name.get().clone(), place.clone());
         party.attach(Side::Receiver, &last);
+        let index = last.hear(ActorNews::Begins);
+        if !Arc::ptr_eq(&first.last_part(), &last) {
+            first.add_neighbor(Neighbor::Mailbox(Arc::downgrade(&last)));
+        }
         let mut blocks = [vec![first.clone()], first.parts(), vec![last]].concat();
         blocks.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        Arc::new(Self { blocks, place: place.clone(), party, state: Lock::default() })
+        Arc::new(Self { blocks, place: place.clone(), party, index, state: Lock::default() })
+    }
+
+    fn tell(&self, news: fn(usize) -> ActorNews) {
+        self.blocks.last().expect("there is one").hear(news(self.index));
     }
 
     pub(super) fn start<M: Send + 'static>(
@@ -70,6 +83,7 @@ impl Beside {
             })
             .await;
             self.party.end();
+            self.tell(ActorNews::Ends);
             let _dropped_unlocked = self.state.lock().task.take();
         });
     }
@@ -85,6 +99,7 @@ impl Beside {
             };
             let Some(idle) = call.await else { return };
             self.state.lock().is_in_call = false;
+            self.tell(ActorNews::Rests);
             self.party.begin_wait(WaitKind::Receive);
             (handler, next) = (idle, self.next(outlet, was_recalled).await);
             self.party.end_wait(WaitKind::Receive);
@@ -102,11 +117,11 @@ impl Beside {
             } else if was_recalled || !is_due {
                 // To ask for a message would wake it.
                 drop(unsettled.take());
-                let mut next = mail.poll_next(waker);
+                let mut next = self.take(&mut mail, waker);
                 if next.is_pending() && recall.is_some() && !is_due {
                     unsettled = self.first_unsettled(waker);
                     if unsettled.is_none() {
-                        next = mail.poll_next(waker);
+                        next = self.take(&mut mail, waker);
                     }
                 }
                 match next {
@@ -122,6 +137,16 @@ impl Beside {
             Poll::Ready(Next::Cue(Cue::Recall(recall.max(position))))
         };
         poll_fn(move |cx| take_turns(cx.waker(), || poll(cx.waker())))
+    }
+
+    /// The block hears of it first, or a message could seem handled as soon as it has left.
+    fn take<M>(&self, mail: &mut Taker<M, &Outlet<M>>, waker: &Waker) -> Poll<Result<M>> {
+        self.tell(ActorNews::Takes);
+        let next = mail.poll_next(waker);
+        if !matches!(next, Poll::Ready(Ok(_))) {
+            self.tell(ActorNews::Rests);
+        }
+        next
     }
 
     /// A wait for the first block that may yet give a result for what it has.
@@ -154,9 +179,7 @@ impl Host for Beside {
         }
         let holds = |block: &Arc<dyn Node>| {
             let state = block.inspect(0);
-            // What a behavior keeps is only in the load.
-            let load = if state.is_weighted { 0 } else { state.load as u64 };
-            load.max(state.accounts.pending() + state.accounts.held())
+            state.accounts.pending() + state.shown().held()
         };
         let queued: u64 = self.blocks.iter().map(holds).sum();
         // One may have been taken, and not counted yet.

@@ -7,7 +7,7 @@ use concrt_scheduler::internal::{Awaited, Operation, WaitKind, wait_for, world};
 use concrt_scheduler::{Error, Result, Wait};
 
 use crate::core::{BlockStats, Condition, Node, OnRecord, Signal, Watch, signal};
-use crate::network::{Network, explain};
+use crate::network::{Network, StallAlarm, explain};
 
 /// A block that is out of users' reach.
 pub struct Hidden<'a>(pub(crate) &'a dyn Node);
@@ -44,8 +44,8 @@ pub trait Block: Sealed {
     fn stats(&self) -> BlockStats {
         world::checkpoint();
         let node = self.hidden().0;
-        let parts: Vec<_> = node.parts().iter().map(|part| part.inspect(0).accounts).collect();
-        node.inspect(0).accounts.followed_by(&parts).stats(node.name())
+        let parts: Vec<_> = node.parts().iter().map(|part| part.inspect(0).shown()).collect();
+        node.inspect(0).shown().followed_by(&parts).stats(node.name())
     }
 
     /// Everything that is linked to it. A block without a handle is freed when it finishes, so take
@@ -55,8 +55,11 @@ pub trait Block: Sealed {
     }
 
     /// Refuses new input, senders that are waiting included, and discards nothing.
+    ///
+    /// If a pipeline is still passing messages [`through`](crate::Pipeline::through) it, that run cannot
+    /// finish. So the block then fails with `InvalidState`, after the messages that it has.
     fn close(&self) {
-        signal(self.hidden().0, Signal::Close);
+        signal(self.hidden().0, Signal::CloseByUser);
     }
 
     /// Stops it and everything linked to it at once, and drops and counts what they hold. A call
@@ -68,7 +71,8 @@ pub trait Block: Sealed {
         node.parts().iter().for_each(|part| signal(&**part, Signal::cancel(node)));
     }
 
-    /// Waits until it is closed and has processed its input. Unread output does not delay that.
+    /// Waits until it is closed and has processed its input. Unread output does not delay that, and
+    /// nor do the blocks that it is linked to. [`Network::wait`] covers those.
     ///
     /// # Errors
     /// The cause of its failure, `Canceled`, or one of [`Wait::block`].
@@ -78,7 +82,8 @@ pub trait Block: Sealed {
 
     /// The future form of [`wait`](Self::wait). If it times out, the error tells what is stuck.
     fn wait_async(&self) -> Wait<'_, ()> {
-        wait_for(Await::new(self.hidden().0.last_part(), Condition::Done, &"for the end of"))
+        let end = Await::new(self.hidden().0.last_part(), Condition::Done, &"for the end of");
+        wait_for(end.reporting_stalls())
     }
 }
 
@@ -88,6 +93,9 @@ pub(crate) struct Await {
     verb: &'static &'static str,
     record: OnRecord,
     is_interruptible: bool,
+    /// If it is to print a stall, until its first wait.
+    reports_stalls: bool,
+    alarm: StallAlarm,
 }
 
 impl Await {
@@ -98,7 +106,19 @@ impl Await {
         verb: &'static &'static str,
     ) -> Self {
         let (watch, record) = (Watch::new(node, condition), OnRecord::default());
-        Self { watch, verb, record, is_interruptible: false }
+        Self {
+            watch,
+            verb,
+            record,
+            is_interruptible: false,
+            reports_stalls: false,
+            alarm: StallAlarm::default(),
+        }
+    }
+
+    /// Has it print the stall report if it hangs.
+    pub(crate) fn reporting_stalls(self) -> Self {
+        Self { reports_stalls: true, ..self }
     }
 
     pub(crate) fn interruptible(self) -> Self {
@@ -112,7 +132,11 @@ impl Operation for Await {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let Self { watch, verb, record, .. } = self;
         record.note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&watch.node) as _ });
-        watch.poll(waker)
+        let poll = watch.poll(waker);
+        if poll.is_pending() && std::mem::take(&mut self.reports_stalls) {
+            self.alarm.watch([watch.node.clone() as _]);
+        }
+        poll
     }
 
     fn is_interruptible(&self) -> bool {

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
+use concrt_scheduler::internal::world;
 use concrt_scheduler::{Error, ErrorKind};
 
-/// A message that a target did not take, and why.
+/// A message that a target did not take, or that failed in [`send_and_wait`](crate::Target::send_and_wait), and why.
 ///
 /// ```
 /// use concrt_blocks::{BoundedBuffer, Target, scheduler::ErrorKind};
@@ -19,13 +20,20 @@ use concrt_scheduler::{Error, ErrorKind};
 pub struct SendError<T> {
     error: Error,
     /// The lock makes the error `Sync`, so that `?` can box it, whatever the message is. It is `None`
-    /// once the error is the cause of a failure, where it can only be borrowed.
+    /// if the message was admitted, and once the error is the cause of a failure.
     message: Mutex<Option<T>>,
 }
 
 impl<T> SendError<T> {
     pub(crate) fn new(message: T, error: Error) -> Self {
+        world::mark_seen(&error);
         Self { error, message: Mutex::new(Some(message)) }
+    }
+
+    /// For a message that was admitted, and then failed or was dropped.
+    pub(super) fn after_admission(error: Error) -> Self {
+        world::mark_seen(&error);
+        Self { error, message: Mutex::new(None) }
     }
 
     /// What kind of refusal it was.
@@ -38,14 +46,33 @@ impl<T> SendError<T> {
         &self.error
     }
 
-    /// The message.
+    /// The message that was refused.
     ///
     /// # Panics
-    /// If the error was shared, and has become the cause of a block's or an agent's failure. That drops the
-    /// message, so that a `Reply` or `Sender` in it keeps nobody waiting.
+    /// Where [`try_into_inner`](Self::try_into_inner) gives none.
+    #[track_caller]
     pub fn into_inner(self) -> T {
-        let message = self.message.into_inner().unwrap_or_else(PoisonError::into_inner);
-        message.expect("the message was dropped when this became the cause of a failure")
+        self.try_into_inner().unwrap_or_else(|error| {
+            panic!("the message is gone, which `try_into_inner` would have told: {error}")
+        })
+    }
+
+    /// The message, if it can be handed back.
+    ///
+    /// ```
+    /// use concrt_blocks::{BlockBuilder, Target};
+    ///
+    /// let pay = BlockBuilder::new().try_call(|_: u32| Err("declined".into()));
+    /// assert!(pay.send_and_wait(36).unwrap_err().try_into_inner().is_err()); // The function had it.
+    /// assert_eq!(pay.send_and_wait(12).unwrap_err().try_into_inner().ok(), Some(12));
+    /// ```
+    ///
+    /// # Errors
+    /// The reason, if [`send_and_wait`](crate::Target::send_and_wait) had its message admitted. Also if
+    /// this error was shared and has become the cause of a block's or an agent's failure. That drops the
+    /// message, so that a `Reply` or `Sender` in it keeps nobody waiting.
+    pub fn try_into_inner(self) -> Result<T, Error> {
+        self.message.into_inner().unwrap_or_else(PoisonError::into_inner).ok_or(self.error)
     }
 }
 

@@ -2,26 +2,26 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::{
-    Alarm, Interrupt, Operation, WaitKind, error, may_block, take_turns, with_activity,
-};
+use concrt_scheduler::internal::{Alarm, Interrupt, error, may_block, take_turns};
 use concrt_scheduler::{Error, ErrorKind, block_on};
 
 use super::SendError;
-use crate::core::{Condition, Flush, InPort, Inlet, OnRecord, Parcel, Watch};
-use crate::network::explain;
+use crate::core::{InPort, Inlet, Parcel};
+use crate::network::{Caller, explain, follow_message};
 
 /// Whether a send goes on to wait for its message to be processed.
 pub(super) enum Receipt {
     None,
     Wanted,
-    /// One after the other. The last is for a block that has parts.
-    Awaited(Box<([Watch; 2], Option<Flush>, OnRecord)>),
+    /// The lock is never taken, and only makes the send `Sync`.
+    Awaited(Mutex<Processing>),
 }
+
+type Processing = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 
 /// A send that has not ended yet: await it on any executor, or [`block`](Self::block) on it.
 ///
@@ -109,34 +109,34 @@ impl<'a, T> Sending<'a, T> {
             return Poll::Ready(admitted.map_err(|reason| self.refuse(reason)));
         }
         loop {
-            if let Receipt::Awaited(awaited) = &mut self.receipt {
-                let (watches, parts, record) = &mut **awaited;
-                let is_over = watches.iter_mut().all(|watch| watch.poll(waker).is_ready())
-                    && parts.iter_mut().all(|parts| parts.poll(waker).is_ready());
-                if is_over {
-                    *record = OnRecord::default();
-                    return Poll::Ready(Ok(()));
-                }
-                record.note_kind(WaitKind::Send);
-                return Poll::Pending;
+            if let Receipt::Awaited(processed) = &mut self.receipt {
+                let processed = processed.get_mut().unwrap_or_else(PoisonError::into_inner);
+                let poll = processed.as_mut().poll(&mut Context::from_waker(waker));
+                return poll.map_err(SendError::after_admission);
             }
             let number = ready!(self.poll_admit(waker)).map_err(|reason| self.refuse(reason))?;
             self.end();
             if matches!(self.receipt, Receipt::None) {
                 return Poll::Ready(Ok(()));
             }
-            let conditions = [Condition::Processed(number), Condition::Offered];
-            let watches = conditions.map(|condition| Watch::new(self.port.node(), condition));
-            let parts = (!self.port.parts().is_empty()).then(|| Flush::of(self.port));
-            self.receipt = Receipt::Awaited(Box::new((watches, parts, OnRecord::default())));
+            let entered = self.parcel.entered().cloned();
+            let processed = follow_message(self.port.node(), number, entered, Caller::current());
+            self.receipt = Receipt::Awaited(Mutex::new(Box::pin(processed)));
         }
     }
 
+    /// Tells whether the caller would wait for itself.
+    fn prepare_receipt(&mut self) -> bool {
+        self.parcel.track(self.port.has_members().then(Arc::default));
+        let key = self.parcel.message().and_then(|message| self.port.locate(message));
+        Caller::current()
+            .is(&key.and_then(|key| self.port.member(key)).unwrap_or_else(|| self.port.node()))
+    }
+
     fn poll_admit(&mut self, waker: &Waker) -> Poll<Result<u64, Error>> {
-        let is_own = |activity: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(activity), self.port);
         let has_receipt = matches!(self.receipt, Receipt::Wanted);
-        if has_receipt && with_activity(is_own).unwrap_or(false) {
-            let cause = "a block's function cannot wait for that block to process a message; use `send_unbounded`";
+        if has_receipt && self.parcel.is_new() && self.prepare_receipt() {
+            let cause = "a block's function or an actor cannot wait for itself to process a message; use `send_unbounded`";
             return Poll::Ready(Err(error(ErrorKind::InvalidState, Some(self.port.name()), cause)));
         }
         match self.parcel.poll_admit(self.port, waker, has_receipt) {

@@ -14,7 +14,7 @@ use concrt_scheduler::{Error, ErrorKind, Event, Result, Task};
 
 use super::sending::Receipt;
 use super::{SendError, Sender, Sending};
-use crate::core::{Inlet, Parcel};
+use crate::core::{Inlet, Parcel, dropping_after};
 
 /// A [`Sender`] as a `Sink`. It holds at most one message until it is flushed, and closing it drops
 /// the sender. No room is kept for it, so the senders who wait beside it may overtake it once.
@@ -143,7 +143,8 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), SendError<T>>> {
         ready!(self.as_mut().poll_flush(cx))?;
-        self.sender = Err(of(ErrorKind::Closed, None));
+        // This end is meant, so no agent is to hold it back.
+        dropping_after(None, || self.sender = Err(of(ErrorKind::Closed, None)));
         Poll::Ready(Ok(()))
     }
 }

@@ -1,6 +1,6 @@
 //! Anything that can be received from or linked.
 
-use concrt_scheduler::internal::{Interrupt, wait_for, world};
+use concrt_scheduler::internal::{Interrupt, go_on, wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
 use super::receiving::{Receive, receive, try_receive};
@@ -42,13 +42,14 @@ pub trait Source {
         self.outlet().port.take_lent().map_or_else(|| receive(self.outlet()), Ok)
     }
 
-    /// Takes a message if there is one now.
+    /// Takes a message if there is one now. One that a link's filter has yet to decline is not there.
     ///
     /// # Errors
     /// `Empty`; after the last message, `Closed` or the cause of the block's failure.
     fn try_receive(&self) -> Result<Self::Out> {
         world::checkpoint();
-        try_receive(self.outlet())
+        go_on();
+        try_receive(self.outlet()).inspect_err(world::mark_seen)
     }
 
     /// The future form of [`receive`](Self::receive). Dropping it loses no message.

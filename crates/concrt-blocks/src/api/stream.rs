@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::{Awaited, Interrupt, WaitKind, take_turns};
+use concrt_scheduler::internal::{Awaited, Interrupt, WaitKind, take_turns, world};
 
 use super::{Receiver, unless_closed};
 use crate::core::{Condition, OnRecord, Outlet, Watch};
@@ -77,7 +77,8 @@ impl<T> futures_core::Stream for ReceiverStream<T> {
             waiting,
             waker
         ))));
-        if received.is_err() {
+        if let Err(end) = &received {
+            world::mark_seen(end);
             self.0 = None;
         }
         Poll::Ready(unless_closed(received).transpose())

@@ -51,12 +51,13 @@ pub trait Target {
     }
 
     /// Sends a message, and then waits until the block has processed it and has tried once to pass
-    /// the result on. Once the message is admitted this is `Ok`, even if the block fails on it: ask
-    /// [`Block::wait`](crate::Block::wait) for that.
+    /// the result on. For an actor's mailbox or a registry, it waits until the handler has returned.
     ///
     /// # Errors
-    /// As [`send`](Self::send). `InvalidState` from the block's own function, and from inside one of
-    /// our async tasks.
+    /// As [`send`](Self::send); the failure of the block or actor if that has failed on the message or
+    /// dropped it, and then [the message is gone](SendError::try_into_inner); and `InvalidState` from the
+    /// target's own code, and from inside one of our async tasks. An error that is skipped, sent to
+    /// `errors_to` or followed by a restart is no failure.
     fn send_and_wait(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
         self.send_and_wait_async(message).block()
     }

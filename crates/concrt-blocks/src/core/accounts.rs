@@ -32,6 +32,18 @@ impl Accounts {
         self.delivered
     }
 
+    /// How many results have left, by whatever way.
+    #[inline]
+    pub(crate) fn gone(&self) -> u64 {
+        self.delivered + self.dropped_output
+    }
+
+    /// These accounts, with what an operator has `withheld` as results that wait.
+    pub(super) fn with_withheld(self, withheld: usize) -> Self {
+        let withheld = (withheld as u64).min(u64::MAX / 4);
+        Self { produced: self.produced + withheld, ..self }
+    }
+
     pub(crate) fn pending(&self) -> u64 {
         self.accepted - self.processed - self.dropped_input
     }
@@ -142,9 +154,10 @@ pub struct BlockStats {
     pub produced: u64,
     /// Results that a link or receiver took. A link's are counted a moment after its target has them.
     pub delivered: u64,
-    /// Results that are waiting to be taken.
+    /// Results that are waiting to be taken. What a custom block, a batch or a throttle keeps back
+    /// counts here, and as produced.
     pub held: u64,
-    /// Results that nobody got. A batch that was still gathering counts as one.
+    /// Results that nobody got. A batch that was still gathering counts as its messages.
     pub dropped_output: u64,
     /// Errors and panics of its function, whether skipped, routed or fatal.
     pub errors: u64,

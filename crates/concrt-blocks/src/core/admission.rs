@@ -3,18 +3,21 @@
 //! Room that comes free is *granted* to the waiters in order: it counts as used from then on, so no
 //! newcomer can take it. A waiter that leaves gives its grant back.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use concrt_scheduler::internal::{Activity, Waiter, Waiters, Wakeups};
 
-use super::node::Sample;
+use super::Entered;
+use super::inspection::Sample;
 
 pub(crate) struct Admission {
     capacity: usize,
     /// The weight of everything in the block, and of the grants. It is wide enough for any sum.
     load: Load,
     waiting: Waiters<Request>,
+    /// How many waiters have been woken, and have neither come nor left.
+    grants: u32,
 }
 
 /// With the alignment of a `u128`, every block would be padded by two words.
@@ -43,6 +46,8 @@ pub(crate) struct Permit {
     request: Request,
     /// Which of a registry's mailboxes it waits at.
     pub(crate) detour: Option<u32>,
+    /// Where a registry is to note the mailboxes that its holder enters.
+    pub(crate) entered: Option<Arc<Entered>>,
 }
 
 impl Permit {
@@ -71,7 +76,7 @@ impl Permit {
 
 impl Admission {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, load: Load(0), waiting: Waiters::default() }
+        Self { capacity, load: Load(0), waiting: Waiters::default(), grants: 0 }
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -151,12 +156,18 @@ impl Admission {
     pub(super) fn leave(&mut self, permit: &mut Permit) {
         if self.waiting.leave(&mut permit.waiter) {
             self.remove(permit.request.granted());
+            self.grants -= 1;
         }
     }
 
     #[inline]
     pub(super) fn has_waiters(&self) -> bool {
         !self.waiting.is_empty()
+    }
+
+    /// Whether a sender has been told of room, and is on its way.
+    pub(super) fn has_grants(&self) -> bool {
+        self.grants > 0
     }
 
     /// Whether somebody waits for whom there is no room.
@@ -169,6 +180,7 @@ impl Admission {
         while self.waiting.first().is_some_and(|request| everyone || self.fits(request.weight)) {
             let request = self.waiting.wake_first(wakeups).expect("it is the first");
             self.add(request.granted());
+            self.grants += 1;
         }
     }
 

@@ -1,13 +1,15 @@
 //! How messages get into a block, one at a time or as a run.
 
+use std::sync::Arc;
+
 use concrt_scheduler::internal::{Dispatch, of};
 use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::admission::Permit;
 use super::screen::{Pass, Tags};
 use super::{
-    Delivery, Engine, InPort, Kind, Locked, Node, Overflow, Phase, Queue, Screen, Signal, State,
-    Store, Tag, TimeLimit, longest_run, signal, total, user_code,
+    Delivery, Edge, Engine, Entered, InPort, Kind, Locked, Node, Overflow, Phase, Queue, Screen,
+    Signal, State, Store, Tag, TimeLimit, longest_run, signal, total, user_code,
 };
 use crate::budget::Intake;
 
@@ -34,8 +36,6 @@ pub(crate) struct Offer {
     pub(super) permit: Permit,
     link: Option<u64>,
     overflow: Overflow,
-    /// How many more messages it may bring, after which the block closes.
-    quota: Option<usize>,
     /// As far as the run has been screened.
     pub(super) tags: Tags,
     /// How many of a sender's messages have passed the screen, and wait for room.
@@ -45,13 +45,15 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub(super) fn along(
-        link: u64,
-        overflow: Overflow,
-        quota: Option<usize>,
-        intake: Option<Intake>,
-    ) -> Self {
-        Self { link: Some(link), overflow, quota, intake, ..Self::default() }
+    pub(super) fn along(edge: &Edge, overflow: Overflow, intake: Option<Intake>) -> Self {
+        let mut offer = Self { link: Some(edge.id), overflow, intake, ..Self::default() };
+        offer.permit.entered.clone_from(&edge.entered);
+        offer
+    }
+
+    /// Where a registry is to note the mailboxes that it enters.
+    pub(crate) fn entered(&self) -> Option<Arc<Entered>> {
+        self.permit.entered.clone()
     }
 
     pub(crate) fn link(&self) -> Option<u64> {
@@ -294,8 +296,7 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
         offer: &mut Offer,
         force: bool,
     ) -> Result<(), Refusal> {
-        let Offer { permit, link, overflow, quota, intake, tags: Tags { weights, keys }, .. } =
-            offer;
+        let Offer { permit, link, overflow, intake, tags: Tags { weights, keys }, .. } = offer;
         let overflow = if force { Overflow::Grow } else { *overflow };
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
@@ -316,17 +317,14 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
                 };
                 // A block that keeps one value may close after any message.
                 let most = if K::DELIVERY == Delivery::Latest { 1 } else { count - next };
-                let (count, weight) = fitting(most.min(quota.unwrap_or(most)), weights, room);
+                let (count, weight) = fitting(most, weights, room);
                 let weights = weights.get(..count).unwrap_or_default();
                 let keys = keys.get(next..next + count).unwrap_or_default();
                 intake.iter().for_each(|intake| store.hold_charges(intake.take(count)));
                 store.count_accepted(count, weight);
                 kind.accept_run(Admitted { run, count, weights, keys }, store);
                 next += count;
-                *quota = quota.map(|quota| quota - count);
-                if *quota == Some(0) {
-                    store.life.close();
-                }
+
                 Ok(())
             });
         }

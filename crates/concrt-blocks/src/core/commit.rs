@@ -1,12 +1,12 @@
 //! What follows from a block's state, worked out under its lock and done after it.
 
 use concrt_scheduler::ErrorKind;
-use concrt_scheduler::internal::{Dispatch, Hold, Wakeups, error, of};
+use concrt_scheduler::internal::{Dispatch, Hold, Wakeups, error, of, world};
 
 use super::links::Ending;
 use super::signal::{Signals, deliver_all};
 use super::waiting::Outlook;
-use super::{Delivery, End, Engine, Kind, Locked, Node, Phase, Progress, State, Store};
+use super::{Delivery, End, Engine, Kind, Locked, Node, Owner, Phase, Progress, State, Store};
 use crate::profile::Occupancy;
 
 impl<K: Kind> Engine<K> {
@@ -105,13 +105,16 @@ impl<K: Kind> Engine<K> {
             let hold = self.wind_down(&mut state, signals);
             let garbage = std::mem::take(&mut state.store.garbage);
             state.store.disposing += u32::from(!garbage.is_empty());
+            let is_observed = !garbage.is_empty() && state.store.links.is_observed();
+            let witness = self.this.upgrade().filter(|_| is_observed).map(|this| this as _);
             self.schedule_and_wake(state, dispatch);
             drop(hold);
             if garbage.is_empty() {
                 return;
             }
             // A wait returns only after the block's values are dropped, so this must report back.
-            let panic = garbage.dispose().map_err(|panic| self.blame(panic));
+            let owner = Owner { failure: None, witness };
+            let panic = owner.dropping(|| garbage.dispose()).map_err(|panic| self.blame(panic));
             state = self.lock();
             state.store.disposing -= 1;
             panic.unwrap_or_else(|panic| state.store.fail(Phase::Halted, panic));
@@ -132,6 +135,13 @@ impl<K: Kind> Engine<K> {
         }
         if phase >= Phase::Halted {
             kind.halt(store);
+            store.garbage.add_all(K::interruption(&self.shared).and_then(|it| it.begin()));
+        }
+        if world::is_inside() {
+            store
+                .life
+                .cause_to_be_seen(self.name.get())
+                .inspect(|cause| world::must_be_seen(cause));
         }
         if phase >= Phase::Aborted {
             let ending = match store.life.ending() {
@@ -156,8 +166,9 @@ impl<K: Kind> Engine<K> {
         } else if status.progress == Progress::Retired {
             let ties = store.links.take_ties();
             store.retire(ties);
+            store.garbage.add_all(store.links.take_keepsake());
             store.release_all_charges();
-            if store.accounts.held() == status.kept as u64 && !status.has_actor {
+            if store.accounts.held() == status.kept as u64 && !status.has_actor() {
                 self.spend(store);
             }
         }

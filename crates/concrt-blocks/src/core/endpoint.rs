@@ -1,39 +1,21 @@
 //! An input or output that a user holds, and how it ends.
 //!
-//! An endpoint ends normally when its last clone is dropped. It fails instead if that happens
-//! because its owner failed: in a panic, with a failed block's function, or with a keeper that is
-//! tied to it.
+//! An endpoint ends normally when its last clone is dropped. It fails instead in a panic, with a
+//! keeper that is tied to it, or if it is a sender and its [owner](super::owner) has failed.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, Location};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use concrt_scheduler::internal::sync::{Lock, local};
+use concrt_scheduler::internal::sync::Lock;
 use concrt_scheduler::internal::{Activity, error, with_activity};
 use concrt_scheduler::{BoxError, Error, ErrorKind};
 
 use super::links::{Ending, next_id};
-use super::{End, Node, Party, Phase, Signal, signal, user_code};
-
-local! {
-    /// The failure of the block whose function this thread is dropping.
-    static OWNER_FAILURE: RefCell<Option<Error>> = RefCell::new(None);
-}
-
-/// Runs `drop`, which must not unwind. The senders that it ends fail with `failure`.
-pub(crate) fn dropping_after<R>(failure: Option<Error>, drop: impl FnOnce() -> R) -> R {
-    let swap = |failure| OWNER_FAILURE.try_with(|owner| owner.replace(failure)).ok().flatten();
-    let outer = swap(failure);
-    let outcome = drop();
-    _ = user_code(|| _ = swap(outer));
-    outcome
-}
-
-fn owner_failure() -> Option<Error> {
-    OWNER_FAILURE.try_with(|owner| owner.borrow().clone()).ok().flatten()
-}
+use super::owner::{end_sender, owner_failure};
+use super::{End, Node, Party, Phase, Signal, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -48,6 +30,8 @@ pub(crate) struct Endpoint {
     side: Side,
     /// The agents and blocks that are tied to it, by address, and how often each is.
     keepers: Lock<BTreeMap<usize, usize>>,
+    /// It was ended before its drop.
+    has_ended: AtomicBool,
 }
 
 impl Endpoint {
@@ -67,7 +51,13 @@ impl Endpoint {
             Side::Sender => _ = node.add_input(id, end),
             Side::Receiver => node.add_output(id, end),
         }
-        Arc::new(Self { node, id, side, keepers: Lock::default() })
+        Arc::new(Self {
+            node,
+            id,
+            side,
+            keepers: Lock::default(),
+            has_ended: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn node(&self) -> &Arc<dyn Node> {
@@ -77,6 +67,7 @@ impl Endpoint {
     /// Ends a sender's input as a link would end, which does nothing once its block has closed.
     pub(crate) fn end(&self, ending: Ending) {
         debug_assert_eq!(self.side, Side::Sender);
+        self.has_ended.store(true, Relaxed);
         signal(&*self.node, Signal::InputEnded(self.id, ending));
     }
 
@@ -110,12 +101,11 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let ended = match (self.side, owner_failure()) {
-            (Side::Sender, Some(cause)) => Signal::Fail(Phase::Draining, cause),
-            (Side::Sender, None) => Signal::InputEnded(self.id, Ending::Normal),
-            (Side::Receiver, _) => Signal::OutputEnded(self.id, Ending::Normal),
-        };
-        signal(&*self.node, ended);
+        match self.side {
+            Side::Sender if *self.has_ended.get_mut() => {}
+            Side::Sender => end_sender(self.node.clone(), self.id),
+            Side::Receiver => signal(&*self.node, Signal::OutputEnded(self.id, Ending::Normal)),
+        }
     }
 }
 

@@ -3,8 +3,7 @@
 use concrt_scheduler::internal::world::afresh;
 use concrt_scheduler::{Error, Result};
 
-use super::endpoint::dropping_after;
-use super::user_code;
+use super::{dropping_after, user_code};
 
 type Disposal = Box<dyn FnOnce() -> Result<()> + Send>;
 

@@ -6,7 +6,10 @@ use std::time::Duration;
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::Activity;
 
-use super::{Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store, Tag};
+use super::{
+    ActorProgress, Admitted, Attempt, Cursor, Engine, Locked, Node, Reservation, Routing, Store,
+    Tag,
+};
 use crate::budget::Share;
 use crate::profile::{Occupancy, Reading, Role};
 
@@ -22,6 +25,12 @@ pub(crate) trait Kind: Send + Sized + 'static {
     /// It is called once, when the block is built.
     fn share(&self) -> Self::Shared {
         Self::Shared::default()
+    }
+
+    /// That of a pipeline's source.
+    #[inline]
+    fn interruption(_: &Self::Shared) -> Option<&super::Interruption> {
+        None
     }
 
     /// Takes in an admitted message, which is the latest in the accounts.
@@ -65,6 +74,12 @@ pub(crate) trait Kind: Send + Sized + 'static {
 
     /// Takes a [`Signal::Wake`](super::Signal::Wake).
     fn wake(&mut self, _token: u64, _: &mut Store<Self::Out>) {}
+
+    /// Takes a [`Signal::Release`](super::Signal::Release).
+    fn release(&mut self) {}
+
+    /// Takes a [`Signal::Limit`](super::Signal::Limit).
+    fn limit(&mut self, _: Limit) {}
 
     /// Learns that an input has ended, or that the block takes none. It may be called repeatedly.
     fn lose_input(&self, _: &Store<Self::Out>) {}
@@ -194,12 +209,27 @@ pub(crate) struct Status {
     pub(crate) progress: Progress,
     /// Since when, on the busy clock, a call has been running.
     pub(crate) busy_since: Option<Duration>,
+    /// How many calls have begun and not returned.
+    pub(crate) calls: usize,
     /// Its user's code has asked to be called later.
     pub(crate) has_timer: bool,
+    /// It has been told to look at its sources, and has not finished that.
+    pub(crate) is_probing: bool,
     /// It is sure to have a result for the next taker.
     pub(crate) withholds: bool,
-    /// An actor runs in its turns, which may outlast its messages.
-    pub(crate) has_actor: bool,
+    /// That result waits until a block beside it has taken a message.
+    pub(crate) is_sending: bool,
+    /// How much an operator that gives on demand holds.
+    pub(crate) withheld: usize,
+    /// The number of the first message that counts as processed but has results to come.
+    pub(crate) unfinished: Option<u64>,
+    pub(crate) gathers: Option<Gathers>,
+    /// It stands for a chain that may want no more input after any message.
+    pub(crate) may_stop: bool,
+    /// A [`Signal::Release`](super::Signal::Release) may get results from it.
+    pub(crate) may_release: bool,
+    /// That of the actor which runs in its turns, and may outlast its messages.
+    pub(crate) actor: Option<ActorProgress>,
     /// The values that it keeps for reading.
     pub(crate) kept: usize,
     /// The budget that it waits for.
@@ -214,4 +244,32 @@ pub(crate) enum Progress {
     /// It will produce nothing more, and has given up its function.
     #[default]
     Retired,
+}
+
+impl Status {
+    /// Whether an actor that has not ended runs in its turns.
+    pub(crate) fn has_actor(&self) -> bool {
+        self.actor.is_some_and(|actor| !actor.has_ended)
+    }
+}
+
+/// What an operator keeps until a timer or the end of its input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gathers {
+    Batches,
+    /// One message, which the next supersedes.
+    Latest,
+    /// States, each of which should leave as seldom as possible.
+    Totals,
+    /// Whatever a user's behavior gives when it closes.
+    Unknown,
+}
+
+/// How far a pipeline's source or junction may go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Limit {
+    /// How many results it may make in all.
+    pub(crate) results: u64,
+    /// The limit rises by one at a time, which the profile is to say.
+    pub(crate) is_stepwise: bool,
 }

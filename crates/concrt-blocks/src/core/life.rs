@@ -39,6 +39,8 @@ pub(crate) struct Life {
     is_abandoned: bool,
     /// It closed because it wanted no more input, and so does not care how that ends.
     is_satisfied: bool,
+    /// It is the last stage of a pipeline that nobody waits for.
+    is_exit: bool,
     /// It is neither done nor exhausted until somebody lets it be.
     is_deferred: bool,
     /// `wait` returns.
@@ -59,6 +61,7 @@ impl Life {
             when_unread,
             is_abandoned: false,
             is_satisfied: false,
+            is_exit: false,
             is_deferred: false,
             is_done: false,
             is_exhausted: false,
@@ -105,6 +108,22 @@ impl Life {
     /// Whether it is a stage of a pipeline, and has yet to pass on the end of its input.
     pub(super) fn is_draining_stage(&self) -> bool {
         self.phase == Phase::Draining && self.when_unread == WhenUnread::Stop
+    }
+
+    /// Whether it is a stage that was stopped, because those after it want no more.
+    pub(super) fn is_stopped_stage(&self) -> bool {
+        self.phase == Phase::Aborted && self.when_unread == WhenUnread::Stop && self.cause.is_none()
+    }
+
+    pub(super) fn mark_as_exit(&mut self) {
+        self.is_exit = true;
+    }
+
+    /// The failure of the block with this `name`, if this is where a user would look for it. A stage's
+    /// failure counts only if it reaches the end of its pipeline.
+    pub(super) fn cause_to_be_seen(&self, name: &str) -> Option<&Error> {
+        let is_users = self.when_unread != WhenUnread::Stop;
+        self.cause().filter(|cause| self.is_exit || (is_users && cause.origin() == Some(name)))
     }
 
     pub(super) fn is_satisfied(&self) -> bool {

@@ -11,10 +11,10 @@ use std::sync::{Arc, Weak};
 use concrt_scheduler::internal::backports::extract_if;
 use concrt_scheduler::{Error, Result};
 
+use super::inspection::Sample;
 use super::neighbors::{Neighbor, Neighbors};
-use super::node::Sample;
 use super::signal::Signals;
-use super::{Node, Signal, Tied, history, signal};
+use super::{Entered, Node, Signal, Tied, history, signal};
 use crate::profile::report;
 
 /// A new id for an input or output. Ids rise, so they also give the order of links.
@@ -31,20 +31,35 @@ pub(crate) struct Edge {
     pub(crate) isolated: bool,
     /// The target is a join, which takes messages itself and finds out itself when they run out.
     pub(crate) pulled: bool,
+    /// It brings a run's messages to a block in the middle of that run.
+    pub(crate) is_through: bool,
+    /// If the target is a registry.
+    pub(crate) entered: Option<Arc<Entered>>,
     undone: AtomicBool,
 }
 
 /// Learns of the links that are made to or from a block.
 pub(crate) trait LinkObserver: Send + Sync {
     /// Called under no lock, before the first message or ending crosses `edge`.
-    fn linked(self: Arc<Self>, edge: &Arc<Edge>);
+    fn linked(self: Arc<Self>, _: &Arc<Edge>) {}
+
+    /// Called under no lock, when a `Sender` of `target` ends with the function of `owner`.
+    fn sender_ended(self: Arc<Self>, _owner: &Arc<dyn Node>, _target: &Arc<dyn Node>) {}
 }
 
 impl Edge {
     /// An ordinary link, not yet connected.
     pub(super) fn new(source: Arc<dyn Node>, target: Arc<dyn Node>) -> Self {
-        let undone = AtomicBool::new(false);
-        Self { id: next_id(), source, target, isolated: false, pulled: false, undone }
+        Self {
+            id: next_id(),
+            source,
+            target,
+            isolated: false,
+            pulled: false,
+            is_through: false,
+            entered: None,
+            undone: AtomicBool::new(false),
+        }
     }
 
     /// Makes `source` an input of `join`, unless that is closed.
@@ -185,6 +200,8 @@ struct Wiring {
     observers: Vec<Weak<dyn LinkObserver>>,
     ties: Vec<Tied>,
     neighbors: Neighbors,
+    /// What a [`Signal::Exit`] has left with it.
+    keepsake: Option<Box<dyn Send>>,
 }
 
 impl Links {
@@ -257,6 +274,24 @@ impl Links {
         let observers = &mut self.wiring().observers;
         observers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&observer));
         observers.push(observer);
+    }
+
+    pub(super) fn is_observed(&self) -> bool {
+        self.wiring.as_ref().is_some_and(|wiring| !wiring.observers.is_empty())
+    }
+
+    /// Whether a run passes through the block, and may have more messages for it.
+    pub(super) fn is_under_a_run(&self) -> bool {
+        let mut inputs = self.wiring.iter().flat_map(|wiring| wiring.inputs.by_id.values());
+        inputs.any(|end| end.edge().is_some_and(|edge| edge.is_through))
+    }
+
+    pub(super) fn keep(&mut self, keepsake: Box<dyn Send>) {
+        self.wiring().keepsake = Some(keepsake);
+    }
+
+    pub(super) fn take_keepsake(&mut self) -> Option<Box<dyn Send>> {
+        self.wiring.as_mut()?.keepsake.take()
     }
 
     pub(super) fn observers(&self) -> Vec<Arc<dyn LinkObserver>> {

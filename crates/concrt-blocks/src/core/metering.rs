@@ -201,7 +201,8 @@ impl<K: Kind> Metered for Engine<K> {
         let mut reading =
             Reading::new(self, (name, &self.place), kind.role(), store.metering.ledger());
         reading.counts = store.accounts.counts();
-        reading.depths = [store.accounts.pending(), store.accounts.held()];
+        let shown = store.accounts.with_withheld(kind.status(store).withheld);
+        reading.depths = [shown.pending(), shown.held()];
         kind.amend(&mut reading);
         reading.has_ended = store.life.is_spent();
         reading

@@ -17,9 +17,12 @@ mod admit;
 mod charging;
 mod commit;
 mod endpoint;
-mod flush;
+mod entered;
 mod garbage;
+mod handled;
 pub(crate) mod history;
+mod inspection;
+mod interruption;
 mod kind;
 mod life;
 mod links;
@@ -29,6 +32,7 @@ mod name;
 mod neighbors;
 mod node;
 mod output;
+mod owner;
 mod parcel;
 mod party;
 mod port;
@@ -59,17 +63,21 @@ pub(crate) use self::accounts::Accounts;
 pub use self::accounts::BlockStats;
 pub(crate) use self::admission::Permit;
 pub(crate) use self::admit::{Admitted, Entry, Offer, Refusal};
-pub(crate) use self::endpoint::{Endpoint, Side, dropping_after};
+pub(crate) use self::endpoint::{Endpoint, Side};
 pub use self::endpoint::{KeepOpen, Tie, Tied};
-pub(crate) use self::flush::Flush;
-pub(crate) use self::kind::{Delivery, Kind, LinkDemand, Progress, Status};
+pub(crate) use self::entered::Entered;
+pub(crate) use self::handled::{ActorNews, ActorProgress};
+pub(crate) use self::inspection::Inspection;
+pub(crate) use self::interruption::Interruption;
+pub(crate) use self::kind::{Delivery, Gathers, Kind, Limit, LinkDemand, Progress, Status};
 pub(crate) use self::life::{Phase, WhenUnread};
 pub(crate) use self::links::{Edge, End, Ending, LinkObserver};
 pub(crate) use self::lock::{Locked, user_code};
 pub use self::name::Name;
 pub(crate) use self::neighbors::{Neighbor, sends_to};
-pub(crate) use self::node::Inspection;
 pub(crate) use self::output::Claimant;
+pub(crate) use self::owner::{Owner, Witness};
+pub use self::owner::{dropping_after, owner_failure};
 pub(crate) use self::parcel::Parcel;
 pub(crate) use self::party::Consumer;
 pub use self::party::Party;
@@ -121,14 +129,27 @@ pub(crate) struct Setup<I> {
     pub(crate) role: Option<Role>,
     /// The run of a pipeline that it is a stage of.
     pub(crate) run: Option<RunId>,
+    /// Its first [`Limit`].
+    pub(crate) limit: u64,
+    /// The block of its ties that takes its errors.
+    pub(crate) errors_to: Option<Arc<dyn Node>>,
 }
 
 impl<I> Setup<I> {
     /// For a block without options.
     pub(crate) fn new(name: Name, place: &Place, capacity: usize) -> Self {
-        let (screen, ties, role, run) = Default::default();
-        let (place, when_unread) = (place.clone(), WhenUnread::Drain);
-        Self { name, place, capacity, screen, when_unread, ties, role, run }
+        Self {
+            name,
+            place: place.clone(),
+            capacity,
+            screen: None,
+            when_unread: WhenUnread::Drain,
+            ties: Vec::new(),
+            role: None,
+            run: None,
+            limit: u64::MAX,
+            errors_to: None,
+        }
     }
 
     /// For a block that concrt builds as a `part` of the block or agent called `whole`.
@@ -151,6 +172,7 @@ pub(crate) struct Engine<K: Kind> {
     place: Place,
     handles: port::Handles,
     name: Name,
+
     pub(crate) shared: K::Shared,
     screen: Option<Box<Screen<K::In>>>,
     windows: OnceBox<window::Windows<K::In, K::Out>>,
@@ -162,7 +184,8 @@ impl<K: Kind> Engine<K> {
         setup: Setup<K::In>,
         kind: impl FnOnce(&Weak<Self>, &mut Store<K::Out>) -> K,
     ) -> (Inlet<K::In>, Outlet<K::Out>) {
-        let Setup { name, place, capacity, screen, when_unread, ties, run, .. } = setup;
+        let Setup { name, place, capacity, screen, when_unread, ties, run, errors_to, .. } = setup;
+
         let (targets, mut role): (Vec<_>, _) =
             (ties.iter().map(|tie| tie.node().clone()).collect(), Role::Holding);
         let block = Arc::new_cyclic(|this: &Weak<Self>| {
@@ -180,6 +203,9 @@ impl<K: Kind> Engine<K> {
         world::enrol(&block);
         report::made(&block, role, run);
         targets.iter().for_each(|target| sends_to(&block.node(), target));
+        if let Some(target) = errors_to {
+            block.add_neighbor(Neighbor::Errors(Arc::downgrade(&target)));
+        }
         (Inlet::new(block.clone()), Outlet::new(block, None))
     }
 

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 
 /// A name. The default one is put together only if somebody asks.
+///
+/// No two names share their text, so the address of an error's origin tells namesakes apart.
 #[derive(Debug)]
 pub struct Name {
     /// Both are thin pointers, since every actor has two names.
@@ -16,7 +18,7 @@ pub struct Name {
 
 impl Clone for Name {
     fn clone(&self) -> Self {
-        let text = self.text.get().cloned().map(Box::new);
+        let text = self.text.get().map(|text| Box::new(Arc::from(&**text)));
         Self { text: text.map_or_else(OnceBox::new, OnceBox::with_value), ..*self }
     }
 }
@@ -25,8 +27,10 @@ impl Name {
     /// The `given` name, or else `kind` and the call site.
     #[track_caller]
     pub fn new(given: Option<Arc<str>>, kind: &'static &'static str) -> Self {
+        let unshared =
+            |text: Arc<str>| if Arc::strong_count(&text) == 1 { text } else { Arc::from(&*text) };
         Self {
-            text: given.map(Box::new).map_or_else(OnceBox::new, OnceBox::with_value),
+            text: given.map(unshared).map(Box::new).map_or_else(OnceBox::new, OnceBox::with_value),
             kind,
             site: Location::caller(),
         }

@@ -1,4 +1,4 @@
-//! The stages that a block exchanges messages with though no link joins them, for the profile.
+//! The stages that a block exchanges messages with though no link joins them.
 
 use std::sync::{Arc, Weak};
 
@@ -10,6 +10,20 @@ pub(crate) enum Neighbor {
     Party(Arc<Party>),
     /// A block that its own code sends to.
     Target(Weak<dyn Node>),
+    /// The target that takes its errors, and so belongs to its network.
+    Errors(Weak<dyn Node>),
+    /// The block from which an actor takes what was sent to this one.
+    Mailbox(Weak<dyn Node>),
+}
+
+impl Neighbor {
+    /// The block that messages go to, if it is one and has not been freed.
+    pub(crate) fn into_block(self) -> Option<Arc<dyn Node>> {
+        match self {
+            Self::Party(_) => None,
+            Self::Target(block) | Self::Errors(block) | Self::Mailbox(block) => block.upgrade(),
+        }
+    }
 }
 
 /// Notes that the code of `block` sends to `target`.

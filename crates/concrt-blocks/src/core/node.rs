@@ -3,79 +3,20 @@
 use std::any::Any;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use concrt_scheduler::internal::{
-    Activity, Awaited, Dispatch, Place, WaitKind, Waiter, Wakeups, busy_clock, of,
+    Activity, Awaited, Dispatch, Place, WaitKind, Waiter, Wakeups, error, of,
 };
-use concrt_scheduler::{Error, ErrorKind, Result};
+use concrt_scheduler::{Error, ErrorKind, Event, Result};
 
 use super::links::Ending;
 use super::port::Handles;
 use super::routes::Change;
 use super::signal::Signals;
 use super::{
-    Accounts, Condition, Delivery, Edge, End, Engine, Kind, LinkObserver, Locked, Neighbor, Node,
-    Phase, Progress, Signal, State, Store, Watch,
+    ActorNews, Condition, Delivery, Edge, End, Engine, Gathers, Inspection, Kind, LinkObserver,
+    Locked, Neighbor, Node, Phase, Progress, Signal, State, Status, Store, Watch, Witness,
 };
-use crate::budget::Totals;
-
-/// The first entries of a list.
-pub(crate) struct Sample<T> {
-    first: Vec<T>,
-    pub(crate) omitted: usize,
-}
-
-impl<T> Sample<T> {
-    pub(super) fn new(first: impl Iterator<Item = T>, total: usize) -> Self {
-        let first: Vec<T> = first.collect();
-        Self { omitted: total - first.len(), first }
-    }
-}
-
-impl<T> Default for Sample<T> {
-    fn default() -> Self {
-        Self { first: Vec::new(), omitted: 0 }
-    }
-}
-
-impl<T> std::ops::Deref for Sample<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.first
-    }
-}
-
-/// A copy of a block's state.
-pub(crate) struct Inspection {
-    pub(crate) accounts: Accounts,
-    pub(crate) phase: Phase,
-    pub(crate) cause: Option<Error>,
-    pub(crate) done: bool,
-    pub(crate) idle: bool,
-    pub(crate) capacity: usize,
-    pub(crate) is_weighted: bool,
-    pub(crate) load: u128,
-    pub(crate) running_for: Option<Duration>,
-    pub(crate) inputs: Sample<End>,
-    pub(crate) outputs: Sample<End>,
-    /// Who waits for room. `None` is a thread or task that we know nothing about.
-    pub(crate) senders: Sample<Option<Weak<dyn Activity>>>,
-    pub(crate) has_receivers_waiting: bool,
-    pub(crate) reader: Option<Weak<dyn Activity>>,
-    /// The name of the actor that has ended, and left its messages.
-    pub(crate) abandoned_by: Option<Arc<str>>,
-    /// Its messages stay after they are read.
-    pub(crate) keeps: bool,
-    /// It is a timer that has not ended.
-    pub(crate) ticks: bool,
-    /// Its behavior has asked to be called later.
-    pub(crate) has_timer: bool,
-    pub(crate) needs_reader: bool,
-    /// The budget that it waits for.
-    pub(crate) awaited_budget: Option<Totals>,
-}
 
 impl<K: Kind> Engine<K> {
     /// Why the block takes no input, or has no more output.
@@ -93,10 +34,35 @@ impl<K: Kind> Engine<K> {
 
     fn note_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Awaited>) {
         let store = &mut self.lock().store;
-        store.waiting.set_awaited(awaited);
+        store.waiting.note_wait(begins, awaited);
         if let (WaitKind::Send, Some(ledger)) = (kind, store.metering.ledger()) {
             ledger.count_send(begins);
         }
+    }
+
+    /// What a wait gives once its `condition` holds.
+    fn outcome(&self, state: &State<K>, condition: Condition) -> Result<()> {
+        match condition {
+            Condition::Processed(number) | Condition::Finished(number) => {
+                let has_failed = state.store.waiting.has_failed(number);
+                if has_failed { Err(self.end(&state.store)) } else { Ok(()) }
+            }
+            Condition::Handled(count) => self.outcome_of_handling(state, count),
+            Condition::ActorsEnded => match state.actor_failure() {
+                Some(failure) => Err(failure.clone()),
+                None => self.outcome_of_handling(state, u64::MAX),
+            },
+            _ => state.store.life.outcome(),
+        }
+    }
+
+    /// Closes it at a user's request.
+    fn close_by_user(&self, store: &mut Store<K::Out>) {
+        if !store.links.is_under_a_run() {
+            return store.life.close();
+        }
+        let cause = "it was closed while a run was passing through it";
+        store.fail(Phase::Draining, error(ErrorKind::InvalidState, Some(self.name.get()), cause));
     }
 
     /// Where there are copies, or messages are made on demand, any waiting receiver may get one.
@@ -109,19 +75,38 @@ impl<K: Kind> Engine<K> {
 }
 
 impl<K: Kind> State<K> {
-    fn is_idle(&self) -> bool {
-        let Self { kind, store: store @ Store { output, accounts, .. } } = self;
-        let status = kind.status(store);
-        let is_working = status.busy_since.is_some()
-            || status.has_timer
+    /// Whether it has a call to make or to finish. A timer for what it has gathered does not count.
+    pub(super) fn is_working(&self, status: &Status) -> bool {
+        let is_gathering = status.gathers.is_some_and(|gathers| gathers != Gathers::Unknown);
+        status.busy_since.is_some()
+            || (status.has_timer && !is_gathering)
             || status.awaited_budget.is_some()
-            || kind.has_work(store);
-        // What an actor does with a message is no longer the work of its mailbox.
-        let is_working = is_working && !status.has_actor;
+            || self.kind.has_work(&self.store)
+    }
+
+    /// Whether it has no input to process, and no result to give to a link.
+    fn has_passed_all_on(&self, status: &Status) -> bool {
+        let Store { output, accounts, .. } = &self.store;
         let is_routing = output.is_claimed()
             || output.is_routing_due()
             || (output.has_links() && (!output.is_empty() || status.withholds));
+        // What an actor does with a message is no longer the work of its mailbox.
+        let is_working = self.is_working(status) && !status.has_actor();
         K::DELIVERY == Delivery::Ticks || (!is_working && !is_routing && accounts.pending() == 0)
+    }
+
+    fn is_idle(&self) -> bool {
+        let status = self.kind.status(&self.store);
+        self.has_passed_all_on(&status) && !status.has_timer
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.has_passed_all_on(&self.kind.status(&self.store)) && self.has_handled(u64::MAX)
+    }
+
+    /// Whether a message before the one with this `number` counts as processed, but has results to come.
+    fn has_unfinished_before(&self, number: u64) -> bool {
+        self.kind.status(&self.store).unfinished.is_some_and(|first| first < number)
     }
 
     fn is_empty(&self) -> bool {
@@ -143,9 +128,12 @@ impl<K: Kind> State<K> {
             Condition::Done => life.is_done(),
             Condition::Aborted => life.phase() >= Phase::Aborted,
             Condition::Processed(number) => !waiting.is_pending(number),
-            Condition::ProcessedBefore(number) => !waiting.has_barrier(number),
-            Condition::Delivered(count) => accounts.delivered() >= count || accounts.held() == 0,
-            Condition::Resting => self.kind.status(&self.store).busy_since.is_none(),
+            Condition::ProcessedBefore(number) => {
+                !waiting.has_barrier(number) && !self.has_unfinished_before(number)
+            }
+            Condition::Finished(number) => !self.has_unfinished_before(number + 1),
+            Condition::Delivered(count) => accounts.gone() >= count,
+            Condition::Probed => !self.kind.status(&self.store).is_probing,
             Condition::Ready => self.is_ready(),
             Condition::Failed => life.cause().is_some(),
             Condition::InputEnded(id) => !links.has_input(id),
@@ -158,8 +146,15 @@ impl<K: Kind> State<K> {
             // A claim that is out may have been taken before the latest result was there.
             Condition::Offered => !(output.is_claimed() && output.has_links()),
             Condition::Idle => self.is_idle() || life.cause().is_some(),
+            Condition::Quiet => self.is_quiet() || life.cause().is_some(),
+            Condition::Handled(count) => self.has_handled(count),
+            Condition::ActorsEnded => self.actors().all(|actor| actor.has_ended),
             Condition::Beyond(count) => accounts.produced() > count || !life.is_open(),
-            Condition::Doom | Condition::Message | Condition::Arrival | Condition::End => false,
+            Condition::Change
+            | Condition::Doom
+            | Condition::Message
+            | Condition::Arrival
+            | Condition::End => false,
         }
     }
 }
@@ -186,15 +181,17 @@ impl<K: Kind> Node for Engine<K> {
     }
 
     fn deliver(&self, signal: Signal, signals: &mut Signals) {
-        if let Signal::Close | Signal::Fail(..) = signal {
+        if let Signal::Close | Signal::CloseByUser | Signal::Fail(..) = signal {
             self.check_world();
         }
         let mut state = self.lock();
         if matches!(signal, Signal::CloseIfEmpty) && !state.is_empty() {
             return;
         }
+        let cursor = matches!(signal, Signal::Pause(_)).then(|| state.first_for_a_new_link());
         let State { kind, store } = &mut *state;
         match signal {
+            Signal::CloseByUser => self.close_by_user(store),
             Signal::Close | Signal::CloseIfEmpty => store.life.close(),
             Signal::Stop => store.life.stop(),
             Signal::Fail(phase, cause) => store.fail(phase, cause),
@@ -211,6 +208,13 @@ impl<K: Kind> Node for Engine<K> {
                 return;
             }
             Signal::Defer(is_deferred) => store.life.set_deferred(is_deferred),
+            Signal::Release => kind.release(),
+            Signal::Limit(limit) => kind.limit(limit),
+            Signal::Pause(is_paused) => store.output.pause(is_paused, cursor.unwrap_or_default()),
+            Signal::Exit(keepsake) => {
+                store.life.mark_as_exit();
+                store.links.keep(keepsake);
+            }
             Signal::InletsChanged => store.has_inlets = self.handles.has_inlets(),
             Signal::LastOutletGone => store.has_outlets = false,
         }
@@ -260,6 +264,10 @@ impl<K: Kind> Node for Engine<K> {
         self.lock().store.links.observers()
     }
 
+    fn witness(&self) -> Arc<dyn Witness> {
+        self.arc()
+    }
+
     fn add_neighbor(&self, neighbor: Neighbor) {
         let mut state = self.lock();
         state.store.has_agents |= matches!(&neighbor, Neighbor::Party(party) if party.is_agent());
@@ -294,13 +302,27 @@ impl<K: Kind> Node for Engine<K> {
         Condition::ProcessedBefore(accounts.accepted())
     }
 
+    fn check(&self, condition: Condition) -> Option<Result<()>> {
+        let state = self.lock();
+        state.holds(condition).then(|| self.outcome(&state, condition))
+    }
+
+    fn hear(&self, news: ActorNews) -> usize {
+        let (mut wakeups, mut state) = (Wakeups::default(), self.lock());
+        let gone = state.store.accounts.gone();
+        let (index, _later_failure) =
+            state.store.waiting.change_actors(&mut wakeups).learn(news, gone);
+        drop(state);
+        index
+    }
+
     fn poll(&self, condition: Condition, waiter: &mut Waiter) -> Poll<Result<()>> {
         self.check_world();
         let (condition, mut state) = (Self::effective(condition), self.lock());
         // Every commit would wake a taker of a block that has ended.
         if state.holds(condition) || (condition == Condition::Message && state.store.has_ended()) {
             state.store.waiting.leave(condition, waiter);
-            let outcome = state.store.life.outcome();
+            let outcome = self.outcome(&state, condition);
             if condition == Condition::Offered {
                 self.commit(self.route_if_due(state));
             }
@@ -325,30 +347,14 @@ impl<K: Kind> Node for Engine<K> {
     fn inspect(&self, most: usize) -> Inspection {
         self.check_world();
         let state = self.lock_for_reading();
-        let State { kind, store } = &*state;
-        let (status, [inputs, outputs]) = (kind.status(store), store.links.sample(most));
-        Inspection {
-            accounts: store.accounts,
-            phase: store.life.phase(),
-            cause: store.life.cause().cloned(),
-            done: store.life.is_done(),
-            idle: state.is_idle(),
-            capacity: store.admission.capacity(),
-            is_weighted: self.screen.as_ref().is_some_and(|screen| screen.weight.is_some()),
-            load: store.admission.load(),
-            running_for: status.busy_since.map(|since| busy_clock().saturating_sub(since)),
-            inputs,
-            outputs,
-            senders: store.admission.parties(most),
-            has_receivers_waiting: store.waiting.has_receivers(),
-            reader: store.waiting.reader(),
-            abandoned_by: store.waiting.abandoned_by(),
-            keeps: status.kept > 0,
-            ticks: K::DELIVERY == Delivery::Ticks && store.life.is_open(),
-            has_timer: status.has_timer,
-            needs_reader: store.life.needs_reader(),
-            awaited_budget: status.awaited_budget.map(|share| share.totals()),
-        }
+        self.inspection(&state, most)
+    }
+}
+
+impl<K: Kind> Witness for Engine<K> {
+    fn sender_ended(self: Arc<Self>, target: &Arc<dyn Node>) {
+        let observers = self.lock().store.links.observers();
+        observers.into_iter().for_each(|observer| observer.sender_ended(&self.node(), target));
     }
 }
 
@@ -359,6 +365,15 @@ impl<K: Kind> Activity for Engine<K> {
 
     fn is_canceling(&self) -> bool {
         self.lock().holds(Condition::Aborted)
+    }
+
+    #[inline]
+    fn is_interrupted(&self) -> bool {
+        K::interruption(&self.shared).is_some_and(|interruption| interruption.has_begun())
+    }
+
+    fn interrupt(&self) -> Option<&Event> {
+        K::interruption(&self.shared).map(|interruption| &interruption.event)
     }
 
     fn watch_canceling(&self, waker: &Waker) -> Option<Box<dyn Send>> {

@@ -52,6 +52,11 @@ struct Linked<T> {
     /// Stands in for a queue that is claimed, so that neither is ever allocated again.
     spare: Queue<T>,
     last_offer: Verdict,
+    /// One of the links has had a filter, or a target that screens its messages.
+    has_filter: bool,
+    /// How many have paused the offers, and the cursor at which the links that are made meanwhile begin.
+    pauses: u32,
+    paused_at: u64,
 }
 
 /// What came of an offer to the links, beside the messages that they took.
@@ -105,6 +110,9 @@ impl<T: Send + 'static> Output<T> {
                 has_new_link: false,
                 spare,
                 last_offer,
+                has_filter: false,
+                pauses: 0,
+                paused_at: 0,
             })
         })
     }
@@ -151,7 +159,28 @@ impl<T: Send + 'static> Output<T> {
 
     #[inline]
     pub(crate) fn is_routing_due(&self) -> bool {
-        self.is_offer_due && self.has_links() && !self.is_claimed()
+        self.is_offer_due
+            && self.linked.as_ref().is_some_and(|linked| linked.count > 0 && linked.pauses == 0)
+            && !self.is_claimed()
+    }
+
+    /// Whether a taker would have to wait for a link's filter, or run it.
+    pub(super) fn is_behind_a_filter(&self) -> bool {
+        self.linked.as_ref().is_some_and(|linked| linked.has_filter)
+            && (self.is_routing_due() || self.claimant() == Some(Claimant::UserCode))
+    }
+
+    /// The first pause fixes the `cursor` of new links.
+    pub(super) fn pause(&mut self, is_paused: bool, cursor: u64) {
+        let linked = self.linked();
+        if linked.pauses == 0 {
+            linked.paused_at = cursor;
+        }
+        linked.pauses = if is_paused { linked.pauses + 1 } else { linked.pauses - 1 };
+    }
+
+    pub(super) fn paused_at(&self) -> Option<u64> {
+        self.linked.as_ref().filter(|linked| linked.pauses > 0).map(|linked| linked.paused_at)
     }
 
     pub(crate) fn has_room_downstream(&self) -> bool {
@@ -186,6 +215,11 @@ impl<T: Send + 'static> Output<T> {
     pub(super) fn owes_links_nothing(&self) -> bool {
         let owes_copy = self.linked.as_ref().is_some_and(|linked| linked.last_offer.owes_copy);
         self.queue.is_empty() && !self.is_claimed() && !self.is_offer_due && !owes_copy
+    }
+
+    /// Whether it has messages that no link will take.
+    pub(super) fn awaits_a_receiver(&self) -> bool {
+        self.set_aside() > 0 || (!self.queue.is_empty() && !self.has_links())
     }
 
     /// The weight of the messages that every link has declined, if there are any.
@@ -265,6 +299,7 @@ impl<T: Send + 'static> Output<T> {
 
     pub(super) fn add_route(&mut self, route: Box<Route<T>>) {
         let linked = self.linked();
+        linked.has_filter = route.runs_user_code() || (linked.has_filter && linked.count > 0);
         (linked.count, linked.has_new_link) = (linked.count + 1, true);
         self.change_routes(Change::Add(route));
     }

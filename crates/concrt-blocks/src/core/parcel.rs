@@ -7,7 +7,7 @@ use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Awaited, WaitKind};
 
 use super::admission::Permit;
-use super::{Entry, InPort, Offer, OnRecord, Queue, Refusal, Tag, TimeLimit};
+use super::{Entered, Entry, InPort, Offer, OnRecord, Queue, Refusal, Tag, TimeLimit};
 
 /// The state of a send, apart from its target. Withdraw it before it is dropped.
 pub(crate) struct Parcel<T> {
@@ -30,6 +30,16 @@ impl<T> Parcel<T> {
         Self { message: Some(message), tag, permit: Permit::default(), record: OnRecord::default() }
     }
 
+    /// Has a registry note in `entered` where its messages go. They must then go by [`Parcel::poll_admit`].
+    pub(crate) fn track(&mut self, entered: Option<Arc<Entered>>) {
+        self.permit.entered = entered;
+    }
+
+    #[inline]
+    pub(crate) fn entered(&self) -> Option<&Arc<Entered>> {
+        self.permit.entered.as_ref()
+    }
+
     /// Uses it again, once its message has gone and it has been withdrawn.
     #[inline]
     pub(crate) fn refill(&mut self, message: T) {
@@ -44,6 +54,10 @@ impl<T> Parcel<T> {
     /// Whether it has yet to be offered for the first time.
     pub(crate) fn is_new(&self) -> bool {
         self.tag.is_none()
+    }
+
+    pub(crate) fn message(&self) -> Option<&T> {
+        self.message.as_ref()
     }
 
     pub(crate) fn take(&mut self) -> Option<T> {

@@ -7,7 +7,7 @@ use std::task::{Wake, Waker};
 use std::thread::ThreadId;
 
 use concrt_scheduler::internal::sync::local;
-use concrt_scheduler::internal::{Place, Stopwatch, WaitKind};
+use concrt_scheduler::internal::{Activity, Place, Stopwatch, WaitKind};
 
 use super::{Neighbor, Node, Side};
 use crate::profile::report::{self, RunId, Slice};
@@ -34,6 +34,8 @@ struct State {
     stint: Option<Stint>,
     blocks: Vec<(Side, Weak<dyn Node>)>,
     on_caller: OnCaller,
+    /// What the code of a consumer waits for, in a send, a receive or an ask of its own.
+    awaited: Option<Weak<dyn Activity>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,6 +102,7 @@ impl Party {
             stint,
             blocks,
             on_caller,
+            awaited: None,
         });
         let this = Arc::new(Self { name, role, place, sent, received, state });
         report::made(&this, role, run);
@@ -203,6 +206,23 @@ impl Party {
     pub fn end(&self) {
         self.change(|state| state.code = Code::Ended);
         report::ended(self);
+    }
+
+    /// Whether it is a pipeline's consumer that is running its code, and not waiting in concrt.
+    pub(crate) fn is_consuming(&self) -> bool {
+        let state = self.lock();
+        self.role == Role::Consumer
+            && state.occupancy() == Occupancy::Calling
+            && state.awaited.is_none()
+    }
+
+    pub(crate) fn awaited(&self) -> Option<Arc<dyn Activity>> {
+        let awaited = self.lock().awaited.clone();
+        awaited?.upgrade()
+    }
+
+    pub(super) fn set_awaited(&self, awaited: Option<Weak<dyn Activity>>) {
+        self.lock().awaited = awaited;
     }
 
     pub(super) fn is_agent(&self) -> bool {

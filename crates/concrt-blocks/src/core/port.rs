@@ -14,8 +14,8 @@ use super::links::Ending;
 use super::route::Route;
 use super::signal::Signals;
 use super::{
-    Claimant, Condition, Delivery, Edge, End, Entry, Inspection, LinkObserver, Neighbor, Offer,
-    Queue, Refusal, Screen, Signal, Tag, TimeLimit, signal,
+    ActorNews, Claimant, Condition, Delivery, Edge, End, Entry, Inspection, LinkObserver, Neighbor,
+    Offer, Queue, Refusal, Screen, Signal, Tag, TimeLimit, Witness, signal,
 };
 use crate::profile::Metered;
 
@@ -54,6 +54,9 @@ pub(crate) trait Node: Activity + Metered {
 
     fn link_observers(&self) -> Vec<Arc<dyn LinkObserver>>;
 
+    /// What tells its observers of the senders that end with its code.
+    fn witness(&self) -> Arc<dyn Witness>;
+
     fn add_neighbor(&self, neighbor: Neighbor);
 
     fn neighbors(&self) -> Vec<Neighbor>;
@@ -71,6 +74,12 @@ pub(crate) trait Node: Activity + Metered {
 
     /// The condition that all which it has admitted so far is processed.
     fn barrier(&self) -> Condition;
+
+    /// What a wait for `condition` would give, if that holds now.
+    fn check(&self, condition: Condition) -> Option<Result<()>>;
+
+    /// Takes news from the host of an actor that reads it, and gives what the news says it does.
+    fn hear(&self, news: ActorNews) -> usize;
 
     /// Ready if `condition` holds. Otherwise the armed `waiter` is woken when it may.
     fn poll(&self, condition: Condition, waiter: &mut Waiter) -> Poll<Result<()>>;
@@ -168,7 +177,7 @@ pub(crate) trait OutPort<T>: Node {
     fn take_lent(&self) -> Option<T>;
 
     /// Takes a message if one is there. With `now`, a block that releases messages on demand is
-    /// asked on this thread.
+    /// asked on this thread, and a message that a link's filter has yet to decline is not there.
     fn try_take(&self, cursor: Option<&Cursor>, now: bool) -> Attempt<T>;
 
     /// Takes a message, or has the armed `waiter` wait for [`Condition::Message`].
@@ -253,6 +262,10 @@ pub(crate) struct Handles {
 impl Handles {
     pub(super) fn has_inlets(&self) -> bool {
         self.inlets.load(Acquire) > 0
+    }
+
+    pub(crate) fn outlets(&self) -> u32 {
+        self.outlets.load(Acquire)
     }
 }
 

@@ -31,9 +31,14 @@ impl OnRecord {
         self.begin(kind, || None);
     }
 
-    fn begin(&mut self, kind: WaitKind, awaited: impl FnOnce() -> Option<Awaited>) {
-        if self.kind.replace(kind).is_none() && kind == WaitKind::Send {
-            self.holds_up_consumer = Consumer::with_current(|consumer| consumer.begin_wait(kind));
+    fn begin(&mut self, kind: WaitKind, awaited: impl Fn() -> Option<Awaited>) {
+        if self.kind.replace(kind).is_none() {
+            self.holds_up_consumer = Consumer::with_current(|consumer| {
+                consumer.set_awaited(awaited().map(|awaited| awaited.object));
+                if kind == WaitKind::Send {
+                    consumer.begin_wait(kind);
+                }
+            });
         }
         if self.activity.is_none() {
             self.activity = with_activity(|activity| {
@@ -73,7 +78,12 @@ impl OnRecord {
             activity.end_wait(kind);
         }
         if self.holds_up_consumer {
-            Consumer::with_current(|consumer| consumer.end_wait(kind));
+            Consumer::with_current(|consumer| {
+                consumer.set_awaited(None);
+                if kind == WaitKind::Send {
+                    consumer.end_wait(kind);
+                }
+            });
         }
     }
 }

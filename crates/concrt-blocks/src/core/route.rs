@@ -9,8 +9,8 @@ use std::task::Waker;
 use concrt_scheduler::{Error, Result};
 
 use super::{
-    Condition, Delivery, Edge, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue, Refusal,
-    Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
+    Condition, Delivery, Edge, Entered, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue,
+    Refusal, Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
 };
 use crate::budget::{Intake, Share};
 
@@ -32,8 +32,10 @@ pub(crate) struct Terms<T> {
     pub(crate) filter: Option<Filter<T>>,
     pub(crate) overflow: Overflow,
     pub(crate) isolated: bool,
-    /// The target closes when it has got this many messages, which is at least one.
-    pub(crate) quota: Option<usize>,
+    /// As [`Edge::is_through`].
+    pub(crate) is_through: bool,
+    /// The record for a registry to use, if it is not to be the link's own.
+    pub(crate) entered: Option<Arc<Entered>>,
     /// A block for which the target only prepares messages, so that it too must be ready for one.
     pub(crate) behind: Option<Arc<dyn Node>>,
     /// That of the source, if it is charged and this is its only output.
@@ -42,18 +44,27 @@ pub(crate) struct Terms<T> {
 
 impl<T> Default for Terms<T> {
     fn default() -> Self {
-        let (filter, overflow, isolated, quota, behind, share) = Default::default();
-        Self { filter, overflow, isolated, quota, behind, share }
+        let overflow = Overflow::Wait;
+        Self {
+            filter: None,
+            overflow,
+            isolated: false,
+            is_through: false,
+            entered: None,
+            behind: None,
+            share: None,
+        }
     }
 }
 
 /// Links two blocks, unless the target has closed.
 pub(crate) fn link<T>(source: &Outlet<T>, target: &Inlet<T>, terms: Terms<T>) -> Result<Arc<Edge>> {
-    let Terms { filter, overflow, isolated, quota, behind, share } = terms;
+    let Terms { filter, overflow, isolated, is_through, entered, behind, share } = terms;
     // A block that only stores messages is done with them when it has them.
     let intake = share.filter(|_| target.port.delivery() == Delivery::Results).map(Intake::new);
     let mut edge = Edge::new(source.port.node(), target.port.node());
-    edge.isolated = isolated;
+    (edge.isolated, edge.is_through) = (isolated, is_through);
+    edge.entered = entered.or_else(|| target.port.has_members().then(Arc::default));
     let (id, weak_source, screen) = (edge.id, Arc::downgrade(&edge.source), target.port.screen());
     let route = Box::new(Route {
         id,
@@ -63,7 +74,9 @@ pub(crate) fn link<T>(source: &Outlet<T>, target: &Inlet<T>, terms: Terms<T>) ->
         is_filtered: filter.is_some() || screen.is_some_and(|screen| screen.filter.is_some()),
         is_screened: screen.is_some(),
         filter,
-        offer: Offer::along(id, overflow, quota, intake),
+        offer: Offer::along(&edge, overflow, intake),
+        takes_ticks: source.port.delivery() == Delivery::Ticks && overflow == Overflow::Wait,
+        backlog: None,
         readiness: Vec::new(),
         behind,
         state: RouteState::Open,
@@ -123,6 +136,9 @@ pub(crate) struct Route<T> {
     is_filtered: bool,
     is_screened: bool,
     offer: Offer,
+    takes_ticks: bool,
+    /// While a tick waits: for the target to get through what it had when that tick came.
+    backlog: Option<Watch>,
     /// Made on first use. They watch the target, and the blocks that would do its work.
     readiness: Vec<Watch>,
     behind: Option<Arc<dyn Node>>,
@@ -242,6 +258,9 @@ impl<T> Route<T> {
         mut admit: impl FnMut(&dyn InPort<T>, &mut Queue<T>, &mut Offer) -> Result<(), Refusal>,
     ) {
         self.arm();
+        if self.takes_ticks && !self.may_take_tick() {
+            return self.state = RouteState::Blocked;
+        }
         loop {
             let offered = run.len();
             let outcome = admit(&*self.target, run, &mut self.offer);
@@ -256,9 +275,29 @@ impl<T> Route<T> {
                     run.drain(count).for_each(|message| moved.discard(message));
                 }
                 Err(_) => return self.state = RouteState::Blocked,
-                Ok(()) => return,
+                Ok(()) => return self.backlog = None,
             }
         }
+    }
+
+    /// Whether the target could start on a tick, or only stores it. So ticks do not pile up. A target
+    /// that is never free gets the tick once it is through with what it had, or it would never get one.
+    #[cold]
+    fn may_take_tick(&mut self) -> bool {
+        let target = self.target.inspect(0);
+        if target.actors == 0 && (self.leads_to_a_store() || self.is_target_ready()) {
+            return true;
+        }
+        let backlog = self.backlog.get_or_insert_with(|| match self.readiness.last() {
+            Some(worker) => Watch::new(worker.node.clone(), worker.node.barrier()),
+            None => Watch::new(self.target.node(), Condition::Handled(target.results())),
+        });
+        backlog.poll(&self.waker).is_ready()
+    }
+
+    /// Whether offering it a message runs a user's code.
+    pub(super) fn runs_user_code(&self) -> bool {
+        self.is_filtered || self.is_screened
     }
 
     fn arm(&mut self) {

@@ -8,10 +8,12 @@ use concrt_scheduler::internal::of;
 use concrt_scheduler::{Error, ErrorKind};
 
 use super::links::Ending;
-use super::{Engine, Kind, Node, Phase};
+use super::{Engine, Kind, Limit, Node, Phase};
 
 pub(crate) enum Signal {
     Close,
+    /// A user's `close`. It is a failure if a run's messages are still passing through the block.
+    CloseByUser,
     /// Close, unless it has a message or a sender is waiting.
     CloseIfEmpty,
     /// Discard everything and end the inputs, without a failure.
@@ -27,6 +29,14 @@ pub(crate) enum Signal {
     /// Whether to put off the end, which until then can still become a failure. Readers get its
     /// results meanwhile.
     Defer(bool),
+    /// Give what has been gathered, though more may come.
+    Release,
+    Limit(Limit),
+    /// Whether to keep the messages from the links, so that links made meanwhile begin at the same
+    /// message. Each `true` needs a `false`.
+    Pause(bool),
+    /// It is the last stage of a pipeline that nobody waits for, and is to keep this until it retires.
+    Exit(Box<dyn Send>),
     /// The number of inlets may have reached or left 0.
     InletsChanged,
     LastOutletGone,

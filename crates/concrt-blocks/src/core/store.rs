@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use concrt_scheduler::Error;
-use concrt_scheduler::internal::Hold;
+use concrt_scheduler::internal::{Hold, world};
 
 use super::admission::Admission;
 use super::garbage::{Garbage, Values};
@@ -50,6 +50,11 @@ impl Room {
     pub(crate) fn is_ample(self) -> bool {
         self.left > self.most / 2
     }
+
+    pub(crate) fn at_most(self, results: u64) -> Self {
+        let results = usize::try_from(results).unwrap_or(usize::MAX);
+        Self { most: self.most.min(results), left: self.left.min(results) }
+    }
 }
 
 impl<T: Send + 'static> Store<T> {
@@ -80,14 +85,28 @@ impl<T: Send + 'static> Store<T> {
     /// Halts because a call has failed. In a pipeline, as in a chain of iterators, that comes before a
     /// failure which is queued behind the call's message.
     pub(crate) fn fail_at_message(&mut self, cause: Error) {
-        if self.life.is_draining_stage() {
+        if self.life.is_stopped_stage() {
+            return self.garbage.add(cause);
+        } else if self.life.is_draining_stage() {
             self.correct_cause(cause.clone());
         }
         self.fail(Phase::Halted, cause);
     }
 
+    /// The same for a kind that processes its messages in order, and has counted the one that failed.
+    pub(crate) fn fail_at_latest(&mut self, cause: Error) {
+        self.note_failed(self.accounts.processed().wrapping_sub(1));
+        self.fail_at_message(cause);
+    }
+
+    /// Notes for whoever waits for it that the message with this `number` has failed.
+    pub(crate) fn note_failed(&mut self, number: u64) {
+        self.waiting.note_failed(number);
+    }
+
     /// Replaces the cause by that of an earlier message, which failed later.
     pub(crate) fn correct_cause(&mut self, cause: Error) {
+        self.life.cause().inspect(|replaced| world::mark_seen(replaced));
         self.garbage.add_all(self.life.replace_cause(cause));
     }
 
@@ -129,7 +148,7 @@ impl<T: Send + 'static> Store<T> {
         self.disposing > 0
     }
 
-    /// Drops the user's functions and state. If the block has failed, so do the senders among them.
+    /// Drops the user's functions, state or messages. If the block has failed, so do the senders among them.
     pub(crate) fn retire(&mut self, values: impl Values) {
         self.garbage.add_after(self.life.cause().cloned(), values);
     }
@@ -161,7 +180,7 @@ impl<T: Send + 'static> Store<T> {
 
     pub(crate) fn drop_input<I: Send + 'static>(&mut self, input: &mut Queue<I>) {
         self.count_dropped_input(input.len(), input.weight());
-        self.garbage.add_all(input.take_all());
+        self.retire(input.take_all());
     }
 
     /// Adds the results that `fill` appends to the output, and returns their weight.
@@ -192,7 +211,7 @@ impl<T: Send + 'static> Store<T> {
         for queue in self.output.queues().filter(|queue| !queue.is_empty()) {
             self.accounts.drop_output(queue.len());
             self.admission.remove(queue.weight());
-            self.garbage.add_all(queue.take_all());
+            self.garbage.add_after(self.life.cause().cloned(), queue.take_all());
         }
     }
 

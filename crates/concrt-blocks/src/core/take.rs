@@ -12,8 +12,8 @@ use super::output::Reserve;
 use super::port::OutPort;
 use super::route::Route;
 use super::{
-    Attempt, Condition, Cursor, End, Engine, Kind, Locked, Node, Reservation, Reserved, State,
-    Store,
+    Attempt, Condition, Cursor, Delivery, End, Engine, Kind, Locked, Node, Reservation, Reserved,
+    State, Store,
 };
 
 impl<K: Kind> Engine<K> {
@@ -67,7 +67,12 @@ impl<K: Kind> Engine<K> {
 
     #[inline(never)]
     fn try_take_locked(&self, now: bool) -> Attempt<K::Out> {
-        let mut state = self.route_for_taker(self.lock_for_receive());
+        let state = self.lock_for_receive();
+        if now && state.store.output.is_behind_a_filter() {
+            self.commit(state);
+            return Attempt::Empty;
+        }
+        let mut state = self.route_for_taker(state);
         let output = &state.store.output;
         if now && state.kind.awaits_demand() && output.is_empty() && !output.has_links() {
             drop(state);
@@ -77,11 +82,14 @@ impl<K: Kind> Engine<K> {
             self.commit(K::serve_now(&this, this.lock()));
             state = self.lock();
         }
-        let attempt = self.take_queued(&mut state.store);
-        if matches!(attempt, Attempt::Got(_)) {
-            self.commit_receive(state);
+        match self.take_queued(&mut state.store) {
+            Attempt::Got(message) => {
+                self.commit_receive(state);
+                Attempt::Got(message)
+            }
+            Attempt::Busy(_) if now && state.store.output.is_behind_a_filter() => Attempt::Empty,
+            nothing => nothing,
         }
-        attempt
     }
 
     pub(crate) fn reserve_queued(
@@ -95,6 +103,20 @@ impl<K: Kind> Engine<K> {
         drop(state);
         let claimed = (reserve.run.len(), reserve.run.weight());
         Attempt::Got(Box::new(Queued { block: self.clone(), reserve, claimed }))
+    }
+}
+
+impl<K: Kind> State<K> {
+    /// The number of the message at which a new link begins, if the block copies. That is the value
+    /// that is kept, or what has been waiting for a first link.
+    pub(super) fn first_for_a_new_link(&self) -> u64 {
+        let Self { kind, store } = self;
+        let earlier = match kind.status(store).kept {
+            0 if store.output.has_links() => 0,
+            0 => store.accounts.held(),
+            _ => 1,
+        };
+        store.output.paused_at().unwrap_or(store.accounts.accepted().wrapping_sub(earlier))
     }
 }
 
@@ -137,14 +159,8 @@ impl<K: Kind> Drop for Queued<K> {
 impl<K: Kind> OutPort<K::Out> for Engine<K> {
     fn add_route(&self, end: End, mut route: Box<Route<K::Out>>) {
         let mut state = self.lock();
-        let State { kind, store } = &mut *state;
-        // A link starts with the value that is kept, or with what has been waiting for a first link.
-        let earlier = match kind.status(store).kept {
-            0 if store.output.has_links() => 0,
-            0 => store.accounts.held(),
-            _ => 1,
-        };
-        route.cursor = store.accounts.accepted().wrapping_sub(earlier);
+        route.cursor = state.first_for_a_new_link();
+        let store = &mut state.store;
         store.links.outputs().insert(route.id, end);
         store.output.add_route(route);
         self.commit(state);
@@ -158,7 +174,14 @@ impl<K: Kind> OutPort<K::Out> for Engine<K> {
     fn try_take(&self, cursor: Option<&Cursor>, now: bool) -> Attempt<K::Out> {
         self.check_world();
         if !K::DELIVERY.is_queued() {
-            return self.reserve(cursor).map(|mut reserved| reserved.take());
+            let is_behind_a_filter = || now && self.lock().store.output.is_behind_a_filter();
+            if K::DELIVERY == Delivery::Direct && is_behind_a_filter() {
+                return Attempt::Empty;
+            }
+            return match self.reserve(cursor) {
+                Attempt::Busy(_) if is_behind_a_filter() => Attempt::Empty,
+                attempt => attempt.map(|mut reserved| reserved.take()),
+            };
         }
         self.receive_through_window(false).map_or_else(|| self.try_take_locked(now), Attempt::Got)
     }

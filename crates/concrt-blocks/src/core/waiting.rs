@@ -3,7 +3,7 @@
 //! A receiver that is sure to take a message or leave is a *taker*, and one taker is woken for each
 //! message. Everyone else waits in a queue for one condition, which is woken as a whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
@@ -14,6 +14,7 @@ use concrt_scheduler::internal::{Activity, Awaited, Waiter, Waiters, Wakeups, wi
 
 use super::Node;
 use super::charging::Charging;
+use super::handled::Actors;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Condition {
@@ -23,11 +24,13 @@ pub(crate) enum Condition {
     Aborted,
     /// The message with this number, which was admitted with a receipt, is processed or dropped.
     Processed(u64),
+    /// That message, which is processed, has no more results to come.
+    Finished(u64),
     /// The messages before this number are processed or dropped. It needs a barrier there.
     ProcessedBefore(u64),
-    /// No call or selection of it is running.
-    Resting,
-    /// It has delivered this many results, or holds none.
+    /// It has looked at its sources since it was told to.
+    Probed,
+    /// This many of its results have left.
     Delivered(u64),
     /// It could start on a message at once.
     Ready,
@@ -41,9 +44,17 @@ pub(crate) enum Condition {
     Offered,
     /// No message is in flight in it.
     Idle,
+    /// The same, where its actors' calls count, and a timer for what it has gathered does not.
+    Quiet,
+    /// Its actors are through with this many results, or never will be.
+    Handled(u64),
+    /// Its actors have ended.
+    ActorsEnded,
     /// It has produced more than this many results, or is closed.
     Beyond(u64),
-    /// The last four never hold. This waiter is woken when more of the block's calls may be doomed.
+    /// The last five never hold. This waiter is woken when anything changes.
+    Change,
+    /// This one is woken when more of the block's calls may be doomed.
     Doom,
     /// This one is a taker, and must pass on a wake-up by leaving.
     Message,
@@ -63,7 +74,7 @@ impl Condition {
 /// A wait for a condition of one block.
 pub(crate) struct Watch {
     pub(crate) node: Arc<dyn Node>,
-    condition: Condition,
+    pub(crate) condition: Condition,
     waiter: Waiter,
 }
 
@@ -118,12 +129,18 @@ struct Others {
     has_lost_input: bool,
     /// Woken by every commit.
     observers: Waiters,
+    /// Also woken by news of its actors, which their own hosts must not be.
+    progress: Waiters,
+    actors: Actors,
     /// By the number of the message, until it is processed.
     receipts: BTreeMap<u64, Waiters>,
     due_receipts: Vec<Waiters>,
+    /// The messages that have failed the block, and those with a receipt that it dropped.
+    failed_messages: BTreeSet<u64>,
     /// For the number of a message, how many before it are pending, while any are.
     barriers: BTreeMap<u64, u64>,
-    /// What the block's own function is waiting for.
+    /// How many waits the block's own calls are in, and what the latest is for.
+    waits: usize,
     awaited: Option<Awaited>,
     abandoned_by: Option<Arc<str>>,
     /// Stages that wait for a budget wait for it through this.
@@ -168,6 +185,7 @@ impl Waiting {
         self.has_receivers()
             || self.others.as_ref().is_some_and(|others| {
                 !others.observers.is_empty()
+                    || !others.progress.is_empty()
                     || !others.ready.is_empty()
                     || others.charging.is_some()
             })
@@ -214,11 +232,16 @@ impl Waiting {
             Condition::Doom => &mut self.others().doom,
             Condition::InputEnded(_) | Condition::Through => &mut self.others().endings,
             Condition::ProcessedBefore(_)
-            | Condition::Resting
+            | Condition::Finished(_)
+            | Condition::Probed
             | Condition::Delivered(_)
             | Condition::Offered
             | Condition::Idle
             | Condition::Beyond(_) => &mut self.others().observers,
+            Condition::Quiet
+            | Condition::Handled(_)
+            | Condition::ActorsEnded
+            | Condition::Change => &mut self.others().progress,
         })
     }
 
@@ -244,6 +267,28 @@ impl Waiting {
 
     pub(super) fn is_pending(&self, number: u64) -> bool {
         self.others.as_ref().is_some_and(|others| others.receipts.contains_key(&number))
+    }
+
+    pub(super) fn note_failed(&mut self, number: u64) {
+        if let Some(others) = &mut self.others {
+            others.failed_messages.insert(number);
+        }
+    }
+
+    /// For a message that was admitted with a receipt.
+    pub(super) fn has_failed(&self, number: u64) -> bool {
+        self.others.as_ref().is_some_and(|others| others.failed_messages.contains(&number))
+    }
+
+    pub(super) fn actors(&self) -> Option<&Actors> {
+        self.others.as_ref().map(|others| &others.actors)
+    }
+
+    /// Gives them to be changed, and has those woken who care.
+    pub(super) fn change_actors(&mut self, wakeups: &mut Wakeups) -> &mut Actors {
+        let others = self.others();
+        others.progress.wake_all(wakeups);
+        &mut others.actors
     }
 
     /// Begins to count down the `pending` messages, which all come before the number `next`.
@@ -280,7 +325,8 @@ impl Waiting {
         {
             self.woken_takers += 1;
         }
-        if is_done {
+        if let Some(others) = self.others.as_mut().filter(|_| is_done) {
+            others.failed_messages.extend(others.receipts.keys());
             self.settle(0..u64::MAX);
         }
         let Some(others) = self.others.as_deref_mut() else { return };
@@ -296,6 +342,7 @@ impl Waiting {
             (is_aborted, &mut others.aborted),
             (is_done, &mut others.done),
             (true, &mut others.observers),
+            (true, &mut others.progress),
         ] {
             if is_due {
                 queue.wake_all(wakeups);
@@ -337,8 +384,17 @@ impl Waiting {
         self.others.as_ref()?.awaited.clone()
     }
 
-    pub(super) fn set_awaited(&mut self, awaited: Option<Awaited>) {
-        self.others().awaited = awaited;
+    /// Records that one of the block's own calls `begins` a wait, or ends it.
+    pub(super) fn note_wait(&mut self, begins: bool, awaited: Option<Awaited>) {
+        let others = self.others();
+        others.waits = if begins { others.waits + 1 } else { others.waits.saturating_sub(1) };
+        if begins || others.waits == 0 {
+            others.awaited = awaited;
+        }
+    }
+
+    pub(super) fn waits(&self) -> usize {
+        self.others.as_ref().map_or(0, |others| others.waits)
     }
 }
 

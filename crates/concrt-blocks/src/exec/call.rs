@@ -2,7 +2,7 @@
 //! in their errors, and applies the block's error policy.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::{
@@ -130,15 +130,16 @@ impl Failure {
             Self::Fatal(error) => Some(error),
             Self::Reported(mut report) => {
                 let mut aborted = Watch::new(block.node(), Condition::Aborted);
+                let mut refused = None;
                 let mut is_over = |waker: &Waker| {
-                    report.poll(waker).is_ready()
+                    report.poll(waker).map(|sent| refused = sent.err()).is_ready()
                         || aborted.poll(waker).is_ready()
                         || Alarm::default().poll_give_up(waker).is_ready()
                 };
                 block_regardless("to report an error", |waker| {
                     if is_over(waker) { Poll::Ready(()) } else { Poll::Pending }
                 });
-                None
+                refused
             }
         }
     }
@@ -151,11 +152,13 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// A target that has closed is no concern of the block's.
-    pub(super) fn poll(&mut self, waker: &Waker) -> Poll<()> {
-        self.parcel
-            .poll_admit(&*self.target.port, waker, false)
-            .map(|_| _ = user_code(|| self.parcel.take().is_some()))
+    /// If the target refuses the error for good, it gives that back to fail the block. It may decline it.
+    pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        let sent = ready!(self.parcel.poll_admit(&*self.target.port, waker, false));
+        Poll::Ready(match (sent, self.parcel.take()) {
+            (Err(refusal), Some(error)) if refusal.kind() != ErrorKind::Declined => Err(error),
+            (_, declined) => user_code(|| drop(declined)),
+        })
     }
 }
 

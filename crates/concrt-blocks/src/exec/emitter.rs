@@ -197,8 +197,12 @@ impl<T> Emitter<'_, T> {
         while let Some(message) = run.pop_front() {
             self.conditions.weight = weights.next().map_or(1, |&weight| weight);
             handle(message, self)?;
+            // The block counts this one when it learns of the suspension, or it would look finished.
+            if self.requests.suspend.is_some() {
+                break;
+            }
             self.slots.iter_mut().for_each(Slots::finish_input);
-            if self.requests.suspend.is_some() || self.cut.load(Relaxed) {
+            if self.cut.load(Relaxed) {
                 break;
             }
         }

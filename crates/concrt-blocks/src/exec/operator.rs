@@ -6,8 +6,7 @@ use concrt_scheduler::internal::error;
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result};
 
 use super::Emitter;
-use crate::core::LinkDemand;
-use crate::core::shed_messages;
+use crate::core::{Gathers, LinkDemand, shed_messages};
 
 /// Turns messages into results. Its methods are called one at a time and under no lock, and may panic.
 pub(crate) trait Operator {
@@ -15,6 +14,11 @@ pub(crate) trait Operator {
     type Out;
 
     fn style(&self) -> Style;
+
+    /// What it keeps until a timer or the end of its input, if anything.
+    fn gathers(&self) -> Option<Gathers> {
+        None
+    }
 
     /// If it suspends, the next call is [`Event::Resume`].
     fn on_message(&mut self, message: Self::In, out: &mut Emitter<'_, Self::Out>) -> Result<()>;
@@ -53,6 +57,10 @@ impl<I, O> Operator for BoxOperator<'_, I, O> {
 
     fn style(&self) -> Style {
         (**self).style()
+    }
+
+    fn gathers(&self) -> Option<Gathers> {
+        (**self).gathers()
     }
 
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
@@ -98,6 +106,8 @@ pub(crate) enum Style {
 impl Style {
     /// That of an operator which gives a result when the next stage could start on it.
     pub(crate) const PULLED: Self = Self::OnDemand(LinkDemand::Start);
+    /// That of a throttle. It is not done with a message until it has let that pass.
+    pub(crate) const DELAYING: Self = Self::OnDemand(LinkDemand::StartOrStore);
 
     #[inline]
     pub(crate) fn is_on_demand(self) -> bool {
@@ -113,6 +123,8 @@ pub(crate) enum Event {
     /// A taker could start on a result now, and none is waiting.
     Demand,
     Timer,
+    /// It is to give what it has [gathered](Operator::gathers), though more messages may come.
+    Release,
     /// The last message has been handled.
     Close,
 }

@@ -13,8 +13,8 @@ use concrt_scheduler::internal::{
 
 use super::buffer::Buffer;
 use crate::core::{
-    Engine, Locked, Name, Node, Signal, State, Status, Store, Tied, prefetch, sends_to, signal,
-    user_code,
+    ActorProgress, Engine, Locked, Name, Node, Signal, State, Status, Store, Tied, prefetch,
+    sends_to, signal, user_code,
 };
 use crate::exec::{Cue, Handler, Handling, Host, Meter};
 use crate::profile::{Occupancy, Reading, Role, report};
@@ -22,6 +22,7 @@ use crate::profile::{Occupancy, Reading, Role, report};
 pub(crate) type Mailbox<T> = Engine<Buffer<T>>;
 
 const NO_RECALL: u64 = u64::MAX;
+const NO_MESSAGE: u64 = u64::MAX;
 
 /// The mailbox's side of its actor.
 pub(super) struct Reader<T: Send + 'static> {
@@ -29,6 +30,8 @@ pub(super) struct Reader<T: Send + 'static> {
     recall: u64,
     /// How many messages it has taken.
     position: u64,
+    /// The number of the message that the running call is for.
+    in_hand: u64,
     /// How many more it has handled.
     triggered: u64,
     has_started: bool,
@@ -81,6 +84,7 @@ pub(crate) fn reserve<T: Send + 'static>(
         slot,
         recall,
         position,
+        in_hand: NO_MESSAGE,
         triggered,
         has_started,
         is_stopped,
@@ -172,7 +176,9 @@ impl<T: Send + 'static> Reader<T> {
 
     pub(super) fn status(&self) -> Status {
         let busy_since = if let Slot::Polling(since) = self.slot { Some(since) } else { None };
-        Status { busy_since, has_actor: !matches!(self.slot, Slot::Ended), ..Status::default() }
+        let in_hand = Some(self.in_hand).filter(|&number| number != NO_MESSAGE);
+        let actor = ActorProgress { in_hand, has_ended: matches!(self.slot, Slot::Ended) };
+        Status { busy_since, actor: Some(actor), ..Status::default() }
     }
 
     /// Its row is the actor's.
@@ -234,6 +240,7 @@ fn read<'a, T: Send + 'static>(
         };
         state = put_back(block, Runner { code: Code::Idle(handler), waker, poller });
         let State { kind, store } = &mut *state;
+        kind.reader().in_hand = NO_MESSAGE;
         if !(kind.reader().has_work(store) && waits.take_one()) {
             return state;
         }
@@ -277,6 +284,7 @@ fn begin_poll<T: Send + 'static>(
             }
             None => {
                 reader.position += 1;
+                reader.in_hand = store.accounts.gone();
                 let message = store.take().expect("nothing else is left to be its work");
                 block.commit_lightly(state, Dispatch::Next);
                 handler.handle(message)

@@ -45,7 +45,7 @@ impl Display for Dot<'_> {
             write!(f, "  b{index} [label=\"{}", Text(stage.read().name()))?;
             if let Some(block @ Surveyed { state, .. }) = block {
                 let (status, fill) = status(block);
-                let (pending, held) = (state.accounts.pending(), state.accounts.held());
+                let (pending, held) = (state.accounts.pending(), state.shown().held());
                 write!(f, "\\npending {pending}, held {held}\\n{status}")?;
                 color = fill;
             }

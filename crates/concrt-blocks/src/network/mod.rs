@@ -1,9 +1,13 @@
 //! Everything that is linked to a block.
 
 pub(crate) mod abandoned;
+mod alarm;
 mod cycles;
 mod dot;
+mod downstream;
 mod drain;
+mod follow;
+mod held_up;
 mod known;
 mod resident;
 mod stages;
@@ -16,14 +20,19 @@ use std::sync::Arc;
 use concrt_scheduler::internal::{wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
+pub use alarm::StallAlarm;
 pub use cycles::FOR_A_REPLY;
+pub(crate) use downstream::Downstream;
+pub(crate) use follow::follow_message;
+pub(crate) use held_up::Caller;
 pub use stall::{Asking, StallReport, explain_world, stall_report};
 pub(crate) use stall::{explain, explain_all};
+pub(crate) use survey::{address, links};
 
 use self::drain::Shutdown;
 use self::known::Known;
 use self::survey::Survey;
-use crate::core::{BlockStats, Node, Signal, signal};
+use crate::core::{BlockStats, Neighbor, Node, Signal, signal};
 use crate::profile::Profile;
 
 /// The blocks that are linked to one block, directly or not and in either direction.
@@ -65,7 +74,9 @@ impl Network {
             .for_each(|block| signal(&*block.node, Signal::cancel(&*block.node)));
     }
 
-    /// Waits until every block is closed and has processed its input.
+    /// Waits until every block is closed and has processed its input, and every actor that reads one has
+    /// ended. That includes the target of `errors_to`, which if it has other inputs need only have
+    /// processed what it has got.
     ///
     /// # Errors
     /// The failure of a block, `Canceled`, or one of [`Wait::block`].
@@ -78,11 +89,12 @@ impl Network {
         wait_for(Shutdown::wait(self))
     }
 
-    /// Waits until no message is in flight, closes every block from upstream to downstream, and
-    /// waits for them. This is how a cycle ends. Stop sending to the network first.
+    /// Finishes the work in flight, closes every block from upstream to downstream, and waits for
+    /// them. This is how a cycle ends. Stop sending to the network first.
     ///
-    /// What a block gives only when it closes, such as a last batch, is passed on, but does not go
-    /// round a cycle again. A batch or custom block counts as busy while it has a timer set.
+    /// Whenever nothing moves, a batch, a fold or a `debounce` gives what it holds, and that goes round
+    /// the cycle too. A custom block counts as busy while it has a timer set. Its `on_close` is called
+    /// once, so a message that comes round to it after that is an error.
     ///
     /// # Errors
     /// As [`wait`](Self::wait). A failure ends it at once, and blocks that the failure does not reach
@@ -96,14 +108,23 @@ impl Network {
         wait_for(Shutdown::drain(self))
     }
 
-    /// The accounts of every block, upstream first.
+    /// The accounts of every block, upstream first, and then those of the targets of `errors_to`.
     pub fn stats(&self) -> Vec<BlockStats> {
         world::checkpoint();
-        self.survey()
-            .blocks
-            .iter()
-            .map(|block| block.state.accounts.stats(block.node.name()))
-            .collect()
+        let (mut surveys, mut stats) = (vec![self.survey()], Vec::new());
+        let mut next = 0;
+        while let Some(survey) = surveys.get(next) {
+            stats.extend(survey.blocks.iter().map(|it| it.state.shown().stats(it.node.name())));
+            let neighbors = survey.blocks.iter().flat_map(|block| block.node.neighbors());
+            let targets = neighbors.filter(|it| matches!(it, Neighbor::Errors(_)));
+            for target in Vec::from_iter(targets.filter_map(Neighbor::into_block)) {
+                if !surveys.iter().any(|survey| survey.contains(&target)) {
+                    surveys.push(Survey::of(target, [].iter()));
+                }
+            }
+            next += 1;
+        }
+        stats
     }
 
     /// Where the time has gone since the first message. It is always measured, and stays when the

@@ -31,7 +31,7 @@ impl Stages {
                     Neighbor::Party(party) if this.add(party.clone()) => {
                         (address(&*party), party.blocks())
                     }
-                    Neighbor::Party(_) => continue,
+                    Neighbor::Party(_) | Neighbor::Errors(_) | Neighbor::Mailbox(_) => continue,
                 };
                 for (side, other) in blocks {
                     let other_address = address(&*other);

@@ -16,7 +16,7 @@ use super::abandoned;
 use super::cycles::{FOR_A_REPLY, TO_BE_READ, Waits};
 use super::survey::{address, links};
 use crate::budget::Totals;
-use crate::core::{Edge, End, Inspection, Node, Phase};
+use crate::core::{Edge, End, Inspection, Neighbor, Node, Phase};
 
 /// A call that has run this long is worth a mention.
 const LONG: Duration = Duration::from_millis(100);
@@ -112,6 +112,10 @@ pub fn explain_world(parties: Vec<(Arc<dyn Activity>, Option<String>)>) -> Vec<S
     findings
 }
 
+pub(super) fn as_block(party: &dyn Activity) -> Option<Arc<dyn Node>> {
+    party.reveal()?.downcast().ok().map(|block| *block)
+}
+
 /// Whether the block itself, rather than something further on, is in the way.
 pub(super) fn is_stuck(state: &Inspection) -> bool {
     let held_up = !state.senders.is_empty();
@@ -125,11 +129,11 @@ fn runs_long(state: &Inspection) -> Option<Duration> {
 fn is_backed_up(state: &Inspection) -> bool {
     // The news that a target has ended its link may still be on its way.
     let is_live = |edge: &Arc<Edge>| !edge.pulled && edge.target.ending_of_input(edge.id).is_none();
-    state.accounts.held() > 0 && !state.keeps && links(&state.outputs).any(is_live)
+    state.has_results && links(&state.outputs).any(is_live)
 }
 
 fn holds_up_senders(state: &Inspection) -> bool {
-    !state.senders.is_empty() && state.accounts.held() > 0 && links(&state.outputs).count() == 0
+    !state.senders.is_empty() && state.has_results && links(&state.outputs).count() == 0
 }
 
 impl StallReport {
@@ -213,7 +217,7 @@ impl Walk {
 
     fn visit(&mut self, party: &dyn Activity) {
         let name = party.name();
-        let node = party.reveal().and_then(|any| any.downcast::<Arc<dyn Node>>().ok());
+        let node = as_block(party);
         let who = if node.is_some() { "the function of" } else { "agent" };
         let (awaited, own_address) = (party.awaited(), std::ptr::from_ref(party).addr());
         if let Some(wait) = &awaited {
@@ -249,9 +253,27 @@ impl Walk {
                 state.inputs.omitted + state.outputs.omitted + state.senders.omitted > 0;
             links(&state.outputs).for_each(|edge| self.meet(edge.target.clone()));
             links(&state.inputs).for_each(|edge| self.meet(edge.source.clone()));
+            self.meet_neighbors(name, &*node);
             self.describe_work(name, &state);
             self.describe_output(name, &state);
             self.describe_input(name, &state);
+        }
+    }
+
+    /// Meets the blocks that `block` sends to, and what its consumer waits for.
+    fn meet_neighbors(&mut self, name: &str, block: &dyn Node) {
+        for neighbor in block.neighbors().into_iter().take(self.breadth) {
+            match neighbor {
+                Neighbor::Party(consumer) => {
+                    if let Some(awaited) = consumer.awaited().filter(|it| **it.name() != *name) {
+                        let finding =
+                            format!("the consumer of {name:?} waits for {:?}", awaited.name());
+                        self.say(Rank::Blocked, finding);
+                        self.meet(awaited);
+                    }
+                }
+                target => target.into_block().into_iter().for_each(|target| self.meet(target)),
+            }
         }
     }
 
@@ -285,14 +307,17 @@ impl Walk {
     }
 
     fn describe_output(&mut self, name: &str, state: &Inspection) {
-        let (held, reader) = (state.accounts.held(), self.name(state.reader.as_ref()));
+        let (held, reader) = (state.shown().held(), self.name(state.reader.as_ref()));
         if let Some(actor) = state.abandoned_by.as_ref().filter(|_| state.load > 0) {
             let left = held.max(state.accounts.pending()).max(1);
             let finding = format!(
                 "actor {actor:?} has ended and left {left} unhandled in {name:?}, where a `Reply` is never \
-                 answered; see `discard_unhandled`"
+                 answered; it was built with `keep_unhandled`"
             );
             return self.say(Rank::Cause, finding);
+        } else if state.withheld > 0 && !state.has_results {
+            let finding = format!("{name:?} keeps back {held}, and has no result to give yet");
+            return self.say(Rank::Blocked, finding);
         } else if held == 0 || state.keeps || state.has_receivers_waiting {
             return;
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::core::{Edge, End, Inspection, Node, history};
-use crate::profile::flow_order;
+use crate::profile::{components, flow_order};
 
 pub(super) struct Surveyed {
     pub(super) node: Arc<dyn Node>,
@@ -18,11 +18,11 @@ pub(super) struct Survey {
     positions: HashMap<usize, usize>,
 }
 
-pub(super) fn address<T: ?Sized>(of: &Arc<T>) -> usize {
+pub(crate) fn address<T: ?Sized>(of: &Arc<T>) -> usize {
     Arc::as_ptr(of).addr()
 }
 
-pub(super) fn links(ends: &[End]) -> impl Iterator<Item = &Arc<Edge>> {
+pub(crate) fn links(ends: &[End]) -> impl Iterator<Item = &Arc<Edge>> {
     ends.iter().filter_map(End::edge)
 }
 
@@ -70,9 +70,20 @@ impl Survey {
         self.positions[&address(node)]
     }
 
-    fn sorted(mut self) -> Self {
+    /// The positions of the two ends of each link.
+    fn ends(&self) -> Vec<[usize; 2]> {
         let ends = |edge: &Arc<Edge>| [&edge.source, &edge.target].map(|end| self.position(end));
-        let rank = flow_order(self.blocks.len(), &Vec::from_iter(self.edges.iter().map(ends)));
+        self.edges.iter().map(ends).collect()
+    }
+
+    /// For each block a number that it shares with those on a cycle with it, and that is lower than
+    /// the numbers of all others which it feeds.
+    pub(super) fn components(&self) -> Vec<usize> {
+        components(&Vec::from_iter(0..self.blocks.len()), &self.ends())
+    }
+
+    fn sorted(mut self) -> Self {
+        let rank = flow_order(self.blocks.len(), &self.ends());
         self.positions.values_mut().for_each(|position| *position = rank[*position]);
         self.blocks.sort_by_cached_key(|block| self.positions[&address(&block.node)]);
         self

@@ -9,7 +9,7 @@ use foldhash::quality::RandomState;
 
 use super::batching::{Batching, Gathered};
 use super::table::shrink;
-use crate::core::user_code;
+use crate::core::{Gathers, user_code};
 use crate::exec::{Emitter, Event, Operator, Style};
 
 pub(crate) struct BatchByKey<K, T, F> {
@@ -51,19 +51,67 @@ impl<K: Hash + Eq + Clone, T, F: Fn(&T) -> K> BatchByKey<K, T, F> {
         self.batches.keys().next().copied()
     }
 
+    /// Hashing its key may panic, which must not lose the batch. So that comes first.
     fn flush(&mut self, number: u64, out: &mut Emitter<'_, (K, Vec<T>)>) {
-        let Open { key, batch, .. } = self.batches.remove(&number).expect("it is open");
-        self.numbers.remove(&key);
+        self.numbers.remove(&self.batches[&number].key);
         shrink(&mut self.numbers);
+        let open = self.batches.remove(&number).expect("it is open");
+        self.give(open, out);
+    }
+
+    /// As [`flush`](Self::flush), after the older batches that are past their age.
+    fn flush_in_turn(&mut self, number: u64, out: &mut Emitter<'_, (K, Vec<T>)>) {
+        while let Some((overdue, true)) = self.timed.filter(|&(oldest, _)| oldest != number) {
+            self.flush(overdue, out);
+            self.time(out);
+        }
+        self.flush(number, out);
+        self.time(out);
+    }
+
+    /// It calls no method of a key.
+    fn flush_all(&mut self, out: &mut Emitter<'_, (K, Vec<T>)>) {
+        while let Some((_, open)) = self.batches.pop_first() {
+            self.give(open, out);
+        }
+        self.numbers = HashMap::default();
+    }
+
+    fn give(&mut self, Open { key, batch, .. }: Open<K, T>, out: &mut Emitter<'_, (K, Vec<T>)>) {
         let length = batch.messages.len();
         self.gathered -= length;
         out.emit_weighing((key, batch.messages), length);
     }
 
-    fn flush_all(&mut self, out: &mut Emitter<'_, (K, Vec<T>)>) {
-        while let Some(number) = self.oldest() {
-            self.flush(number, out);
+    fn gather(&mut self, message: T, out: &mut Emitter<'_, (K, Vec<T>)>) -> Result<()> {
+        let (key, weight) = ((self.key)(&message), self.limits.weigh(&message)?);
+        let number = match self.numbers.get(&key).copied() {
+            Some(number) if self.limits.has_room(&self.batches[&number].batch, weight) => number,
+            Some(full) => {
+                self.flush_in_turn(full, out);
+                self.open(key)
+            }
+            None => self.open(key),
+        };
+        let batch = &mut self.batches.get_mut(&number).expect("it is open").batch;
+        batch.push(message, weight);
+        self.gathered += 1;
+        if self.limits.is_full(batch) {
+            self.flush_in_turn(number, out);
+        } else if self.gathered >= self.capacity {
+            self.flush(self.oldest().expect("one is open"), out);
         }
+        self.time(out);
+        Ok(())
+    }
+
+    /// Runs code that calls the user's, and gives what is gathered before a failure of that.
+    fn or_flush_all(
+        &mut self,
+        out: &mut Emitter<'_, (K, Vec<T>)>,
+        code: impl FnOnce(&mut Self, &mut Emitter<'_, (K, Vec<T>)>) -> Result<()>,
+    ) -> Result<()> {
+        user_code(|| code(self, out)).and_then(|it| it).inspect_err(|_| self.flush_all(out))
     }
 
     /// Keeps the timer on the oldest batch.
@@ -86,38 +134,25 @@ impl<K: Hash + Eq + Clone, T, F: Fn(&T) -> K> Operator for BatchByKey<K, T, F> {
         Style::PULLED
     }
 
+    fn gathers(&self) -> Option<Gathers> {
+        Some(Gathers::Batches)
+    }
+
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, (K, Vec<T>)>) -> Result<()> {
-        let (key, weight) = user_code(|| (self.key)(&message))
-            .and_then(|key| Ok((key, self.limits.weigh(&message)?)))
-            .inspect_err(|_| self.flush_all(out))?;
-        let number = match self.numbers.get(&key).copied() {
-            Some(number) if self.limits.has_room(&self.batches[&number].batch, weight) => number,
-            other => {
-                other.into_iter().for_each(|full| self.flush(full, out));
-                self.open(key)
-            }
-        };
-        let batch = &mut self.batches.get_mut(&number).expect("it is open").batch;
-        batch.push(message, weight);
-        self.gathered += 1;
-        if self.limits.is_full(batch) {
-            self.flush(number, out);
-        } else if self.gathered >= self.capacity {
-            self.flush(self.oldest().expect("one is open"), out);
-        }
-        self.time(out);
-        Ok(())
+        self.or_flush_all(out, |this, out| this.gather(message, out))
     }
 
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, (K, Vec<T>)>) -> Result<()> {
-        match (event, self.timed) {
-            (Event::Timer, Some((number, _))) => self.timed = Some((number, true)),
-            (Event::Demand, Some((number, true))) => self.flush(number, out),
-            (Event::Close, _) => self.flush_all(out),
-            _ => {}
-        }
-        self.time(out);
-        Ok(())
+        self.or_flush_all(out, |this, out| {
+            match (event, this.timed) {
+                (Event::Timer, Some((number, _))) => this.timed = Some((number, true)),
+                (Event::Demand, Some((number, true))) => this.flush(number, out),
+                (Event::Close | Event::Release, _) => this.flush_all(out),
+                _ => {}
+            }
+            this.time(out);
+            Ok(())
+        })
     }
 
     fn held(&self) -> usize {

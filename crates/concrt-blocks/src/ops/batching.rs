@@ -66,6 +66,11 @@ impl<T> Batching<T> {
         self.max_age.is_some()
     }
 
+    /// The size of every batch but the last, if nothing else limits them.
+    pub(crate) fn fixed_size(&self) -> Option<usize> {
+        (self.max_age.is_none() && self.max_weight.is_none()).then_some(self.size)
+    }
+
     /// The capacity in which one batch can fill while another waits.
     pub(crate) fn ample_capacity(&self) -> usize {
         let has_other_limit = self.max_age.is_some() || self.max_weight.is_some();

@@ -1,8 +1,9 @@
 //! Blocks of the user's own design.
 
-use concrt_scheduler::{BoxError, Result};
+use concrt_scheduler::internal::error;
+use concrt_scheduler::{BoxError, ErrorKind, Result};
 
-use crate::core::LinkDemand;
+use crate::core::{Gathers, LinkDemand};
 use crate::exec::{Emitter, Event, Operator, Style, failed};
 
 /// What a custom block does. Build the block with [`BlockBuilder::custom`](crate::BlockBuilder::custom).
@@ -85,7 +86,17 @@ pub trait Behavior: Send + 'static {
     }
 }
 
-pub(crate) struct Custom<B>(pub(crate) B);
+pub(crate) struct Custom<B> {
+    behavior: B,
+    /// `on_close` has been called. In a cycle that is being drained, the block is then still open.
+    has_closed: bool,
+}
+
+impl<B> Custom<B> {
+    pub(crate) fn new(behavior: B) -> Self {
+        Self { behavior, has_closed: false }
+    }
+}
 
 impl<B: Behavior> Operator for Custom<B> {
     type In = B::In;
@@ -95,22 +106,34 @@ impl<B: Behavior> Operator for Custom<B> {
         Style::OnDemand(LinkDemand::Room)
     }
 
+    fn gathers(&self) -> Option<Gathers> {
+        Some(Gathers::Unknown)
+    }
+
     #[inline]
     fn on_message(&mut self, message: B::In, out: &mut Emitter<'_, B::Out>) -> Result<()> {
-        self.0.on_message(message, out).map_err(failed)
+        if self.has_closed {
+            let cause =
+                "a message came round its cycle after `on_close`; give such results from a timer";
+            return Err(error(ErrorKind::InvalidState, None, cause));
+        }
+        self.behavior.on_message(message, out).map_err(failed)
     }
 
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, B::Out>) -> Result<()> {
         let handled = match event {
-            Event::Demand => self.0.on_demand(out),
-            Event::Timer => self.0.on_timer(out),
-            Event::Close => self.0.on_close(out),
-            Event::Resume => unreachable!("a behavior cannot suspend"),
+            Event::Demand => self.behavior.on_demand(out),
+            Event::Timer => self.behavior.on_timer(out),
+            Event::Close => {
+                self.has_closed = true;
+                self.behavior.on_close(out)
+            }
+            Event::Resume | Event::Release => unreachable!("a behavior is told of neither"),
         };
         handled.map_err(failed)
     }
 
     fn held(&self) -> usize {
-        self.0.held()
+        self.behavior.held()
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use concrt_scheduler::Result;
 
+use crate::core::Gathers;
 use crate::exec::{Emitter, Event, Operator, Style};
 
 pub(crate) struct Debounce<T> {
@@ -25,6 +26,10 @@ impl<T> Operator for Debounce<T> {
         Style::Eager
     }
 
+    fn gathers(&self) -> Option<Gathers> {
+        Some(Gathers::Latest)
+    }
+
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {
         out.count_dropped(usize::from(self.latest.is_some()));
@@ -34,7 +39,10 @@ impl<T> Operator for Debounce<T> {
     }
 
     fn on_event(&mut self, _: Event, out: &mut Emitter<'_, T>) -> Result<()> {
-        self.latest.take().into_iter().for_each(|latest| out.emit(latest));
+        if let Some(latest) = self.latest.take() {
+            out.emit(latest);
+        }
+        out.set_timer(None);
         Ok(())
     }
 

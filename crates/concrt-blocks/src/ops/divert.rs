@@ -1,20 +1,24 @@
 //! Sends a part of what passes to a block beside the chain.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::task::Poll;
 
 use concrt_scheduler::{ErrorKind, Result};
 
-use crate::core::{Inlet, Parcel};
+use crate::core::{Entered, Inlet, Parcel};
 use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
 
 /// Has `split` make of each message what goes to `target`, and what goes on once that is admitted.
 /// What the target's filter declines fails the stage, unless it is only a copy.
 pub(crate) fn divert<I, S, O>(
     target: Inlet<S>,
+    entered: Option<Arc<Entered>>,
     split: impl FnMut(I) -> (Option<S>, Option<O>),
 ) -> impl Operator<In = I, Out = O> {
-    Divert { target, split, parcel: Parcel::default(), waiting: None, message: PhantomData }
+    let mut parcel = Parcel::default();
+    parcel.track(entered);
+    Divert { target, split, parcel, waiting: None, message: PhantomData }
 }
 
 struct Divert<I, S, O, F> {
@@ -71,6 +75,9 @@ impl<I, S, O, F: FnMut(I) -> (Option<S>, Option<O>)> Operator for Divert<I, S, O
         let (aside, onward) = (self.split)(message);
         let Some(aside) = aside else { return self.conclude(Ok(()), onward, out) };
         self.parcel.refill(aside);
+        if self.parcel.entered().is_some() {
+            return self.wait(onward, out);
+        }
         match self.parcel.try_admit(&*self.target.port) {
             Poll::Ready(sent) => self.conclude(sent, onward, out),
             Poll::Pending => self.wait(onward, out),

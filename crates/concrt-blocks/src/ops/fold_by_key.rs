@@ -17,6 +17,7 @@ use once_cell::race::OnceBox;
 
 use super::map;
 use super::table::{Keyed, Table};
+use crate::core::Gathers;
 use crate::exec::{Emitter, Event, Operator, Style, Until};
 
 /// What the first block gives the lanes.
@@ -110,6 +111,10 @@ impl<K, S, T, F: Fn(T) -> Keyed<K, T>> Operator for Periods<K, S, T, F> {
 
     fn style(&self) -> Style {
         Style::Async
+    }
+
+    fn gathers(&self) -> Option<Gathers> {
+        Some(Gathers::Totals)
     }
 
     #[inline]

@@ -20,7 +20,7 @@ mod table;
 mod take;
 mod throttle;
 
-pub(crate) use self::batch::{Batch, Release};
+pub(crate) use self::batch::Batch;
 pub(crate) use self::batch_by_key::BatchByKey;
 pub use self::batching::Batching;
 pub use self::custom::Behavior;

@@ -1,4 +1,4 @@
-//! A token bucket.
+//! A token bucket, with a record of the last period so that no period holds more than the count.
 //!
 //! A message spends its token when the next stage could start on it. If it left any sooner, a queue
 //! could build up behind a pause there, and then be worked off at any speed.
@@ -6,52 +6,106 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::backports::from_nanos;
+use concrt_scheduler::internal::backports::{from_nanos, pop_front_if};
 use concrt_scheduler::{Context, Result};
 
-use crate::core::LinkDemand;
 use crate::exec::{Emitter, Event, Operator, Style};
 
 /// The bucket holds the tokens of this much time.
 const SAVED: Duration = Duration::from_millis(100);
+/// The record of a period has about this many entries at most.
+const SLICES: u32 = 1024;
 
 pub(crate) struct Throttle<T> {
     waiting: VecDeque<T>,
     /// Credit is counted in units of which a nanosecond brings `count`, so that no rate is rounded.
     count: u128,
-    price: u128,
+    period: Duration,
     credit: u128,
     /// When the credit was last worked out. It begins with the first message.
     filled: Option<Instant>,
+    /// The messages that have passed in the last period, oldest first, and their sum.
+    recent: VecDeque<Passed>,
+    recent_count: u128,
+    /// Several messages left at once, and the next stage may not have started on all of them. They
+    /// count as passing when it next asks for more.
+    is_burst_open: bool,
     awaits_token: bool,
 }
 
+/// Messages that passed close together. All count as passing at the time of the last.
+struct Passed {
+    first: Instant,
+    last: Instant,
+    count: u128,
+}
+
 impl<T> Throttle<T> {
-    pub(crate) fn new(count: u32, per: Duration) -> Self {
-        let (waiting, price) = (VecDeque::new(), per.as_nanos());
+    pub(crate) fn new(count: u32, period: Duration) -> Self {
         Self {
-            waiting,
+            waiting: VecDeque::new(),
             count: count.into(),
-            price,
-            credit: price,
+            period,
+            credit: period.as_nanos(),
             filled: None,
+            recent: VecDeque::new(),
+            recent_count: 0,
+            is_burst_open: false,
             awaits_token: false,
         }
     }
 
-    fn release(&mut self, out: &mut Emitter<'_, T>) {
-        let now = Context::now();
+    /// The credit that one message costs.
+    fn price(&self) -> u128 {
+        self.period.as_nanos()
+    }
+
+    /// Brings the credit and the record up to `now`.
+    fn advance(&mut self, now: Instant) {
         let earned =
             self.filled.replace(now).map_or(0, |then| (now - then).as_nanos() * self.count);
-        self.credit = (self.credit + earned).min(self.price.max(SAVED.as_nanos() * self.count));
-        let tokens = (self.credit / self.price).min(self.waiting.len() as u128);
-        self.credit -= tokens * self.price;
-        self.waiting.drain(..tokens as usize).for_each(|message| out.emit(message));
-        self.awaits_token = !self.waiting.is_empty();
-        if self.awaits_token {
-            let wait = from_nanos((self.price - self.credit).div_ceil(self.count));
-            out.set_deadline(now.checked_add(wait.min(Duration::from_secs(u32::MAX.into()))));
+        self.credit = (self.credit + earned).min(self.price().max(SAVED.as_nanos() * self.count));
+        if let Some(burst) = self.recent.back_mut().filter(|_| self.is_burst_open) {
+            burst.last = now;
         }
+        while let Some(old) = pop_front_if(&mut self.recent, |it| now - it.last >= self.period) {
+            self.recent_count -= old.count;
+        }
+    }
+
+    fn record(&mut self, now: Instant, count: u128) {
+        self.credit -= count * self.price();
+        self.recent_count += count;
+        match self.recent.back_mut() {
+            Some(latest) if now - latest.first <= self.period / SLICES => {
+                (latest.last, latest.count) = (now, latest.count + count);
+            }
+            _ => self.recent.push_back(Passed { first: now, last: now, count }),
+        }
+    }
+
+    /// How long from `now` the next message has to wait.
+    fn delay(&self, now: Instant) -> Duration {
+        let for_token = from_nanos(self.price().saturating_sub(self.credit).div_ceil(self.count));
+        let oldest = self.recent.front().filter(|_| self.recent_count == self.count);
+        oldest.map_or(Duration::ZERO, |oldest| self.period - (now - oldest.last)).max(for_token)
+    }
+
+    fn release(&mut self, out: &mut Emitter<'_, T>) {
+        let now = Context::now();
+        self.advance(now);
+        let allowed = (self.credit / self.price()).min(self.count - self.recent_count);
+        let count = allowed.min(self.waiting.len() as u128);
+        self.waiting.drain(..count as usize).for_each(|message| out.emit(message));
+        if count > 0 {
+            self.record(now, count);
+        }
+        self.is_burst_open = count > 1;
+
+        // The timer is set even with no message, since the stage before asks when one could pass.
+        let delay = self.delay(now).min(Duration::from_secs(u32::MAX.into()));
+        self.awaits_token = !delay.is_zero();
+        out.set_deadline(now.checked_add(delay).filter(|_| self.awaits_token));
     }
 }
 
@@ -60,7 +114,7 @@ impl<T> Operator for Throttle<T> {
     type Out = T;
 
     fn style(&self) -> Style {
-        Style::OnDemand(LinkDemand::StartOrStore)
+        Style::DELAYING
     }
 
     #[inline]
@@ -83,6 +137,6 @@ impl<T> Operator for Throttle<T> {
     }
 
     fn has_ready(&self) -> bool {
-        !self.waiting.is_empty() && !self.awaits_token
+        self.is_burst_open || (!self.waiting.is_empty() && !self.awaits_token)
     }
 }

@@ -4,20 +4,26 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{error, of};
-use concrt_scheduler::{Error, ErrorKind, Result};
+use concrt_scheduler::{ErrorKind, Event, Result};
 
+use super::checks::check;
+use super::pacing::{Appetite, Pace, PacedBlock, Pacer, plan};
 use super::scope::Scope;
 use super::settings::Settings;
-use super::stage::{Build, Observer, Options, Stage, Traits, limit_sources};
+use super::stage::{Build, Observer, Options, Stage, Traits};
 use super::targets::Targets;
 use super::venue::{Staged, Venue};
 use crate::api::{Inherited, Receiver, Sender, force};
 use crate::budget::{Members, Share};
-use crate::core::{Edge, End, Inlet, Node, Outlet, Phase, Signal, Terms, link, signal, waker};
+use crate::core::{
+    Edge, Inlet, Node, Outlet, Phase, Signal, Terms, dropping_after, link, signal, signal_waker,
+    waker,
+};
 use crate::exec::Operator;
-use crate::network::Network;
-use crate::ops::{Cutoff, map};
+use crate::kinds::select::merge;
+use crate::kinds::subscribe;
+use crate::network::{Network, address, links};
+use crate::ops::map;
 use crate::profile::Role;
 use crate::profile::report::RunId;
 
@@ -46,6 +52,26 @@ pub(super) struct Assembly<'a, 'env> {
     /// How the input of the first block has ended, if the stages before it ran on the caller.
     before: Option<Result<()>>,
     pub(super) run: Option<RunId>,
+    /// If the pipeline needs a pacer.
+    pacing: Option<Pacing>,
+    /// The sources that are to give nothing until all their links are made.
+    paused: Vec<Paused>,
+}
+
+/// The blocks so far, and what the next one is to the pacer.
+struct Pacing {
+    blocks: Vec<PacedBlock>,
+    appetite: Appetite,
+    pace: Pace,
+    stops: Vec<Event>,
+}
+
+struct Paused(Arc<dyn Node>);
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        signal(&*self.0, Signal::Pause(false));
+    }
 }
 
 /// The end of what has been built so far of a chain.
@@ -57,8 +83,8 @@ struct Tail<'env> {
     is_flowing: bool,
     origin: Origin,
     lineage: Lineage,
-    /// It is for the link that takes the messages.
-    cutoff: Cutoff,
+    /// They end the link that takes the messages.
+    stops: Vec<Event>,
     /// If its messages are charged.
     share: Option<Share>,
     /// Adds a stage that only passes messages on. A stage needs none, and so none is compiled for it.
@@ -82,6 +108,8 @@ pub(super) struct Lineage {
     pub(super) may_go_quiet: bool,
     /// The blocks that they have passed, if they come from the entrance of a pipeline that is a block.
     pub(super) parts: Option<Vec<Arc<dyn Node>>>,
+    /// The pacer's indices of the blocks that they have just left.
+    latest: Vec<usize>,
 }
 
 impl<'a, 'env> Assembly<'a, 'env> {
@@ -91,8 +119,19 @@ impl<'a, 'env> Assembly<'a, 'env> {
         targets: &'a mut Targets,
         run: Option<RunId>,
     ) -> Self {
-        let (tails, connections, observers, end, before) = Default::default();
-        Self { scope, targets, inherited, tails, connections, observers, end, before, run }
+        Self {
+            scope,
+            targets,
+            inherited,
+            tails: Vec::new(),
+            connections: Vec::new(),
+            observers: Vec::new(),
+            end: None,
+            before: None,
+            run,
+            pacing: None,
+            paused: Vec::new(),
+        }
     }
 
     /// Builds the blocks, unless the pipeline cannot run.
@@ -100,11 +139,27 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let feeds = stages.iter_mut().flat_map(|stage| stage.feeds.drain(..));
         feeds.for_each(|feed| self.targets.add(feed));
         self.targets.epilogues.extend(stages.iter_mut().flat_map(|it| it.epilogues.drain(..)));
-        stages.iter().try_for_each(check)?;
-        self.targets.check()?;
-        limit_sources(&mut stages, &self.inherited);
+        let needs_pacer = plan(&mut stages, &self.inherited);
+        if let Err(cause) = check(&stages, self.targets) {
+            dropping_after(Some(cause.clone()), || drop(stages));
+            return Err(cause);
+        }
+        self.pause_shared_copies(&stages);
+
         let mut members = Members::default();
         for Stage { traits, mut options, observers, build, .. } in stages {
+            if needs_pacer {
+                let blocks = self.pacing.take().map(|pacing| pacing.blocks).unwrap_or_default();
+                let is_zip = traits.appetite == Appetite::Zip;
+                let stops = if is_zip { options.cutoff.stops.clone() } else { Vec::new() };
+                // A batch leaves when it fills its capacity.
+                let appetite = match (traits.appetite, options.capacity.or(self.inherited.capacity))
+                {
+                    (Appetite::Each(size), Some(capacity)) => Appetite::Each(size.min(capacity)),
+                    (appetite, _) => appetite,
+                };
+                self.pacing = Some(Pacing { blocks, appetite, pace: options.pace.clone(), stops });
+            }
             self.observers.extend(observers);
             let charge = options.charge.take();
             let mut settings = Settings::new(options, traits, &self.inherited, self.run);
@@ -116,6 +171,23 @@ impl<'a, 'env> Assembly<'a, 'env> {
             self.tails.last_mut().expect(HAS_SOURCE).share = share;
         }
         Ok(self)
+    }
+
+    /// Has all branches that read one block that copies begin at the same message.
+    fn pause_shared_copies(&mut self, stages: &[Stage<'_>]) {
+        let sources = stages.iter().filter_map(|stage| stage.reads.as_ref());
+        let mut copying = Vec::from_iter(sources.filter(|source| source.delivery().copies()));
+        while let Some(source) = copying.pop() {
+            if copying.iter().any(|other| address(other) == address(source)) {
+                signal(&**source, Signal::Pause(true));
+                self.paused.push(Paused(source.clone()));
+            }
+        }
+    }
+
+    /// Has the run print its stall report if it hangs. Call it once its end has been taken.
+    pub(super) fn report_stalls(&mut self) {
+        self.targets.report_stalls(self.end.clone().expect("its end has been taken"));
     }
 
     /// Has the next block begin a chain, with an input that has ended so.
@@ -130,7 +202,15 @@ impl<'a, 'env> Assembly<'a, 'env> {
 
     /// Sets everything going, once its end has been taken.
     pub(super) fn wire(self) {
-        let Self { scope, targets, mut connections, observers, end, .. } = self;
+        let Self { scope, targets, mut connections, observers, end, pacing, paused, .. } = self;
+        // The blocks may end at any moment, and their schedulers with them.
+        let _holds = Vec::from_iter(
+            pacing
+                .iter()
+                .flat_map(|it| &it.blocks)
+                .filter(|it| !it.is_foreign)
+                .map(|it| it.node.place().hold()),
+        );
         let mut make = |Connection { connect, .. }| {
             connect(targets).into_iter().for_each(|edge| scope.adopt_link(edge));
         };
@@ -141,6 +221,10 @@ impl<'a, 'env> Assembly<'a, 'env> {
             observers.into_iter().for_each(|observer| observer(network.clone()));
         }
         connections.into_iter().for_each(make);
+        drop(paused);
+        if let Some(Pacing { blocks, .. }) = pacing {
+            Pacer::spawn(blocks);
+        }
     }
 
     fn add_connection(
@@ -169,20 +253,55 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let (inlet, outlet) = settings.build_serial(self.scope, operator, None);
         // It closes when the inlet is dropped. If it has already, nothing downstream wants its items.
         self.when_wiring(move || _ = force(&inlet, ()));
-        self.put(outlet, Origin::Stage, Lineage { may_go_quiet, parts: None });
+        self.put(outlet, Origin::Stage, Lineage { may_go_quiet, ..Lineage::default() });
     }
 
     /// Begins a chain with a block that is not the pipeline's own, and may be its entrance.
     pub(super) fn foreign_source<O: Send + 'static>(
         &mut self,
         outlet: Outlet<O>,
-        cutoff: Cutoff,
+        stops: Vec<Event>,
         is_entrance: bool,
     ) {
-        let tail =
-            self.put_relayed(outlet, Origin::Foreign, Lineage { may_go_quiet: true, parts: None });
-        (tail.cutoff, tail.lineage.parts) = (cutoff, is_entrance.then(Vec::new));
+        let lineage = Lineage { may_go_quiet: true, ..Lineage::default() };
+        let tail = self.put_relayed(outlet, Origin::Foreign, lineage);
+        (tail.stops, tail.lineage.parts) = (stops, is_entrance.then(Vec::new));
         tail.is_flowing = !is_entrance;
+    }
+
+    /// Begins a chain with a block that takes from `source` only as much as the pacer allows.
+    pub(super) fn gate<O: Send + 'static>(
+        &mut self,
+        settings: &Settings,
+        source: Outlet<O>,
+        stops: Vec<Event>,
+    ) {
+        let is_copy = source.port.delivery().copies();
+        let source = subscribe(&source);
+        let buffer = is_copy.then(|| source.port.node());
+        let outlet = merge::build(settings.setup(), vec![source]);
+        if let Some(buffer) = buffer.filter(|buffer| !buffer.delivery().copies()) {
+            // The gate's own buffer must let go of the source as soon as the gate lets go of it.
+            signal(&*buffer, Signal::LastOutletGone);
+        }
+        let gate = Arc::downgrade(&outlet.port.node());
+        self.targets.when_set(stops, || signal_waker(gate, || Signal::Close));
+        self.junction(outlet, vec![Lineage { may_go_quiet: true, ..Lineage::default() }]);
+    }
+
+    /// Adds a block that only passes on the messages of the user's block before it.
+    pub(super) fn relay(&mut self, settings: &Settings) {
+        let relay = self.tails.last().and_then(|tail| tail.relay).expect("it follows such a block");
+        // It may be built for a junction, which is to keep its own part in the pacing.
+        let outer = self.pacing.as_mut().map(|pacing| {
+            let pace = Pace { is_watched: pacing.pace.is_watched, ..Pace::default() };
+            let appetite = std::mem::replace(&mut pacing.appetite, Appetite::Each(1));
+            (appetite, std::mem::replace(&mut pacing.pace, pace), std::mem::take(&mut pacing.stops))
+        });
+        relay(self, settings);
+        if let Some((pacing, outer)) = self.pacing.as_mut().zip(outer) {
+            (pacing.appetite, pacing.pace, pacing.stops) = outer;
+        }
     }
 
     /// Adds a block that runs `operator`, and gives it.
@@ -213,7 +332,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         (inlet, outlet): (Inlet<I>, Outlet<O>),
         behind: Option<Arc<dyn Node>>,
     ) {
-        let lineage = self.feed(inlet, behind);
+        let lineage = self.feed(inlet, Terms { behind, ..Terms::default() });
         self.put(outlet, Origin::Stage, lineage);
     }
 
@@ -223,26 +342,26 @@ impl<'a, 'env> Assembly<'a, 'env> {
         inlet: Inlet<I>,
         outlet: Outlet<O>,
     ) {
-        let blocks = [inlet.port.node()].into_iter().chain(inlet.port.parts());
-        let mut parts = self.feed(inlet, None).parts;
-        if let Some(parts) = &mut parts {
-            parts.extend(blocks);
-        }
+        let mut blocks = [vec![inlet.port.node()], inlet.port.parts()].concat();
+        blocks.pop_if(|last| address(last) == address(&outlet.port));
+        let mut lineage = self.feed(inlet, Terms { is_through: true, ..Terms::default() });
+        lineage.may_go_quiet = true;
+        blocks.into_iter().for_each(|block| self.pass(block, Origin::Foreign, &mut lineage));
         let is_used = outlet.port.inspect(0).accounts.accepted() > 0;
-        let lineage = Lineage { may_go_quiet: true, parts };
         self.put_relayed(outlet, Origin::Foreign, lineage).is_flowing = is_used;
     }
 
     /// Adds a merge or a zip of chains that were [taken](Self::take_side).
-    pub(super) fn junction<O: Send + 'static>(
-        &mut self,
-        outlet: Outlet<O>,
-        [left, right]: [Lineage; 2],
-    ) {
-        let inputs = outlet.port.inspect(2).inputs;
-        self.add_connection(false, move |_| inputs.iter().filter_map(End::edge).cloned().collect());
-        let may_go_quiet = left.may_go_quiet || right.may_go_quiet;
-        let lineage = Lineage { may_go_quiet, parts: left.parts.or(right.parts) };
+    pub(super) fn junction<O: Send + 'static>(&mut self, outlet: Outlet<O>, sides: Vec<Lineage>) {
+        let inputs = outlet.port.inspect(usize::MAX).inputs;
+        self.add_connection(false, move |_| links(&inputs).cloned().collect());
+        let mut lineage = Lineage::default();
+        for side in sides {
+            lineage.may_go_quiet |= side.may_go_quiet;
+            lineage.parts = lineage.parts.or(side.parts);
+            lineage.latest.extend(side.latest);
+        }
+        let may_go_quiet = lineage.may_go_quiet;
         self.put_relayed(outlet, Origin::Junction, lineage).is_flowing = may_go_quiet;
     }
 
@@ -255,17 +374,17 @@ impl<'a, 'env> Assembly<'a, 'env> {
         (outlet, lineage)
     }
 
-    /// Takes the latest chain's end. That is a relay if it has a cutoff, or `must_be_a_stage` and is none.
+    /// Takes the latest chain's end. That is a relay if it has stops, or `must_be_a_stage` and is none.
     pub(super) fn take_end<T: Send + 'static>(
         &mut self,
         must_be_a_stage: bool,
     ) -> (Outlet<T>, Origin, Lineage) {
-        let Tail { node, cutoff, relay, .. } = self.tails.last().expect(HAS_SOURCE);
-        if let Some(relay) = relay.filter(|_| must_be_a_stage || !cutoff.is_never()) {
+        let Tail { node, stops, relay, .. } = self.tails.last().expect(HAS_SOURCE);
+        if relay.is_some() && (must_be_a_stage || !stops.is_empty()) {
             let (name, capacity) = (format!("{} relay", node.name()), Some(RELAY_CAPACITY));
             let options = Options { name, capacity, ..Options::default() };
             let traits = Traits { role: Some(Role::Relay), ..Traits::PASSING };
-            relay(self, &Settings::new(options, traits, &self.inherited, self.run));
+            self.relay(&Settings::new(options, traits, &self.inherited, self.run));
         }
         let Tail { outlet, node, origin, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
         self.end = Some(node);
@@ -273,11 +392,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
     }
 
     /// Has the latest chain linked to `inlet`.
-    fn feed<I: Send + 'static>(
-        &mut self,
-        inlet: Inlet<I>,
-        behind: Option<Arc<dyn Node>>,
-    ) -> Lineage {
+    fn feed<I: Send + 'static>(&mut self, inlet: Inlet<I>, terms: Terms<I>) -> Lineage {
         if let Some(outcome) = self.before.take() {
             // It closes when the inlet is dropped.
             self.when_wiring(move || {
@@ -288,13 +403,24 @@ impl<'a, 'env> Assembly<'a, 'env> {
             });
             return Lineage::default();
         }
-        let Tail { outlet, cutoff, share, lineage, is_flowing, .. } =
+        let Tail { outlet, stops, share, lineage, is_flowing, .. } =
             self.tails.pop().expect(HAS_SOURCE);
-        let (source, terms) = (downcast(outlet), Terms { behind, share, ..Terms::default() });
+        let (source, terms) = (downcast(outlet), Terms { share, ..terms });
         self.add_connection(is_flowing, move |targets| {
-            connect(source, &inlet, cutoff, terms, targets)
+            connect(source, &inlet, stops, terms, targets)
         });
         lineage
+    }
+
+    /// Notes that the messages of a chain pass `block` next.
+    fn pass(&mut self, block: Arc<dyn Node>, origin: Origin, lineage: &mut Lineage) {
+        lineage.parts.iter_mut().for_each(|parts| parts.push(block.clone()));
+        if let Some(Pacing { blocks, appetite, pace, stops }) = &mut self.pacing {
+            let inputs = std::mem::replace(&mut lineage.latest, vec![blocks.len()]);
+            let (appetite, pace, stops) = (*appetite, pace.clone(), stops.clone());
+            let is_foreign = origin == Origin::Foreign;
+            blocks.push(PacedBlock { node: block, inputs, appetite, pace, is_foreign, stops });
+        }
     }
 
     fn put<O: Send + 'static>(
@@ -306,19 +432,16 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let node = outlet.port.node();
         if origin != Origin::Foreign {
             self.scope.adopt(node.clone());
+            self.targets.add_stage(&*node);
         }
-        let (outlet, cutoff) = (Box::new(outlet), Cutoff::default());
-        if let Some(parts) = &mut lineage.parts {
-            parts.pop_if(|last| Arc::ptr_eq(last, &node));
-            parts.push(node.clone());
-        }
+        self.pass(node.clone(), origin, &mut lineage);
         self.tails.push(Tail {
-            outlet,
+            outlet: Box::new(outlet),
             node,
             is_flowing: false,
             origin,
             lineage,
-            cutoff,
+            stops: Vec::new(),
             share: None,
             relay: None,
         });
@@ -345,42 +468,22 @@ fn downcast<T: 'static>(outlet: Box<dyn Any>) -> Outlet<T> {
     *outlet.downcast().expect(IS_TYPED)
 }
 
-fn check(Stage { kind, options, through, .. }: &Stage<'_>) -> Result<()> {
-    if let Some(modifier) = options.misfit {
-        let cause = format!("`{modifier}` does not fit a `{kind}` stage");
-        return Err(error(ErrorKind::InvalidState, Some(&options.name.as_str().into()), cause));
-    }
-    through.as_deref().and_then(refusal).map_or(Ok(()), |refusal| Err(unwirable(&refusal)))
-}
-
-/// Why `block` takes no messages, if it takes none.
-pub(super) fn refusal(block: &dyn Node) -> Option<Error> {
-    let state = block.inspect(0);
-    let closed = || of(ErrorKind::Closed, Some(block.name()));
-    (state.phase != Phase::Open).then(|| state.cause.unwrap_or_else(closed))
-}
-
-/// As it is, a closed block's error would read as the pipeline's normal end.
-pub(super) fn unwirable(refusal: &Error) -> Error {
-    error(ErrorKind::InvalidState, None, format!("the pipeline cannot be wired: {refusal}"))
-}
-
 fn connect<T: Send + 'static>(
     source: Outlet<T>,
     target: &Inlet<T>,
-    cutoff: Cutoff,
+    stops: Vec<Event>,
     terms: Terms<T>,
     targets: &mut Targets,
 ) -> Vec<Arc<Edge>> {
-    if cutoff.is_reached() {
+    if stops.iter().any(Event::is_set) {
         // As a link that ends at once.
-        drop((Sender::new(target.clone()), Receiver::new(source)));
+        dropping_after(None, || drop((Sender::new(target.clone()), Receiver::new(source))));
         return Vec::new();
     }
-    match link(&source, target, Terms { quota: cutoff.limit, ..terms }) {
+    match link(&source, target, terms) {
         Ok(edge) => {
             let stopped = edge.clone();
-            targets.when_set(cutoff.stops, move || waker(move || stopped.end()));
+            targets.when_set(stops, move || waker(move || stopped.end()));
             vec![edge]
         }
         // The run is ending already, and the source learns that as if the link had been made in time.

@@ -3,8 +3,9 @@
 use std::hash::Hash;
 
 use super::Pipeline;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
-use crate::ops::{Batch, BatchByKey, Batching, Release};
+use crate::ops::{Batch, BatchByKey, Batching};
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that gathers messages into batches. None is empty, and the last leaves when the
@@ -24,15 +25,21 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     #[doc(alias = "chunks", alias = "ready_chunks", alias = "groupedWithin")]
     pub fn batch(self, batching: Batching<T>) -> Pipeline<'env, Vec<T>> {
-        self.then(Stage::anywhere("batch", traits(&batching), |settings, venue| {
-            let operator = Batch::new(batching.within(settings.capacity), Release::OnDemand);
-            venue.serial(settings, operator);
-        }))
+        let appetite = batching.fixed_size().map_or(Appetite::Unknown, Appetite::Each);
+        self.then(Stage::anywhere(
+            "batch",
+            Traits { appetite, ..traits(&batching) },
+            |settings, venue| {
+                let operator = Batch::new(batching.within(settings.capacity));
+                venue.serial(settings, operator);
+            },
+        ))
     }
 
     /// As [`batch`](Self::batch), with a batch for each `key`. When those that are gathering fill the
     /// capacity the oldest leaves, so give it room for a batch of each key that is in use at one time.
-    /// An eighth as many again may wait to be gathered.
+    /// An eighth as many again may wait to be gathered. A batch that is past its age leaves before any
+    /// younger one.
     ///
     /// ```
     /// use concrt_blocks::{Batching, Pipeline};
@@ -60,6 +67,7 @@ fn traits<T>(batching: &Batching<T>) -> Traits {
     Traits {
         ample_capacity: batching.ample_capacity(),
         needs_timer: batching.has_age(),
+        appetite: Appetite::Unknown,
         ..Traits::PLAIN
     }
 }

@@ -4,24 +4,28 @@ use std::sync::Arc;
 
 use super::Pipeline;
 use super::ends::Site;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::api::{BlockBuilder, Source, Target, Transformer};
 use crate::core::{Phase, Setup, Signal, WhenUnread, signal, signal_waker};
 use crate::kinds::{buffer, entrance};
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Adds a block of your own as a stage, with the name and capacity that it was built with.
+    /// Adds a block of your own as a stage, with the name and capacity that it was built with. If it is
+    /// [closed](crate::Block::close) before it has had all messages, the run fails.
     #[track_caller]
     pub fn through<B: Target<In = T> + Source>(self, block: B) -> Pipeline<'env, B::Out> {
         let (inlet, outlet, open) =
             (block.inlet().clone(), block.outlet().clone(), block.keep_open());
-        let through = Some(inlet.port.node());
-        let stage =
-            Stage::new("through", Traits { may_charge: false, ..Traits::PLAIN }, |_, assembly| {
-                assembly.through(inlet, outlet);
-                assembly.when_wiring(|| drop(open));
-            });
-        self.then(Stage { through, ..stage })
+        let (through, reads) = (Some(inlet.port.node()), Some(outlet.port.node()));
+        let may_stop = inlet.port.inspect(0).may_stop;
+        let appetite = if may_stop { Appetite::TakeWhile } else { Appetite::Unknown };
+        let traits = Traits { appetite, may_charge: false, has_block: false, ..Traits::PLAIN };
+        let stage = Stage::new("through", traits, |_, assembly| {
+            assembly.through(inlet, outlet);
+            assembly.when_wiring(|| drop(open));
+        });
+        self.then(Stage { through, reads, ..stage })
     }
 }
 
@@ -54,18 +58,26 @@ impl<I: Send + 'static> BlockBuilder<I> {
         let site = Site::InBlock(std::mem::take(&mut setup.ties));
         let (inlet, head, set_parts) =
             entrance::build(Setup { when_unread: WhenUnread::Stop, ..setup });
-        let traits = Traits { inputs: 0, may_charge: false, ..Traits::PLAIN };
+        let traits = Traits {
+            inputs: 0,
+            is_entrance: true,
+            may_charge: false,
+            has_block: false,
+            ..Traits::PLAIN
+        };
         let first = Stage::new("pipeline", traits, |mut settings, assembly| {
             // What it has admitted is in flight, so a clean stop only closes it.
             let (stops, block) = (std::mem::take(&mut settings.cutoff.stops), head.port.node());
             assembly
                 .targets
                 .when_set(stops, || signal_waker(Arc::downgrade(&block), || Signal::Close));
-            assembly.foreign_source(head, settings.cutoff, true);
+            assembly.foreign_source(head, Vec::new(), true);
         });
-        let outlet = match stages(Pipeline::begin(first)).launch(inherited, site, |outlet| outlet) {
+        let pipeline = stages(Pipeline::begin(first));
+        let may_stop = pipeline.stages.iter().any(|stage| stage.traits.appetite.may_stop());
+        let outlet = match pipeline.launch(inherited, site, |outlet| outlet) {
             Ok((outlet, parts)) => {
-                set_parts(parts);
+                set_parts(parts, may_stop);
                 outlet
             }
             Err(cause) => {

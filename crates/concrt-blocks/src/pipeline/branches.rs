@@ -10,7 +10,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that sends a copy of each message to `target`, unless its filter declines that.
     ///
     /// The target is part of the job. It sets the pace, its failure fails the run, and the run returns
-    /// only once it has processed all that it was given. From this call on the pipeline is one of its
+    /// only once it has processed all that it was given. That includes an actor's handler, and the blocks
+    /// behind it, but not what is held up by results that nobody has read yet. From this call on the pipeline is one of its
     /// inputs, which ends or fails when the whole run has. So the target closes then, unless it has
     /// another input: keep a [`Sender`](crate::Sender) of one that is to serve several runs.
     ///
@@ -43,9 +44,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         split: impl Fn(T) -> (Option<S>, Option<U>) + Send + 'static,
     ) -> Pipeline<'env, U> {
         let (feed, inlet) = (Feed::of(target.inlet()), target.inlet().clone());
+        let entered = feed.entered.clone();
         let stage = Stage::new(kind, traits, |settings, assembly| {
             let target = inlet.port.node();
-            let block = assembly.serial(&settings, divert(inlet, split));
+            let block = assembly.serial(&settings, divert(inlet, entered, split));
             assembly.targets.add_sender(block, target);
         });
         self.then(Stage { feeds: vec![feed], ..stage })

@@ -62,8 +62,9 @@ impl<'a, 'env> Outset<'a, 'env> {
             let consumer =
                 assembly.run.map(|run| Consumer::new(name.clone(), Place::current(), Some(run)));
             let consumer = consumer.inspect(|consumer| consumer.set_receiving(false)).map(Rc::new);
+            let (run, witness) = (assembly.run, assembly.targets.witness());
             let chain =
-                Chain::begin(stages, (adaptation, pauses), assembly.run, consumer.clone(), each);
+                Chain::begin(stages, (adaptation, pauses), (run, witness), consumer.clone(), each);
             return Ok(Running::OnCaller(Box::new(OnTheCaller {
                 chain,
                 consumer,

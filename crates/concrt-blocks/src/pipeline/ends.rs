@@ -3,17 +3,20 @@
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{as_one_wait, error, may_block, of, wait_for};
+use concrt_scheduler::internal::{as_one_wait, error, may_block, of, wait_for, world};
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::Pipeline;
-use super::assembly::{Assembly, refusal, unwirable};
+use super::assembly::{Assembly, Origin};
+use super::checks::{refusal, unwirable};
 use super::consume::Outset;
 use super::scope::{Scope, scope};
 use super::stage::default_name;
-use super::targets::{Feed, Targets};
+use super::targets::{Feed, Targets, end_of};
 use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
-use crate::core::{Condition, Endpoint, Node, Outlet, Phase, Signal, Terms, link, signal};
+use crate::core::{
+    Condition, Endpoint, Node, Outlet, Owner, Phase, Signal, Terms, dropping_after, link, signal,
+};
 use crate::kinds::subscribe;
 use crate::profile::report::Run;
 
@@ -21,8 +24,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Runs the pipeline, and calls `f` on each result on this thread.
     ///
     /// It returns or unwinds only after every stage's closure is dropped, so it waits for calls
-    /// that are running, and for an iterator that blocks. After a cancellation, or once its agent is
-    /// asked to stop, it calls `f` no more.
+    /// that are running, and for an iterator that blocks. One that waits through concrt is interrupted.
+    /// After a cancellation, or once its agent is asked to stop, it calls `f` no more.
+    ///
+    /// A [`Sender`](crate::Sender) that `f` owns ends as the run does, and the run waits for the block
+    /// that this closes.
     ///
     /// # Errors
     /// The first failure of a stage, after the results before it; `InvalidState` in an async task;
@@ -40,9 +46,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// # Errors
     /// That error as `Failed`, and those of [`for_each`](Self::for_each).
     #[track_caller]
-    pub fn try_for_each(self, mut f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
+    pub fn try_for_each(self, f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
         let name = &default_name("for_each").into();
-        self.run_here(name, None, |outset| {
+        self.run_here(name, None, f, |outset, f| {
             outset.try_for_each(move |result| {
                 f(result).map_err(|cause| error(ErrorKind::Failed, Some(name), cause))
             })
@@ -64,7 +70,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Those of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn collect<C: FromIterator<T>>(self) -> Result<C> {
-        self.run_here(&default_name("collect").into(), None, |outset| outset.collect::<T, C>())
+        self.run_here(&default_name("collect").into(), None, (), |outset, ()| {
+            outset.collect::<T, C>()
+        })
     }
 
     /// Runs the pipeline into `target`, which is part of the job as that of [`tee`](Self::tee) is. It is
@@ -87,9 +95,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn send_to(self, target: &dyn Target<In = T>) -> Result<()> {
         let (name, target) = (default_name("send_to").into(), target.inlet());
-        self.run_here(&name, Some(Feed::of(target)), |Outset { stages, assembly, .. }| {
+        let feed = Feed::of(target);
+        let entered = feed.entered.clone();
+        self.run_here(&name, Some(feed), (), |Outset { stages, assembly, .. }, ()| {
             let mut assembly = assembly.build(stages)?;
-            let terms = Terms { share: assembly.take_share(), ..Terms::default() };
+            let terms = Terms { share: assembly.take_share(), entered, ..Terms::default() };
             // A buffer would set aside what the target declines.
             let has_filter = target.port.screen().is_some_and(|screen| screen.filter.is_some());
             let (outlet, ..) = assembly.take_end::<T>(has_filter);
@@ -97,6 +107,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             // It keeps what the target leaves. A block that copies leaves nothing.
             let rest = (!outlet.port.delivery().copies()).then(|| Receiver::new(outlet.clone()));
             assembly.scope.adopt_link(edge.clone());
+            assembly.report_stalls();
             assembly.wire();
             let ended = Condition::InputEnded(edge.id);
             let sent = Await::new(target.port.node(), ended, &"for its results to reach");
@@ -115,37 +126,48 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     }
 
     /// Has `run` set the stages going and take the results, and then sees the stages and targets to their end.
-    fn run_here<R>(
+    /// The `consumer` is dropped when the run's outcome is known.
+    fn run_here<C, R>(
         mut self,
         name: &Arc<str>,
         last: Option<Feed>,
-        run: impl FnOnce(Outset<'_, 'env>) -> Result<R>,
+        mut consumer: C,
+        run: impl FnOnce(Outset<'_, 'env>, &mut C) -> Result<R>,
     ) -> Result<R> {
-        may_block().map_err(|_| {
+        if may_block().is_err() {
             let advice = "it would block inside an async task; `start` the pipeline and await its receiver, or await `collect_async`";
-            error(ErrorKind::InvalidState, Some(name), advice)
-        })?;
+            let refusal = error(ErrorKind::InvalidState, Some(name), advice);
+            dropping_after(Some(refusal.clone()), || drop((self, consumer)));
+            return Err(refusal);
+        }
         self.last().feeds.extend(last);
         let Self { stages, group, adaptation, .. } = self;
-        let (mut targets, is_placed) = (Targets::default(), group.is_some());
+        let (mut targets, is_placed) = (Targets::new(), group.is_some());
         let inherited = Inherited { group, ..Inherited::default() };
         let report = Run::begin();
         let ran = catch_unwind(AssertUnwindSafe(|| {
             scope(|scope| {
                 let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
-                as_one_wait(|| run(Outset { name, stages, adaptation, is_placed, assembly }))
+                as_one_wait(|| {
+                    run(Outset { name, stages, adaptation, is_placed, assembly }, &mut consumer)
+                })
             })
         }));
         let mut outcome = ran.unwrap_or_else(|panic| {
             targets.epilogues.drain(..).for_each(|epilogue| _ = block_on(epilogue));
             resume_unwind(panic)
         });
+        let so_far = |outcome: &Result<R>| outcome.as_ref().map(drop).map_err(Error::clone);
         if targets.outlast_stages() {
-            let of_stages = outcome.as_ref().map(drop).map_err(Error::clone);
-            outcome = block_on(targets.end(of_stages)).and(outcome);
+            outcome = block_on(targets.end_feeds(so_far(&outcome))).and(outcome);
+        }
+        let owner = Owner { failure: so_far(&outcome).err(), witness: Some(targets.witness()) };
+        owner.dropping(|| drop(consumer));
+        if targets.outlast_stages() {
+            outcome = block_on(targets.finish(so_far(&outcome))).and(outcome);
         }
         report.end();
-        outcome
+        outcome.inspect_err(world::mark_seen)
     }
 }
 
@@ -204,7 +226,7 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         attach: impl FnOnce(Outlet<T>) -> R,
     ) -> Result<(R, Vec<Arc<dyn Node>>)> {
         inherited.group = self.group.or(inherited.group);
-        let (scope, mut targets) = (Scope::unending(), Targets::default());
+        let (scope, mut targets) = (Scope::unending(), Targets::new());
         let has_stops = self.stages.iter().any(|stage| !stage.options.cutoff.stops.is_empty());
         // As a block it is reported with the rest of its network.
         let report = matches!(site, Site::Alone).then(Run::begin);
@@ -219,8 +241,15 @@ impl<T: Send + 'static> Pipeline<'static, T> {
                 }
             };
         let is_supervised = has_stops || assembly.targets.outlast_stages() || site.has_ties();
-        let (outlet, _, lineage) = assembly.take_end(is_supervised);
+        let (outlet, origin, lineage) = assembly.take_end(is_supervised);
         let last = outlet.port.node();
+        if origin != Origin::Foreign {
+            if matches!(site, Site::Alone) {
+                assembly.report_stalls();
+            }
+            let alarm = std::mem::take(&mut assembly.targets.alarm).only_while_received_from();
+            signal(&*last, Signal::Exit(Box::new(alarm)));
+        }
         let attached = attach(outlet);
         if is_supervised {
             signal(&*last, Signal::Defer(true));
@@ -258,16 +287,16 @@ impl Site {
 }
 
 /// Sees the targets to their end before the `last` stage, whose own end is deferred, lets its readers go.
-async fn supervise(last: Arc<dyn Node>, targets: Targets, site: Site) {
-    let mut outcome =
-        wait_for(Await::new(last.clone(), Condition::Through, &"for the end of")).await;
+async fn supervise(last: Arc<dyn Node>, mut targets: Targets, site: Site) {
+    let mut outcome = end_of(last.clone()).await;
     let is_stopped = outcome.is_ok() && last.inspect(0).phase == Phase::Aborted;
     // A block whose last output ends has simply ended.
     if is_stopped && matches!(site, Site::Alone) {
         outcome = Err(of(ErrorKind::Canceled, Some(last.name())));
     }
     targets.stop_senders(&last);
-    let outcome = targets.end(outcome).await;
+    let outcome = targets.end_feeds(outcome).await;
+    let outcome = targets.finish(outcome).await;
     site.end(&outcome);
     if let (Err(cause), false) = (outcome, is_stopped) {
         signal(&*last, Signal::Fail(Phase::Draining, cause));

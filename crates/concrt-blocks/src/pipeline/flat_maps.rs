@@ -14,7 +14,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         R: IntoIterator<Item: Send + 'static, IntoIter: Send + 'env>,
     {
         let operator = flat_map(move |message| Ok(f(message).into_iter().map(Ok)));
-        self.serial("flat_map", Traits::CALLING, operator)
+        self.serial("flat_map", Traits::EXPANDING, operator)
     }
 
     /// As [`flat_map`](Self::flat_map), and an error from `f` or among its items fails the pipeline.
@@ -39,7 +39,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let operator = flat_map(move |message| {
             f(message).map(|items| items.into_iter().map(|item| item.map_err(Into::into)))
         });
-        self.serial("flat_map", Traits::CALLING, operator)
+        self.serial("flat_map", Traits::EXPANDING, operator)
     }
 
     /// As [`flat_map`](Self::flat_map) for up to `width` messages at a time. The items keep the order of
@@ -62,7 +62,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         R: IntoIterator<Item: Send + 'static, IntoIter: Send + 'env>,
     {
-        self.parallel("par_flat_map", Traits::CALLING, width, f, |f| {
+        self.parallel("par_flat_map", Traits::EXPANDING, width, f, |f| {
             flat_map(move |message| Ok(f(message).into_iter().map(Ok)))
         })
     }
@@ -86,7 +86,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         R: IntoIterator<Item = Result<U, E>, IntoIter: Send + 'env>,
     {
-        self.parallel("par_flat_map", Traits::CALLING, width, f, |f| {
+        self.parallel("par_flat_map", Traits::EXPANDING, width, f, |f| {
             flat_map(move |message| {
                 f(message).map(|items| items.into_iter().map(|item| item.map_err(Into::into)))
             })

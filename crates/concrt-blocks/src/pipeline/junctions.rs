@@ -1,14 +1,18 @@
 //! Two pipelines that become one.
 
 use super::Pipeline;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::kinds::select::{merge, zip};
 
-const JUNCTION: Traits = Traits { inputs: 2, may_charge: false, ..Traits::PASSING };
+const JUNCTION: Traits =
+    Traits { inputs: 2, appetite: Appetite::Zip, may_charge: false, ..Traits::PASSING };
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Gives the results of both pipelines as they come, from each in turn while both have some. Each
     /// side keeps its order. It ends with the last side, and fails as soon as either has given its failure.
+    ///
+    /// Merges that follow each other directly are one stage, which takes from all their sides in turn.
     ///
     /// ```
     /// use concrt_blocks::Pipeline;
@@ -20,11 +24,22 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     #[doc(alias = "select")]
-    pub fn merge(self, other: Pipeline<'env, T>) -> Self {
-        self.beside(other).then(Stage::new("merge", JUNCTION, |settings, assembly| {
-            let (right, left) = (assembly.take_side::<T>(), assembly.take_side::<T>());
-            assembly.junction(merge::build(settings.setup(), [left.0, right.0]), [left.1, right.1]);
-        }))
+    pub fn merge(mut self, mut other: Pipeline<'env, T>) -> Self {
+        let earlier = [&mut self, &mut other]
+            .map(|side| side.stages.pop_if(|last| last.traits.appetite == Appetite::Merge));
+        let inputs = earlier.iter().map(|it| it.as_ref().map_or(1, |it| it.traits.inputs)).sum();
+        let traits = Traits { inputs, appetite: Appetite::Merge, ..JUNCTION };
+        let mut stage = Stage::new("merge", traits, move |settings, assembly| {
+            let sides = Vec::from_iter((0..inputs).map(|_| assembly.take_side::<T>()));
+            let (outlets, lineages) = sides.into_iter().rev().unzip();
+            assembly.junction(merge::build(settings.setup(), outlets), lineages);
+        });
+        for mut earlier in earlier.into_iter().flatten() {
+            stage.observers.append(&mut earlier.observers);
+            stage.epilogues.append(&mut earlier.epilogues);
+            stage.options.absorb(earlier.options);
+        }
+        self.beside(other).then(stage)
     }
 
     /// Pairs the results of both pipelines in order. It ends with the first side to end, and stops the
@@ -46,7 +61,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             let (right, left) = (assembly.take_side::<U>(), assembly.take_side::<T>());
             let may_go_quiet = [left.1.may_go_quiet, right.1.may_go_quiet];
             let pairs = zip::build(settings.setup(), (left.0, right.0), may_go_quiet);
-            assembly.junction(pairs, [left.1, right.1]);
+            assembly.junction(pairs, vec![left.1, right.1]);
         }))
     }
 

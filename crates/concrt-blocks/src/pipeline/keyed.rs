@@ -7,6 +7,7 @@ use std::time::Duration;
 use concrt_scheduler::BoxError;
 
 use super::Pipeline;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::core::nonzero;
 use crate::exec::OnError;
@@ -90,6 +91,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             may_reorder: false,
             role: Some(Role::Fold),
             needs_timer: every.is_some(),
+            appetite: if every.is_some() { Appetite::Unknown } else { Appetite::All },
             ..Traits::CALLING.wide(width)
         };
         let functions = Arc::new((init, fold));

@@ -3,7 +3,9 @@
 // How a pipeline is built and run.
 mod adaptive;
 mod assembly;
+mod checks;
 mod consume;
+mod pacing;
 mod results;
 mod scope;
 mod settings;
@@ -97,6 +99,15 @@ use crate::exec::Operator;
 /// concrt_blocks::Pipeline::new(text.split(' ')).for_each(|_| {}).unwrap();
 /// ```
 ///
+/// their type is exactly the one that the last stage gives,
+///
+/// ```compile_fail
+/// use concrt_blocks::Pipeline;
+///
+/// let general: Pipeline<for<'a> fn(&'a u8)> = Pipeline::new([(|_| {}) as fn(&u8)]);
+/// let special: Pipeline<fn(&'static u8)> = general;
+/// ```
+///
 /// and stages cannot race.
 ///
 /// ```compile_fail,E0499
@@ -108,7 +119,8 @@ pub struct Pipeline<'env, T> {
     stages: Vec<Stage<'env>>,
     group: Option<ScheduleGroup>,
     adaptation: Option<Adaptation>,
-    output: PhantomData<fn() -> T>,
+    /// Invariant, because each stage finds the output of the one before it by its exact type.
+    output: PhantomData<fn(T) -> T>,
 }
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {

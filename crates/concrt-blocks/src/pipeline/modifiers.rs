@@ -8,21 +8,23 @@ use crate::core::positive;
 use crate::network::Network;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Names the stage before. A block that you built yourself keeps its own name.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.last().options.name = name.into();
-        self
+    /// Names the stage before. After [`through`](Self::through), whose block has its own name, the run
+    /// fails with `InvalidState`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        let apply = |options: &mut Options| (options.name, options.is_named) = (name.into(), true);
+        self.modify("name", |stage| stage.traits.has_block, apply)
     }
 
-    /// Sets the capacity of the stage before. A block that you built yourself keeps its own. The
-    /// default is 1024, or twice the stage's width or batch size if that is more.
+    /// Sets the capacity of the stage before. The default is 1024, or twice the stage's width or batch size
+    /// if that is more. After [`through`](Self::through), whose block has its own capacity, the run fails
+    /// with `InvalidState`.
     ///
     /// # Panics
     /// If `capacity` is 0.
     #[track_caller]
-    pub fn capacity(mut self, capacity: usize) -> Self {
-        self.last().options.capacity = Some(positive("capacity", capacity));
-        self
+    pub fn capacity(self, capacity: usize) -> Self {
+        let capacity = Some(positive("capacity", capacity));
+        self.modify("capacity", |stage| stage.traits.has_block, |it| it.capacity = capacity)
     }
 
     /// Lets the results of the stage before leave as they are finished. A failure then comes after any of them.

@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use super::Pipeline;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::core::{nonzero, positive};
 use crate::ops::{Debounce, KeepLatest, Throttle};
 use crate::profile::Role;
 
+const THINNING: Traits = Traits { appetite: Appetite::All, ..Traits::PLAIN };
+
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that lets `count` messages pass `per` period, evenly spaced. It delays and never drops.
     ///
-    /// The first passes at once. It saves up for at most a tenth of a second, and gives messages only
-    /// when the next stage could start on one, so no pause on either side is followed by a burst. A buffer
-    /// as the next stage takes them while it has room.
+    /// The first passes at once, and no stretch of one period holds more than `count`. It saves up for at
+    /// most a tenth of a second, and gives messages only when the next stage could start on one, so no pause
+    /// on either side is followed by a burst. A buffer as the next stage takes them while it has room.
     ///
     /// ```
     /// use std::time::{Duration, Instant};
@@ -47,7 +50,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     pub fn debounce(self, quiet: Duration) -> Self {
-        self.then(Stage::new("debounce", Traits::PLAIN, move |settings, assembly| {
+        self.then(Stage::new("debounce", THINNING, move |settings, assembly| {
             assembly.serial(&settings, Debounce::<T>::new(quiet));
         }))
     }
@@ -68,7 +71,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[doc(alias = "conflate")]
     pub fn keep_latest(self, count: usize) -> Self {
         let operator = KeepLatest::<T>::new(positive("count", count));
-        self.then(Stage::new("keep_latest", Traits::PLAIN, move |mut settings, assembly| {
+        self.then(Stage::new("keep_latest", THINNING, move |mut settings, assembly| {
             // Those that it keeps, and the one that it has given, leave the whole capacity to the input.
             settings.capacity = settings.capacity.saturating_add(count).saturating_add(1);
             assembly.serial(&settings, operator);

@@ -43,6 +43,7 @@ impl<T: Send + 'static> Results<T> {
         let consumer = consumer.unwrap_or_else(make);
         consumer.attach(&block);
         consumer.note(account);
+        assembly.report_stalls();
         assembly.wire();
 
         let (flag, is_over) = (is_over.clone(), is_over.clone());

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use concrt_scheduler::internal::outwait;
 use concrt_scheduler::{Event, Result};
 
-use crate::core::{Edge, Node, Signal, signal};
+use crate::core::{Edge, Gathers, Node, Signal, signal};
 use crate::exec::lanes::{Factory, LocalFactory};
 use crate::exec::{self, BoxOperator, Emitter, Operator, Style};
 
@@ -145,6 +145,10 @@ impl<P: Operator> Operator for Lent<P> {
 
     fn style(&self) -> Style {
         self.inner.style()
+    }
+
+    fn gathers(&self) -> Option<Gathers> {
+        self.inner.gathers()
     }
 
     #[inline]

@@ -32,6 +32,10 @@ pub(super) struct Settings {
     pub(super) cutoff: Cutoff,
     role: Option<Role>,
     run: Option<RunId>,
+    /// Its block makes nothing until the pacer lets it.
+    pub(super) is_controlled: bool,
+    /// The user has given it a name or a capacity.
+    pub(super) needs_block: bool,
 }
 
 impl Settings {
@@ -41,6 +45,8 @@ impl Settings {
         inherited: &Inherited,
         run: Option<RunId>,
     ) -> Self {
+        let (is_controlled, needs_block) =
+            (options.pace.is_controlled(), options.are_for_a_block());
         let Options { name, capacity, group, skips_errors, is_unordered, hints, cutoff, .. } =
             options;
         let usual = inherited.capacity.unwrap_or(DEFAULT_CAPACITY);
@@ -67,6 +73,8 @@ impl Settings {
             cutoff,
             role: traits.role,
             run,
+            is_controlled,
+            needs_block,
         }
     }
 
@@ -109,15 +117,13 @@ impl Settings {
     }
 
     pub(super) fn setup<I>(&self) -> Setup<I> {
+        let name = Name::new(Some(self.name.clone()), &"stage");
         Setup {
-            name: Name::new(Some(self.name.clone()), &"stage"),
-            place: self.place(),
-            capacity: self.capacity,
-            screen: None,
             when_unread: WhenUnread::Stop,
-            ties: Vec::new(),
             role: self.role,
             run: self.run,
+            limit: if self.is_controlled { 0 } else { u64::MAX },
+            ..Setup::new(name, &self.place(), self.capacity)
         }
     }
 

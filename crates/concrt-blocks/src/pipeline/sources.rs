@@ -3,6 +3,7 @@
 use concrt_scheduler::{BoxError, Event};
 
 use super::Pipeline;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::api::Source;
 use crate::ops::source;
@@ -35,18 +36,27 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         }))
     }
 
-    /// Starts with the messages of `source`, to which the pipeline is linked like any target.
+    /// Starts with the messages of `source`, of which the pipeline is an output like any link.
+    ///
+    /// If a later stage may stop early, it leaves the jobs that it does not need in a queue that others
+    /// can read. See [`take`](Self::take).
     #[track_caller]
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
         let (outlet, open) = (source.outlet().clone(), source.keep_open());
-        Self::begin(Stage::new(
-            "from_source",
-            Traits { may_charge: false, ..SOURCE },
-            |settings, assembly| {
-                assembly.when_wiring(|| drop(open));
-                assembly.foreign_source(outlet, settings.cutoff, false);
-            },
-        ))
+        let (reads, traits) =
+            (Some(outlet.port.node()), Traits { may_charge: false, role: None, ..SOURCE });
+        let stage = Stage::new("from_source", traits, |mut settings, assembly| {
+            assembly.when_wiring(|| drop(open));
+            let stops = std::mem::take(&mut settings.cutoff.stops);
+            if settings.is_controlled {
+                return assembly.gate(&settings, outlet, stops);
+            }
+            assembly.foreign_source(outlet, stops, false);
+            if settings.needs_block {
+                assembly.relay(&settings);
+            }
+        });
+        Self::begin(Stage { reads, ..stage })
     }
 
     /// Starts with the items of a stream whose first error fails the pipeline. It is polled on a worker
@@ -75,6 +85,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Makes a clean stop possible: once `stop` is set, the sources before this are pulled no more, and
     /// all that is in flight finishes. An iterator that blocks is not interrupted, and its item counts.
     ///
+    /// After a [`zip`](Self::zip), the side that is behind is first read on until it has a partner for all
+    /// that the other has pulled. That ends when its source has nothing, or has taken two seconds in all.
+    ///
     /// It is no stage, so a modifier after it is for the stage before it.
     ///
     /// ```
@@ -90,8 +103,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// # Ok::<(), concrt_blocks::scheduler::Error>(())
     /// ```
     pub fn until(mut self, stop: &Event) -> Self {
-        let sources = self.stages.iter_mut().filter(|stage| stage.traits.inputs == 0);
-        sources.for_each(|source| source.options.cutoff.stops.push(stop.clone()));
+        let mut are_before_a_zip = vec![false];
+        for Stage { traits, options, .. } in self.stages.iter_mut().rev() {
+            let is_before_a_zip = are_before_a_zip.pop().expect("each stage feeds one other");
+            let is_zip = traits.appetite == Appetite::Zip;
+            if traits.is_entrance || (!is_before_a_zip && (traits.inputs == 0 || is_zip)) {
+                options.cutoff.stops.push(stop.clone());
+            }
+            are_before_a_zip.extend(std::iter::repeat_n(is_before_a_zip || is_zip, traits.inputs));
+        }
         self
     }
 }

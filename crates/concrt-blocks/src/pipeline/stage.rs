@@ -7,13 +7,13 @@ use std::sync::Arc;
 use concrt_scheduler::ScheduleGroup;
 
 use super::assembly::Assembly;
+use super::pacing::{Appetite, Pace};
 use super::settings::Settings;
 use super::targets::{Epilogue, Feed};
 use super::venue::Venue;
-use crate::api::Inherited;
 use crate::budget::Budget;
 use crate::core::{Node, positive};
-use crate::exec::OnError;
+
 use crate::exec::lanes::Hints;
 use crate::network::Network;
 use crate::ops::Cutoff;
@@ -37,6 +37,8 @@ pub(super) struct Stage<'env> {
     pub(super) options: Options,
     /// The user's block that it needs to find open.
     pub(super) through: Option<Arc<dyn Node>>,
+    /// The user's block that it takes messages from.
+    pub(super) reads: Option<Arc<dyn Node>>,
     /// The user's blocks that its results go to.
     pub(super) feeds: Vec<Feed>,
     pub(super) epilogues: Vec<Epilogue>,
@@ -52,8 +54,11 @@ pub(super) struct Traits {
     pub(super) inputs: usize,
     /// For n results it needs at most n messages from each input.
     pub(super) is_one_for_one: bool,
-    /// It gives no more results than this.
-    pub(super) most: Option<usize>,
+    pub(super) appetite: Appetite,
+    /// It stands for the entrance of a pipeline that is a block.
+    pub(super) is_entrance: bool,
+    /// It builds a block, or can, and so can be given a name and a capacity.
+    pub(super) has_block: bool,
     /// It calls the user's function on each message, so that there are errors to skip.
     pub(super) may_skip: bool,
     /// It takes trouble to keep the order.
@@ -76,7 +81,9 @@ impl Traits {
     pub(super) const PLAIN: Self = Self {
         inputs: 1,
         is_one_for_one: false,
-        most: None,
+        appetite: Appetite::Each(1),
+        is_entrance: false,
+        has_block: true,
         may_skip: false,
         may_reorder: false,
         width: None,
@@ -87,8 +94,10 @@ impl Traits {
         role: None,
     };
     pub(super) const PASSING: Self = Self { is_one_for_one: true, ..Self::PLAIN };
-    /// A function that gives any number of results.
+    /// A function that gives at most one result.
     pub(super) const CALLING: Self = Self { may_skip: true, ..Self::PLAIN };
+    /// A function that gives any number of results.
+    pub(super) const EXPANDING: Self = Self { appetite: Appetite::Unknown, ..Self::CALLING };
     /// A function that gives one result.
     pub(super) const MAPPING: Self = Self { may_skip: true, ..Self::PASSING };
 
@@ -104,6 +113,7 @@ impl Traits {
 #[derive(Default)]
 pub(super) struct Options {
     pub(super) name: String,
+    pub(super) is_named: bool,
     pub(super) capacity: Option<usize>,
     pub(super) group: Option<ScheduleGroup>,
     pub(super) skips_errors: bool,
@@ -113,8 +123,25 @@ pub(super) struct Options {
     pub(super) charge: Option<(Budget, Box<dyn Any + Send>)>,
     /// The first modifier that did not fit it.
     pub(super) misfit: Option<&'static str>,
-    /// That of a source.
+    /// That of a source. A zip has the stops of its sources.
     pub(super) cutoff: Cutoff,
+    pub(super) pace: Pace,
+}
+
+impl Options {
+    /// Whether any was given that only a block of the pipeline's own can honour.
+    pub(super) fn are_for_a_block(&self) -> bool {
+        self.is_named || self.capacity.is_some()
+    }
+
+    /// Takes over those of an `earlier` stage that becomes a part of this one.
+    pub(super) fn absorb(&mut self, earlier: Self) {
+        if earlier.is_named {
+            (self.name, self.is_named) = (earlier.name, true);
+        }
+        self.capacity = self.capacity.max(earlier.capacity);
+        self.misfit = self.misfit.or(earlier.misfit);
+    }
 }
 
 /// The name of a stage that was given none.
@@ -148,21 +175,7 @@ impl<'env> Stage<'env> {
     #[track_caller]
     fn with(kind: &'static str, traits: Traits, build: Build<'env>) -> Self {
         let options = Options { name: default_name(kind), ..Options::default() };
-        let (through, feeds, epilogues, observers) = Default::default();
-        Self { kind, traits, options, through, feeds, epilogues, observers, build }
-    }
-}
-
-/// Tells each source how many items the stages after it can use at most.
-pub(super) fn limit_sources(stages: &mut [Stage<'_>], inherited: &Inherited) {
-    let mut wanted = vec![None];
-    for Stage { traits, options, .. } in stages.iter_mut().rev() {
-        let of_it = wanted.pop().expect("each stage feeds one other");
-        let skips = options.skips_errors
-            || (traits.may_skip && !matches!(inherited.on_error, OnError::Fail));
-        let of_inputs =
-            of_it.filter(|_| traits.is_one_for_one && !skips).into_iter().chain(traits.most).min();
-        wanted.extend(std::iter::repeat_n(of_inputs, traits.inputs));
-        options.cutoff.limit = of_it;
+        let (through, reads, feeds, epilogues, observers) = Default::default();
+        Self { kind, traits, options, through, reads, feeds, epilogues, observers, build }
     }
 }

@@ -1,15 +1,19 @@
 //! The stages that end a pipeline early.
 
 use super::Pipeline;
+use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::core::{Signal, signal};
 use crate::ops::take;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that ends normally after `count` messages. It then stops the stages before it, and
-    /// what they hold is discarded. A failure that would have come later is not reported.
+    /// what they hold is discarded. A failure that would have come later is not reported, unless it
+    /// has failed a block that the failing function holds the last `Sender` of.
     ///
-    /// Through stages that give one result for each message, the source is asked for no more than `count`.
+    /// From a queue that others can read, it takes no more than the same chain of iterators would. After a
+    /// stage whose number of results cannot be known, such as a flat map, that means one job at a time.
+    /// An iterator is read ahead, unless each stage up to here gives one result for each message.
     ///
     /// ```
     /// let odd = concrt_blocks::Pipeline::new(0u64..).filter(|n| n % 2 == 1);
@@ -18,7 +22,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     pub fn take(self, count: usize) -> Self {
-        let traits = Traits { most: Some(count), ..Traits::PASSING };
+        let traits = Traits { appetite: Appetite::Take(count), ..Traits::PASSING };
         let operator = take(Some(count), |_: &T| true);
         if count > 0 {
             return self.serial("take", traits, operator);
@@ -30,6 +34,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     }
 
     /// As [`take`](Self::take), up to the first message that `keep` does not want, which is dropped.
+    /// From a queue that others can read, it takes one job at a time.
     ///
     /// ```
     /// let squares = concrt_blocks::Pipeline::new(1u64..).map(|n| n * n);
@@ -38,6 +43,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     pub fn take_while(self, keep: impl FnMut(&T) -> bool + Send + 'env) -> Self {
-        self.serial("take_while", Traits::MAPPING, take(None, keep))
+        let traits = Traits { appetite: Appetite::TakeWhile, ..Traits::MAPPING };
+        self.serial("take_while", traits, take(None, keep))
     }
 }

@@ -5,18 +5,19 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Listener, wait_for};
-use concrt_scheduler::{Error, ErrorKind, Event, Result};
+use concrt_scheduler::internal::{Listener, Operation, wait_for};
+use concrt_scheduler::{Error, Event, Result};
 
 use super::Pipeline;
-use super::assembly::{refusal, unwirable};
+use super::checks::refusal;
 use crate::api::Await;
 use crate::core::{
-    Condition, Ending, Endpoint, Flush, Inlet, Node, Phase, Side, Signal, Watch, sends_to, signal,
-    waker,
+    Condition, Ending, Endpoint, Entered, Inlet, Node, Phase, Side, Signal, Watch, Witness,
+    sends_to, signal, waker,
 };
+use crate::network::{Caller, Downstream, StallAlarm};
 
 /// The last thing that a run waits for.
 pub(super) type Epilogue = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
@@ -35,12 +36,25 @@ pub fn finally<'env, T: Send + 'static>(
 pub(super) struct Feed {
     input: Arc<Endpoint>,
     has_run: bool,
+    /// If the target is a registry.
+    pub(super) entered: Option<Arc<Entered>>,
+    /// The target and what lies behind it, from the beginning of the run.
+    pub(super) downstream: Arc<Downstream>,
 }
 
 impl Feed {
     #[track_caller]
     pub(super) fn of<T>(target: &Inlet<T>) -> Self {
-        Self { input: Endpoint::new(target.port.node(), Side::Sender), has_run: false }
+        Self {
+            input: Endpoint::new(target.port.node(), Side::Sender),
+            has_run: false,
+            entered: target.port.has_members().then(Arc::default),
+            downstream: Downstream::new(),
+        }
+    }
+
+    pub(super) fn target(&self) -> &Arc<dyn Node> {
+        self.input.node()
     }
 }
 
@@ -50,7 +64,6 @@ impl Drop for Feed {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Targets {
     /// In the order of the stages.
     feeds: Vec<Feed>,
@@ -59,25 +72,71 @@ pub(super) struct Targets {
     /// They last as long as the run.
     watches: Vec<Box<dyn Send>>,
     pub(super) epilogues: Vec<Epilogue>,
+    /// What lies behind each block that the run passes through, with the number of that block's own parts.
+    passed: Vec<(Arc<Downstream>, usize)>,
+    /// The blocks that have lost a `Sender` with a stage's function or with the consumer.
+    released: Arc<Downstream>,
+    caller: Caller,
+    pub(super) alarm: StallAlarm,
 }
 
 impl Targets {
-    /// Whether [`end`](Self::end) has anything to do.
+    pub(super) fn new() -> Self {
+        Self {
+            feeds: Vec::new(),
+            senders: Vec::new(),
+            watches: Vec::new(),
+            epilogues: Vec::new(),
+            passed: Vec::new(),
+            released: Downstream::new(),
+            caller: Caller::current(),
+            alarm: StallAlarm::default(),
+        }
+    }
+
+    /// Whether [`end_feeds`](Self::end_feeds) or [`finish`](Self::finish) has anything to do.
     pub(super) fn outlast_stages(&self) -> bool {
-        !self.feeds.is_empty() || !self.epilogues.is_empty()
+        !self.feeds.is_empty() || !self.epilogues.is_empty() || self.beside().next().is_some()
+    }
+
+    /// The blocks that get the run's messages though it is no input of theirs.
+    fn beside(&self) -> impl Iterator<Item = &Arc<Downstream>> {
+        let passed = self.passed.iter().map(|(behind, own)| (behind, *own));
+        let all = passed.chain([(&self.released, 0)]);
+        all.filter(|(blocks, own)| blocks.len() > *own).map(|(blocks, _)| blocks)
     }
 
     pub(super) fn add(&mut self, mut feed: Feed) {
         feed.has_run = true;
+        feed.downstream.add(feed.target(), feed.entered.as_ref());
         self.feeds.push(feed);
     }
 
-    /// Fails if one of them is not open.
-    pub(super) fn check(&self) -> Result<()> {
-        match self.feeds.iter().find_map(|feed| refusal(&**feed.input.node())) {
-            Some(closed) if closed.kind() == ErrorKind::Closed => Err(unwirable(&closed)),
-            failure => failure.map_or(Ok(()), Err),
-        }
+    pub(super) fn feeds(&self) -> &[Feed] {
+        &self.feeds
+    }
+
+    /// Notes that the run passes through `block`, and gives what lies behind that already.
+    pub(super) fn pass_through(&mut self, block: &Arc<dyn Node>) -> &Downstream {
+        let behind = Downstream::new();
+        behind.add(block, None);
+        self.passed.push((behind, 1 + block.parts().len()));
+        &self.passed.last().expect("one has just been added").0
+    }
+
+    /// Has the run wait for the blocks that the function of `stage` closes when it is dropped.
+    pub(super) fn add_stage(&self, stage: &dyn Node) {
+        self.released.observe(stage);
+    }
+
+    /// The same for code that the caller drops.
+    pub(super) fn witness(&self) -> Arc<dyn Witness> {
+        self.released.clone()
+    }
+
+    pub(super) fn report_stalls(&mut self, last: Arc<dyn Node>) {
+        let targets = self.feeds.iter().map(|feed| feed.target().clone());
+        self.alarm.watch([last].into_iter().chain(targets).map(|block| block as _));
     }
 
     /// Notes that `stage` sends to `target`, whose failure is to halt it even while it has nothing to send.
@@ -120,28 +179,61 @@ impl Targets {
 
     /// Passes on the `outcome` of a run whose stages are ending, and waits until the targets have
     /// processed what they were given. One's failure becomes the outcome for those that have not ended.
-    pub(super) async fn end(mut self, mut outcome: Result<()>) -> Result<()> {
+    pub(super) async fn end_feeds(&mut self, mut outcome: Result<()>) -> Result<()> {
         self.watches.clear();
-        for stage in self.senders {
-            _ = wait_for(Await::new(stage, Condition::Through, &"for the end of")).await;
+        for stage in std::mem::take(&mut self.senders) {
+            _ = end_of(stage).await;
         }
-        let targets: Vec<_> = self.feeds.iter().map(|feed| feed.input.node().clone()).collect();
-        for target in &targets {
+        for feed in &self.feeds {
             if outcome.is_ok() {
-                outcome = wait_for(Flush::of(&**target)).await;
+                outcome = feed.downstream.complete(&self.caller).await;
             }
         }
-        for (feed, target) in self.feeds.into_iter().zip(targets) {
-            feed.input.end(outcome.clone().map_or_else(Ending::Failed, |()| Ending::Normal));
+        outcome = outcome.and(self.complete_beside().await);
+        for feed in std::mem::take(&mut self.feeds) {
+            // The failure of a registry's key is not to come back and end all its other keys.
+            let is_its_own = feed.entered.as_ref().is_some_and(|entered| entered.losses() > 0);
+            let failure = outcome.clone().err().filter(|_| !is_its_own);
+            feed.downstream.refresh();
+            feed.input.end(failure.map_or(Ending::Normal, Ending::Failed));
             // One that has other inputs stays open.
-            if refusal(&*target).is_some() {
-                let done = Await::new(target.last_part(), Condition::Done, &"for the end of");
-                outcome = outcome.and(wait_for(done).await);
+            if refusal(&**feed.target()).is_some() {
+                outcome = outcome.and(feed.downstream.complete(&self.caller).await);
             }
         }
+        outcome
+    }
+
+    async fn complete_beside(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for blocks in Vec::from_iter(self.beside().cloned()) {
+            outcome = outcome.and(blocks.complete(&self.caller).await);
+        }
+        (self.passed, self.released) = (Vec::new(), Downstream::new());
+        outcome
+    }
+
+    /// Waits for what the consumer has closed, and then for the epilogues.
+    pub(super) async fn finish(mut self, mut outcome: Result<()>) -> Result<()> {
+        outcome = outcome.and(self.complete_beside().await);
         for epilogue in self.epilogues {
             outcome = outcome.and(epilogue.await);
         }
         outcome
     }
+}
+
+/// Waits until `stage` would end if that were not deferred. Its failure does not count as seen by a user.
+pub(super) async fn end_of(stage: Arc<dyn Node>) -> Result<()> {
+    struct Unseen(Await);
+
+    impl Operation for Unseen {
+        type Output = Result<()>;
+
+        fn poll(&mut self, waker: &Waker) -> Poll<Result<Result<()>>> {
+            self.0.poll(waker).map(Ok)
+        }
+    }
+
+    wait_for(Unseen(Await::new(stage, Condition::Through, &"for the end of"))).await?
 }

@@ -12,6 +12,8 @@ pub(crate) struct Choices {
     pub(crate) has_found_sleep: bool,
     /// It was told that.
     pub(crate) is_blocking: bool,
+    /// It has taken jobs from a shared queue one at a time, since a later stage might want no more.
+    pub(crate) is_stepwise: bool,
     /// For the consumer of an adaptive pipeline.
     pub(crate) on_caller: OnCaller,
 }
@@ -65,7 +67,13 @@ pub(super) fn notes(row: &Row, elapsed: f64) -> impl Iterator<Item = String> {
     let sleep = " has found that its calls sleep, so it gives each lane a thread.";
     let waited = (100.0 * reading.times.over_budget / elapsed).min(100.0).round();
     let budget = (waited > 0.0).then(|| format!(" waited for its budget {waited}% of the time."));
-    let facts = [chosen, choices.has_found_sleep.then(|| sleep.into()), budget];
+    let stepwise = " takes one job at a time, to leave the rest in their queue.";
+    let facts = [
+        chosen,
+        choices.has_found_sleep.then(|| sleep.into()),
+        budget,
+        choices.is_stepwise.then(|| stepwise.into()),
+    ];
     let line =
         |fact: String| format!("\"{}\"{fact}", fit(&reading.name, COLUMNS - 2 - width(&fact)));
     facts.into_iter().flatten().map(line).chain(choices.on_caller.line())

@@ -21,7 +21,7 @@ pub(crate) use self::choices::{Choices, Chosen, OnCaller};
 use self::diagnosis::Diagnosis;
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::occupancy::{LaneCounts, Limit, Occupancy};
-pub(crate) use self::order::flow_order;
+pub(crate) use self::order::{components, flow_order};
 pub(crate) use self::reading::{Counts, Metered, Reading, Role, address};
 use self::row::Row;
 use self::table::Table;

@@ -30,3 +30,24 @@ pub(crate) fn flow_order(count: usize, edges: &[[usize; 2]]) -> Vec<usize> {
     }
     rank
 }
+
+/// The strongly connected component of each node, given its `rank` in the [`flow_order`]. Nodes share
+/// one if they lie on a cycle, and a component has a lower number than those that it feeds.
+pub(crate) fn components(rank: &[usize], edges: &[[usize; 2]]) -> Vec<usize> {
+    let mut sources = vec![Vec::new(); rank.len()];
+    edges.iter().for_each(|&[source, target]| sources[target].push(source));
+    let mut starts = Vec::from_iter(0..rank.len());
+    starts.sort_unstable_by_key(|&node| rank[node]);
+    // Kosaraju's algorithm: what reaches the earliest node that is left lies on a cycle with it.
+    let mut component = vec![usize::MAX; rank.len()];
+    for start in starts {
+        let mut unvisited = vec![start];
+        while let Some(node) = unvisited.pop() {
+            if component[node] == usize::MAX {
+                component[node] = rank[start];
+                unvisited.append(&mut sources[node]);
+            }
+        }
+    }
+    component
+}

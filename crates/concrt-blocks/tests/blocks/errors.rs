@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use concrt_blocks::scheduler::{BoxError, Error, ErrorKind, Event};
 use concrt_blocks::*;
-use concrt_testing::{eventually, read_all, send_all, setup};
+use concrt_testing::{collect, eventually, read_all, send_all, setup};
 
 #[test]
 fn a_waiting_sender_gets_its_message_and_the_cause() {
@@ -48,11 +48,7 @@ fn a_panic_fails_the_block_or_is_skipped_or_routed() {
             (vec![1, 2, 4, 5], None)
         );
         assert_eq!(errors.try_receive().unwrap().to_string(), r#""job" panicked: third"#);
-        assert_eq!(
-            errors.try_receive().unwrap_err().kind(),
-            ErrorKind::Empty,
-            "the route is isolated"
-        );
+        assert_eq!(collect(&errors).len(), 0, "it ends with the block");
     }
 }
 

@@ -288,7 +288,7 @@ fn two_tasks_that_wake_each_other_do_not_starve_a_brief_block() {
 fn a_batch_leaves_when_it_is_full_old_or_closed() {
     sim::check(20, || {
         let _setup = setup(2);
-        let by_size = BlockBuilder::new().capacity(2).batch(3, None);
+        let by_size = BlockBuilder::new().capacity(4).batch(3, None);
         send_all(&by_size, 0..4);
         by_size.close();
         assert_eq!(collect(&by_size), [vec![0, 1, 2], vec![3]]);
@@ -354,6 +354,6 @@ fn a_batch_that_is_cut_short_counts_what_it_had_gathered_as_dropped() {
         }
         batch.wait().unwrap_err();
         let BlockStats { processed, produced, dropped_output, .. } = batch.stats();
-        assert_eq!((processed, produced, dropped_output), (3, 1, 1));
+        assert_eq!((processed, produced, dropped_output), (3, 3, 3));
     }
 }

@@ -1,6 +1,8 @@
 //! Blocks and networks of them. These are one program, so that the engine is compiled once for each message type.
 
 mod custom;
+mod done;
+mod drains;
 mod endings;
 mod errors;
 mod futures;
@@ -8,6 +10,7 @@ mod kinds;
 mod lanes;
 mod many;
 mod networks;
+mod options;
 mod pipelines;
 mod ported;
 mod routing;

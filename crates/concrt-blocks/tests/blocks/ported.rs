@@ -101,10 +101,11 @@ mod crossbeam {
     fn a_senders_panic_is_no_normal_end_unlike_a_disconnection() {
         check(|| {
             let (sender, receiver) = channel(4);
-            threads::spawn(move || {
+            let thread = threads::spawn(move || {
                 sender.send(1).unwrap();
                 std::panic::resume_unwind(Box::new("planted"));
             });
+            assert_eq!(thread.join(), None::<()>);
             let (messages, failure) = read_all(&receiver);
             assert_eq!((messages, failure.unwrap().kind()), (vec![1], ErrorKind::Panicked));
         });
@@ -294,11 +295,11 @@ mod tpl_dataflow {
     }
 
     #[test]
-    fn the_capacity_of_a_batch_block_counts_batches_unlike_bounded_capacity() {
+    fn the_capacity_of_a_batch_block_counts_messages() {
         check(|| {
-            let batches = BlockBuilder::new().capacity(4).batch(3, None);
+            let batches = BlockBuilder::new().capacity(12).batch(3, None);
             let is_sent = |&n: &u32| (sim::settle(), batches.try_send(n).is_ok()).1;
-            assert_eq!((0..100).take_while(is_sent).count(), 4 * 3);
+            assert_eq!((0..100).take_while(is_sent).count(), 12);
             assert_eq!(batches.receive().unwrap(), [0, 1, 2]);
             send_all(&(&batches).into_sender(), [12]);
             assert_eq!(collect(&batches).last().unwrap(), &[12], "the end releases a short one");

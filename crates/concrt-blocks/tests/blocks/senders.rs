@@ -99,7 +99,7 @@ fn a_tied_sender_fails_though_other_clones_live_and_ends_no_sooner_than_the_bloc
         let (sender, receiver) = channel(4);
         let block =
             holder(BlockBuilder::new().name("holder").tie(&sender), forward(sender.clone()));
-        [1, 3].into_iter().for_each(|n| block.send_and_wait(n).unwrap());
+        assert_eq!([1, 3].map(|n| block.send_and_wait(n).is_ok()), [true, false]);
         let (sent, failure) = read_all(&receiver);
         assert_eq!((sent, failure.unwrap().origin()), (vec![1], Some("holder")));
     }

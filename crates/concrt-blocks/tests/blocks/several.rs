@@ -240,7 +240,10 @@ fn a_join_of_stages_of_capacity_one_wakes_whoever_takes_its_results() {
     let _setup = setup(2);
     for (join_type, linked) in BOTH.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
         let stages = [(); 2].map(|()| BlockBuilder::new().capacity(1).transform(|n: u32| n));
-        let join = BlockBuilder::new().capacity(1).join(stages.each_ref(), join_type);
+        let join = match join_type {
+            JoinType::Greedy => BlockBuilder::new().capacity(1).join(stages.each_ref(), join_type),
+            _ => Join::new(stages.each_ref(), join_type),
+        };
         let behind = BoundedBuffer::new(1);
         if linked {
             join.link_target(&behind).unwrap();

@@ -1,8 +1,8 @@
 //! Blocks with options.
 
-mod ignored;
 mod parallel;
 mod serial;
+mod unfit;
 
 use std::convert::Infallible;
 use std::fmt;
@@ -13,10 +13,10 @@ use std::time::Duration;
 use concrt_scheduler::internal::{Place, TokioContext};
 use concrt_scheduler::{Error, ScheduleGroup};
 
-use self::ignored::Setting;
 pub use self::parallel::begin_in_order;
+use self::unfit::Setting;
 use super::{Choice, Join, Sender, Sources, Target, Timer};
-use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, WhenUnread, positive};
+use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, Side, WhenUnread, positive};
 use crate::exec::OnError;
 use crate::exec::lanes::{Hints, Order};
 use crate::kinds::select::choice;
@@ -33,8 +33,8 @@ pub enum Parallel {}
 
 /// Builds a block that takes `I`: first the options, then one method that says what kind it is.
 ///
-/// An option that this kind cannot honour is ignored, as the option's docs say. With the feature
-/// `tracing` that gives a warning, once for each place in the code.
+/// That last method panics if the kind cannot honour one of the options, and names both. The docs
+/// of each option say which kinds those are.
 ///
 /// ```
 /// use concrt_blocks::{Block, BlockBuilder, Source, Target};
@@ -117,7 +117,7 @@ impl<I, M> BlockBuilder<I, M> {
     /// Sets how many messages it admits, counting those that are queued, running, waiting for
     /// earlier results, or not yet taken.
     ///
-    /// Overwrite buffers, single assignments, timers, choices and non-greedy joins ignore it.
+    /// It does not fit overwrite buffers, single assignments, timers, choices and non-greedy joins.
     ///
     /// # Panics
     /// If `capacity` is 0.
@@ -132,7 +132,7 @@ impl<I, M> BlockBuilder<I, M> {
     /// Sets the capacity as a total weight. A result weighs as much as its input, and a message
     /// heavier than the whole capacity passes alone.
     ///
-    /// It is ignored where [`capacity`](Self::capacity) is, and a greedy join ignores the weight.
+    /// It fits where [`capacity`](Self::capacity) does, except for a join.
     ///
     /// # Panics
     /// If `capacity` is 0.
@@ -148,7 +148,7 @@ impl<I, M> BlockBuilder<I, M> {
     }
 
     /// Makes it decline the messages that `filter` does not want. The filter runs on the thread
-    /// that offers a message. Timers, choices and joins are offered none, and ignore it.
+    /// that offers a message. It does not fit timers, choices and joins, which are offered none.
     pub fn filter(mut self, filter: impl Fn(&I) -> bool + Send + Sync + 'static) -> Self {
         self.screen().filter = Some(Box::new(filter));
         self
@@ -156,14 +156,17 @@ impl<I, M> BlockBuilder<I, M> {
 
     /// Makes it count the errors and panics of its function and go on, rather than fail.
     ///
-    /// A block without a function ignores it: a buffer, broadcast, batch, timer, choice or join.
+    /// It does not fit a block without a function: a buffer, broadcast, batch, timer, choice or join.
     pub fn skip_errors(mut self) -> Self {
         self.options.on_error = OnError::Skip;
         self
     }
 
-    /// As [`skip_errors`](Self::skip_errors), but it also sends each error to `target`, waiting for
-    /// room. That carries no ending or failure in either direction. A block without a function ignores it.
+    /// As [`skip_errors`](Self::skip_errors), but it also sends each error to `target`, waiting for room.
+    ///
+    /// The target belongs to the block's [`Network`](crate::Network). The block is one of its inputs,
+    /// which ends or fails when the block does, so keep a [`Sender`] of a target that is to outlive it.
+    /// If the target has closed or failed, an error fails the block.
     pub fn errors_to(mut self, target: &dyn Target<In = Error>) -> Self {
         self.options.on_error = OnError::Report(target.inlet().clone());
         self
@@ -192,8 +195,7 @@ impl<I, M> BlockBuilder<I, M> {
     /// Takes it apart for a chain of blocks: the setup of the first, and what the others inherit.
     #[track_caller]
     pub(crate) fn for_chain(mut self) -> (Setup<I>, Inherited) {
-        let is_weighted =
-            self.options.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
+        let is_weighted = self.options.is_weighted();
         let (setup, Options { group, capacity, on_error, .. }) =
             (self.setup(&"pipeline", &[]), self.options);
         (setup, Inherited { group, capacity: capacity.filter(|_| !is_weighted), on_error })
@@ -214,20 +216,18 @@ impl<I, M> BlockBuilder<I, M> {
 
     /// Takes the options that every kind has. The builder keeps the scheduler alive meanwhile.
     #[track_caller]
-    fn setup(&mut self, kind: &'static &'static str, ignored: &[Setting]) -> Setup<I> {
-        self.options.warn_of(ignored, kind);
-        let (place, Options { name, capacity, screen, ties, .. }) =
+    fn setup(&mut self, kind: &'static &'static str, unfit: &[Setting]) -> Setup<I> {
+        self.options.refuse(unfit, kind);
+        let (place, Options { name, capacity, screen, ties, on_error, .. }) =
             (self.place(), &mut self.options);
-        Setup {
-            name: Name::new(name.take(), kind),
-            place,
-            capacity: capacity.unwrap_or(DEFAULT_CAPACITY),
-            screen: screen.take(),
-            when_unread: WhenUnread::Drain,
-            ties: std::mem::take(ties),
-            role: None,
-            run: None,
+        let errors_to =
+            if let OnError::Report(target) = on_error { Some(target.port.node()) } else { None };
+        if let Some(target) = &errors_to {
+            ties.push(Endpoint::new(target.clone(), Side::Sender));
         }
+        let capacity = capacity.unwrap_or(DEFAULT_CAPACITY);
+        let usual = Setup::new(Name::new(name.take(), kind), &place, capacity);
+        Setup { screen: screen.take(), ties: std::mem::take(ties), errors_to, ..usual }
     }
 }
 
@@ -241,18 +241,9 @@ impl BlockBuilder<Infallible> {
         period: Option<Duration>,
         value: T,
     ) -> Timer<T> {
-        let Setup { name, place, ties, role, run, .. } =
+        let Setup { name, place, ties, .. } =
             self.setup(&"timer", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
-        let setup = Setup {
-            name,
-            place,
-            ties,
-            capacity: 1,
-            screen: None,
-            when_unread: WhenUnread::Unlink,
-            role,
-            run,
-        };
+        let setup = Setup { ties, when_unread: WhenUnread::Unlink, ..Setup::new(name, &place, 1) };
         let (outlet, ticker) = timer::build(setup, after, period, value);
         Timer { outlet, ticker }
     }
@@ -267,9 +258,10 @@ impl BlockBuilder<Infallible> {
     /// A [`Join`] of `sources`. The capacity is how many results a greedy one makes ahead.
     #[track_caller]
     pub fn join<S: Sources>(mut self, sources: S, join_type: JoinType) -> Join<S::All> {
-        let capacity =
-            if join_type == JoinType::Greedy { Setting::Weight } else { Setting::Capacity };
-        let setup = self.setup(&"join", &[capacity, Setting::Filter, Setting::Errors]);
+        if join_type != JoinType::Greedy {
+            self.options.refuse(&[Setting::Capacity], "join(.., JoinType::NonGreedy)");
+        }
+        let setup = self.setup(&"join", &[Setting::Weight, Setting::Filter, Setting::Errors]);
         Join { outlet: join::build(setup, sources.set().0, join_type) }
     }
 }

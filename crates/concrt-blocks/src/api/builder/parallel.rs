@@ -7,7 +7,7 @@ use concrt_scheduler::BoxError;
 use concrt_scheduler::internal::InTokio;
 use foldhash::quality::RandomState;
 
-use super::ignored::Setting;
+use super::unfit::Setting;
 use super::{BlockBuilder, Options, Parallel};
 use crate::api::{Call, Transformer};
 use crate::exec::lanes::{self, Factory, Order, Spec};
@@ -39,8 +39,8 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         self
     }
 
-    /// Says that its calls sleep, as [`Pipeline::blocking`](crate::Pipeline::blocking) does. A block of
-    /// futures ignores it.
+    /// Says that its calls sleep, as [`Pipeline::blocking`](crate::Pipeline::blocking) does. It does not
+    /// fit a block of futures.
     pub fn blocking(mut self) -> Self {
         self.options.hints.is_blocking = true;
         self
@@ -163,7 +163,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
     where
         U: Future<Output = Result<R, BoxError>> + Send + 'static,
     {
-        self.options.warn_of(&[Setting::Blocking], kind);
+        self.options.refuse(&[Setting::Blocking], &format!("async {kind}"));
         let tokio = self.tokio();
         let function = Arc::new(InTokio::new(function, tokio.clone()));
         self.in_lanes(

@@ -8,10 +8,11 @@ use super::{BlockBuilder, Setting};
 use crate::api::{
     BoundedBuffer, Broadcast, Call, OverwriteBuffer, SingleAssignment, Transformer, UnboundedBuffer,
 };
+use crate::core::DEFAULT_CAPACITY;
 use crate::exec::{BoxOperator, Operator, serial};
 use crate::kinds::latest::{self, Keep};
 use crate::kinds::{broadcast, buffer};
-use crate::ops::{Batch, Batching, Behavior, Custom, Release, flat_map, map, map_async, sink};
+use crate::ops::{Batch, Batching, Behavior, Custom, flat_map, map, map_async, sink};
 
 impl<I: Send + 'static> BlockBuilder<I> {
     /// A transformer that gives what `function` returns.
@@ -103,29 +104,34 @@ impl<I: Send + 'static> BlockBuilder<I> {
         )
     }
 
-    /// A transformer that gives batches of `size`, or fewer when the oldest message is `max_age` old
-    /// or the block closes. A batch is never empty, and uses no capacity until it is given.
+    /// [`Pipeline::batch`](crate::Pipeline::batch) as a block. It gives batches of `size`, or fewer when
+    /// the block closes, or when the oldest message is `max_age` old and a taker could start on it.
     ///
-    /// It cuts by the clock, so small batches can queue up before a slow next block. The batches of
-    /// [`Pipeline::batch`](crate::Pipeline::batch) go on filling instead, and
-    /// [`pipeline`](Self::pipeline) makes a block of that stage.
+    /// The capacity counts messages, and is at least twice `size` by default. A batch that fills it
+    /// leaves. With [`capacity_by`](Self::capacity_by) a batch counts only once it is given, and then
+    /// weighs as much as its messages.
     ///
     /// # Panics
     /// If `size` is 0.
     #[track_caller]
     #[doc(alias = "BatchBlock")]
-    pub fn batch(self, size: usize, max_age: Option<Duration>) -> Transformer<I, Vec<I>> {
-        self.options.warn_of(&[Setting::Errors], "batch");
-        let is_weighted =
-            self.options.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
+    pub fn batch(mut self, size: usize, max_age: Option<Duration>) -> Transformer<I, Vec<I>> {
+        self.options.refuse(&[Setting::Errors], "batch");
         let limits = max_age.into_iter().fold(Batching::new(size), Batching::max_age);
-        self.serially(&"batch", Box::new(Batch::new(limits, Release::ByClock { is_weighted })))
+        let capacity =
+            *self.options.capacity.get_or_insert(limits.ample_capacity().max(DEFAULT_CAPACITY));
+        let batch = if self.options.is_weighted() {
+            Batch::weighted(limits)
+        } else {
+            Batch::new(limits.within(capacity))
+        };
+        self.serially(&"batch", Box::new(batch))
     }
 
     /// A block that does what `behavior` says.
     #[track_caller]
     pub fn custom<B: Behavior<In = I>>(self, behavior: B) -> Transformer<I, B::Out> {
-        self.serially(&"custom", Box::new(Custom(behavior)))
+        self.serially(&"custom", Box::new(Custom::new(behavior)))
     }
 
     /// A [`BoundedBuffer`].

@@ -20,6 +20,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     pub(super) fn collect(&mut self, run: &Run<I, O>, store: &mut Store<O>) -> bool {
         let work = &mut *run.lock();
         let found = work.log.len() + work.messages.len() + work.resumed.len() > 0;
+        self.tuning.count_retries(&mut work.retries);
         self.idle.append(&mut work.idle);
         self.backlog.put_back(&mut work.messages, (work.current, work.current_key));
         while let Some(suspended) = work.resumed.pop_back() {
@@ -71,6 +72,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
     /// In input order the messages before it are still finished, and one of them may fail in turn.
     #[cold]
     fn note_failure(&mut self, ticket: Ticket, error: Error, store: &mut Store<O>) {
+        store.note_failed(ticket.number);
         let spared = if self.reorder.is_some() { ticket.number + 1 } else { 0 };
         match self.failed_before {
             _ if ticket.number >= self.doomed_from => return store.garbage.add(error),

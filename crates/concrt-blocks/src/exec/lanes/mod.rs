@@ -310,6 +310,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Lanes<I, O> {
         Status {
             progress: if is_working { Progress::Working } else { Progress::Retired },
             busy_since: futures.chain(self.running.values().next().map(|&(_, since)| since)).min(),
+            calls: self.running.len() + self.parked.len() + self.woken.len(),
             awaited_budget: self.gate.as_ref().and_then(|gate| gate.awaited()),
             ..Status::default()
         }

@@ -7,9 +7,10 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use concrt_scheduler::Error;
+use concrt_scheduler::internal::Retry;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use concrt_scheduler::internal::sync::{Guard, Lock};
 use concrt_scheduler::internal::{Activity, busy_clock};
@@ -55,6 +56,8 @@ pub(super) struct Work<I, O> {
     pub(super) is_doomed: bool,
     /// It is to begin no more calls.
     pub(super) is_over_budget: bool,
+    /// The failures that its calls have hidden by retrying, since the block last looked.
+    pub(super) retries: Vec<Retry>,
 }
 
 pub(super) enum Entry<I, O> {
@@ -204,6 +207,7 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
             carried_key,
             is_doomed: false,
             is_over_budget: false,
+            retries: Vec::new(),
         });
         let (on_error, charge) = (source.on_error.clone(), source.charge.clone());
         Arc::new(Self { work, cut: AtomicBool::new(false), block, on_error, charge, style })
@@ -247,8 +251,13 @@ impl<I: Send + 'static, O: Send + 'static> Run<I, O> {
             let outcome = served.map(|()| suspended).or_else(|failure| match failure {
                 // A future's lane waits for its report as for the future, and blocks no worker.
                 Failure::Reported(mut report) if self.style == Style::Async => {
-                    current.report = report.poll(&current.waker).is_pending().then_some(report);
-                    current.report.as_ref().map(|_| Some(Until::Woken)).ok_or(None)
+                    match report.poll(&current.waker) {
+                        Poll::Ready(sent) => Err(sent.err()),
+                        Poll::Pending => {
+                            current.report = Some(report);
+                            Ok(Some(Until::Woken))
+                        }
+                    }
                 }
                 failure => match failure.settle(block) {
                     None if suspended.is_some() => {
@@ -287,6 +296,10 @@ impl<I: Send, O: Send> Activity for Run<I, O> {
 
     fn watch_canceling(&self, waker: &Waker) -> Option<Box<dyn Send>> {
         self.block.watch_canceling(waker)
+    }
+
+    fn note_retry(&self, retry: Retry) {
+        self.work.lock().retries.push(retry);
     }
 
     fn outer(&self) -> Option<&Arc<dyn Activity>> {

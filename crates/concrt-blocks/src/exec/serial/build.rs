@@ -3,12 +3,12 @@
 use std::sync::Weak;
 
 use super::charged::Charged;
-use super::{Demand, Runner, Serial, Step, Suspension, Timer};
+use super::{Demand, Release, Runner, Serial, Step, Suspension, Timer};
 use crate::budget::Charge;
-use crate::core::{Engine, Inlet, Outlet, Queue, Setup};
+use crate::core::{Engine, Gathers, Inlet, Outlet, Queue, Setup};
 use crate::exec::gate::Gate;
 use crate::exec::pace::Pace;
-use crate::exec::{BoxOperator, OnError, tray};
+use crate::exec::{BoxOperator, OnError, Style, tray};
 use crate::profile::Role;
 
 pub(crate) fn build<I: Send + 'static, O: Send + 'static>(
@@ -40,6 +40,8 @@ pub(crate) fn build_stage<I: Send + 'static, O: Send + 'static>(
     }
     let begun = begun.map(|begun| (begun, operator.held()));
     let ((writer, reader), style) = (tray::tray(0, false), operator.style());
+    let gathers = operator.gathers();
+    let is_weighted = setup.screen.as_ref().is_some_and(|screen| screen.weight.is_some());
     let (run, weights, alarm) = Default::default();
     let mut serial = Serial {
         inbox: Queue::default(),
@@ -62,10 +64,20 @@ pub(crate) fn build_stage<I: Send + 'static, O: Send + 'static>(
         role: setup.role.unwrap_or(Role::Serial),
         latest_weight: 1,
         held: 0,
+        held_is_load: style.is_on_demand() && !(is_weighted && gathers == Some(Gathers::Batches)),
+        gathers,
+        release: if gathers == Some(Gathers::Unknown) { Release::Possible } else { Release::Done },
+        limit: setup.limit,
+        is_polled: false,
         suspension: None,
         is_woken: false,
-        demand: if style.is_on_demand() { Demand::Awaited } else { Demand::Ignored },
+        demand: match style {
+            Style::DELAYING => Demand::Relayed,
+            Style::OnDemand(_) => Demand::Awaited,
+            _ => Demand::Ignored,
+        },
         timer: Timer::Off,
+        before_timer: 0,
         latest_step: Step::Run,
         knows_of_close: false,
         gate: None,

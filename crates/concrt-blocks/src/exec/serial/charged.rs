@@ -7,6 +7,7 @@ use concrt_scheduler::internal::backports::pop_front_if;
 use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 
 use crate::budget::Charge;
+use crate::core::Gathers;
 use crate::exec::{BoxOperator, Emitter, Event, Input, Operator, Style, Until};
 
 pub(super) struct Charged<I, O> {
@@ -66,6 +67,10 @@ impl<I, O> Operator for Charged<I, O> {
 
     fn style(&self) -> Style {
         self.operator.style()
+    }
+
+    fn gathers(&self) -> Option<Gathers> {
+        self.operator.gathers()
     }
 
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {

@@ -69,7 +69,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         }
         if let Some(fatal) = failure {
             store.accounts.count_errors(1);
-            fatal.into_iter().for_each(|error| store.fail_at_message(error));
+            fatal.into_iter().for_each(|error| store.fail_at_latest(error));
         }
         state
     }

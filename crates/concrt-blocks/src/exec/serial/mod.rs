@@ -21,8 +21,8 @@ use super::pace::Pace;
 use super::{BoxOperator, Event, OnError, Style, tray};
 use crate::budget::Access;
 use crate::core::{
-    Admitted, Delivery, Engine, Kind, LinkDemand, Locked, Phase, Progress, Queue, State, Status,
-    Store, Tag, total,
+    Admitted, Delivery, Engine, Gathers, Interruption, Kind, Limit, LinkDemand, Locked, Phase,
+    Progress, Queue, Room, State, Status, Store, Tag, total,
 };
 use crate::profile::{Occupancy, Role};
 
@@ -46,11 +46,22 @@ struct Serial<I, O> {
     latest_weight: usize,
     /// What the operator last said that it holds.
     held: usize,
+    /// Whether that uses capacity. A batch in a weighted block does not: it could then keep out the
+    /// very message that would complete it.
+    held_is_load: bool,
+    gathers: Option<Gathers>,
+    release: Release,
+    /// An eager operator makes no more results than this in all.
+    limit: u64,
+    /// Since its latest result, a taker who does not wait has asked for one.
+    is_polled: bool,
     suspension: Option<Suspension>,
     /// The operator's waker has been woken since its latest step began.
     is_woken: bool,
     demand: Demand,
     timer: Timer,
+    /// How many messages had been admitted when the alarm last woke it.
+    before_timer: u64,
     latest_step: Step,
     knows_of_close: bool,
     /// If it is charged, until it retires.
@@ -98,6 +109,18 @@ enum Demand {
     Awaited,
     /// Once this many messages are processed: those that came before the taker.
     After(u64),
+    /// It is a throttle that holds nothing and has a token. So it is ready for a message exactly when
+    /// it has a taker, and its operator need not be told.
+    Relayed,
+}
+
+/// How it stands with what the operator has gathered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Release {
+    Done,
+    Possible,
+    /// It has been asked for.
+    Due,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,13 +142,22 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     #[inline]
     fn next_step(&self, store: &Store<O>) -> Option<Step> {
         self.runner.as_ref()?;
-        let timer = (self.timer == Timer::Woken).then_some(Step::Tell(Event::Timer));
+        let has_rung = self.timer == Timer::Woken && self.ahead_of_timer(store).is_none();
+        let timer = has_rung.then_some(Step::Tell(Event::Timer));
         match () {
             () if store.life.phase() >= Phase::Halted => Some(Step::Retire),
             // Never twice in a row while other work waits, or a short period would starve that.
             () if timer.is_some_and(|timer| timer != self.latest_step) => timer,
             () => self.next_untimed_step(store).or(timer),
         }
+    }
+
+    /// How many messages came before the timer rang and would supersede what it gives, if any did.
+    #[inline]
+    fn ahead_of_timer(&self, store: &Store<O>) -> Option<usize> {
+        let is_superseded = self.timer == Timer::Woken && self.gathers == Some(Gathers::Latest);
+        let count = self.before_timer.saturating_sub(store.accounts.processed()) as usize;
+        (is_superseded && count > 0).then_some(count)
     }
 
     #[inline]
@@ -141,10 +173,33 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
             }
             _ if !self.inbox.is_empty() => Step::Run,
             _ if is_closed && !self.knows_of_close => Step::Tell(Event::Close),
+            _ if self.release == Release::Due => Step::Tell(self.release_event()),
             _ if is_closed && !self.has_more_to_give(store) => Step::Retire,
+            Demand::Relayed => return None,
             _ => (self.awaits_demand() && has_demand()).then_some(Step::Tell(Event::Demand))?,
         };
         (!self.awaits_budget() || !self.needs_budget(step)).then_some(step)
+    }
+
+    /// A user's behavior gives what it has gathered only when it is told of the end.
+    fn release_event(&self) -> Event {
+        if self.gathers == Some(Gathers::Unknown) { Event::Close } else { Event::Release }
+    }
+
+    /// How many results of this `weight` an eager operator may give now.
+    fn room(&self, weight: usize, store: &Store<O>) -> Room {
+        store.room_for_results(weight).at_most(self.limit.saturating_sub(store.accounts.produced()))
+    }
+
+    /// How many of the last messages that count as processed the operator is not done with.
+    fn unfinished(&self) -> usize {
+        let delayed = if self.style == Style::DELAYING { self.held } else { 0 };
+        delayed.max(self.suspension.is_some().into())
+    }
+
+    /// Whether it waits for a timer. A throttle that holds nothing does not.
+    fn has_timer(&self) -> bool {
+        self.timer != Timer::Off && (self.held > 0 || self.style != Style::DELAYING)
     }
 
     /// One that gives on demand takes its input whatever the budget, as its capacity allows.
@@ -188,13 +243,17 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
             store.accounts.lose(self.held);
             self.set_held(0, store);
             (self.demand, self.timer) = (Demand::Ignored, Timer::Off);
+            self.release = Release::Done;
+            if self.suspension.take().is_some() {
+                store.note_failed(store.accounts.processed().wrapping_sub(1));
+            }
             store.retire([runner]);
             self.gate.take().into_iter().for_each(|gate| gate.retire(store));
         }
     }
 
     fn set_held(&mut self, held: usize, store: &mut Store<O>) {
-        if self.style.is_on_demand() {
+        if self.held_is_load {
             store.admission.add(held as u128);
             store.admission.remove(self.held as u128);
         }
@@ -206,7 +265,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     }
 
     fn may_resume(&self, store: &Store<O>) -> bool {
-        let room = store.room_for_results(self.latest_weight);
+        let room = self.room(self.latest_weight, store);
         match self.suspension {
             Some(Suspension::Full) => room.is_ample(),
             Some(Suspension::Pending) => self.is_woken,
@@ -224,7 +283,7 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
             // The first block of a fold waits for the second.
             Some(Suspension::Pending) if self.role != Role::Keying => Occupancy::Awaiting,
             Some(_) => Occupancy::Blocked,
-            None if self.role == Role::Throttle && self.timer != Timer::Off => Occupancy::Awaiting,
+            None if self.style == Style::DELAYING && self.has_timer() => Occupancy::Awaiting,
             None => {
                 store.idle(store.accounts.held() > 0 || (self.held > 0 && self.awaits_demand()))
             }
@@ -264,8 +323,17 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
 impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
     type In = I;
     type Out = O;
-    type Shared = ();
+    type Shared = Option<Box<Interruption>>;
     const DELIVERY: Delivery = Delivery::Results;
+
+    fn share(&self) -> Self::Shared {
+        (self.role == Role::Source).then(Box::default)
+    }
+
+    #[inline]
+    fn interruption(shared: &Self::Shared) -> Option<&Interruption> {
+        shared.as_deref()
+    }
 
     #[inline]
     fn accept(&mut self, message: I, tag: Tag, _: &mut Store<O>) {
@@ -315,9 +383,19 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         found
     }
 
-    fn wake(&mut self, token: u64, _: &mut Store<O>) {
+    fn release(&mut self) {
+        if self.release == Release::Possible {
+            self.release = Release::Due;
+        }
+    }
+
+    fn limit(&mut self, limit: Limit) {
+        self.limit = limit.results;
+    }
+
+    fn wake(&mut self, token: u64, store: &mut Store<O>) {
         match token {
-            ALARM => self.timer = Timer::Woken,
+            ALARM => (self.timer, self.before_timer) = (Timer::Woken, store.accounts.accepted()),
             BUDGET => self.gate.iter_mut().for_each(|gate| gate.wake()),
             _ => self.is_woken = true,
         }
@@ -336,6 +414,8 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
             Some(_) => self.inbox.is_empty() && !store.output.has_links(),
             None => self.knows_of_close && self.has_more_to_give(store),
         };
+        // A throttle says only after its step how many messages it has kept.
+        let may_delay = self.style == Style::DELAYING && self.running.is_some();
         Status {
             progress: match (&self.runner, &self.running) {
                 (None, None) => Progress::Retired,
@@ -343,11 +423,16 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
                 _ => Progress::Working,
             },
             busy_since: self.running.as_ref().map(|running| running.since),
-            has_timer: self.timer != Timer::Off && self.runner.is_some(),
+            calls: self.running.is_some().into(),
+            has_timer: self.has_timer() && self.runner.is_some(),
             withholds: (self.awaits_demand() || is_pending) && self.held > 0,
-            has_actor: false,
-            kept: 0,
+            is_sending: is_pending && self.held > 0,
+            withheld: if self.style.is_on_demand() { self.held } else { 0 },
+            unfinished: (self.unfinished() > 0 || may_delay).then_some(self.done_with),
+            gathers: self.gathers,
+            may_release: self.release == Release::Possible,
             awaited_budget: self.gate.as_ref().and_then(|gate| gate.awaited()),
+            ..Status::default()
         }
     }
 
@@ -370,8 +455,13 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         })
     }
 
-    fn could_start(&self, _: &Store<O>) -> bool {
-        self.runner.is_some() && self.inbox.is_empty() && self.suspension.is_none()
+    fn could_start(&self, store: &Store<O>) -> bool {
+        let would_pass =
+            || self.demand == Demand::Relayed && (self.is_polled || store.has_demand());
+        self.runner.is_some()
+            && self.inbox.is_empty()
+            && self.suspension.is_none()
+            && (self.style != Style::DELAYING || would_pass())
     }
 
     #[inline]
@@ -383,7 +473,14 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
         if let Style::OnDemand(demand) = self.style { demand } else { LinkDemand::Room }
     }
 
-    fn serve_now<'a>(block: &'a Arc<Engine<Self>>, state: Locked<'a, Self>) -> Locked<'a, Self> {
+    fn serve_now<'a>(
+        block: &'a Arc<Engine<Self>>,
+        mut state: Locked<'a, Self>,
+    ) -> Locked<'a, Self> {
+        if state.kind.demand == Demand::Relayed {
+            state.kind.is_polled = true;
+            return state;
+        }
         let (kind, is_live) = (&state.kind, state.store.life.phase() < Phase::Halted);
         let is_ready =
             is_live && kind.runner.is_some() && kind.awaits_demand() && kind.inbox.is_empty();

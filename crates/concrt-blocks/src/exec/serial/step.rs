@@ -7,12 +7,12 @@ use std::time::Instant;
 use concrt_scheduler::internal::{Alarm, busy_clock};
 use concrt_scheduler::{Error, Result};
 
-use super::{ALARM, Demand, OPERATOR, Runner, Running, Serial, Step, Suspension, Timer};
-use crate::core::{Engine, Kind, Locked, Phase, Signal, State, longest_run, signal_waker, trim};
+use super::{ALARM, Demand, OPERATOR, Release, Runner, Running, Serial, Step, Suspension, Timer};
+use crate::core::{Engine, Locked, Phase, Signal, State, longest_run, signal_waker, trim};
 use crate::exec::call::{Cost, Failure, Meter};
 use crate::exec::emitter::{Conditions, Requests};
 use crate::exec::{Emitter, Event, OnError, Style, Until, tray};
-use crate::profile::{Occupancy, Role};
+use crate::profile::Occupancy;
 
 /// What a step is given when it leaves the lock.
 struct Plan {
@@ -176,21 +176,26 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
                 if kind.demand == Demand::Awaited && store.has_demand() {
                     kind.demand = Demand::After(store.accounts.accepted());
                 }
-                let count = kind.inbox.len().min(kind.pace.limit());
+                if kind.gathers.is_some() && !kind.knows_of_close && kind.release == Release::Done {
+                    kind.release = Release::Possible;
+                }
+                let count = kind.ahead_of_timer(store).unwrap_or(kind.inbox.len());
+                let count = count.min(kind.pace.limit());
                 kind.inbox
                     .take_run(count, &mut runner.run, |weights| kind.input_weights.extend(weights));
                 kind.inbox.trim();
                 runner.weights.clone_from(&kind.input_weights);
             }
             Step::Tell(Event::Timer) => kind.timer = Timer::Off,
+            Step::Tell(Event::Release | Event::Close) => kind.release = Release::Done,
             _ => {}
         }
         let room = match (kind.style, step) {
             (Style::Eager | Style::Async, Step::Run) => {
-                store.room_for_results(runner.weights.iter().copied().max().unwrap_or(1)).left
+                kind.room(runner.weights.iter().copied().max().unwrap_or(1), store).left
             }
             (Style::Eager | Style::Async, _) => {
-                store.room_for_results(kind.latest_weight).left.min(kind.pace.limit())
+                kind.room(kind.latest_weight, store).left.min(kind.pace.limit())
             }
             _ => 0,
         };
@@ -243,7 +248,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if requests.suspend == Some(Until::Woken) {
             kind.suspension = Some(Suspension::Pending);
         } else if requests.suspend.is_some() {
-            let is_full = store.room_for_results(kind.latest_weight).left == 0;
+            let is_full = kind.room(kind.latest_weight, store).left == 0;
             kind.suspension = Some(if is_full { Suspension::Full } else { Suspension::Yielded });
         } else if plan.step == Step::Tell(Event::Resume) {
             kind.suspension = None;
@@ -251,25 +256,27 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         if let Some(held) = held {
             kind.set_held(held, store);
         }
-        // A throttle only delays its messages, where the others that hold some have gathered them.
-        let delayed = if kind.role == Role::Throttle { kind.held } else { 0 };
-        kind.release_charges(delayed.max(kind.suspension.is_some().into()), store);
+        kind.release_charges(kind.unfinished(), store);
         kind.gate.iter_mut().for_each(|gate| gate.end_turn(store));
-        if kind.style.is_on_demand() {
-            match plan.step {
-                _ if !has_ready => kind.demand = Demand::Ignored,
-                Step::Tell(Event::Demand) if store.accounts.produced() == plan.produced => {
-                    kind.demand = Demand::Ignored
-                }
-                Step::Tell(Event::Demand) => kind.demand = Demand::Awaited,
-                _ if !kind.awaits_demand() => kind.demand = Demand::Awaited,
-                _ => {}
-            }
-            store.output.offer_again();
-        }
         // A wake-up that came during the step stands, since it may be the new timer's.
         if let Some(timer) = timer.filter(|_| kind.timer != Timer::Woken) {
             kind.timer = timer;
+        }
+        if kind.style.is_on_demand() {
+            let has_given = store.accounts.produced() > plan.produced;
+            let is_free =
+                kind.style == Style::DELAYING && kind.held == 0 && kind.timer == Timer::Off;
+            kind.is_polled &= !has_given;
+            kind.demand = match (plan.step, kind.demand) {
+                _ if !has_ready && is_free => Demand::Relayed,
+                _ if !has_ready => Demand::Ignored,
+                (Step::Tell(Event::Demand), _) if !has_given => Demand::Ignored,
+                (Step::Tell(Event::Demand), _) | (_, Demand::Ignored | Demand::Relayed) => {
+                    Demand::Awaited
+                }
+                (_, unchanged) => unchanged,
+            };
+            store.output.offer_again();
         }
         store.accounts.count_errors(usize::from(has_erred));
         store.accounts.lose(requests.dropped);
@@ -280,7 +287,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
             store.cut_input(&mut kind.inbox);
         }
         match (fatal, plan.step) {
-            (Some(error), Step::Run | Step::Tell(Event::Resume)) => store.fail_at_message(error),
+            (Some(error), Step::Run | Step::Tell(Event::Resume)) => store.fail_at_latest(error),
             (Some(error), _) => store.fail(Phase::Halted, error),
             (None, _) => {}
         }

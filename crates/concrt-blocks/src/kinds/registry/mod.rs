@@ -3,16 +3,21 @@
 //! It has no queue. A sender looks up the mailbox and enters that, so a full key holds up nobody else.
 //! A key keeps its place in the table until its actor has ended. If the mailbox closes before that, the
 //! next message makes a new one, whose actor is started only then.
+//!
+//! A key whose actor has failed keeps its place too, with no actor, so that its next message can be
+//! known as its recovery.
 
 mod port;
+mod spelling;
 mod table;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
-use concrt_scheduler::internal::Activity;
-use concrt_scheduler::{Error, Result};
+use concrt_scheduler::internal::{Activity, error, world};
+use concrt_scheduler::{Error, ErrorKind, Result};
 use slab::Slab;
 
 use self::table::{Address, Table};
@@ -20,6 +25,9 @@ use crate::core::{
     Delivery, Engine, InPort, Inlet, Kind, Locked, Name, Outlet, Phase, Progress, Setup, Signal,
     State, Status, Store, Tag, signal,
 };
+
+/// So many keys that have failed are watched for a recovery. Of the others only the first failure is kept.
+const MOST_FAILED_KEYS: usize = 1024;
 
 /// What an actor of a registry is started with.
 pub struct Member<K, M> {
@@ -42,7 +50,7 @@ pub(crate) type Start<K, M> = Arc<dyn Fn(Member<K, M>) + Send + Sync>;
 /// Its messages are keys and `M`, but come by another [`port`] than the engine's own.
 pub(crate) struct Registry<K, M> {
     table: Arc<Table<K, M>>,
-    /// How many keys the table has, and the number of the latest.
+    /// How many keys have an actor, and the number of the latest.
     active: usize,
     latest_number: u64,
     /// The mailboxes that permits wait at.
@@ -53,8 +61,8 @@ pub(crate) struct Registry<K, M> {
     name: Name,
     /// The phase that the mailboxes have been told of.
     told: Phase,
-    /// The first with which an actor has ended. It is the block's own at the end.
-    failure: Option<Error>,
+    /// By number, the keys whose latest actor has failed. The first failure is the block's own at the end.
+    failures: BTreeMap<u64, Error>,
 }
 
 type Block<K, M> = Engine<Registry<K, M>>;
@@ -68,14 +76,14 @@ pub(crate) fn build<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static>(
     let (mut this, name, start) = (Weak::new(), setup.name.clone(), Some(start));
     let _ends = Engine::build(setup, |block, _| {
         this = block.clone();
-        let (table, active, latest_number, detours, failure) = Default::default();
-        Registry { table, active, latest_number, detours, start, name, told: Phase::Open, failure }
+        let (table, active, latest_number, detours, failures) = Default::default();
+        Registry { table, active, latest_number, detours, start, name, told: Phase::Open, failures }
     });
     let block = this.upgrade().expect("its ends keep it");
     (Inlet::new(block.clone()), block)
 }
 
-impl<K: Send + 'static, M: Send + 'static> Block<K, M> {
+impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Block<K, M> {
     /// How many keys have an actor.
     pub(crate) fn active(&self) -> usize {
         self.lock().kind.active
@@ -86,20 +94,30 @@ impl<K: Send + 'static, M: Send + 'static> Block<K, M> {
         start(Member { key, mailbox, on_end: Box::new(move |outcome| this.on_end(at, outcome)) });
     }
 
+    /// The registry's error for the `failure` of the key at this address.
+    fn name_key(&self, at: Address, failure: Error) -> Error {
+        let key = self.with_key(at, spelling::spell).unwrap_or_else(|_| "?".into());
+        let origin = format!("{}[{key}]", self.name()).into();
+        error(failure.kind(), Some(&origin), failure)
+    }
+
     fn on_end(&self, at: Address, outcome: Result<()>) {
+        let failure = outcome.err().filter(is_failure).map(|failure| self.name_key(at, failure));
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
-        match outcome {
-            Err(error) if kind.failure.is_none() && is_failure(&error) => {
-                kind.failure = Some(error)
-            }
-            outcome => store.garbage.add_all(outcome.err()),
-        }
         let mut shard = self.shared.lock(at.hash);
         let slot = shard.get(at).expect("a key stays until its actor ends");
         let Some(next) = slot.next.take() else {
-            store.garbage.add(shard.remove(at));
             kind.active -= 1;
+            if failure.is_none() || kind.failures.len() >= MOST_FAILED_KEYS {
+                store.garbage.add(shard.remove(at));
+            }
+            match failure {
+                Some(failure) if kind.failures.len() <= MOST_FAILED_KEYS => {
+                    kind.failures.insert(at.number, failure);
+                }
+                failure => store.garbage.add_all(failure),
+            }
             drop(shard);
             return self.commit(state);
         };
@@ -118,7 +136,7 @@ fn count(messages: usize, store: &mut Store<Infallible>) {
 
 /// An actor that was asked to stop has not failed.
 fn is_failure(error: &Error) -> bool {
-    error.kind() != concrt_scheduler::ErrorKind::Canceled
+    error.kind() != ErrorKind::Canceled
 }
 
 impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
@@ -154,9 +172,15 @@ impl<K: Send + 'static, M: Send + 'static> Kind for Registry<K, M> {
         let State { kind, store } = &mut *state;
         kind.told = store.life.phase();
         if kind.active == 0 {
-            kind.failure.take().into_iter().for_each(|cause| store.fail(Phase::Draining, cause));
-            // A `Sender` in it ends as one in an actor's own state does.
-            store.garbage.add(kind.start.take());
+            for failure in std::mem::take(&mut kind.failures).into_values() {
+                if store.life.cause().is_some() {
+                    // The first stands for it.
+                    world::mark_seen(&failure);
+                }
+                store.fail(Phase::Draining, failure);
+            }
+            store.garbage.add_all(kind.table.take_all());
+            store.retire(kind.start.take());
             return state;
         }
         let (phase, cause) = (kind.told, store.life.cause().cloned());

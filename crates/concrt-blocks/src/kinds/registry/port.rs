@@ -11,8 +11,8 @@ use foldhash::quality::RandomState;
 use super::table::{Address, Next};
 use super::{Registry, count};
 use crate::core::{
-    Attempt, Engine, Entry, InPort, Node, Offer, Outlet, Permit, Queue, Refusal, Screen, Setup,
-    State, Tag, TimeLimit, prefetch_block, user_code,
+    Attempt, Engine, Entered, Entry, InPort, Node, Offer, Outlet, Permit, Queue, Refusal, Screen,
+    Setup, State, Tag, TimeLimit, prefetch_block, user_code,
 };
 use crate::kinds::buffer;
 
@@ -36,6 +36,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
     fn deliver_to_key(
         &self,
         (mut key, mut message): (K, M),
+        entered: Option<&Entered>,
         mut enter: impl FnMut(&Port<M>, M) -> Result<(), Refused<M>>,
     ) -> Result<(), Refused<(K, M)>> {
         self.check_world();
@@ -54,7 +55,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
                     break refusal;
                 }
             }
-            match self.open_mailbox(search, key, message) {
+            match self.open_mailbox(search, key, message, entered) {
                 Ok(()) => return Ok(()),
                 Err((refused, None)) => (key, message) = refused,
                 Err((refused, Some(refusal))) => return Err((refused, refusal)),
@@ -98,6 +99,20 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
             if self.give_back(at, lent, copy) && is_equal {
                 return Ok(Search { at, mailbox: Some(mailbox) });
             }
+        }
+    }
+
+    /// Lends `look` the key at this address, which has an actor.
+    pub(super) fn with_key<R>(&self, at: Address, look: impl FnOnce(&K) -> R) -> Result<R> {
+        loop {
+            let lent = self.shared.lock(at.hash).get(at).expect("it has an actor").keys.pop();
+            let Some(key) = lent else {
+                self.wait_for_key(at);
+                continue;
+            };
+            let seen = user_code(|| look(&key));
+            self.give_back(at, key, None);
+            return seen;
         }
     }
 
@@ -147,6 +162,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         Search { at, mailbox: closed }: Search<M>,
         key: K,
         message: M,
+        entered: Option<&Entered>,
     ) -> Result<(), ((K, M), Option<Refusal>)> {
         let copy = match user_code(|| closed.is_none().then(|| key.clone())) {
             Ok(copy) => copy,
@@ -160,11 +176,10 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         if let Err((message, refusal)) = inlet.port.try_admit(message) {
             return Err(((key, message), Some(refusal)));
         }
-        closed
-            .as_ref()
-            .and_then(|it| it.reader())
-            .into_iter()
-            .for_each(|it| inlet.port.set_reader(it));
+        if let Some(earlier_actor) = closed.as_ref().and_then(|closed| closed.reader()) {
+            inlet.port.set_reader(earlier_actor);
+        }
+        let mailbox = inlet.port.clone();
 
         let mut state = self.lock();
         let State { kind, store } = &mut *state;
@@ -180,7 +195,18 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
                 count(1, store);
                 drop((shard, state));
                 self.start(&start, at, key, (inlet, outlet));
-                Ok(())
+            }
+            (Some(start), None)
+                if shard.get(at).filter(is_latest).is_some()
+                    && kind.failures.contains_key(&at.number) =>
+            {
+                let slot = shard.get(at).expect("the shard is still locked");
+                let replaced = std::mem::replace(&mut slot.mailbox, inlet.clone());
+                let (start, recovered_from) = (start.clone(), kind.failures.remove(&at.number));
+                kind.active += 1;
+                count(1, store);
+                drop((shard, state, replaced, recovered_from));
+                self.start(&start, at, key, (inlet, outlet));
             }
             (Some(_), None) if shard.get(at).filter(is_latest).is_some() => {
                 let slot = shard.get(at).expect("the shard is still locked");
@@ -188,15 +214,16 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
                 let replaced = (replaced, slot.next.replace(Box::new(Next { key, outlet })));
                 count(1, store);
                 drop((shard, state, replaced));
-                Ok(())
             }
             (_, unused) => {
                 drop(shard);
                 store.garbage.add(unused);
                 self.commit(state);
-                take_back(key, &outlet)
+                return take_back(key, &outlet);
             }
         }
+        entered.inspect(|entered| entered.add(mailbox, 0));
+        Ok(())
     }
 
     /// Enters `mailbox`, and remembers that if the permit is left to wait there.
@@ -205,9 +232,9 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
         mailbox: &Port<M>,
         message: M,
         entry: &mut Entry<'_>,
-    ) -> Result<(), Refused<M>> {
+    ) -> Result<u64, Refused<M>> {
         let Entry::Wait { permit, .. } = entry else {
-            return mailbox.admit(message, Some(Tag::UNIT), Entry::Force).map(drop);
+            return mailbox.admit(message, Some(Tag::UNIT), Entry::Force);
         };
         if self.detour(permit).is_some_and(|earlier| !Arc::ptr_eq(&earlier, mailbox)) {
             self.leave_detour(permit);
@@ -221,11 +248,20 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
             Err((_, Refusal::Full(_))) => {}
             _ => self.leave_detour(permit),
         }
-        outcome.map(drop)
+        outcome
     }
 
-    fn deliver_by(&self, message: (K, M), mut entry: Entry<'_>) -> Result<(), Refused<(K, M)>> {
-        let outcome = self.deliver_to_key(message, |to, it| self.enter(to, it, &mut entry));
+    fn deliver_by(
+        &self,
+        message: (K, M),
+        mut entry: Entry<'_>,
+        entered: Option<&Entered>,
+    ) -> Result<(), Refused<(K, M)>> {
+        let outcome = self.deliver_to_key(message, entered, |mailbox, message| {
+            let number = self.enter(mailbox, message, &mut entry)?;
+            entered.inspect(|entered| entered.add(mailbox.clone(), number));
+            Ok(())
+        });
         if let (Entry::Wait { permit, .. }, Ok(()) | Err((_, Refusal::Final(_)))) =
             (entry, &outcome)
         {
@@ -260,9 +296,11 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Engine<Registry<K
             self.check_open(&self.lock().store, offer.link())?;
         }
         let Some((message, weight)) = run.pop() else { return Ok(()) };
+        let entered = offer.entered();
         let outcome = match offer.entry(force) {
-            Some(entry) => self.deliver_by(message, entry),
-            None => self.deliver_to_key(message, |to, it| to.try_admit(it)),
+            Some(entry) => self.deliver_by(message, entry, entered.as_deref()),
+            // A link that drops messages promises nothing of them.
+            None => self.try_admit(message),
         };
         outcome.map_err(|(message, refusal)| {
             run.push_front(message, weight);
@@ -288,17 +326,21 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> InPort<(K, M)>
     }
 
     fn try_admit(&self, message: (K, M)) -> Result<(), Refused<(K, M)>> {
-        self.deliver_to_key(message, |to, it| to.try_admit(it))
+        self.deliver_to_key(message, None, |to, it| to.try_admit(it))
     }
 
-    /// A message is processed once it is in its mailbox, so its number is never waited for.
+    /// Its own number means nothing. A sender who must know more gives its permit an [`Entered`].
     fn admit(
         &self,
         message: (K, M),
         _: Option<Tag>,
         entry: Entry<'_>,
     ) -> Result<u64, Refused<(K, M)>> {
-        self.deliver_by(message, entry).map(|()| 0)
+        let entered = match &entry {
+            Entry::Wait { permit, .. } => permit.entered.clone(),
+            Entry::Force => None,
+        };
+        self.deliver_by(message, entry, entered.as_deref()).map(|()| 0)
     }
 
     fn admit_run(

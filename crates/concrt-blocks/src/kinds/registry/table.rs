@@ -111,6 +111,16 @@ impl<K, M> Table<K, M> {
         self.shards.iter().map(|counted| counted.entered.swap(0, Relaxed) as usize).sum()
     }
 
+    /// Removes the keys that are left, oldest first.
+    #[must_use = "a key must not be dropped under the lock"]
+    pub(super) fn take_all(&self) -> Vec<Slot<K, M>> {
+        let buckets =
+            self.shards.iter().flat_map(|it| std::mem::take(&mut it.shard.lock().buckets));
+        let mut slots: Vec<_> = buckets.flat_map(|(_, bucket)| bucket).collect();
+        slots.sort_unstable_by_key(|slot| slot.number);
+        slots
+    }
+
     /// At most so many, oldest first. In a simulation the hashes do not decide which.
     pub(super) fn mailboxes(&self, most: usize) -> Vec<Arc<dyn InPort<M>>> {
         let (mut found, enough) = (Vec::new(), if world::is_inside() { usize::MAX } else { most });

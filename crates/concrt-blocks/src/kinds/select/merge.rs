@@ -1,6 +1,9 @@
-//! Takes the messages of two sources, from each in turn while both have some.
+//! Takes the messages of any number of sources, in turn from those that have some.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use concrt_scheduler::ErrorKind;
 
@@ -8,34 +11,47 @@ use super::side::Side;
 use super::{Selector, WHILE_ROOM};
 use crate::core::{Attempt, Outlet, Reservation, Reserved, Setup};
 
-/// The side whose turn it is comes first.
-struct Merger<T>([Side<T>; 2]);
+struct Merger<T> {
+    sides: Vec<Side<T>>,
+    /// The index of the side whose turn is next.
+    turn: Arc<AtomicUsize>,
+}
 
+/// A source that is named twice counts once.
 pub(crate) fn build<T: Send + 'static>(
     setup: Setup<Infallible>,
-    sources: [Outlet<T>; 2],
+    sources: Vec<Outlet<T>>,
 ) -> Outlet<T> {
     super::build::<_, WHILE_ROOM>(setup, |block| {
-        Ok(Box::new(Merger(sources.map(|source| Side::new(source, block)))))
+        let mut seen = std::collections::HashSet::new();
+        let sources = sources.into_iter().filter(|it| seen.insert(Arc::as_ptr(&it.port).addr()));
+        let sides = sources.map(|source| Side::new(source, block)).collect();
+        Ok(Box::new(Merger { sides, turn: Arc::default() }))
     })
 }
 
 impl<T: Send + 'static> Selector<T> for Merger<T> {
     fn select(&mut self) -> Attempt<Reservation<T>> {
-        use Attempt::{Ended, Got};
-        match self.0.each_mut().map(|side| side.watched().reserve()) {
-            [Ended(end), _] | [_, Ended(end)] if end.kind() != ErrorKind::Closed => Ended(end),
-            [Got(first), Got(second)] => {
-                self.0.reverse();
-                Got(Box::new(Alternating([first, second])))
+        let (count, turn) = (self.sides.len(), self.turn.load(Relaxed));
+        let (mut ready, mut otherwise) = (VecDeque::new(), None);
+        for index in (0..count).map(|offset| (turn + offset) % count) {
+            match (self.sides[index].watched().reserve(), &otherwise) {
+                (Attempt::Got(reserved), _) => ready.push_back((index, reserved)),
+                (Attempt::Ended(end), _) if end.kind() != ErrorKind::Closed => {
+                    return Attempt::Ended(end);
+                }
+                (nothing, None | Some(Attempt::Ended(_))) => otherwise = Some(nothing),
+                _ => {}
             }
-            [got @ Got(_), _] | [_, got @ Got(_)] => got,
-            [Ended(_), other] | [other, _] => other,
+        }
+        match otherwise.filter(|_| ready.is_empty()) {
+            Some(nothing) => nothing,
+            None => Attempt::Got(Box::new(InTurn { ready, turn: self.turn.clone() })),
         }
     }
 
     fn is_canceled(&self) -> bool {
-        self.0.iter().any(Side::is_canceled)
+        self.sides.iter().any(Side::is_canceled)
     }
 
     fn width(&self) -> usize {
@@ -43,17 +59,24 @@ impl<T: Send + 'static> Selector<T> for Merger<T> {
     }
 }
 
-struct Alternating<T>([Reservation<T>; 2]);
+struct InTurn<T> {
+    /// The sides that have messages left, with their indices, in the order of their turns.
+    ready: VecDeque<(usize, Reservation<T>)>,
+    turn: Arc<AtomicUsize>,
+}
 
-impl<T> Reserved<T> for Alternating<T> {
+impl<T> Reserved<T> for InTurn<T> {
     fn available(&self) -> usize {
-        self.0.iter().map(|side| side.available()).sum()
+        self.ready.iter().map(|(_, side)| side.available()).sum()
     }
 
     fn take(&mut self) -> T {
-        let side = usize::from(self.0[0].available() == 0);
-        let message = self.0[side].take();
-        self.0.reverse();
+        let (index, mut side) = self.ready.pop_front().expect("one is available");
+        self.turn.store(index + 1, Relaxed);
+        let message = side.take();
+        if side.available() > 0 {
+            self.ready.push_back((index, side));
+        }
         message
     }
 }

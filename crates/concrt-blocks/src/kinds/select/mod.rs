@@ -22,9 +22,11 @@ pub use self::set::OneOf;
 pub(crate) use self::set::{BoxSet, List, Member};
 pub(crate) use self::watched::Watched;
 use crate::core::{
-    Attempt, Claimant, Cursor, Delivery, Engine, Kind, Locked, Node, Outlet, Phase, Progress,
-    Reservation, Reserved, Setup, Signal, State, Status, Store, Tag, WhenUnread, signal, user_code,
+    Attempt, Claimant, Cursor, Delivery, Engine, Kind, Limit, Locked, Node, Outlet, Phase,
+    Progress, Reservation, Reserved, Setup, Signal, State, Status, Store, Tag, WhenUnread, signal,
+    user_code,
 };
+use crate::profile::Reading;
 
 trait Selector<T>: Send {
     /// Watches the sources again, and then reserves what they can give.
@@ -36,6 +38,10 @@ trait Selector<T>: Send {
     /// How many messages go into one result.
     fn width(&self) -> usize;
 }
+
+/// The token of a wake-up after which it looks at its sources even if it has no room. So it notices
+/// their end.
+pub(crate) const PROBE: u64 = 1;
 
 /// When it takes messages.
 const ONCE: u8 = 0;
@@ -51,6 +57,17 @@ struct Select<T, const WHEN: u8> {
     is_ready: bool,
     /// Its latest results used up the room.
     was_filled: bool,
+    probe: Probe,
+    limit: Limit,
+    /// Its limit has ever risen by one at a time.
+    was_stepwise: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Probe {
+    None,
+    Due,
+    Running,
 }
 
 /// Builds the block, and then its selector, which needs the block to link to and to wake.
@@ -60,6 +77,7 @@ fn build<T: Send + 'static, const WHEN: u8>(
 ) -> Outlet<T> {
     let mut this = Weak::new();
     let is_stage = setup.when_unread == WhenUnread::Stop;
+    let limit = Limit { results: setup.limit, is_stepwise: false };
     let when_unread = if is_stage { WhenUnread::Stop } else { WhenUnread::Unlink };
     let (inlet, outlet) = Engine::build(Setup { when_unread, ..setup }, |block, _| {
         this = block.clone();
@@ -70,6 +88,9 @@ fn build<T: Send + 'static, const WHEN: u8>(
             is_woken: true,
             is_ready: false,
             was_filled: false,
+            probe: Probe::None,
+            limit,
+            was_stepwise: false,
         }
     });
     let (block, selector) =
@@ -89,14 +110,23 @@ impl<T: Send + 'static, const WHEN: u8> Select<T, WHEN> {
     fn wanted(&self, store: &Store<T>) -> usize {
         match WHEN {
             ONCE => 1,
-            WHILE_ROOM => store.admission.room(),
+            WHILE_ROOM => store.admission.room().min(self.allowed(store)),
             _ => usize::from(store.output.is_empty() && store.output.has_room_downstream()),
         }
+    }
+
+    /// How many more results its limit allows.
+    fn allowed(&self, store: &Store<T>) -> usize {
+        let allowed = self.limit.results.saturating_sub(store.accounts.produced());
+        usize::try_from(allowed).unwrap_or(usize::MAX)
     }
 
     fn take_out(&mut self, store: &mut Store<T>) -> Box<dyn Selector<T>> {
         if WHEN == ON_DEMAND {
             store.output.claim(Claimant::UserCode);
+        }
+        if self.probe == Probe::Due {
+            self.probe = Probe::Running;
         }
         self.busy_since = Some(busy_clock());
         self.selector.take().expect("it is in")
@@ -106,6 +136,9 @@ impl<T: Send + 'static, const WHEN: u8> Select<T, WHEN> {
         store.count_accepted(results * selector.width(), 0);
         store.count_next_processed(results * selector.width(), 0);
         (self.selector, self.busy_since) = (Some(selector), None);
+        if self.probe == Probe::Running {
+            self.probe = Probe::None;
+        }
         if WHEN == ON_DEMAND {
             store.output.release();
         }
@@ -136,9 +169,8 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
             ONCE => self.is_woken,
             // Once full it waits for half of the room, so that it goes on in runs.
             WHILE_ROOM => {
-                self.is_woken
-                    && self.wanted(store)
-                        > if self.was_filled { store.admission.capacity() / 2 } else { 0 }
+                let least = if self.was_filled { store.admission.capacity() / 2 } else { 0 };
+                (self.is_woken && store.admission.room() > least) || self.probe == Probe::Due
             }
             _ => {
                 !store.output.is_claimed()
@@ -183,14 +215,28 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
             (matches!(attempt, Attempt::Got(())), store.admission.room() == 0);
         match WHEN {
             ONCE if count > 0 => store.life.close(),
-            WHILE_ROOM => kind.is_woken |= count > 0,
+            // With no room it has left messages, and nothing will announce those again.
+            WHILE_ROOM => kind.is_woken |= count > 0 || (kind.is_ready && kind.allowed(store) > 0),
             _ => store.output.offer_again(),
         }
         state
     }
 
-    fn wake(&mut self, _: u64, store: &mut Store<T>) {
+    fn limit(&mut self, limit: Limit) {
+        self.limit = limit;
+        self.was_stepwise |= limit.is_stepwise;
         self.is_woken = true;
+    }
+
+    fn amend(&self, reading: &mut Reading) {
+        reading.choices.is_stepwise = self.was_stepwise;
+    }
+
+    fn wake(&mut self, token: u64, store: &mut Store<T>) {
+        self.is_woken = true;
+        if token == PROBE {
+            self.probe = Probe::Due;
+        }
         if WHEN == ON_DEMAND {
             store.output.announce();
         }
@@ -203,6 +249,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
             progress,
             busy_since: self.busy_since,
             withholds: self.awaits_demand(),
+            is_probing: self.probe != Probe::None && !has_retired,
             ..Status::default()
         }
     }

@@ -6,7 +6,7 @@ use concrt_scheduler::internal::sync::atomic::AtomicBool;
 use concrt_scheduler::{Error, Result};
 
 use super::Shared;
-use crate::core::{Queue, blame, dropping_after, user_code};
+use crate::core::{Owner, Queue, blame, user_code};
 use crate::exec::direct::{self, Answer};
 use crate::exec::serial::Begun;
 use crate::exec::{BoxOperator, Emitter, Event, Input, OnError, Operator, Style};
@@ -26,8 +26,8 @@ pub(super) trait Link<'a, 'env> {
     /// Tells it that its input has ended.
     fn close(&mut self, is_failing: bool, shared: &Shared);
 
-    /// Drops the user's code, whose senders then fail with `cause`, and gives the next link.
-    fn retire(self: Box<Self>, cause: Option<Error>) -> (Option<BoxLink<'a, 'env>>, Result<()>);
+    /// Drops the user's code, whose senders then end as their `owner` has, and gives the next link.
+    fn retire(self: Box<Self>, owner: Owner) -> (Option<BoxLink<'a, 'env>>, Result<()>);
 
     /// Adds a block in its place, and gives the next link.
     fn into_block(self: Box<Self>, assembly: &mut Assembly<'_, 'env>) -> Option<BoxLink<'a, 'env>>;
@@ -111,8 +111,8 @@ where
         self.rest.handle(&mut self.operator, Input::Event(Event::Close), is_failing, shared);
     }
 
-    fn retire(self: Box<Self>, cause: Option<Error>) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
-        self.rest.retire(Box::new(self.operator), cause)
+    fn retire(self: Box<Self>, owner: Owner) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
+        self.rest.retire(Box::new(self.operator), owner)
     }
 
     fn into_block(self: Box<Self>, assembly: &mut Assembly<'_, 'env>) -> Option<BoxLink<'a, 'env>> {
@@ -203,13 +203,13 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
     fn retire(
         self,
         operator: BoxOperator<'env, I, O>,
-        cause: Option<Error>,
+        owner: Owner,
     ) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
         let Self { next, begun: Begun { mut results, .. }, settings, rebuild, .. } = self;
         // One by one, since two panics in one `drop` would abort.
         let code = || user_code(|| drop(operator)).and(user_code(|| drop(rebuild)));
         let dropped = std::iter::from_fn(|| results.pop())
-            .fold(dropping_after(cause, code), |so_far, it| so_far.and(user_code(|| drop(it))));
+            .fold(owner.dropping(code), |so_far, it| so_far.and(user_code(|| drop(it))));
         (Some(next), dropped.map_err(|panic| blame(&settings.name, panic)))
     }
 

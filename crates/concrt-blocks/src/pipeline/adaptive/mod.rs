@@ -12,6 +12,7 @@ mod sink;
 use std::cell::{Cell, RefCell};
 use std::panic::resume_unwind;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,11 +24,12 @@ pub(super) use self::link::Rebuild;
 use self::sampler::Sampler;
 use self::sink::{Consume, Payload};
 use super::assembly::Assembly;
+use super::pacing::plan;
 use super::settings::Settings;
-use super::stage::{Build, Stage, limit_sources};
+use super::stage::{Build, Stage};
 use super::venue::{Staged, Venue};
 use crate::api::Inherited;
-use crate::core::Consumer;
+use crate::core::{Consumer, Owner, Witness};
 use crate::profile::OnCaller;
 use crate::profile::report::RunId;
 
@@ -145,6 +147,8 @@ pub(super) struct Chain<'a, 'env: 'a> {
     /// How that input has ended.
     input: Result<()>,
     step: Step,
+    /// It learns of the blocks that a stage closes when it is dropped.
+    witness: Arc<dyn Witness>,
 }
 
 /// What the head is to be told next, once it has finished what it has begun.
@@ -159,12 +163,12 @@ impl<'a, 'env: 'a> Chain<'a, 'env> {
     pub(super) fn begin<T: 'static>(
         mut stages: Vec<Stage<'env>>,
         (adaptation, pauses): (Adaptation, bool),
-        run: Option<RunId>,
+        (run, witness): (Option<RunId>, Arc<dyn Witness>),
         consumer: Option<Rc<Consumer>>,
         each: impl FnMut(T) -> Result<()> + 'a,
     ) -> Self {
         let inherited = Inherited::default();
-        limit_sources(&mut stages, &inherited);
+        plan(&mut stages, &inherited);
         let can_be_stopped = with_activity(|activity| activity.interrupt().is_some());
         let sink = Consume::new(each, consumer, can_be_stopped == Some(true));
         let mut links = Links { first: Some(AnyLink::new(Box::new(sink))), depth: 0 };
@@ -181,7 +185,14 @@ impl<'a, 'env: 'a> Chain<'a, 'env> {
             Ok(()) => source.push((), &shared),
             Err(stop) => shared.end_at(0, Err(stop)),
         }
-        Self { shared, head: Some(source), depth: links.depth, input: Ok(()), step: Step::Close }
+        Self {
+            shared,
+            head: Some(source),
+            depth: links.depth,
+            input: Ok(()),
+            step: Step::Close,
+            witness,
+        }
     }
 
     pub(super) fn advance(&mut self) -> Halt {
@@ -232,7 +243,10 @@ impl<'a, 'env: 'a> Chain<'a, 'env> {
     fn retire_head(&mut self) -> Result<()> {
         let head = self.head.take().expect("a link is left");
         let outcome;
-        (self.head, outcome) = head.retire(self.input.clone().err());
+        (self.head, outcome) = head.retire(Owner {
+            failure: self.input.clone().err(),
+            witness: Some(self.witness.clone()),
+        });
         self.depth = self.depth.saturating_sub(1);
         outcome
     }

@@ -5,11 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use concrt_scheduler::internal::{Interrupt, error};
-use concrt_scheduler::{Error, ErrorKind, Result};
+use concrt_scheduler::{ErrorKind, Result};
 
 use super::Shared;
 use super::link::{BoxLink, Link, Sink};
-use crate::core::Consumer;
+use crate::core::{Consumer, Owner};
 use crate::pipeline::assembly::Assembly;
 
 pub(super) type Payload = Box<dyn Any + Send>;
@@ -73,7 +73,7 @@ impl<'a, 'env, F> Link<'a, 'env> for Consume<F> {
 
     fn close(&mut self, _: bool, _: &Shared) {}
 
-    fn retire(self: Box<Self>, _: Option<Error>) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
+    fn retire(self: Box<Self>, _: Owner) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
         (None, Ok(()))
     }
 

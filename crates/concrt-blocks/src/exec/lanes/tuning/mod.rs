@@ -7,7 +7,7 @@ mod search;
 mod sleep;
 
 use concrt_scheduler::Context;
-use concrt_scheduler::internal::Place;
+use concrt_scheduler::internal::{Place, Retry};
 
 use self::epoch::{Epoch, Moment};
 use self::search::Search;
@@ -40,7 +40,15 @@ pub(super) struct Tuning {
     unseen_sleep: Sleep,
     any_sleep: Sleep,
     /// While it chooses the width for calls that wait.
-    searching: Option<Box<(Search, Epoch)>>,
+    searching: Option<Box<Searching>>,
+}
+
+struct Searching {
+    search: Search,
+    epoch: Epoch,
+    /// Each closes a lane for each of its failures, until it is tried. Otherwise new calls would take
+    /// all that a service allows before the search has narrowed, and it would fail every time.
+    retries: Vec<Retry>,
 }
 
 /// A scheduler takes back the processors that it has lent only for work that is queued, hence one more.
@@ -91,7 +99,8 @@ impl Tuning {
         if self.hints.has_auto_width && !waits {
             (self.searching, self.width) = (None, width_for_computing(place).min(self.most));
         } else if self.hints.has_auto_width && self.searching.is_none() {
-            self.searching = Some(Box::new((Search::new(self.most), Epoch::default())));
+            let (search, epoch) = (Search::new(self.most), Epoch::default());
+            self.searching = Some(Box::new(Searching { search, epoch, retries: Vec::new() }));
             self.width = 1;
         }
     }
@@ -99,7 +108,7 @@ impl Tuning {
     /// Counts messages that it is through with, whatever came of them.
     #[inline]
     pub(super) fn count_finished(&mut self, count: usize) {
-        self.searching.iter_mut().for_each(|searching| searching.1.count(count, 0));
+        self.searching.iter_mut().for_each(|searching| searching.epoch.count(count, 0));
     }
 
     /// Whether it needs to see all messages that wait.
@@ -108,7 +117,16 @@ impl Tuning {
     }
 
     pub(super) fn count_failed(&mut self) {
-        self.searching.iter_mut().for_each(|searching| searching.1.count(0, 1));
+        self.searching.iter_mut().for_each(|searching| searching.epoch.count(0, 1));
+    }
+
+    /// A try that is repeated after a delay counts as a call that has failed.
+    pub(super) fn count_retries(&mut self, retries: &mut Vec<Retry>) {
+        if let Some(searching) = &mut self.searching {
+            searching.epoch.count(retries.len(), retries.len());
+            searching.retries.append(retries);
+        }
+        retries.clear();
     }
 
     pub(super) fn choices(&self) -> Choices {
@@ -139,9 +157,15 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
         let in_flight = self.in_hand() - self.stalled.len();
         let is_wanted = self.backlog.ready() > self.free_lanes() || store.keeps_a_source_waiting();
         let is_saturated = is_wanted && !is_blocked;
-        let Some((search, epoch)) = self.tuning.searching.as_deref_mut() else { return };
-        let moment = Moment { now: Context::now(), in_flight, is_saturated };
-        self.tuning.width = observe(search, epoch, moment);
+        let Some(Searching { search, epoch, retries }) = self.tuning.searching.as_deref_mut()
+        else {
+            return;
+        };
+        let now = Context::now();
+        retries.retain(|retry| retry.at >= now);
+        let closed: usize = retries.iter().map(|retry| retry.failures as usize).sum();
+        let width = observe(search, epoch, Moment { now, in_flight, is_saturated });
+        self.tuning.width = width.saturating_sub(closed).max(1);
     }
 }
 

@@ -1,10 +1,4 @@
-//! Warnings of options that a kind of block cannot honour.
-
-use std::collections::BTreeSet;
-use std::panic::Location;
-use std::sync::{Mutex, PoisonError};
-
-use concrt_scheduler::internal::trace;
+//! Refuses the options that a kind of block cannot honour.
 
 use super::Options;
 use crate::exec::OnError;
@@ -20,14 +14,12 @@ pub(super) enum Setting {
 }
 
 impl<I> Options<I> {
+    /// # Panics
+    /// If one of the `unfit` settings was given.
     #[track_caller]
-    pub(super) fn warn_of(&self, ignored: &[Setting], kind: &str) {
-        static WARNED: Mutex<BTreeSet<(&Location<'_>, &str)>> = Mutex::new(BTreeSet::new());
-        let site = Location::caller();
-        for option in ignored.iter().filter_map(|&setting| self.method_for(setting)) {
-            if WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert((site, option)) {
-                trace!(warn, "builder option ignored", option = option, kind = kind, site = site);
-            }
+    pub(super) fn refuse(&self, unfit: &[Setting], kind: &str) {
+        if let Some(option) = unfit.iter().find_map(|&setting| self.method_for(setting)) {
+            panic!("the option `{option}` does not fit the block `{kind}`");
         }
     }
 
@@ -45,5 +37,10 @@ impl<I> Options<I> {
             (Setting::Errors, OnError::Skip | OnError::SkipUnlessPanicked) => Some("skip_errors"),
             (Setting::Errors, OnError::Report(_)) => Some("errors_to"),
         }
+    }
+
+    /// Whether its capacity is a weight.
+    pub(super) fn is_weighted(&self) -> bool {
+        self.method_for(Setting::Weight).is_some()
     }
 }

@@ -1,0 +1,84 @@
+//! How a `Sender` ends when its last clone is dropped, which depends on who owned it.
+//!
+//! - Where concrt itself drops a function or a state, it knows how the owner has ended, and says so
+//!   with [`dropping_after`].
+//! - An agent's body and an actor's handler drop their values before their result is known. So the
+//!   agent is asked to hold the ending back.
+//! - Anywhere else it is a normal end.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use concrt_scheduler::Error;
+use concrt_scheduler::internal::sync::local;
+use concrt_scheduler::internal::with_activity;
+
+use super::links::Ending;
+use super::{Node, Phase, Signal, signal, user_code};
+
+/// Code that has ended, and whose values this thread is dropping.
+#[derive(Clone, Default)]
+pub(crate) struct Owner {
+    pub(crate) failure: Option<Error>,
+    pub(crate) witness: Option<Arc<dyn Witness>>,
+}
+
+/// Learns which blocks have lost a `Sender` with its owner, so that somebody can wait for them.
+pub(crate) trait Witness: Send + Sync {
+    fn sender_ended(self: Arc<Self>, target: &Arc<dyn Node>);
+}
+
+local! {
+    static OWNER: RefCell<Option<Owner>> = RefCell::new(None);
+}
+
+fn owner() -> Option<Owner> {
+    OWNER.try_with(|owner| owner.borrow().clone()).ok().flatten()
+}
+
+fn swap(owner: Option<Owner>) -> Option<Owner> {
+    OWNER.try_with(|current| current.replace(owner)).ok().flatten()
+}
+
+struct Restore(Option<Owner>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        _ = user_code(|| _ = swap(self.0.take()));
+    }
+}
+
+impl Owner {
+    /// Runs `drop`, which drops its values.
+    pub(crate) fn dropping<R>(self, drop: impl FnOnce() -> R) -> R {
+        let _outer = Restore(swap(Some(self)));
+        drop()
+    }
+}
+
+/// Runs `drop`. The senders that it ends fail with `failure`, or end at once.
+pub fn dropping_after<R>(failure: Option<Error>, drop: impl FnOnce() -> R) -> R {
+    Owner { failure, witness: owner().and_then(|outer| outer.witness) }.dropping(drop)
+}
+
+/// The failure of the owner whose values are being dropped.
+pub fn owner_failure() -> Option<Error> {
+    owner()?.failure
+}
+
+/// Ends the input `id` of `target`, whose last `Sender` has been dropped.
+pub(super) fn end_sender(target: Arc<dyn Node>, id: u64) {
+    let end = move |failure: Option<Error>| {
+        if let Some(witness) = owner().and_then(|owner| owner.witness) {
+            witness.sender_ended(&target);
+        }
+        let normal = Signal::InputEnded(id, Ending::Normal);
+        signal(&*target, failure.map_or(normal, |cause| Signal::Fail(Phase::Draining, cause)));
+    };
+    let agent = || with_activity(|it| it.holds_back_endings().then(|| it.clone())).flatten();
+    match (owner(), agent()) {
+        (Some(owner), _) => end(owner.failure),
+        (None, Some(agent)) => agent.hold_back(Box::new(end)),
+        (None, None) => end(None),
+    }
+}

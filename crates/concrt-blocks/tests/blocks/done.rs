@@ -1,0 +1,98 @@
+//! What the `Ok` of a wait for a message or a network stands for.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use concrt_blocks::scheduler::{BoxError, Context, ErrorKind, Event, sim};
+use concrt_blocks::*;
+use concrt_testing::{collect, send_all, setup, threads};
+
+fn refuse_odd(n: u32) -> Result<u32, BoxError> {
+    Context::sleep(Duration::from_millis(1))?;
+    if n % 2 == 1 { Err("odd".into()) } else { Ok(n) }
+}
+
+#[test]
+fn send_and_wait_gives_the_failure_of_its_message_in_any_kind_of_block() {
+    type Kind = fn(BlockBuilder<u32>) -> Transformer<u32, u32>;
+    let kinds: [Kind; 4] = [
+        |builder| builder.try_transform(refuse_odd),
+        |builder| builder.parallel(3).try_transform(refuse_odd),
+        |builder| {
+            builder.transform_async(|n| async move {
+                n.is_multiple_of(2).then_some(n).ok_or("odd".into())
+            })
+        },
+        |builder| builder.pipeline(|all| all.map(|n| n).try_map(refuse_odd)),
+    ];
+    for kind in kinds {
+        sim::check(10, || {
+            let block = kind(BlockBuilder::new());
+            block.send_and_wait(2).unwrap();
+            assert_eq!(block.try_receive().unwrap(), 2);
+            let failure = block.send_and_wait(3).unwrap_err().try_into_inner().unwrap_err();
+            assert!(failure.to_string().ends_with("odd"), "{failure}");
+            block.network().wait().unwrap_err();
+            assert_eq!(block.send_and_wait(4).unwrap_err().try_into_inner().unwrap(), 4);
+        });
+    }
+}
+
+#[test]
+fn send_and_wait_is_not_blamed_for_a_later_message() {
+    sim::check(60, || {
+        let block = BlockBuilder::new().try_transform(refuse_odd);
+        let other = block.clone();
+        let later = threads::spawn(move || {
+            Context::sleep(Duration::from_micros(10)).unwrap();
+            other.send_and_wait(1).is_ok()
+        });
+        assert_eq!((block.send_and_wait(2).is_ok(), later.join()), (true, Some(false)));
+    });
+}
+
+#[test]
+fn a_network_waits_for_the_target_of_errors_to_and_shares_its_failure() {
+    for can_log in [true, false] {
+        sim::check(20, || {
+            let logged = Arc::new(Mutex::new(0));
+            let count = logged.clone();
+            let log = BlockBuilder::new().try_call(move |_| {
+                Context::sleep(Duration::from_secs(1))?;
+                can_log.then(|| *count.lock().unwrap() += 1).ok_or("the log is full".into())
+            });
+            let checker = BlockBuilder::new().errors_to(&log).try_call(|n| refuse_odd(n).map(drop));
+            send_all(&(&checker).into_sender(), 0..6);
+            assert_eq!(checker.network().wait().is_ok(), can_log);
+            assert_eq!(*logged.lock().unwrap(), if can_log { 3 } else { 0 });
+        });
+    }
+}
+
+#[test]
+fn a_target_of_errors_to_stays_open_for_the_other_blocks_that_report_to_it() {
+    sim::check(20, || {
+        let errors = UnboundedBuffer::new();
+        let check =
+            |_| BlockBuilder::new().errors_to(&errors).try_call(|n| refuse_odd(n).map(drop));
+        for block in [(); 2].map(check) {
+            send_all(&(&block).into_sender(), 0..4);
+            block.wait().unwrap();
+        }
+        assert_eq!(collect(&errors).len(), 4);
+    });
+}
+
+#[test]
+fn try_receive_does_not_wait_for_the_filter_of_a_link() {
+    let (_setup, began, release) = (setup(2), Event::new(), Event::new());
+    let (queue, target) = (UnboundedBuffer::new(), UnboundedBuffer::new());
+    let (inside, until) = (began.clone(), release.clone());
+    let slow = LinkOptions::new().filter(move |_: &u8| (inside.set(), until.wait(), false).2);
+    queue.link_with(&target, slow).unwrap();
+    queue.send(7).unwrap();
+    began.wait().unwrap();
+    assert_eq!(queue.try_receive().unwrap_err().kind(), ErrorKind::Empty);
+    release.set();
+    assert_eq!(queue.receive().unwrap(), 7);
+}

@@ -1,0 +1,66 @@
+//! A drain finishes the work that goes round a cycle, wherever it is gathered.
+
+use concrt_blocks::scheduler::sim;
+use concrt_blocks::*;
+use concrt_testing::{collect, send_all};
+
+/// A job with its number, and how many more laps it needs.
+type Job = (u32, u32);
+type Lap = fn() -> (Inlet<Job>, Outlet<Job>);
+
+fn ends(block: impl Target<In = Job> + Source<Out = Job>) -> (Inlet<Job>, Outlet<Job>) {
+    (block.inlet().clone(), block.outlet().clone())
+}
+
+/// Each gives nothing of a few jobs until it is made to.
+const GATHERERS: [Lap; 4] = [
+    || {
+        let (batch, unbatch) = (
+            BlockBuilder::new().batch(50, None),
+            BlockBuilder::new().flat_map(|all: Vec<Job>| all),
+        );
+        batch.link_target(&unbatch).unwrap();
+        (batch.inlet().clone(), unbatch.outlet().clone())
+    },
+    || ends(BlockBuilder::new().pipeline(|all| all.batch(Batching::new(50)).flat_map(|all| all))),
+    || {
+        let by_key =
+            |all: Pipeline<'static, Job>| all.batch_by_key(Batching::new(50), |job| job.0 % 2);
+        ends(BlockBuilder::new().pipeline(|all| by_key(all).flat_map(|(_, jobs)| jobs)))
+    },
+    || {
+        let fold = |all: Pipeline<'static, Job>| {
+            all.fold_by_key(2, None, |job| job.0, || 0, |laps, job| *laps = job.1)
+        };
+        ends(BlockBuilder::new().pipeline(fold))
+    },
+];
+
+#[test]
+fn what_is_gathered_goes_round_until_it_is_finished_in_whatever_order_the_links_were_made() {
+    for (gatherer, first_link) in GATHERERS.into_iter().flat_map(|it| (0..3).map(move |n| (it, n)))
+    {
+        sim::check(8, || {
+            let (queue, finished, (inlet, outlet)) =
+                (UnboundedBuffer::new(), UnboundedBuffer::new(), gatherer());
+            let work = Transformer::new(|(number, laps): Job| (number, laps - 1));
+            let again =
+                || LinkOptions::new().filter(|job: &Job| job.1 > 0).overflow(Overflow::Grow);
+            for link in (first_link..first_link + 3).map(|link| link % 3) {
+                match link {
+                    0 => queue.link_target(&inlet),
+                    1 => outlet.link_target(&work),
+                    _ => work.link_with(&queue, again()),
+                }
+                .unwrap();
+            }
+            work.link_target(&finished).unwrap();
+            send_all(&queue, (0..7).map(|number| (number, 1 + number % 4)));
+            let finished = finished.into_receiver();
+            queue.network().drain().unwrap();
+            let mut jobs = collect(&finished);
+            jobs.sort_unstable();
+            assert_eq!(jobs, Vec::from_iter((0..7).map(|number| (number, 0))));
+        });
+    }
+}
