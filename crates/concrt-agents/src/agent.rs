@@ -154,7 +154,11 @@ impl AgentHandle {
     /// Where it is in its life.
     pub fn status(&self) -> AgentStatus {
         world::checkpoint();
-        self.0.in_this_world().status()
+        let status = self.0.in_this_world().status();
+        if status == AgentStatus::Failed {
+            self.0.mark_failure_seen();
+        }
+        status
     }
 
     /// Its status as an overwrite buffer, which closes after the final one.

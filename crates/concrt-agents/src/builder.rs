@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::hash::Hash;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use concrt_blocks::internal::{Name, Tie, positive};
@@ -12,9 +12,10 @@ use crate::actor::Blueprint;
 use crate::agent::Value;
 use crate::life::{Life, Work, catch_async};
 use crate::scheduler::internal::{
-    Activity, Place, TokioContext, catch, error, long_running, world,
+    Activity, Place, TokioContext, catch, error, long_running, on_behalf_of, world,
 };
 use crate::scheduler::{BoxError, ErrorKind, Result, ScheduleGroup};
+use crate::span::Origin;
 use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Endpoint, Registry, Restart};
 
 /// Builds an agent, an actor or a registry.
@@ -35,7 +36,8 @@ pub struct AgentBuilder {
     name: Option<Arc<str>>,
     group: Option<ScheduleGroup>,
     ties: Vec<Tie>,
-    discards: bool,
+    /// `None` unless an option has said so.
+    keeps_mail: Option<bool>,
 }
 
 impl AgentBuilder {
@@ -62,11 +64,21 @@ impl AgentBuilder {
         self
     }
 
-    /// Makes an actor drop what is in its mailbox when it ends, so that a [`Reply`](crate::Reply) or a
-    /// `Sender` in there releases whoever waits for it. By default the messages are kept for
-    /// [`Address::take_unhandled`]. An agent has no mailbox, and ignores this.
+    /// Makes an actor that is stopped or fails keep its mail for [`Address::take_unhandled`]. A
+    /// [`Reply`](crate::Reply) or a `Sender` in that mail then releases nobody until it is taken, or
+    /// the last address has gone.
+    ///
+    /// To build an agent or a registry with this option panics, since neither has an address.
+    pub fn keep_unhandled(self) -> Self {
+        Self { keeps_mail: Some(true), ..self }
+    }
+
+    /// Makes an actor that is stopped or fails drop its mail, which is the default. This undoes
+    /// [`keep_unhandled`](Self::keep_unhandled).
+    ///
+    /// To build an agent with this option panics, since it has no mailbox.
     pub fn discard_unhandled(self) -> Self {
-        Self { discards: true, ..self }
+        Self { keeps_mail: Some(false), ..self }
     }
 
     /// As [`Agent::new`].
@@ -95,7 +107,9 @@ impl AgentBuilder {
             let life = run.life.clone();
             life.place.spawn(life.tokio.clone().around(async move {
                 let outcome = {
-                    let body = pin!(async { body(run.context(true)).await });
+                    let body = pin!(Some(async { body(run.context(true)).await }));
+                    let mut body = AsyncBody(body, &run.life);
+                    let body = body.0.as_mut().as_pin_mut().expect("only its drop takes it");
                     let mut body = pin!(catch_async(body));
                     poll_fn(|cx| run.life.poll_within(body.as_mut(), cx)).await
                 };
@@ -114,23 +128,13 @@ impl AgentBuilder {
         make: impl FnMut() -> A + Send + 'static,
     ) -> Address<A::Message> {
         world::before_spawn();
-        let (place, Self { name, ties, discards, .. }) = (self.place(), &self);
-        let (name, ties) = (Name::new(name.clone(), &"actor"), ties.clone());
-        let blueprint = Blueprint {
-            name,
-            place,
-            tokio: TokioContext::current(),
-            ties,
-            restart,
-            discards: *discards,
-        };
-        blueprint.spawn(mailbox.inlet(), mailbox.outlet(), make, |_| None)
+        self.blueprint(&"actor", restart).spawn(mailbox.inlet(), mailbox.outlet(), make, |_| None)
     }
 
     /// A [`Registry`] whose actors all have this builder's name, and a mailbox of `mailbox_capacity` each.
     ///
     /// # Panics
-    /// If `mailbox_capacity` is 0.
+    /// If `mailbox_capacity` is 0, or with [`keep_unhandled`](Self::keep_unhandled).
     #[track_caller]
     pub fn registry<K: Hash + Eq + Clone + Send + 'static, A: Actor>(
         self,
@@ -139,16 +143,24 @@ impl AgentBuilder {
         make: impl Fn(&K) -> A + Send + Sync + 'static,
     ) -> Registry<K, A::Message> {
         let capacity = positive("mailbox_capacity", mailbox_capacity);
-        let (name, place) = (Name::new(self.name.clone(), &"registry"), self.place());
-        let blueprint = Blueprint {
-            name,
-            place,
+        assert!(
+            self.keeps_mail != Some(true),
+            "the option `keep_unhandled` does not fit a registry"
+        );
+        Registry::build(self.blueprint(&"registry", restart), capacity, make)
+    }
+
+    #[track_caller]
+    fn blueprint(self, kind: &'static &'static str, restart: Restart) -> Blueprint {
+        Blueprint {
+            place: self.place(),
+            name: Name::new(self.name, kind),
             tokio: TokioContext::current(),
+            origin: Origin::current(),
             ties: self.ties,
             restart,
-            discards: true,
-        };
-        Registry::build(blueprint, capacity, make)
+            keeps_mail: self.keeps_mail == Some(true),
+        }
     }
 
     fn place(&self) -> Place {
@@ -157,13 +169,26 @@ impl AgentBuilder {
 
     #[track_caller]
     fn agent<T: Send + 'static>(self, body: impl FnOnce(Run<T>) + Send + 'static) -> Agent<T> {
+        if let Some(keeps_mail) = self.keeps_mail {
+            let option = if keeps_mail { "keep_unhandled" } else { "discard_unhandled" };
+            panic!("the option `{option}` does not fit an agent, which has no mailbox");
+        }
         let value = Value::default();
         let slot = Some(value.clone());
         let work = Work::Body(Box::new(|life| body(Run { life, value: slot })));
         let (place, name) = (self.place(), Name::new(self.name, &"agent"));
         let tokio = place.tokio_or(TokioContext::current);
-        let life = Life::new(name, place, tokio, work, self.ties);
+        let life = Life::new(name, place, tokio, &Origin::current(), work, self.ties);
         Agent { handle: AgentHandle(life), value }
+    }
+}
+
+/// If it is dropped unfinished, the `Sender`s in it fail with the agent.
+struct AsyncBody<'a, F>(Pin<&'a mut Option<F>>, &'a Arc<Life>);
+
+impl<F> Drop for AsyncBody<'_, F> {
+    fn drop(&mut self) {
+        _ = on_behalf_of(self.1, || catch(|| self.0.set(None)));
     }
 }
 

@@ -49,6 +49,10 @@ impl Family {
         !self.0.lock().children.is_empty()
     }
 
+    pub(crate) fn has_failure(&self) -> bool {
+        self.0.lock().failure.is_some()
+    }
+
     pub(crate) fn take_failure(&self) -> Option<Error> {
         self.0.lock().failure.take().map(|failure| *failure)
     }
@@ -103,14 +107,17 @@ fn note_end(parent: &Life, number: u64, outcome: Result<()>) {
     drop(state);
     if is_news {
         parent.host().recall(0);
+        // It may be in a call that waits for its last pipes.
+        parent.host().wake();
     }
 }
 
 /// A child that was stopped has not failed. Nor has one that was refused because its parent is ending: by that
 /// parent's mailbox, or after a stop by any, such as a younger sibling's.
 fn is_failure(error: &Error, parent: &Life) -> bool {
+    // Blocks may have the same name, but never share its text.
     let is_parents =
-        |name: &str| parent.host().blocks().iter().any(|block| &**block.name() == name);
+        |name: &str| parent.host().blocks().iter().any(|it| std::ptr::eq(&**it.name(), name));
     let is_refusal = |it: &Error| {
         matches!(it.kind(), ErrorKind::Closed | ErrorKind::Canceled)
             && (parent.is_canceling() || it.origin().is_some_and(is_parents))

@@ -18,6 +18,27 @@ local! {
     static GENERATION: Cell<u8> = Cell::new(0);
 }
 
+/// Where an agent or a registry was built.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    span: tracing::Span,
+    /// How many generations of agents lead to it.
+    makers: u8,
+}
+
+impl Origin {
+    pub(crate) fn current() -> Self {
+        let span = tracing::Span::current();
+        let is_ours = |span: &tracing::Metadata<'_>| span.module_path() == Some(module_path!());
+        let makers = match GENERATION.try_with(Cell::get).unwrap_or(0) {
+            // An agent's span that was carried to a task or thread may be of any generation.
+            0 if span.metadata().is_some_and(is_ours) => MOST_GENERATIONS,
+            generation => generation,
+        };
+        Self { span, makers }
+    }
+}
+
 pub(crate) struct Span {
     span: tracing::Span,
     generation: u8,
@@ -25,21 +46,19 @@ pub(crate) struct Span {
 
 impl Span {
     /// It asks for the name only if somebody listens.
-    pub(crate) fn new<'a>(name: impl FnOnce() -> &'a str) -> Self {
-        let current = tracing::Span::current();
-        let is_ours = |span: &tracing::Metadata<'_>| span.module_path() == Some(module_path!());
-        let makers = match GENERATION.try_with(Cell::get).unwrap_or(0) {
-            // An agent's span that was carried to a task or thread may be of any generation.
-            0 if current.metadata().is_some_and(is_ours) => MOST_GENERATIONS,
-            generation => generation,
-        };
-        if makers < MOST_GENERATIONS {
-            let span = tracing::info_span!(target: TARGET, NAME, name = name());
-            return Self { span, generation: makers + 1 };
+    pub(crate) fn new<'a>(origin: &Origin, name: impl Fn() -> &'a str) -> Self {
+        let is_root = origin.makers >= MOST_GENERATIONS;
+        let parent = origin.span.id().filter(|_| !is_root);
+        let make =
+            || tracing::info_span!(target: TARGET, parent: parent.clone(), NAME, name = name());
+        // A registry makes actors on any thread, and only the origin's subscriber knows the parent.
+        let of_origin =
+            origin.span.with_subscriber(|(_, it)| tracing::dispatcher::with_default(it, make));
+        let span = of_origin.unwrap_or_else(make);
+        if is_root {
+            span.follows_from(&origin.span);
         }
-        let span = tracing::info_span!(target: TARGET, parent: None, NAME, name = name());
-        span.follows_from(current);
-        Self { span, generation: 1 }
+        Self { span, generation: if is_root { 1 } else { origin.makers + 1 } }
     }
 
     /// Runs `f`, which must not unwind, inside it.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use concrt_blocks::internal::{OnRecord, stall_report};
+use concrt_blocks::internal::{OnRecord, StallAlarm, stall_report};
 
 use crate::AgentHandle;
 use crate::life::Life;
@@ -19,12 +19,24 @@ pub(crate) struct End {
     waiter: Waiter,
     record: OnRecord,
     interrupt: Interrupt,
+    alarm: StallAlarm,
 }
 
 impl End {
     pub(crate) fn new(agent: &AgentHandle) -> Self {
-        let (waiter, record, interrupt) = Default::default();
-        Self { life: agent.0.clone(), waiter, record, interrupt }
+        let (waiter, record, interrupt, alarm) = Default::default();
+        Self { life: agent.0.clone(), waiter, record, interrupt, alarm }
+    }
+
+    /// It prints no stall report.
+    fn poll_quietly(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        check_not_self(&*self.life)?;
+        let poll = self.poll_recorded(waker);
+        if poll.is_ready() {
+            poll
+        } else {
+            self.interrupt.poll_refusal(|| self.life.clone(), waker).map(Err)
+        }
     }
 
     /// It is never refused.
@@ -59,13 +71,11 @@ impl Operation for End {
     type Output = ();
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        check_not_self(&*self.life)?;
-        let poll = self.poll_recorded(waker);
-        if poll.is_ready() {
-            poll
-        } else {
-            self.interrupt.poll_refusal(|| self.life.clone(), waker).map(Err)
+        let poll = self.poll_quietly(waker);
+        if poll.is_pending() {
+            self.alarm.watch([self.life.clone() as _]);
         }
+        poll
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -126,7 +136,7 @@ pub fn wait_for_one(agents: impl IntoIterator<Item: AsRef<AgentHandle>>) -> Resu
 pub fn wait_for_one_async(
     agents: impl IntoIterator<Item: AsRef<AgentHandle>>,
 ) -> Wait<'static, usize> {
-    wait_for(One(ends(agents)))
+    wait_for(One(ends(agents), StallAlarm::default()))
 }
 
 struct All {
@@ -152,7 +162,7 @@ impl Operation for All {
     }
 }
 
-struct One(Vec<End>);
+struct One(Vec<End>, StallAlarm);
 
 impl Operation for One {
     type Output = usize;
@@ -165,9 +175,13 @@ impl Operation for One {
                 "there is no agent to wait for",
             )));
         }
-        let mut polls =
-            self.0.iter_mut().enumerate().map(|(index, end)| end.poll(waker).map_ok(|()| index));
-        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        for (index, end) in self.0.iter_mut().enumerate() {
+            if let Poll::Ready(outcome) = end.poll_quietly(waker) {
+                return Poll::Ready(outcome.map(|()| index));
+            }
+        }
+        self.1.watch(self.0.iter().map(|end| end.life.clone() as _));
+        Poll::Pending
     }
 
     fn explain(&self, error: Error) -> Error {

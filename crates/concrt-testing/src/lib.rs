@@ -11,6 +11,8 @@ pub mod model;
 #[cfg(feature = "nats")]
 pub mod nats;
 mod patience;
+#[cfg(any(feature = "chains", feature = "model"))]
+mod sinks;
 pub mod threads;
 mod tracked;
 

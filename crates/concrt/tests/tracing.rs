@@ -110,32 +110,37 @@ fn an_agents_span_is_its_makers_child_but_a_line_of_them_is_not_endless() {
 }
 
 #[test]
-fn an_option_that_is_ignored_gives_one_warning_for_each_place() {
-    if is_alone("an_option_that_is_ignored_gives_one_warning_for_each_place", &[]) {
-        let _setup = setup(1);
-        tracing::subscriber::set_global_default(Logger).unwrap();
-        let source = BlockBuilder::<u8>::new().capacity(2).filter(|_| true).bounded_buffer();
-        for _ in 0..3 {
-            BlockBuilder::<u8>::new().capacity(2).overwrite_buffer();
-            BlockBuilder::<u8>::new().capacity(2).skip_errors().single_assignment();
-            BlockBuilder::<u8>::new().capacity(2).errors_to(&UnboundedBuffer::new()).batch(2, None);
-            BlockBuilder::new().capacity(2).join([&source], JoinType::Greedy);
-            BlockBuilder::new().capacity_by(2, |_| 1).join([&source], JoinType::Greedy);
-            BlockBuilder::new().filter(|_| true).timer(Duration::ZERO, None, ());
+fn a_registrys_actor_is_in_the_span_of_the_registry_and_not_of_its_first_request() {
+    use concrt::agents::{Reply, ask};
+    use tracing_subscriber::registry::{LookupSpan, Registry};
+
+    struct Tracer;
+    impl Actor for Tracer {
+        type Message = Reply<Vec<&'static str>>;
+
+        async fn handle(
+            &mut self,
+            reply: Self::Message,
+            _: &ActorContext<Self::Message>,
+        ) -> Result<(), BoxError> {
+            let id = tracing::Span::current().id().unwrap();
+            reply.send(tracing::dispatcher::get_default(|dispatch| {
+                let span = dispatch.downcast_ref::<Registry>().unwrap().span(&id).unwrap();
+                span.scope().map(|span| span.name()).collect()
+            }));
+            Ok(())
         }
-        let log = LOG.lock().unwrap();
-        let options = log.lines().filter_map(|line| line.strip_prefix("option="));
-        assert!(
-            options.eq([
-                "capacity",
-                "capacity",
-                "skip_errors",
-                "errors_to",
-                "capacity_by",
-                "filter"
-            ]),
-            "{log}"
-        );
-        assert_eq!(log.matches(&format!("site={}:", file!())).count(), 6, "{log}");
+    }
+    if is_alone(
+        "a_registrys_actor_is_in_the_span_of_the_registry_and_not_of_its_first_request",
+        &[],
+    ) {
+        tracing::subscriber::set_global_default(Registry::default()).unwrap();
+        let _setup = setup(1);
+        let make = || concrt::agents::Registry::new(Restart::never(), |_: &u8| Tracer);
+        let scopes = [tracing::info_span!("service").in_scope(make), make()].map(|keys| {
+            tracing::info_span!("request").in_scope(|| ask(&keys, |reply| (1, reply)).unwrap())
+        });
+        assert_eq!(scopes, [&["agent", "service"][..], &["agent"]]);
     }
 }

@@ -8,7 +8,7 @@ use concrt_blocks::internal::{Taker, WeakInlet, WeakOutlet, network, prefetch};
 use concrt_blocks::{BlockBuilder, Inlet, Network, Outlet, Target};
 
 use super::ask::{self, Asked};
-use crate::scheduler::internal::world;
+use crate::scheduler::internal::{Activity, world};
 use crate::scheduler::{Result, Wait, block_on};
 use crate::{Actor, AgentBuilder, AgentHandle, Reply, Restart};
 
@@ -44,9 +44,18 @@ impl<M: Send + 'static> Address<M> {
         WeakInlet::of(&self.inlet).close();
     }
 
-    /// Takes the messages that an actor which has ended did not handle. Before its end there are none, and
-    /// none if it [discards](AgentBuilder::discard_unhandled) them.
+    /// Takes the messages that an actor which has ended did not handle. Before its end there are none.
+    ///
+    /// # Panics
+    /// Unless the actor was built with [`keep_unhandled`](AgentBuilder::keep_unhandled).
+    #[track_caller]
     pub fn take_unhandled(&self) -> Vec<M> {
+        assert!(
+            self.agent.0.keeps_mail,
+            "the actor {:?} drops the mail that it does not handle; to take that, build it with \
+             `AgentBuilder::keep_unhandled`",
+            self.agent.0.name()
+        );
         if !self.agent.status().is_final() {
             return Vec::new();
         }

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
 use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord, try_admit};
 use concrt_blocks::{Inlet, Sending, Target};
 
+use super::cycles::{self, Question};
 use super::reply::{Answer, Slot};
 use crate::life::Life;
 use crate::scheduler::internal::{
@@ -30,7 +31,8 @@ use crate::{AgentHandle, Reply};
 ///
 /// # Errors
 /// The target's refusal of the message. If the `Reply` is dropped unused, the failure of the actor that had it,
-/// or that of the target if it has failed by then, and otherwise `NoReply`. For an actor, as
+/// or that of the target if it has failed by then, and otherwise `NoReply`. `InvalidState` if an actor
+/// asks, and so closes a cycle of asks through a key of a registry that is stopping. For an actor, as
 /// [`Address::ask`](crate::Address::ask).
 pub fn ask<T: Target + ?Sized, R: Send + 'static>(
     target: &T,
@@ -49,7 +51,7 @@ pub fn ask_async<T: Target + ?Sized, R: Send + 'static>(
     begin(inlet, request, |message| {
         let addressee = Addressee::of(inlet, message);
         let actor = || {
-            let reader = addressee.reader()?.into_any()?.downcast::<Life>().ok()?;
+            let reader = Life::of_actor(addressee.reader()?)?;
             reader.has_mailbox(&*addressee.block()).then_some(AgentHandle(reader))
         };
         match (!addressee.is_member()).then(actor).flatten() {
@@ -109,9 +111,23 @@ impl<M: 'static> Asked<'_, M> {
         }
     }
 
+    /// The actor that has the message or must end first, and whether it is the latter.
+    fn actor(&self) -> Option<(Weak<Life>, bool)> {
+        match self {
+            Self::Actor(actor) => Some((Arc::downgrade(&actor.0), false)),
+            Self::Other(it) => {
+                let (mailbox, actor) = (it.block(), Life::of_actor(it.reader()?)?);
+                Some((Arc::downgrade(&actor), it.is_member() && !actor.has_mailbox(&*mailbox)))
+            }
+        }
+    }
+
     #[cold]
     fn unanswered(&self) -> Error {
-        let failure = if let Self::Other(it) = self { it.failure() } else { None };
+        let failure = match self {
+            Self::Actor(actor) => actor.0.is_canceling().then(|| ended_first(&*actor.0)),
+            Self::Other(it) => it.failure(),
+        };
         failure.unwrap_or_else(|| {
             error(ErrorKind::NoReply, Some(self.party().name()), "the Reply was dropped unused")
         })
@@ -155,7 +171,14 @@ struct Ask<'a, M, R> {
     interrupt: Interrupt,
 }
 
-impl<M: 'static, R> Ask<'_, M, R> {
+impl<M: 'static, R: Send + 'static> Ask<'_, M, R> {
+    fn check_no_cycle(&self) -> Result<()> {
+        let asker = with_activity(Arc::clone).and_then(Life::of_actor);
+        let Some(asker) = asker else { return Ok(()) };
+        let Some((asked, is_behind_end)) = self.asked.actor() else { return Ok(()) };
+        let slot = Arc::downgrade(&self.slot) as _;
+        cycles::pose(&asker, Question { asked, is_behind_end, slot })
+    }
     /// Ready with the actor's outcome, once it has ended.
     #[inline]
     fn poll_end(&mut self, waker: &Waker) -> Poll<Result<()>> {
@@ -179,7 +202,7 @@ pub(super) fn ended_first(actor: &dyn Activity) -> Error {
     error(ErrorKind::Closed, Some(actor.name()), "it ended before it replied")
 }
 
-impl<M: Send + 'static, R: Send> Operation for Ask<'_, M, R> {
+impl<M: Send + 'static, R: Send + 'static> Operation for Ask<'_, M, R> {
     type Output = R;
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<R>> {
@@ -195,6 +218,7 @@ impl<M: Send + 'static, R: Send> Operation for Ask<'_, M, R> {
             Poll::Pending if end.is_pending() => {}
             answer => return Poll::Ready(self.conclude(answer, end)),
         }
+        self.check_no_cycle()?;
         let object = || Arc::downgrade(&self.asked.party());
         self.record.note(WaitKind::Other, || Awaited { verb: &FOR_A_REPLY, object: object() });
         self.interrupt.poll_refusal(|| self.asked.party(), waker).map(Err)

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use concrt_blocks::internal::{Name, Subscription, WeakInlet, mailbox, nonzero};
@@ -9,9 +10,10 @@ use concrt_blocks::{Outlet, Source};
 use once_cell::race::OnceBox;
 
 use super::Blueprint;
-use super::triggers::{After, Every, Notice, Pipe, Subscribed, Triggers};
+use super::triggers::{After, Every, Notice, Pipe, Stem, Subscribed, Triggers};
 use crate::scheduler::Result;
 use crate::scheduler::internal::world;
+use crate::span::Origin;
 use crate::{Actor, Address, AgentHandle, Restart, Trigger, family};
 
 /// An actor, seen from its handler. It does not itself keep the actor alive.
@@ -68,6 +70,14 @@ impl<M> ActorContext<M> {
         }
     }
 
+    pub(super) fn set_stem(&self, stem: Stem) {
+        self.agent.0.is_for_mail.store(stem == Stem::Mail, Relaxed);
+    }
+
+    fn stem(&self) -> Stem {
+        if self.agent.0.is_for_mail.load(Relaxed) { Stem::Mail } else { Stem::Own }
+    }
+
     /// Ends the actor after this message, as [`AgentHandle::stop`] does.
     pub fn stop(&self) {
         self.agent.stop();
@@ -98,9 +108,14 @@ impl<M: Send + 'static> ActorContext<M> {
 
     /// Runs `future` as a task beside the actor, and has its output handled. When the trigger ends first, the
     /// future is dropped.
+    ///
+    /// A pipe that stems from mail or a subscription, directly or through other pipes, is work that
+    /// the actor has accepted. The actor is not idle while it runs, and handles its output before it
+    /// ends, unless it is stopped or fails. One that stems from `started` or a timer, such as an
+    /// accept loop, is dropped when the actor ends.
     pub fn pipe(&self, future: impl Future<Output = M> + Send + 'static) -> Trigger {
         world::before_spawn();
-        self.triggers().add(Pipe::new(self.agent.0.clone(), future))
+        self.triggers().add(Pipe::new(self.agent.0.clone(), future, self.stem()))
     }
 
     /// Has the messages of `source` handled, as `wrap` makes them. Neither side's end or failure touches the
@@ -108,12 +123,16 @@ impl<M: Send + 'static> ActorContext<M> {
     ///
     /// A subscriber that is behind holds up the source, as a link does, and one that has ended holds up nobody.
     /// So a broadcast that has had a subscriber drops its messages while it has no subscriber or link.
+    ///
+    /// An actor that is closed or idle first handles what was published before then. After a restart,
+    /// a subscription that `started` renews goes on with the messages that the old one had left.
     pub fn subscribe<T: Send + 'static>(
         &self,
         source: &dyn Source<Out = T>,
         wrap: impl FnMut(T) -> M + Send + 'static,
     ) -> Trigger {
-        let subscription = Subscription::new(source, Arc::downgrade(&self.agent.0) as _);
+        let anew = || Subscription::new(source, Arc::downgrade(&self.agent.0) as _);
+        let subscription = self.triggers().take_kept(source).unwrap_or_else(anew);
         self.triggers().add(Subscribed::new(subscription, wrap))
     }
 
@@ -124,10 +143,11 @@ impl<M: Send + 'static> ActorContext<M> {
         agent: &AgentHandle,
         notice: impl FnOnce(Result<()>) -> M + Send + 'static,
     ) -> Trigger {
-        self.triggers().add(Notice::new(agent, notice))
+        self.triggers().add(Notice::new(agent, notice, self.stem()))
     }
 
-    /// Ends the actor normally once it has handled nothing but ticks for `limit`. A later call replaces this one.
+    /// Ends the actor normally once it has handled nothing but ticks for `limit`, and no
+    /// [pipe](Self::pipe) that stems from mail is running. A later call replaces this one.
     ///
     /// The mailbox closes only while it is empty, so no message is left in it, and waits in
     /// [`stopped`](Actor::stopped) are not canceled.
@@ -136,8 +156,7 @@ impl<M: Send + 'static> ActorContext<M> {
     }
 
     /// Starts an actor as a child of this one, on the same scheduler and with a mailbox of 1024. Like any actor
-    /// it ends when its last address has gone, and it [discards](crate::AgentBuilder::discard_unhandled) what it
-    /// has not handled.
+    /// it ends when its last address has gone.
     ///
     /// When the child fails and may not restart, this actor fails too, and so may restart with new children.
     /// Before this actor ends or restarts its children end, youngest first. If its mailbox has closed they
@@ -155,8 +174,8 @@ impl<M: Send + 'static> ActorContext<M> {
         world::before_spawn();
         let (parent, name) = (&self.agent.0, Name::new(None, &"actor"));
         let (place, (inlet, outlet)) = (parent.place.clone(), mailbox(name.clone(), &parent.place));
-        let tokio = parent.tokio.clone();
-        let blueprint = Blueprint { name, place, tokio, ties: Vec::new(), restart, discards: true };
+        let (tokio, origin, ties) = (parent.tokio.clone(), Origin::current(), Vec::new());
+        let blueprint = Blueprint { name, place, tokio, origin, ties, restart, keeps_mail: false };
         blueprint.spawn(&inlet, &outlet, make, |child| Some(Box::new(family::adopt(parent, child))))
     }
 }

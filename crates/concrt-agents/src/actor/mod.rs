@@ -3,6 +3,7 @@
 mod address;
 mod ask;
 mod context;
+mod cycles;
 mod registry;
 mod reply;
 mod restart;
@@ -12,6 +13,7 @@ mod triggers;
 pub use address::{Address, WeakAddress};
 pub use ask::{ask, ask_async};
 pub use context::ActorContext;
+pub(crate) use cycles::Question;
 pub use registry::Registry;
 pub use reply::Reply;
 pub use restart::Restart;
@@ -23,7 +25,8 @@ use crate::scheduler::BoxError;
 /// State that handles messages one at a time. An idle actor has no thread and is never woken.
 ///
 /// It ends when it is stopped, when it fails and may not restart, or once its mailbox has closed and it
-/// has handled what was in it. The mailbox closes when the last [`Address`] and link have gone. It also
+/// has handled what was in it, with the results of the [pipes](ActorContext::pipe) that this began.
+/// The mailbox closes when the last [`Address`] and link have gone. It also
 /// closes when its last link or `Sender` ends, even while an `Address` is held.
 ///
 /// ```

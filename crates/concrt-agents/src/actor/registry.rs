@@ -91,8 +91,9 @@ impl<K, M> Registry<K, M> {
     /// Waits until it is closed and all its actors have ended.
     ///
     /// # Errors
-    /// A failure that came along a link or from a `Sender`; otherwise the first that ended one of its actors, however
-    /// long ago; or one of [`Wait::block`].
+    /// A failure that came along a link or from a `Sender`; otherwise that of the
+    /// oldest key whose latest actor has failed, with the key in its origin; or one of
+    /// [`Wait::block`].
     pub fn wait(&self) -> Result<()> {
         self.wait_async().block()
     }

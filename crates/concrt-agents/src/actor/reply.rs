@@ -8,9 +8,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::scheduler::Error;
+use concrt_blocks::internal::owner_failure;
+
 use crate::scheduler::internal::catch;
 use crate::scheduler::internal::sync::{Lock, local};
+use crate::scheduler::{Error, ErrorKind};
 
 local! {
     /// While an actor is polled: whether it has dropped a reply.
@@ -77,7 +79,8 @@ impl<R> Drop for Reply<R> {
     fn drop(&mut self) {
         let Some(slot) = self.0.take().map(self.1) else { return };
         if HAS_DROPPED.with(Cell::get).is_none() {
-            return slot.refuse(None);
+            // A block that was told to drop its messages has not failed.
+            return slot.refuse(owner_failure().filter(|it| it.kind() != ErrorKind::Canceled));
         }
         HAS_DROPPED.with(|has| has.set(Some(true)));
         UNANSWERED.with(|list| list.borrow_mut().push(slot));

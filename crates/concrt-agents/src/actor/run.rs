@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use concrt_blocks::internal::{
-    Cue, Handler, Handling, Hosting, Name, Tie, WeakInlet, abandon, discard,
+    Cue, Handler, Handling, Hosting, Name, Tie, WeakInlet, abandon, discard, dropping_state,
+    report_failure,
 };
 use concrt_blocks::{Inlet, Outlet};
 use once_cell::race::OnceBox;
@@ -18,13 +19,14 @@ use once_cell::race::OnceBox;
 use super::ask::ended_first;
 use super::reply::{collecting, refuse_dropped};
 use super::restart::Allowance;
-use super::triggers::Fired;
+use super::triggers::{Fired, Stem};
 use crate::family::{self, Family, Parting};
 use crate::life::{Life, Work, catch_async};
 use crate::scheduler::internal::{
     Activity, Place, TokioContext, catch, error, in_context, of, take_turns, trace,
 };
 use crate::scheduler::{BoxError, Context, Error, ErrorKind, Result};
+use crate::span::Origin;
 use crate::{Actor, ActorContext, Address, AgentHandle, Restart};
 
 /// Called with an actor's outcome, when it has ended.
@@ -36,9 +38,10 @@ pub(crate) struct Blueprint {
     pub(crate) name: Name,
     pub(crate) place: Place,
     pub(crate) tokio: TokioContext,
+    pub(crate) origin: Origin,
     pub(crate) ties: Vec<Tie>,
     pub(crate) restart: Restart,
-    pub(crate) discards: bool,
+    pub(crate) keeps_mail: bool,
 }
 
 impl Blueprint {
@@ -49,9 +52,10 @@ impl Blueprint {
         make: impl FnMut() -> A + Send + 'static,
         on_end: impl FnOnce(&Arc<Life>) -> Option<OnEnd>,
     ) -> Address<A::Message> {
-        let Self { name, place, tokio, ties, restart, discards } = self;
+        let Self { name, place, tokio, origin, ties, restart, keeps_mail } = self;
         let hosting = Hosting::new(inlet, outlet, &place, &name);
-        let agent = AgentHandle(Life::new(name, place, tokio, Work::Handler(hosting.host()), ties));
+        let work = Work::Handler { host: hosting.host(), keeps_mail };
+        let agent = AgentHandle(Life::new(name, place, tokio, &origin, work, ties));
         let address = Address { inlet: inlet.clone(), outlet: hosting.outlet().clone(), agent };
         let context = ActorContext {
             agent: address.agent.clone(),
@@ -59,7 +63,7 @@ impl Blueprint {
             outlet: address.outlet.clone(),
             triggers: OnceBox::new(),
         };
-        let supervised = Supervised { actor: None, make, allowance: restart.allowance(), discards };
+        let supervised = Supervised { actor: None, make, allowance: restart.allowance() };
         let runner =
             Runner { supervised: Some(supervised), on_end: on_end(&context.agent.0), context };
         hosting.start(Arc::downgrade(&address.agent.0) as _, Box::new(runner));
@@ -79,7 +83,6 @@ struct Supervised<A, F> {
     actor: Option<A>,
     make: F,
     allowance: Option<Box<Allowance>>,
-    discards: bool,
 }
 
 /// It breaks with the actor's outcome.
@@ -88,8 +91,15 @@ type Flow = ControlFlow<Box<Result<()>>>;
 /// What a cue comes to.
 enum Step<M> {
     Nothing,
-    Handle { message: M, is_tick: bool },
+    Handle(M, Occasion),
     Change(Change),
+}
+
+/// Why a message is handled.
+#[derive(Clone, Copy)]
+enum Occasion {
+    Message(Stem),
+    Tick,
 }
 
 enum Change {
@@ -102,11 +112,12 @@ enum Change {
 impl Change {
     #[cold]
     fn after_call(outcome: Result<Result<(), BoxError>>, life: &Life) -> Option<Box<Self>> {
-        life.judge(outcome).err().map(|error| Box::new(Self::after(error)))
+        life.judge(outcome).err().map(|error| Box::new(Self::after(error, life)))
     }
 
     /// For an error of the actor's own code.
-    fn after(error: Error) -> Self {
+    fn after(error: Error, life: &Life) -> Self {
+        life.release_endings(Some(&error));
         if error.kind() != ErrorKind::Canceled {
             return Self::Crash(error);
         }
@@ -124,7 +135,14 @@ macro_rules! call {
             let flow = {
                 let (supervised, cx) = ($runner.supervised.as_mut()?, &$runner.context);
                 let mut step = pin!(supervised.$method($($argument,)* cx));
-                poll_fn(|task| cx.agent.0.within(|| collecting(|| step.as_mut().poll(task)))).await
+                poll_fn(|task| {
+                    let poll = cx.agent.0.within(|| collecting(|| step.as_mut().poll(task)));
+                    if !matches!(poll, Poll::Ready(Break(_))) {
+                        cx.agent.0.go_on();
+                    }
+                    poll
+                })
+                .await
             };
             let Break(outcome) = flow else { return Some($runner as Box<dyn Handler<_>>) };
             $runner.finish(*outcome);
@@ -136,7 +154,7 @@ macro_rules! call {
 
 impl<A: Actor, F: FnMut() -> A + Send + 'static> Handler<A::Message> for Runner<A, F> {
     fn handle(mut self: Box<Self>, message: A::Message) -> Handling<A::Message> {
-        call!(self.handle(message, false))
+        call!(self.handle(message, Occasion::Message(Stem::Mail)))
     }
 
     fn follow(mut self: Box<Self>, cue: Cue) -> Handling<A::Message> {
@@ -149,14 +167,22 @@ impl<A: Actor, F> Runner<A, F> {
     #[cold]
     fn finish(&mut self, outcome: Result<()>) {
         let (supervised, cx, life) = (self.supervised.take(), &self.context, &self.context.agent.0);
-        close_mailbox(cx, outcome.as_ref().err(), false);
+        close_mailbox(cx, outcome.as_ref().err());
+        cx.triggers.get().inspect(|triggers| triggers.drop_kept());
         let outcome = collecting(|| {
-            let outcome =
-                outcome.and(life.judge(catch(|| life.tokio.in_scope(|| drop(supervised))).map(Ok)));
+            let failure = outcome.clone().err();
+            let dropped = dropping_state(&cx.outlet, failure.clone(), || {
+                life.release_endings(failure.as_ref());
+                catch(|| life.tokio.in_scope(|| drop(supervised)))
+            });
+            let outcome = outcome.and(life.judge(dropped.map(Ok)));
             refuse_dropped(outcome.as_ref().err());
             outcome
         });
-        if outcome.is_err() || life.is_canceling() {
+        if let Err(failure) = &outcome {
+            report_failure(&cx.outlet, failure.clone());
+        }
+        if life.keeps_mail && (outcome.is_err() || life.is_canceling()) {
             abandon(&cx.outlet, &**life);
         }
         life.returned(outcome.clone());
@@ -173,19 +199,35 @@ impl<A: Actor, F> Drop for Runner<A, F> {
     }
 }
 
-fn close_mailbox<M>(cx: &ActorContext<M>, cause: Option<&Error>, discards: bool) {
+fn close_mailbox<M>(cx: &ActorContext<M>, cause: Option<&Error>) {
     match cause {
         None => cx.inlet.close(),
         Some(cause) => cx.inlet.fail(cause.clone()),
     }
-    // Only a stop or a failure leaves any.
-    if discards && (cause.is_some() || cx.agent.0.is_canceling()) {
+}
+
+/// Closes the mailbox, and drops what a stop or a failure has left in it unless that is to be kept.
+fn end_mail<M>(cx: &ActorContext<M>, cause: Option<&Error>) {
+    let life = &cx.agent.0;
+    close_mailbox(cx, cause);
+    if !life.keeps_mail && (cause.is_some() || life.is_canceling()) {
         discard(&cx.inlet, &cx.outlet);
-        refuse_dropped(Some(&cause.cloned().unwrap_or_else(|| ended_first(&*cx.agent.0))));
+        refuse_dropped(Some(&cause.cloned().unwrap_or_else(|| ended_first(&**life))));
     }
 }
 
-fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
+/// Whether an actor whose mail has ended has more to do. It is pending while only pipes are left.
+fn poll_more<M: Send + 'static>(cx: &ActorContext<M>) -> Poll<bool> {
+    let life = &cx.agent.0;
+    match cx.triggers.get().map_or(Poll::Ready(false), |triggers| triggers.poll_last_ones()) {
+        Poll::Pending if life.is_canceling() || life.family().is_some_and(Family::has_failure) => {
+            Poll::Ready(true)
+        }
+        poll => poll,
+    }
+}
+
+async fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
     let (life, triggers) = (&cx.agent.0, cx.triggers.get());
     let position = match cue {
         Cue::Start => return Step::Change(Change::Start),
@@ -197,8 +239,11 @@ fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
         Cue::Recall(position) => position,
         Cue::End(cause) => {
             let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
-            if is_canceled || !triggers.is_some_and(|triggers| triggers.has_last_ones()) {
+            // A trigger, a stop and a child's failure all wake the host.
+            if is_canceled || !poll_fn(|_| poll_more(cx)).await {
                 return Step::Change(Change::End(cause.map(|cause| *cause)));
+            } else if life.is_canceling() {
+                return Step::Nothing;
             }
             u64::MAX
         }
@@ -206,9 +251,9 @@ fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
     if let Some(failure) = life.family().and_then(Family::take_failure) {
         return Step::Change(Change::Crash(failure));
     }
-    let (message, is_tick) = match triggers.map_or(Ok(Fired::Nothing), |it| it.fire(position)) {
-        Ok(Fired::Message(message)) => (message, false),
-        Ok(Fired::Tick(message)) => (message, true),
+    let (message, occasion) = match triggers.map_or(Ok(Fired::Nothing), |it| it.fire(position)) {
+        Ok(Fired::Message(message, stem)) => (message, Occasion::Message(stem)),
+        Ok(Fired::Tick(message)) => (message, Occasion::Tick),
         Ok(Fired::Idle) => {
             cx.inlet.close_if_empty();
             return Step::Nothing;
@@ -217,7 +262,7 @@ fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
         Err(crash) => return Step::Change(Change::Crash(in_context(crash, life.name()))),
     };
     life.host().count(1, 0);
-    Step::Handle { message, is_tick }
+    Step::Handle(message, occasion)
 }
 
 /// Ends the triggers and the children, and gives the first failure of a child.
@@ -225,9 +270,11 @@ async fn part<M: Send + 'static>(
     cx: &ActorContext<M>,
     parting: Parting,
     cause: Option<&Error>,
+    will_restart: bool,
 ) -> Option<Error> {
     if let Some(triggers) = cx.triggers.get() {
-        triggers.clear(&cause.cloned().unwrap_or_else(|| ended_first(&*cx.agent.0))).await;
+        let cause = cause.cloned().unwrap_or_else(|| ended_first(&*cx.agent.0));
+        triggers.clear(&cause, will_restart).await;
     }
     family::part(&cx.agent.0, parting).await
 }
@@ -236,9 +283,10 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
     async fn handle(
         &mut self,
         message: A::Message,
-        is_tick: bool,
+        occasion: Occasion,
         cx: &ActorContext<A::Message>,
     ) -> Flow {
+        cx.set_stem(if let Occasion::Message(stem) = occasion { stem } else { Stem::Own });
         let actor = self.actor.as_mut().expect("a call returns only with a state");
         let change = {
             let mut handling = pin!(async { actor.handle(message, cx).await });
@@ -251,16 +299,18 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
             .await
         };
         let Some(change) = change else {
-            cx.triggers.get().filter(|_| !is_tick).inspect(|it| it.note_activity());
+            if let (Some(triggers), Occasion::Message(_)) = (cx.triggers.get(), occasion) {
+                triggers.note_activity();
+            }
             return Continue(());
         };
         Box::pin(self.change(*change, cx)).await
     }
 
     async fn follow(&mut self, cue: Cue, cx: &ActorContext<A::Message>) -> Flow {
-        match plan(cue, cx) {
+        match plan(cue, cx).await {
             Step::Nothing => Continue(()),
-            Step::Handle { message, is_tick } => self.handle(message, is_tick, cx).await,
+            Step::Handle(message, occasion) => self.handle(message, occasion, cx).await,
             Step::Change(change) => self.change(change, cx).await,
         }
     }
@@ -273,7 +323,7 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
                     Err(error) => {
                         // Once nobody can send to it, it is not to go on trying for ever.
                         self.allowance.iter_mut().for_each(|it| it.ages = cx.inlet.is_open());
-                        Change::after(error)
+                        Change::after(error, &cx.agent.0)
                     }
                 },
                 Change::Crash(crash) => match self.recover(crash, cx).await {
@@ -289,9 +339,13 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
         // It takes turns, since it may be made and fail again and again.
         poll_fn(|task| take_turns(task.waker(), || Poll::Ready(()))).await;
         let life = &cx.agent.0;
+        cx.set_stem(Stem::Own);
         let actor = self.actor.insert(life.judge(catch(&mut self.make).map(Ok))?);
         life.judge(catch_async(pin!(async { actor.started(cx).await })).await)?;
-        cx.triggers.get().inspect(|triggers| triggers.note_activity());
+        if let Some(triggers) = cx.triggers.get() {
+            triggers.drop_kept();
+            triggers.note_activity();
+        }
         Ok(())
     }
 
@@ -301,15 +355,15 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
         life.host().count(0, 1);
         let delay = self.allowance.as_mut().and_then(|left| left.take(crashed));
         if delay.is_none() {
-            close_mailbox(cx, Some(&crash), self.discards);
+            end_mail(cx, Some(&crash));
         }
         if cx.triggers.get().is_some() || life.family().is_some_and(Family::has_children) {
             // After a wait, it could no longer be told why they were dropped.
             refuse_dropped(Some(&crash));
         }
         // The children come first, since they would all end at once if the state dropped their addresses.
-        _ = part(cx, Parting::Stop, Some(&crash)).await;
-        _ = catch(|| drop(self.actor.take()));
+        _ = part(cx, Parting::Stop, Some(&crash), delay.is_some()).await;
+        _ = dropping_state(&cx.outlet, Some(crash.clone()), || catch(|| drop(self.actor.take())));
         refuse_dropped(Some(&crash));
         let outcome = match delay.filter(|_| !life.is_canceling()) {
             None => Err(crash),
@@ -318,7 +372,7 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
                 self.pause(delay).await.map_err(|why| error(why.kind(), Some(life.name()), crash))
             }
         };
-        outcome.inspect_err(|cause| close_mailbox(cx, Some(cause), self.discards))
+        outcome.inspect_err(|cause| end_mail(cx, Some(cause)))
     }
 
     async fn pause(&mut self, delay: std::time::Duration) -> Result<()> {
@@ -332,11 +386,10 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
 
     async fn end(&mut self, cause: Option<Error>, cx: &ActorContext<A::Message>) -> Result<()> {
         // Whoever `stopped` waits for must not be left waiting for an answer in turn.
-        close_mailbox(cx, cause.as_ref(), self.discards);
+        end_mail(cx, cause.as_ref());
         let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
-        let of_child =
-            part(cx, if is_canceled { Parting::Stop } else { Parting::Close }, cause.as_ref())
-                .await;
+        let parting = if is_canceled { Parting::Stop } else { Parting::Close };
+        let of_child = part(cx, parting, cause.as_ref(), false).await;
         cx.agent.0.family().inspect(|family| family.enter_stopped());
         let actor = self.actor.as_mut().expect("only a crash drops the state");
         let stopped = cx.agent.0.judge(catch_async(pin!(async { actor.stopped().await })).await);

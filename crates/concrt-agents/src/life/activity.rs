@@ -10,7 +10,7 @@ use crate::AgentStatus::{Created, Failed, Runnable, Started};
 use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::Ordering::Acquire;
 use crate::scheduler::internal::world::{Report, Resident};
-use crate::scheduler::internal::{Activity, Awaited, WaitKind};
+use crate::scheduler::internal::{Activity, Awaited, Ending, WaitKind};
 use crate::scheduler::{Error, Event};
 
 impl Resident for Life {
@@ -65,6 +65,30 @@ impl Activity for Life {
         self.state.lock().rest.as_ref()?.awaited.clone()
     }
 
+    fn is_running(&self) -> bool {
+        let is_in_call = self.host.as_ref().is_none_or(|host| host.is_in_call());
+        let state = self.state.lock();
+        let is_waiting = state.rest.as_ref().is_some_and(|rest| rest.awaited.is_some());
+        matches!(state.status, Runnable | Started) && is_in_call && !is_waiting
+    }
+
+    fn holds_back_endings(&self) -> bool {
+        true
+    }
+
+    fn hold_back(self: Arc<Self>, ending: Ending) {
+        self.lazy().endings.hold(&self, ending);
+    }
+
+    #[inline]
+    fn go_on(&self) {
+        self.release_endings(None);
+    }
+
+    fn note_call(&self) {
+        self.lazy.get().inspect(|lazy| lazy.endings.count_call());
+    }
+
     fn may_refuse_waits(&self) -> bool {
         self.family().is_some_and(Family::has_parent)
     }
@@ -88,9 +112,9 @@ impl Activity for Life {
             Created => Some("has not been started"),
             Runnable => Some("waits for a worker"),
             Started if state.has_returned => Some("waits for its Done token to be used"),
-            Started if is_in_call == Some(true) => {
-                Some("is an actor that is handling a message, starting or stopping")
-            }
+            Started if is_in_call == Some(true) => Some(
+                "is an actor that is handling a message, starting, stopping or awaiting its pipes",
+            ),
             Started if is_in_call == Some(false) => {
                 Some("is an actor that has not been stopped or closed, and still has an address")
             }

@@ -1,6 +1,7 @@
 //! An agent's life cycle. Every transition is made under one lock, and announced after it.
 
 mod activity;
+mod endings;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -8,11 +9,15 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
-use concrt_blocks::internal::{Host, Name, Party, Tie, Tied, force, shed_messages, status_buffer};
+use concrt_blocks::internal::{
+    Host, Name, Party, Tie, Tied, dropping_after, force, shed_messages, status_buffer,
+};
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
+use self::endings::Endings;
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
+use crate::actor::Question;
 use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::Release;
@@ -21,7 +26,7 @@ use crate::scheduler::internal::world;
 use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
 use crate::scheduler::internal::{TokioContext, catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
-use crate::span::Span;
+use crate::span::{Origin, Span};
 
 /// Runs the user's code, once the agent is started.
 pub(crate) type Body = Box<dyn FnOnce(Arc<Life>) + Send>;
@@ -30,7 +35,10 @@ pub(crate) type Body = Box<dyn FnOnce(Arc<Life>) + Send>;
 pub(crate) enum Work {
     Body(Body),
     /// It is an actor, which this calls. It is started from the first.
-    Handler(Arc<dyn Host>),
+    Handler {
+        host: Arc<dyn Host>,
+        keeps_mail: bool,
+    },
 }
 
 pub(crate) struct Life {
@@ -40,6 +48,10 @@ pub(crate) struct Life {
     pub(crate) tokio: TokioContext,
     /// That of an actor.
     host: Option<Arc<dyn Host>>,
+    /// It is an actor whose mail stays in its mailbox when it ends.
+    pub(crate) keeps_mail: bool,
+    /// The running call of an actor stems from mail. Only that call uses this.
+    pub(crate) is_for_mail: std::sync::atomic::AtomicBool,
     stopping: AtomicBool,
     state: Lock<State>,
     /// Made on first use, which an actor that only handles mail never comes to.
@@ -53,6 +65,7 @@ struct Lazy {
     /// It is a stage of a profile from its first tie on.
     party: OnceLock<Arc<Party>>,
     family: Family,
+    endings: Endings,
 }
 
 struct State {
@@ -75,6 +88,8 @@ struct Rest {
     body: Option<Body>,
     ties: Vec<Tied>,
     awaited: Option<Awaited>,
+    /// The latest that it has had to wait for.
+    question: Option<Question>,
     has_port: bool,
     /// Statuses for the port. The first stays here while somebody is sending it.
     unannounced: VecDeque<AgentStatus>,
@@ -91,12 +106,13 @@ impl Life {
         name: Name,
         place: Place,
         tokio: TokioContext,
+        origin: &Origin,
         work: Work,
         ties: Vec<Tie>,
     ) -> Arc<Self> {
-        let (body, host) = match work {
-            Work::Body(body) => (Some(body), None),
-            Work::Handler(host) => (None, Some(host)),
+        let (body, host, keeps_mail) = match work {
+            Work::Body(body) => (Some(body), None, false),
+            Work::Handler { host, keeps_mail } => (None, Some(host), keeps_mail),
         };
         let state = State {
             status: if body.is_some() { Created } else { Started },
@@ -108,13 +124,15 @@ impl Life {
             hold: Some(place.hold()),
             rest: body.map(|body| Box::new(Rest { body: Some(body), ..Rest::default() })),
         };
-        let span = Span::new(|| name.get());
+        let span = Span::new(origin, || name.get());
         let life = Arc::new(Self {
             name,
             place,
             span,
             tokio,
             host,
+            keeps_mail,
+            is_for_mail: false.into(),
             stopping: AtomicBool::new(false),
             state: Lock::new(state),
             lazy: OnceBox::new(),
@@ -132,6 +150,11 @@ impl Life {
     #[inline]
     pub(crate) fn host(&self) -> &Arc<dyn Host> {
         self.host.as_ref().expect("it is an actor")
+    }
+
+    /// The actor behind `activity`, if that is one.
+    pub(crate) fn of_actor(activity: Arc<dyn Activity>) -> Option<Arc<Self>> {
+        activity.into_any()?.downcast::<Self>().ok().filter(|life| life.host.is_some())
     }
 
     /// Whether it is an actor, and `block` is its mailbox.
@@ -160,6 +183,29 @@ impl Life {
 
     pub(crate) fn status(&self) -> AgentStatus {
         self.state.lock().status
+    }
+
+    /// Notes that a user's code learns of its failure, if it has failed.
+    pub(crate) fn mark_failure_seen(&self) {
+        if let Some(cause) = &self.state.lock().cause {
+            world::mark_seen(cause);
+        }
+    }
+
+    pub(crate) fn question(&self) -> Option<Question> {
+        self.state.lock().rest.as_ref()?.question.clone()
+    }
+
+    pub(crate) fn set_question(&self, question: Question) {
+        let _dropped_unlocked = self.state.lock().rest().question.replace(question);
+    }
+
+    /// Ends the `Sender`s that its code has dropped, with `failure` or normally.
+    #[inline]
+    pub(crate) fn release_endings(&self, failure: Option<&Error>) {
+        if let Some(lazy) = self.lazy.get() {
+            lazy.endings.release(failure);
+        }
     }
 
     pub(crate) fn start(self: &Arc<Self>) -> bool {
@@ -223,6 +269,9 @@ impl Life {
         let mut cx = Context::from_waker(waker.as_ref().unwrap_or(cx.waker()));
         let poll = self.within(|| body.poll(&mut cx));
         self.party().inspect(|party| party.end_poll());
+        if poll.is_pending() {
+            self.go_on();
+        }
         poll
     }
 
@@ -252,6 +301,8 @@ impl Life {
     /// The body has returned. Its error counts for more than that of a token which it dropped.
     pub(crate) fn returned(&self, outcome: Result<()>) {
         self.party().inspect(|party| party.end());
+        let of_token = || self.state.lock().cause.as_deref().cloned();
+        self.release_endings(outcome.clone().err().or_else(of_token).as_ref());
         let mut state = self.state.lock();
         state.has_returned = true;
         let overruled = outcome.err().and_then(|cause| state.cause.replace(Box::new(cause)));
@@ -317,8 +368,15 @@ impl Life {
         drop(state);
         if let (Failed, Some(cause)) = (status, &cause) {
             trace!(error, "agent failed", agent = self.name(), error = cause);
+            // A child's failure is for its parent to deal with.
+            if !self.family().is_some_and(Family::has_parent) {
+                world::must_be_seen(cause);
+            }
         }
-        _ = catch(|| body.map(|body| self.tokio.in_last_scope(|| drop(body))));
+        if let Some(body) = body {
+            let drop_body = || self.tokio.in_last_scope(|| drop(body));
+            _ = catch(|| dropping_after(cause.as_deref().cloned(), drop_body));
+        }
         ties.into_iter().flatten().for_each(|tied| release(tied, cause.as_deref()));
         self.move_to(status, self.state.lock());
     }
@@ -353,6 +411,7 @@ impl Life {
         let port = self.port();
         _ = force(port.inlet(), status);
         if status.is_final() {
+            self.mark_failure_seen();
             port.close();
         }
     }

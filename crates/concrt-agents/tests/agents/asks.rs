@@ -3,7 +3,7 @@
 use concrt_agents::blocks::scheduler::{ErrorKind, sim};
 use concrt_agents::blocks::{BlockBuilder, Target, channel};
 use concrt_agents::{Address, AgentBuilder, Registry, Reply, Restart, ask, ask_async};
-use concrt_testing::{collect, poll_once, send_all};
+use concrt_testing::{poll_once, read_all, send_all};
 
 use crate::puppet::*;
 
@@ -43,8 +43,9 @@ fn an_ask_that_is_forwarded_to_a_dead_actor_gets_the_cause() {
 #[test]
 fn a_report_names_the_dead_actor_in_whose_mailbox_a_reply_lies() {
     check(SEEDS, 4, |log, mailbox| {
-        let [front, back, earlier, outer] =
-            named(log, mailbox, ["front", "back", "earlier", "outer"]);
+        let [front, outer] = named(log, mailbox, ["front", "outer"]);
+        let [back, earlier] =
+            ["back", "earlier"].map(|name| Script::new(log).named(name).spawn_keeping(mailbox));
         let gates = [&earlier, &back]
             .map(|actor| (hold_up(actor), send_all(actor, [fail(), say("left")])).0);
         gates[0].set();
@@ -68,15 +69,11 @@ fn a_report_names_the_dead_actor_in_whose_mailbox_a_reply_lies() {
 }
 
 #[test]
-fn discarding_the_mail_releases_whoever_waits_for_what_is_in_it() {
+fn a_dead_actors_mail_is_dropped_and_counted_which_releases_whoever_waits_for_it() {
     for is_stopped in [false, true] {
         check(SEEDS, 4, |log, mailbox| {
             let ([front], (sender, receiver)) = (named(log, mailbox, ["front"]), channel::<u8>(1));
-            let back = Script::new(log).spawn_with(
-                AgentBuilder::new().discard_unhandled(),
-                mailbox,
-                Restart::never(),
-            );
+            let back = Script::new(log).spawn(mailbox, Restart::never());
             let gate = hold_up(&back);
             send_all(&back, [fail(), run(|_| drop(sender))]);
             let mut answer = front.ask_async(forward(&back));
@@ -88,12 +85,11 @@ fn discarding_the_mail_releases_whoever_waits_for_what_is_in_it() {
                 gate.set()
             }
             let expected = if is_stopped { ErrorKind::Canceled } else { ErrorKind::Failed };
-            assert_eq!(
-                (answer.block().unwrap_err().kind(), collect(&receiver)),
-                (expected, vec![])
-            );
+            let ends = [answer.block().unwrap_err(), read_all(&receiver).1.unwrap()];
+            assert_eq!(ends.map(|end| end.kind()), [expected; 2]);
             back.agent().wait().unwrap_err();
-            assert!(back.take_unhandled().is_empty());
+            let stats = &back.network().stats()[0];
+            assert_eq!(stats.dropped_input + stats.dropped_output, 2 + u64::from(is_stopped));
         });
     }
 }

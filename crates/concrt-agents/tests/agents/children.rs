@@ -119,10 +119,8 @@ fn the_children_of_a_closed_parent_handle_their_mail_unless_it_is_stopped_too() 
                 parent.agent().stop();
             }
             parent.agent().wait().unwrap();
-            assert_eq!(
-                (log.take().contains(&"last".into()), first.take_unhandled().len()),
-                (!is_stopped, 0)
-            );
+            let left = first.network().stats()[0].held;
+            assert_eq!((log.take().contains(&"last".into()), left), (!is_stopped, 0));
         });
     }
 }

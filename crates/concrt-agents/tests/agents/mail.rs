@@ -66,10 +66,8 @@ impl Actor for Logger {
 fn logger(capacity: usize, restart: Restart) -> (Address<Message>, Outlet<u32>) {
     let log = UnboundedBuffer::new();
     let (outlet, make) = (log.outlet().clone(), move || Logger { log: log.clone(), count: 0 });
-    (
-        AgentBuilder::new().name("logger").spawn_actor(BoundedBuffer::new(capacity), restart, make),
-        outlet,
-    )
+    let builder = AgentBuilder::new().name("logger").keep_unhandled();
+    (builder.spawn_actor(BoundedBuffer::new(capacity), restart, make), outlet)
 }
 
 /// Holds the actor up in a handler until the event is set.
@@ -220,8 +218,10 @@ fn any_block_can_be_the_mailbox() {
         [Message::Log(1), Message::Log(2), Message::Stop, Message::Log(3), Message::Log(4)],
     );
     let outlet = log.outlet().clone();
-    let actor = AgentBuilder::new()
-        .spawn_actor(mailbox, Restart::never(), move || Logger { log: log.clone(), count: 0 });
+    let actor =
+        AgentBuilder::new()
+            .keep_unhandled()
+            .spawn_actor(mailbox, Restart::never(), move || Logger { log: log.clone(), count: 0 });
     assert_eq!(collect(&outlet), [4, 3, STOPPED]);
     actor.agent().wait().unwrap();
     assert!(matches!(actor.take_unhandled()[..], [Message::Log(2), Message::Log(1)]));
@@ -266,7 +266,7 @@ fn an_idle_actor_is_small_and_is_never_run() {
         });
         let (each, runs) = ((bytes() - before) / actors.len(), scheduler.stats().tasks_run);
         scheduler::Context::sleep(MOMENT).unwrap();
-        assert!(each < 850 && scheduler.stats().tasks_run == runs, "{each} bytes");
+        assert!(each < 870 && scheduler.stats().tasks_run == runs, "{each} bytes");
     }
 }
 

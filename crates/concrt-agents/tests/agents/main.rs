@@ -2,8 +2,11 @@
 
 mod asks;
 mod children;
+mod done;
 mod life;
 mod mail;
+mod orderly;
+mod owners;
 mod puppet;
 mod registry;
 mod restarts;

@@ -138,6 +138,11 @@ impl Script {
         self.spawn_with(AgentBuilder::new(), mailbox, restart)
     }
 
+    /// One that keeps the mail that it does not handle.
+    pub fn spawn_keeping(self, mailbox: Mailbox) -> Address<Order> {
+        self.spawn_with(AgentBuilder::new().keep_unhandled(), mailbox, Restart::never())
+    }
+
     pub fn spawn_with(
         self,
         builder: AgentBuilder,

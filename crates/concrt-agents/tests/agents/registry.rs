@@ -113,7 +113,7 @@ fn an_idle_key_is_forgotten() {
 }
 
 #[test]
-fn a_keys_failure_touches_no_other_and_is_told_at_the_end() {
+fn a_keys_failure_touches_no_other_and_is_told_at_the_end_unless_the_key_has_recovered() {
     sim::check(SEEDS, || {
         let ((sender, receiver), script) = (channel::<u8>(1), Script::new(&Log::new()));
         let keys = AgentBuilder::new().name("keys").tie(&sender).registry(
@@ -131,9 +131,10 @@ fn a_keys_failure_touches_no_other_and_is_told_at_the_end() {
         gate.set();
         assert_eq!(queued.block().unwrap_err().to_string(), r#""keys" failed: planted"#);
         assert_eq!([1, 2].map(|number| count(number).unwrap()), [0, 1]);
+        keys.send((key(3), job(async { Err("for good".into()) }))).unwrap();
         keys.close();
-        assert_says(&keys.wait().unwrap_err(), &["planted"]);
-        assert_says(&read_all(&receiver).1.unwrap(), &["planted"]);
+        assert_eq!(keys.wait().unwrap_err().origin(), Some("keys[?]"));
+        assert_says(&read_all(&receiver).1.unwrap(), &["for good"]);
     });
 }
 

@@ -64,7 +64,7 @@ fn the_end_or_failure_of_a_source_leaves_its_subscribers_alone() {
 }
 
 #[test]
-fn a_restart_subscribes_afresh_and_gets_nothing_twice() {
+fn a_restart_keeps_the_backlog_of_a_subscription_that_is_renewed() {
     check(SEEDS, 4, |log, mailbox| {
         let topic = Broadcast::new();
         let actor = subscriber(log, mailbox, topic.outlet(), always());
@@ -77,7 +77,7 @@ fn a_restart_subscribes_afresh_and_gets_nothing_twice() {
         gate.set();
         sim::settle();
         send_all(&topic, 3..6);
-        assert_eq!(log.take(), numbers(3..6));
+        assert_eq!(log.take(), numbers(0..6));
     });
 }
 

@@ -111,7 +111,8 @@ fn triggers_do_not_keep_an_actor_alive_and_are_dropped_before_it_ends() {
             let [a, b, c, d] = held;
             cx.after(HOUR, run(|_| drop(a)));
             cx.every(HOUR, move || say(format!("{b:?}")));
-            cx.pipe(async move { (std::future::pending::<()>().await, run(|_| drop(c))).1 });
+            let endless = async move { (std::future::pending::<()>().await, run(|_| drop(c))).1 };
+            cx.after(Duration::ZERO, run(|cx| _ = cx.pipe(endless)));
             cx.watch(&own, |_| run(|_| drop(d)));
             cx.after(Duration::ZERO, say("it was due before the end"));
         });
@@ -326,7 +327,7 @@ fn a_reply_in_a_trigger_gives_the_failure_that_ends_that() {
 #[test]
 fn a_handler_that_has_seen_the_stop_is_given_no_other_message() {
     check(RACES, 4, |log, mailbox| {
-        let actor = Script::new(log).spawn(mailbox, Restart::never());
+        let actor = Script::new(log).spawn_keeping(mailbox);
         let until_stopped = job(async { Ok(_ = Context::sleep_async(HOUR).await) });
         send_all(&actor, [until_stopped, say("left")]);
         sim::settle();

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use concrt::BoxError;
-use concrt::blocks::{Batching, Budget, Network};
+use concrt::blocks::{Batching, Budget, Inlet, Network};
 use concrt::prelude::*;
 use concrt::scheduler::Context;
 
-use super::{Chain, Fault, KEYS, Kind, Step, Tuning, expand, mix, weight};
+use super::{Aim, Chain, Fault, KEYS, Kind, Step, Supply, Tuning, expand, mix, weight};
 use crate::{Tracked, Tracker, send_all};
 
 #[derive(Clone, Debug)]
@@ -42,7 +43,14 @@ pub(super) struct Builder {
     pub(super) tracker: Tracker,
     pub(super) seen: Arc<Mutex<BTreeMap<String, Seen>>>,
     pub(super) networks: Arc<Mutex<Vec<Network>>>,
+    /// By the name of each source.
+    gauges: Arc<Mutex<BTreeMap<String, Gauge>>>,
+    /// The other inputs of shared targets, and the other readers of shared queues.
+    pub(super) sharers: Arc<Mutex<Vec<Box<dyn Send>>>>,
 }
+
+/// Tells how many items have been pulled from a source.
+type Gauge = Box<dyn Fn() -> u64 + Send>;
 
 impl Message {
     fn with(self, value: u64) -> Self {
@@ -67,8 +75,14 @@ impl Fault {
 
 impl Builder {
     pub(super) fn new(limit: usize) -> Self {
-        let (allowance, tracker, seen, networks) = Default::default();
-        Self { budget: Budget::new(limit), allowance, tracker, seen, networks }
+        let (allowance, tracker, seen, networks, gauges, sharers) = Default::default();
+        Self { budget: Budget::new(limit), allowance, tracker, seen, networks, gauges, sharers }
+    }
+
+    /// How many items each source has given. It lets go of the sources.
+    pub(super) fn take_pulled(&self) -> BTreeMap<String, u64> {
+        let gauges = std::mem::take(&mut *self.gauges.lock().unwrap());
+        gauges.into_iter().map(|(name, gauge)| (name, gauge())).collect()
     }
 
     fn message(&self, value: u64) -> Message {
@@ -78,16 +92,26 @@ impl Builder {
     pub(super) fn chain(&self, chain: &Chain, path: &str) -> Line {
         let (this, fault) = (self.clone(), chain.fault);
         let messages = (0..chain.length).map(move |index| this.message(mix(index)));
-        let source = if chain.is_buffer {
-            let buffer = UnboundedBuffer::new();
-            send_all(&(&buffer).into_sender(), messages);
-            self.networks.lock().unwrap().push(buffer.network());
-            Pipeline::from_source(&buffer)
+        let (source, gauge): (_, Gauge) = if chain.source == Supply::Iterator {
+            let pulled = Arc::new(AtomicU64::new(0));
+            let counter = pulled.clone();
+            let counted = messages.inspect(move |_| _ = counter.fetch_add(1, Relaxed));
+            let source = Pipeline::try_new(counted.map(move |it| fault.apply(it))).name(path);
+            let source = if fault.is_skipped { source.skip_errors() } else { source };
+            (source, Box::new(move || pulled.load(Relaxed)))
         } else {
-            let source =
-                Pipeline::try_new(messages.map(move |message| fault.apply(message))).name(path);
-            if fault.is_skipped { source.skip_errors() } else { source }
+            let buffer = BlockBuilder::new().name(format!("buffer {path}")).unbounded_buffer();
+            send_all(&(&buffer).into_sender(), messages);
+            if chain.source == Supply::SharedQueue {
+                self.sharers.lock().unwrap().push(Box::new((&buffer).into_receiver()));
+            }
+            let (network, name) = (buffer.network(), buffer.name().to_owned());
+            self.networks.lock().unwrap().push(network.clone());
+            let gauge =
+                move || network.stats().iter().find(|it| it.name == name).unwrap().delivered;
+            (Pipeline::from_source(&buffer), Box::new(gauge))
         };
+        self.gauges.lock().unwrap().insert(path.to_owned(), gauge);
         self.steps(source, &chain.steps, path)
     }
 
@@ -97,21 +121,36 @@ impl Builder {
             .fold(line, |line, (index, step)| self.step(line, step, &format!("{path}.{index}")))
     }
 
-    /// A target that notes what it gets under `name`.
-    pub(super) fn target(&self, name: &str, capacity: usize) -> Call<Message> {
-        let seen = Seen { values: Vec::new(), has_finished: Some(false) };
-        self.seen.lock().unwrap().insert(name.to_owned(), seen);
-        BlockBuilder::new().capacity(capacity).call_with(
-            (self.seen.clone(), name.to_owned()),
-            |(seen, name), message: Message| {
-                seen.lock().unwrap().get_mut(name).unwrap().values.push(message.value);
-                Ok(())
-            },
-            |(seen, name)| {
-                seen.lock().unwrap().get_mut(&name).unwrap().has_finished = Some(true);
-                Ok(())
-            },
-        )
+    /// A target that notes what it gets under `name`, and fails on a message after the `most`.
+    pub(super) fn target(
+        &self,
+        name: &str,
+        aim: Aim,
+        capacity: usize,
+        most: usize,
+    ) -> Inlet<Message> {
+        let has_finished = (aim.sink.commits() && !aim.is_shared).then_some(false);
+        self.seen
+            .lock()
+            .unwrap()
+            .insert(name.to_owned(), Seen { values: Vec::new(), has_finished });
+        let [(seen, key), (committed, same_key)] =
+            [(); 2].map(|()| (self.seen.clone(), name.to_owned()));
+        let handle = move |message: Message| {
+            let mut seen = seen.lock().unwrap();
+            let values = &mut seen.get_mut(&key).unwrap().values;
+            (values.len() < most).then(|| values.push(message.value)).ok_or("enough".into())
+        };
+        let commit = move || {
+            let mut seen = committed.lock().unwrap();
+            let has_finished = &mut seen.get_mut(&same_key).unwrap().has_finished;
+            *has_finished = has_finished.and(Some(true));
+        };
+        let target = aim.sink.build(name, capacity, handle, commit);
+        if aim.is_shared {
+            self.sharers.lock().unwrap().push(Box::new((&target).into_sender()));
+        }
+        target
     }
 
     fn step(&self, line: Line, step: &Step, name: &str) -> Line {
@@ -231,11 +270,11 @@ impl Builder {
             &Kind::TakeWhile(every) => options.calling(
                 line.take_while(move |message| fault.apply_or_panic(message.value) % every != 1),
             ),
-            Kind::Tee => options.plain(line.tee(&self.target(name, width))),
-            Kind::DivertErrors => {
+            &Kind::Tee(aim) => options.plain(line.tee(&self.target(name, aim, width, usize::MAX))),
+            &Kind::DivertErrors(aim) => {
                 let sorted = line
                     .map(|message| if message.value % 3 == 0 { Err(message) } else { Ok(message) });
-                options.plain(sorted.divert_errors(&self.target(name, width)))
+                options.plain(sorted.divert_errors(&self.target(name, aim, width, usize::MAX)))
             }
             Kind::Merge(other) => {
                 let other = self

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Chain, Fault, KEYS, Kind, Step, expand, mix, weight};
+use super::{Chain, Fault, KEYS, Kind, Step, Supply, expand, mix, weight};
 
 /// Values, or the name of the stage that has failed.
 type Item = Result<u64, String>;
@@ -61,11 +61,43 @@ impl Flow {
 
 impl Chain {
     pub(super) fn expect(&self, path: &str, asides: &mut Asides) -> Flow {
-        let fault = if self.is_buffer { Fault { every: None, ..self.fault } } else { self.fault };
+        expect_all(&self.steps, self.source_flow(path), path, asides)
+    }
+
+    fn source_flow(&self, path: &str) -> Flow {
+        let is_block = self.source != Supply::Iterator;
+        let fault = if is_block { Fault { every: None, ..self.fault } } else { self.fault };
         let items = (0..self.length).map(|index| fault.check(path, mix(index)));
-        let flow = Flow { may_go_quiet: self.is_buffer, ..Flow::default() };
-        let source = flow.replace(items.filter(|item| fault.keeps(item) || fault.panics));
-        expect_all(&self.steps, source, path, asides)
+        let flow = Flow { may_go_quiet: is_block, ..Flow::default() };
+        flow.replace(items.filter(|item| fault.keeps(item) || fault.panics))
+    }
+
+    /// How many jobs the iterators take from its source, if this model can tell. It is the fewest
+    /// after which a failure of the source would go unnoticed.
+    pub(super) fn jobs_needed(&self) -> Option<u64> {
+        let is_plain = |step: &Step| match &step.kind {
+            Kind::Batch(..) | Kind::BatchByKey(..) | Kind::FoldByKey => false,
+            Kind::KeepAll | Kind::Last | Kind::Merge(_) | Kind::Block(_) => false,
+            Kind::Zip(other) => other.source == Supply::Iterator,
+            _ => true,
+        };
+        let is_enough = |&length: &u64| {
+            let source = Self { length, steps: Vec::new(), ..*self }.source_flow("");
+            let failing = Flow { failure: Some(String::new()), ..source };
+            expect_all(&self.steps, failing, "s", &mut Asides::new()).failure.is_none()
+        };
+        self.steps.iter().all(is_plain).then(|| (0..self.length).find(is_enough))?
+    }
+
+    /// The same chain if each source ends after as many items as `pulled` gives for its name.
+    pub(super) fn cut(&self, path: &str, pulled: &impl Fn(&str) -> u64) -> Self {
+        let mut chain = Self { length: pulled(path), ..self.clone() };
+        for (index, step) in chain.steps.iter_mut().enumerate() {
+            if let Kind::Merge(other) | Kind::Zip(other) = &mut step.kind {
+                *other = other.cut(&format!("{path}.{index}/"), pulled);
+            }
+        }
+        chain
     }
 }
 
@@ -136,11 +168,11 @@ impl Step {
                 let items = called().chain(input.failure.clone().map(Err));
                 input.replace(items.take_while(|item| !matches!(item, Ok(n) if n % every == 1)))
             }
-            Kind::Tee => {
+            Kind::Tee(_) => {
                 asides.insert(name.to_owned(), input.clone());
                 input.clone()
             }
-            Kind::DivertErrors => {
+            Kind::DivertErrors(_) => {
                 asides.insert(name.to_owned(), input.then(values().filter(|n| n % 3 == 0).map(Ok)));
                 input.then(values().filter(|n| n % 3 != 0).map(Ok))
             }

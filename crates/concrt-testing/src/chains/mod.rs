@@ -3,12 +3,17 @@
 //! A stage that may change the order is followed by one that checks what it does promise, and restores
 //! the order. So the results are known exactly, unless a failure can overtake some of them. Then they
 //! must be a first part of those that the iterators give.
+//!
+//! A run must also be done when it returns, with any kind of target, and must leave in a shared queue
+//! the jobs that the iterators would.
 
 mod build;
 mod expect;
 mod run;
 
 use proptest::prelude::*;
+
+use crate::sinks::Sink;
 
 /// A chain, how it is run, and on how many workers.
 #[derive(Clone, Debug)]
@@ -25,10 +30,24 @@ pub struct Scenario {
 #[derive(Clone, Debug)]
 struct Chain {
     length: u64,
-    /// The source is a buffer rather than an iterator.
-    is_buffer: bool,
+    source: Supply,
     fault: Fault,
     steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Supply {
+    Iterator,
+    Buffer,
+    /// A buffer that has another reader, which takes what is left after the run.
+    SharedQueue,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Aim {
+    sink: Sink,
+    /// It has another input, and so stays open after the run.
+    is_shared: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -71,8 +90,8 @@ enum Kind {
     Last,
     Take(usize),
     TakeWhile(u64),
-    Tee,
-    DivertErrors,
+    Tee(Aim),
+    DivertErrors(Aim),
     Merge(Chain),
     Zip(Chain),
     Block(Vec<Step>),
@@ -93,7 +112,10 @@ enum End {
     Refuse(usize),
     Collect,
     Start,
-    SendTo,
+    /// With a number, the target fails on the result after so many.
+    SendTo(Aim, Option<usize>),
+    /// The consumer sets a clean stop after so many.
+    Until(usize),
 }
 
 const KEYS: u64 = 5;
@@ -125,13 +147,17 @@ pub fn scenarios(most_workers: usize, longest: u64) -> impl Strategy<Value = Sce
         (0..longest as usize).prop_map(End::Refuse),
         Just(End::Collect),
         Just(End::Start),
-        Just(End::SendTo)
+        (aims(), prop::option::weighted(0.3, 0..longest as usize))
+            .prop_map(|(aim, most)| End::SendTo(aim, most)),
+        aims().prop_map(|aim| End::SendTo(aim, None)),
+        (1..=longest as usize).prop_map(End::Until),
     ];
     let side = || chains(longest, steps(longest, plain_kinds(longest), 0..3));
     let kinds = prop_oneof![
         16 => plain_kinds(longest),
-        1 => Just(Kind::Tee),
-        1 => Just(Kind::DivertErrors),
+        1 => aims().prop_map(Kind::Tee),
+        1 => aims().prop_map(Kind::DivertErrors),
+        2 => (0..longest as usize / 2).prop_map(Kind::Take),
         1 => side().prop_map(Kind::Merge),
         1 => side().prop_map(Kind::Zip),
         1 => steps(longest, plain_kinds(longest), 0..3).prop_map(block),
@@ -165,7 +191,7 @@ pub fn adaptive_scenarios(longest: u64) -> impl Strategy<Value = Scenario> {
     ];
     (chains(longest, steps(longest, kinds, 1..6)), end, 1..4usize).prop_map(
         |(mut chain, end, workers)| {
-            chain.is_buffer = false;
+            chain.source = Supply::Iterator;
             for Step { tuning, .. } in &mut chain.steps {
                 (tuning.is_blocking, tuning.charge) = (false, None);
             }
@@ -181,8 +207,17 @@ fn block(mut steps: Vec<Step>) -> Kind {
 }
 
 fn chains(longest: u64, steps: impl Strategy<Value = Vec<Step>>) -> impl Strategy<Value = Chain> {
-    (0..=longest, any::<bool>(), faults(longest), steps)
-        .prop_map(|(length, is_buffer, fault, steps)| Chain { length, is_buffer, fault, steps })
+    let source = prop::sample::select(&[Supply::Iterator, Supply::Buffer, Supply::SharedQueue][..]);
+    (0..=longest, source, faults(longest), steps).prop_map(|(length, source, fault, steps)| Chain {
+        length,
+        source,
+        fault,
+        steps,
+    })
+}
+
+fn aims() -> impl Strategy<Value = Aim> {
+    (Sink::any(), any::<bool>()).prop_map(|(sink, is_shared)| Aim { sink, is_shared })
 }
 
 fn steps(

@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use concrt::Error;
 use concrt::blocks::internal::moving_after;
-use concrt::scheduler::CurrentScheduler;
+use concrt::scheduler::{CurrentScheduler, Event};
 
 use super::build::{Builder, Message};
 use super::expect::{Asides, Flow};
-use super::{End, Kind, Scenario};
+use super::{End, Kind, Scenario, Supply};
 use crate::{Patiently, eventually, read_all, setup};
 
 const CONSUMER: &str = "the consumer";
@@ -45,24 +45,38 @@ impl Scenario {
 
     fn check_here(&self) {
         let (builder, mut asides) = (Builder::new(self.limit), Asides::new());
-        let mut expected = self.chain.expect("s", &mut asides);
-        if let End::Refuse(count) = self.end
+        let (values, failure) = self.run(&builder);
+        let pulled = builder.take_pulled();
+        // After a clean stop, all that was pulled finishes.
+        let chain = match self.end {
+            End::Until(_) => &self.chain.cut("s", &|source| pulled[source]),
+            _ => &self.chain,
+        };
+        let mut expected = chain.expect("s", &mut asides);
+        if let End::Refuse(count) | End::SendTo(_, Some(count)) = self.end
             && expected.values.len() > count
         {
             expected.values.truncate(count);
-            expected.failure = Some(CONSUMER.into());
+            let later = expected.failure.replace(CONSUMER.into());
+            // A target is behind the stages, unlike a consumer.
+            expected.overtaking.extend(later.filter(|_| matches!(self.end, End::SendTo(..))));
+        }
+        if self.chain.source == Supply::SharedQueue && failure.is_none() {
+            let needed = self.chain.jobs_needed().unwrap_or(u64::MAX);
+            assert!(pulled["s"] <= needed, "it took {pulled:?}, and iterators take {needed}");
         }
 
-        let (values, failure) = self.run(&builder);
         let culprit = failure.as_ref().map(|failure| match failure.origin() {
-            Some(origin) if origin.starts_with("for_each") => CONSUMER,
+            Some(origin) if origin.starts_with("for_each") || origin.starts_with(CONSUMER) => {
+                CONSUMER
+            }
             origin => origin.unwrap_or_default(),
         });
         let is_exact = values == expected.values && culprit == expected.failure.as_deref();
         let is_overtaken = expected.values.starts_with(&values)
             && culprit.is_some_and(|culprit| expected.overtaking.contains(culprit));
         assert!(
-            is_exact || is_overtaken || expected.is_unknown,
+            is_exact || is_overtaken || expected.is_unknown || self.stops_a_zip(),
             "it gave {values:?} and {failure:?}, not {expected:?}"
         );
 
@@ -82,6 +96,7 @@ impl Scenario {
             }
         }
 
+        drop(std::mem::take(&mut *builder.sharers.lock().unwrap()));
         for network in std::mem::take(&mut *builder.networks.lock().unwrap()) {
             _ = network.wait_async().patiently();
             // Only a source keeps what nobody wanted.
@@ -93,6 +108,12 @@ impl Scenario {
         eventually(|| builder.tracker.alive() == 0 && builder.budget.used() == 0);
         let (peak, allowance) = (builder.budget.peak(), *builder.allowance.lock().unwrap());
         assert!(peak <= self.limit + allowance, "{peak} were charged");
+    }
+
+    /// Then a batch or a fold may be released to find partners, and go on afterwards.
+    fn stops_a_zip(&self) -> bool {
+        let is_zip = |kind: &Kind| matches!(kind, Kind::Zip(_));
+        matches!(self.end, End::Until(_)) && self.chain.steps.iter().any(|step| is_zip(&step.kind))
     }
 
     fn run(&self, builder: &Builder) -> (Vec<u64>, Option<Error>) {
@@ -122,8 +143,19 @@ impl Scenario {
                 values.extend(messages.iter().map(|message| message.value));
                 failure
             }
-            End::SendTo => {
-                let outcome = line.send_to(&builder.target(CONSUMER, self.workers));
+            End::Until(count) => {
+                let stop = Event::new();
+                let outcome = line.until(&stop).for_each(|message| {
+                    values.push(message.value);
+                    if values.len() == count {
+                        stop.set();
+                    }
+                });
+                outcome.err()
+            }
+            End::SendTo(aim, most) => {
+                let most = most.unwrap_or(usize::MAX);
+                let outcome = line.send_to(&builder.target(CONSUMER, aim, self.workers, most));
                 values.clone_from(&builder.seen.lock().unwrap()[CONSUMER].values);
                 outcome.err()
             }

@@ -15,7 +15,7 @@ use crate::threads;
 pub(super) struct Ends(pub(super) Inlet<Message>, pub(super) Outlet<Message>);
 
 /// A fault to plant: the function that is built as number `function` fails on a message.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Poison {
     pub(super) function: usize,
     pub(super) rank: u32,
@@ -180,7 +180,7 @@ impl Built {
                 batch.link_target(&unbatch).unwrap();
                 let ends = Ends(batch.inlet().clone(), unbatch.outlet().clone());
                 self.blocks.extend([
-                    (Box::new(batch) as _, capacity as u64 + 1),
+                    (Box::new(batch) as _, capacity as u64),
                     (Box::new(unbatch) as _, 2048),
                 ]);
                 return ends;
@@ -247,7 +247,9 @@ impl Built {
     fn zip(&mut self, rows: &[Vec<Stage>; 2], join_type: JoinType) -> Ends {
         let head = self.broadcast(16);
         let [left, right] = rows.each_ref().map(|row| self.row(2, row));
-        let join = self.builder().capacity(8).join((&left.1, &right.1), join_type);
+        let builder = self.builder();
+        let builder = if join_type == JoinType::Greedy { builder.capacity(8) } else { builder };
+        let join = builder.join((&left.1, &right.1), join_type);
         let check = self.builder().transform(|(left, right): (Message, Message)| {
             assert_eq!(
                 (left.identity.sender, &left.identity.rank),

@@ -2,12 +2,15 @@
 
 mod build;
 mod run;
+mod runs;
 mod shape;
+
+pub use runs::{Runs, runs};
 
 pub use run::{Disturbance, Scenario, scenarios};
 pub use shape::{Kind, Shape, Stage, ordered_stages};
 
-use crate::Tracked;
+use crate::{Tracked, Tracker};
 
 /// A message that remembers enough to be checked.
 #[derive(Clone, Debug)]
@@ -35,6 +38,13 @@ enum Order {
     None,
     PerKey,
     Full,
+}
+
+impl Message {
+    fn new(sender: usize, number: u32, tracker: &Tracker) -> Self {
+        let identity = Identity::new(sender, number);
+        Self { identity, path: 0, order: Order::Full, lap: 0, _alive: tracker.track() }
+    }
 }
 
 impl Identity {

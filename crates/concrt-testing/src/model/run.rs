@@ -260,21 +260,15 @@ impl Scenario {
 /// Sends in every way that respects the capacity, until the network refuses.
 fn feed(input: &Sender<Message>, sender: usize, count: u32, tracker: &Tracker) {
     for number in 0..count {
-        let message = Message {
-            identity: Identity::new(sender, number),
-            path: 0,
-            order: Order::Full,
-            lap: 0,
-            _alive: tracker.track(),
-        };
+        let message = Message::new(sender, number, tracker);
         let first_try = match message.identity.value % 8 {
             0 => input.try_send(message),
             1 => input.send_async(message).timeout(std::time::Duration::from_micros(20)).block(),
             2 => input.send_and_wait_async(message).patiently(),
             _ => input.send_async(message).patiently(),
         };
-        let sent = first_try.or_else(|refused| input.send_async(refused.into_inner()).patiently());
-        if sent.is_err() {
+        let second_try = |message| input.send_async(message).patiently().is_ok();
+        if first_try.is_err_and(|refused| !refused.try_into_inner().is_ok_and(second_try)) {
             return;
         }
     }

@@ -5,6 +5,7 @@ mod crossings;
 mod endings;
 mod failures;
 mod histories;
+mod panics;
 mod planted;
 mod time;
 

@@ -5,9 +5,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::Subscription;
+use concrt_blocks::internal::{Subscription, dropping_after};
 
-use super::{Fired, Kind, Then};
+use super::ending::{Remains, failure_in};
+use super::{Fired, Kind, Stem, Then};
 use crate::AgentHandle;
 use crate::actor::reply::{collecting, refuse_dropped};
 use crate::life::Life;
@@ -26,12 +27,13 @@ pub(in crate::actor) struct Pipe<F: Future> {
     /// What the future came to, or else why the actor no longer wants that.
     outcome: Arc<Lock<Option<Result<F::Output>>>>,
     ended: Event,
+    stem: Stem,
 }
 
 impl<F: Future> Pipe<F> {
-    pub(in crate::actor) fn new(actor: Arc<Life>, future: F) -> Self {
+    pub(in crate::actor) fn new(actor: Arc<Life>, future: F, stem: Stem) -> Self {
         let (task, outcome, ended) = Default::default();
-        Self { unstarted: Some((actor, future)), task, outcome, ended }
+        Self { unstarted: Some((actor, future)), task, outcome, ended, stem }
     }
 }
 
@@ -52,8 +54,9 @@ impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
                         poll.map_or_else(|panic| Poll::Ready(Err(panic)), |it| it.map(Ok))
                     ));
                 }
-                let outcome =
-                    catch(|| future.set(None)).map_or_else(|panic| Some(Err(panic)), |()| outcome);
+                let failure = shared.lock().as_ref().and_then(|it| failure_in(it.as_ref().err()?));
+                let dropped = dropping_after(failure.clone(), || catch(|| future.set(None)));
+                let outcome = dropped.map_or_else(|panic| Some(Err(panic)), |()| outcome);
                 let mut outcome =
                     outcome.map(|it| it.map_err(|panic| in_context(panic, actor.name())));
                 let cause = {
@@ -61,7 +64,7 @@ impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
                     *shared = shared.take().or_else(|| outcome.take());
                     shared.as_ref().and_then(|it| it.as_ref().err().cloned())
                 };
-                _ = catch(|| drop(outcome));
+                _ = dropping_after(failure, || catch(|| drop(outcome)));
                 refuse_dropped(cause.as_ref());
                 Poll::Ready(())
             };
@@ -73,12 +76,16 @@ impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
 
     fn fire(&mut self) -> Result<(Fired<F::Output>, Then)> {
         let output = self.outcome.lock().take().transpose()?;
-        Ok((output.map_or(Fired::Nothing, Fired::Message), Then::End))
+        Ok((output.map_or(Fired::Nothing, |it| Fired::Message(it, self.stem)), Then::End))
     }
 
-    fn end(mut self: Box<Self>, cause: &Error) -> Option<Task<()>> {
+    fn is_owed(&self) -> bool {
+        self.stem == Stem::Mail
+    }
+
+    fn end(mut self: Box<Self>, cause: &Error) -> Option<Remains> {
         let _unwanted = self.outcome.lock().replace(Err(cause.clone()));
-        self.task.take()
+        self.task.take().map(Remains::Task)
     }
 }
 
@@ -93,18 +100,23 @@ pub(in crate::actor) struct Subscribed<T, F> {
     wrap: F,
     /// How many more it gives in this turn.
     left: u64,
+    /// Once the actor's mail has ended: at most how many more were published before that.
+    last_ones: Option<u64>,
 }
 
 impl<T, F> Subscribed<T, F> {
     pub(in crate::actor) fn new(subscription: Subscription<T>, wrap: F) -> Self {
-        Self { subscription, wrap, left: 0 }
+        Self { subscription, wrap, left: 0, last_ones: None }
     }
 }
 
 impl<M, T: Send + 'static, F: FnMut(T) -> M + Send + 'static> Kind<M> for Subscribed<T, F> {
     fn poll(&mut self, waker: &Waker) -> Poll<()> {
         self.left = 0;
-        self.subscription.poll(waker)
+        match self.subscription.poll(waker) {
+            Poll::Pending if self.last_ones.is_some() => self.subscription.poll_published(waker),
+            poll => poll,
+        }
     }
 
     fn fire(&mut self) -> Result<(Fired<M>, Then)> {
@@ -112,20 +124,43 @@ impl<M, T: Send + 'static, F: FnMut(T) -> M + Send + 'static> Kind<M> for Subscr
             self.left = self.subscription.backlog().clamp(1, LONGEST_TURN);
         }
         self.left -= 1;
-        let then = if self.left > 0 { Then::KeepTurn } else { Then::Wait };
+        self.last_ones = self.last_ones.map(|count| count.saturating_sub(1));
+        let has_all =
+            self.last_ones.is_some() && self.subscription.poll_published(Waker::noop()).is_ready();
+        let then = match (self.left, self.last_ones) {
+            (0, Some(0)) => Then::End,
+            (0, _) => Then::Wait,
+            _ => Then::KeepTurn,
+        };
         Ok(match self.subscription.take() {
-            Poll::Ready(Some(message)) => (Fired::Message((self.wrap)(message)), then),
-            Poll::Ready(None) => (Fired::Nothing, Then::End),
-            Poll::Pending => (Fired::Nothing, Then::Wait),
+            Poll::Ready(Some(message)) => (Fired::Message((self.wrap)(message), Stem::Mail), then),
+            Poll::Pending if !has_all => {
+                self.last_ones = self.last_ones.map(|count| count + 1);
+                (Fired::Nothing, Then::Wait)
+            }
+            _ => (Fired::Nothing, Then::End),
         })
+    }
+
+    fn is_owed(&self) -> bool {
+        self.last_ones.is_some()
+    }
+
+    fn note_end_of_mail(&mut self) {
+        self.last_ones = Some(self.subscription.published());
+    }
+
+    fn end(self: Box<Self>, _: &Error) -> Option<Remains> {
+        let Self { subscription, .. } = *self;
+        subscription.has_copies().then(|| Remains::Backlog(Box::new(subscription)))
     }
 }
 
-pub(in crate::actor) struct Notice<F>(End, Option<F>);
+pub(in crate::actor) struct Notice<F>(End, Option<F>, Stem);
 
 impl<F> Notice<F> {
-    pub(in crate::actor) fn new(agent: &AgentHandle, notice: F) -> Self {
-        Self(End::new(agent), Some(notice))
+    pub(in crate::actor) fn new(agent: &AgentHandle, notice: F, stem: Stem) -> Self {
+        Self(End::new(agent), Some(notice), stem)
     }
 }
 
@@ -144,6 +179,7 @@ impl<M, F: FnOnce(Result<()>) -> M + Send + 'static> Kind<M> for Notice<F> {
         else {
             unreachable!("it comes due once, when the agent has ended")
         };
-        Ok((Fired::Message(notice(outcome)), Then::End))
+        self.0.life.mark_failure_seen();
+        Ok((Fired::Message(notice(outcome), self.2), Then::End))
     }
 }

@@ -4,28 +4,32 @@
 //! with the position behind the mail of that moment, and asks the host for a recall there. Its message is made
 //! only then, in the actor's own call. So there is nothing to take back when a trigger is canceled.
 
+mod ending;
 mod events;
+mod idle;
 mod timers;
+
+use std::any::Any;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker};
-use std::time::{Duration, Instant};
 
 use concrt_blocks::internal::Host;
 
+use self::ending::Remains;
 pub(super) use self::events::{Notice, Pipe, Subscribed};
-use self::timers::IdleCheck;
+use self::idle::Idle;
 pub(super) use self::timers::{After, Every};
-use super::reply::refuse_dropped;
+
 use crate::scheduler::internal::backports::pop_front_if;
 use crate::scheduler::internal::catch;
 use crate::scheduler::internal::sync::Lock;
-use crate::scheduler::{Context, Error, Result, Task};
+use crate::scheduler::{Error, Result};
 
-/// An idle actor whose mailbox would not close tries again no sooner than this.
-const SHORTEST_RETRY: Duration = Duration::from_millis(1);
+/// The position of a trigger that comes due after the mail has ended.
+const LATE: u64 = u64::MAX;
 
 /// A timer, future, subscription or watch of an actor. Dropping this handle does not cancel it.
 /// See [`ActorContext`](crate::ActorContext) for an example.
@@ -65,15 +69,32 @@ pub(super) trait Kind<M>: Send + 'static {
         false
     }
 
-    /// Ends it with its actor's state, and gives the task that has yet to drop its future.
-    fn end(self: Box<Self>, _cause: &Error) -> Option<Task<()>> {
+    /// Whether it stands for work that the actor has accepted, and so must handle before it ends.
+    fn is_owed(&self) -> bool {
+        false
+    }
+
+    /// Learns that the actor's mail has ended.
+    fn note_end_of_mail(&mut self) {}
+
+    /// Ends it with its actor's state.
+    fn end(self: Box<Self>, _cause: &Error) -> Option<Remains> {
         None
     }
 }
 
+/// What a call of an actor goes back to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stem {
+    /// A message from the mailbox or a subscription.
+    Mail,
+    /// Its `started`, or a timer.
+    Own,
+}
+
 pub(super) enum Fired<M> {
     Nothing,
-    Message(M),
+    Message(M, Stem),
     Tick(M),
     /// The actor has been idle for long enough to stop.
     Idle,
@@ -99,9 +120,12 @@ struct State<M> {
     next_id: u64,
     /// Ids, each with the position in the mail that it waits for, in order of that.
     due: VecDeque<(u64, u64)>,
-    /// The mail has ended, so no more come due.
-    is_ending: bool,
+    /// How many of the live ones are owed.
+    owed: usize,
+    has_mail_ended: bool,
     idle: Option<Idle>,
+    /// The subscriptions of a state that has crashed, until the next has started.
+    kept: Vec<Box<dyn Any + Send>>,
 }
 
 struct Entry<M> {
@@ -109,16 +133,10 @@ struct Entry<M> {
     armed: Option<Armed<M>>,
     is_due: bool,
     is_behind_all_mail: bool,
+    is_owed: bool,
 }
 
 type Armed<M> = (Box<dyn Kind<M>>, Waker);
-
-struct Idle {
-    limit: Duration,
-    since: Instant,
-    /// The id of the timer.
-    check: Option<u64>,
-}
 
 struct Bell<M> {
     triggers: Weak<Triggers<M>>,
@@ -133,7 +151,19 @@ impl<M> Wake for Bell<M> {
 
 impl<M> Cancel for Triggers<M> {
     fn cancel(&self, id: u64) {
-        let _dropped_unlocked = self.state.lock().live.remove(&id);
+        let mut state = self.state.lock();
+        let entry = state.live.remove(&id);
+        let was_owed = entry.as_ref().is_some_and(|entry| entry.is_owed);
+        state.owed -= usize::from(was_owed);
+        let (is_settled, has_mail_ended) = (was_owed && state.owed == 0, state.has_mail_ended);
+        let idle_check = state.take_deferred_idle_check();
+        drop(state);
+        if let Some(check) = idle_check {
+            self.make_due(check);
+        }
+        if is_settled && has_mail_ended {
+            self.host.wake();
+        }
     }
 }
 
@@ -143,44 +173,38 @@ impl<M> Triggers<M> {
         let position = self.host.position(is_behind_all);
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        if let Some(entry) = state.live.get_mut(&id).filter(|it| !it.is_due && !state.is_ending) {
+        if let Some(entry) = state.live.get_mut(&id).filter(|it| !it.is_due) {
+            let position = if state.has_mail_ended { LATE } else { position };
             entry.is_due = true;
             let later = state.due.iter().rev().take_while(|&&(_, it)| it > position).count();
             state.due.insert(state.due.len() - later, (id, position));
             drop(guard);
-            self.host.recall(position);
+            if position == LATE { self.host.wake() } else { self.host.recall(position) }
         }
-    }
-
-    /// Restarts the clock of `stop_when_idle`.
-    pub(super) fn note_activity(&self) {
-        self.state.lock().idle.iter_mut().for_each(|idle| idle.since = Context::now());
-    }
-
-    /// Notes that the mail has ended, and tells whether any that were due by then are left.
-    pub(super) fn has_last_ones(&self) -> bool {
-        let mut state = self.state.lock();
-        state.is_ending = true;
-        !state.due.is_empty()
     }
 }
 
 impl<M: Send + 'static> Triggers<M> {
     pub(super) fn new(host: Arc<dyn Host>) -> Arc<Self> {
-        let (live, next_id, due, is_ending, idle) = Default::default();
-        Arc::new(Self { host, state: Lock::new(State { live, next_id, due, is_ending, idle }) })
+        let (live, next_id, due, owed, has_mail_ended, idle, kept) = Default::default();
+        let state = State { live, next_id, due, owed, has_mail_ended, idle, kept };
+        Arc::new(Self { host, state: Lock::new(state) })
     }
 
     pub(super) fn add(self: &Arc<Self>, kind: impl Kind<M>) -> Trigger {
         self.add_boxed(Box::new(kind))
     }
 
-    fn add_boxed(self: &Arc<Self>, kind: Box<dyn Kind<M>>) -> Trigger {
-        let is_behind_all_mail = kind.is_behind_all_mail();
+    fn add_boxed(self: &Arc<Self>, mut kind: Box<dyn Kind<M>>) -> Trigger {
+        if self.state.lock().has_mail_ended {
+            kind.note_end_of_mail();
+        }
+        let (is_behind_all_mail, is_owed) = (kind.is_behind_all_mail(), kind.is_owed());
         let mut state = self.state.lock();
         let id = state.next_id;
         state.next_id += 1;
-        state.live.insert(id, Entry { armed: None, is_due: false, is_behind_all_mail });
+        state.live.insert(id, Entry { armed: None, is_due: false, is_behind_all_mail, is_owed });
+        state.owed += usize::from(is_owed);
         drop(state);
         let triggers = Arc::downgrade(self);
         self.arm(id, (kind, Arc::new(Bell { triggers: triggers.clone(), id }).into()));
@@ -230,7 +254,14 @@ impl<M: Send + 'static> Triggers<M> {
             }
         };
         drop(state);
-        let (fired, then) = kind.fire()?;
+        let (fired, then) = match catch(|| kind.fire()).and_then(|fired| fired) {
+            Ok(fired) => fired,
+            Err(failure) => {
+                // It ends with the others, so a subscription keeps its backlog.
+                self.put_back(id, (kind, waker), None);
+                return Err(failure);
+            }
+        };
         match then {
             Then::End => self.cancel(id),
             Then::KeepTurn => self.put_back(id, (kind, waker), Some(position)),
@@ -240,45 +271,5 @@ impl<M: Send + 'static> Triggers<M> {
             }
         }
         Ok(fired)
-    }
-
-    pub(super) fn stop_when_idle(self: &Arc<Self>, limit: Duration) {
-        let since = Context::now();
-        let earlier = self.state.lock().idle.replace(Idle { limit, since, check: None });
-        earlier.and_then(|idle| idle.check).into_iter().for_each(|id| self.cancel(id));
-        self.check_idle_at(since.checked_add(limit));
-    }
-
-    /// Sets the next check too, which is in vain only if the mailbox now closes.
-    fn is_idle(self: &Arc<Self>) -> bool {
-        let Some(Idle { limit, since, .. }) = self.state.lock().idle else { return false };
-        let (now, deadline) = (Context::now(), since.checked_add(limit));
-        let is_idle = deadline.is_some_and(|deadline| deadline <= now);
-        self.check_idle_at(if is_idle {
-            now.checked_add(limit.max(SHORTEST_RETRY))
-        } else {
-            deadline
-        });
-        is_idle
-    }
-
-    fn check_idle_at(self: &Arc<Self>, deadline: Option<Instant>) {
-        let Trigger { id, .. } = self.add(IdleCheck::new(deadline));
-        self.state.lock().idle.iter_mut().for_each(|idle| idle.check = Some(id));
-    }
-
-    /// Ends them all, and returns once their futures have been dropped. A `Reply` in them gives `cause`.
-    pub(super) async fn clear(&self, cause: &Error) {
-        let live = {
-            let state = &mut *self.state.lock();
-            (state.due, state.is_ending, state.idle) = Default::default();
-            std::mem::take(&mut state.live)
-        };
-        let kinds = live.into_values().filter_map(|entry| entry.armed);
-        let tasks: Vec<_> = kinds.filter_map(|(kind, _)| catch(|| kind.end(cause)).ok()?).collect();
-        refuse_dropped(Some(cause));
-        for mut task in tasks {
-            _ = task.join_async().await;
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{Fired, Kind, Then};
+use super::{Fired, Kind, Stem, Then};
 use crate::scheduler::internal::Alarm;
 use crate::scheduler::internal::backports::from_nanos;
 use crate::scheduler::{Context, Error, Result};
@@ -44,7 +44,7 @@ impl<M: Send + 'static> Kind<M> for After<M> {
 
     fn fire(&mut self) -> Result<(Fired<M>, Then)> {
         self.0.check()?;
-        Ok((self.1.take().map_or(Fired::Nothing, Fired::Message), Then::End))
+        Ok((self.1.take().map_or(Fired::Nothing, |it| Fired::Message(it, Stem::Own)), Then::End))
     }
 }
 
