@@ -66,6 +66,26 @@ fn each_network_and_pipeline_is_printed_as_it_ends_and_the_rest_at_exit() {
 }
 
 #[test]
+fn a_block_that_has_worked_for_one_run_alone_is_printed_only_with_that() {
+    let name = "a_block_that_has_worked_for_one_run_alone_is_printed_only_with_that";
+    let Some(errors) = errors_of(name, "1", || {
+        let lasting = sink("lasting", 0).into_sender();
+        numbers(5, 0).send_to(&lasting).unwrap();
+        lasting.network().drain().unwrap();
+        mark("next");
+        let early = block("early").transform(taking(0));
+        early.send_and_wait(0).unwrap();
+        let input = (&early).into_sender();
+        let last = std::cell::Cell::new(Some(input));
+        let feed = |_| last.take().into_iter().for_each(|input| send_all(&input, 1..4));
+        Pipeline::from_source(&early).for_each(feed).unwrap();
+    }) else {
+        return;
+    };
+    assert_eq!(outline(&errors), ["read 5", "lasting 5", "next", "early 4", "for_each 4"]);
+}
+
+#[test]
 fn an_adaptive_pipeline_says_where_it_ran() {
     let Some(errors) = errors_of("an_adaptive_pipeline_says_where_it_ran", "1", || {
         let numbers = || Pipeline::new(0..9).map(taking(0));

@@ -1,6 +1,7 @@
 //! The stages that are printed together.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use concrt_scheduler::internal::backports::extract_if;
@@ -17,6 +18,8 @@ pub(super) struct Tracked {
     /// It keeps the address from being used again.
     address: Weak<dyn Metered>,
     state: Mutex<Tracking>,
+    /// While it has had no more messages than this, the table of one run has shown all its work.
+    shown: AtomicU64,
 }
 
 enum Tracking {
@@ -27,7 +30,7 @@ enum Tracking {
 impl Tracked {
     pub(super) fn new(stage: &Arc<dyn Metered>) -> Arc<Self> {
         let state = Mutex::new(Tracking::Alive(stage.clone()));
-        Arc::new(Self { address: Arc::downgrade(stage), state })
+        Arc::new(Self { address: Arc::downgrade(stage), state, shown: AtomicU64::new(0) })
     }
 
     pub(super) fn address(&self) -> usize {
@@ -39,6 +42,17 @@ impl Tracked {
             Tracking::Alive(stage) => stage.read(),
             Tracking::Ended(reading) => (**reading).clone(),
         }
+    }
+
+    /// Notes that a table has all its work so far. The calls that are running add too little for another.
+    pub(super) fn note_shown(&self) {
+        let reading = self.read();
+        self.shown.store(reading.messages().saturating_add(reading.lanes() as u64), Relaxed);
+    }
+
+    pub(super) fn was_shown(&self) -> bool {
+        let shown = self.shown.load(Relaxed);
+        shown > 0 && self.read().messages() <= shown
     }
 
     fn has_ended(&self) -> bool {

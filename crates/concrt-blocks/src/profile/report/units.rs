@@ -15,7 +15,7 @@ use super::console::{self, Console};
 use super::shapes::Shapes;
 use super::unit::{Guest, Member, Tracked, Unit, has_worked};
 use super::{Tables, lock, tables, ticker};
-use crate::profile::{Metered, Profile, address};
+use crate::profile::{Metered, Profile, Reading, address};
 
 #[derive(Default)]
 struct Units {
@@ -107,17 +107,24 @@ impl Units {
     /// Gives `host` the guests that it has through the stage at `address`, which it `feeds` or reads.
     fn invite(&mut self, host: u64, address: usize, feeds: bool) {
         let mut known = std::mem::take(&mut self.unit(host).guests);
-        let other = self.unit(self.places[&address][0]);
+        let [id, number] = self.places[&address];
+        let other = self.unit(id);
         let (invited, edges) = other.beyond(address, feeds);
         let is_invited = |stage: &Tracked| invited.contains(&stage.address());
+        let is_unread = |member: &Member| {
+            let Reading { counts, depths: [_, results], .. } = member.stage.read();
+            counts.produced == results
+        };
+        // A pipeline that was started for this run has worked for nobody else. Nor have the stages
+        // before a block whose results have all waited for this run.
+        let has_waited = other.is_pipeline || (!feeds && is_unread(&other.members[&number]));
         for (&number, guest) in other.guests.iter().filter(|(_, it)| is_invited(&it.stage)) {
             known.entry(number).or_insert_with(|| guest.clone());
         }
         for (&number, member) in other.members.iter_mut().filter(|(_, it)| is_invited(&it.stage)) {
             known.entry(number).or_insert_with(|| {
-                // A pipeline that was started for this run has worked for nobody else.
-                let is_ours = !std::mem::replace(&mut member.was_guest, true) && other.is_pipeline;
-                let before = Some(member.stage.read()).filter(|it| !is_ours && it.began.is_some());
+                let is_ours = !std::mem::replace(&mut member.was_guest, true) && has_waited;
+                let before = Some(member.stage.read()).filter(|it| !is_ours && has_begun(it));
                 member.host = before.is_none().then_some(host);
                 Guest { stage: member.stage.clone(), before }
             });
@@ -130,15 +137,18 @@ impl Units {
 
     fn is_hosted(&self, unit: &Unit) -> bool {
         let has_host = |member: &Member| member.host.is_some_and(|id| self.units.contains_key(&id));
-        unit.members.values().all(has_host)
+        unit.members.values().all(|member| has_host(member) || member.stage.was_shown())
     }
 
-    /// Forgets the unit, and prints it unless its host will.
+    /// Forgets the unit, and prints it unless a run that it is a guest of has or will.
     fn close(&mut self, id: u64) {
         let Some(unit) = self.units.remove(&id) else { return };
         unit.members.values().for_each(|member| _ = self.places.remove(&member.stage.address()));
         if let Some(profile) = (!self.is_hosted(&unit)).then(|| unit.profile()).filter(has_worked) {
             self.shapes.add(profile, &mut self.console);
+        }
+        for guest in unit.guests.values().filter(|guest| guest.before.is_none()) {
+            guest.stage.note_shown();
         }
         self.garbage.push(unit);
     }
@@ -165,6 +175,11 @@ impl Units {
         recent.retain(has_worked);
         recent
     }
+}
+
+/// An actor is measured from its start on, though it may have had no message.
+fn has_begun(stage: &Reading) -> bool {
+    stage.began.is_some() && (stage.messages() > 0 || stage.depths != [0; 2])
 }
 
 pub(super) fn add(stage: Arc<dyn Metered>, run: Option<RunId>) {

@@ -3,6 +3,7 @@
 mod epoch;
 #[cfg(all(test, not(concrt_loom)))]
 mod models;
+mod retries;
 mod search;
 mod sleep;
 
@@ -10,6 +11,7 @@ use concrt_scheduler::Context;
 use concrt_scheduler::internal::{Place, Retry};
 
 use self::epoch::{Epoch, Moment};
+use self::retries::Retries;
 use self::search::Search;
 use self::sleep::Sleep;
 use super::Lanes;
@@ -46,9 +48,7 @@ pub(super) struct Tuning {
 struct Searching {
     search: Search,
     epoch: Epoch,
-    /// Each closes a lane for each of its failures, until it is tried. Otherwise new calls would take
-    /// all that a service allows before the search has narrowed, and it would fail every time.
-    retries: Vec<Retry>,
+    retries: Retries,
 }
 
 /// A scheduler takes back the processors that it has lent only for work that is queued, hence one more.
@@ -100,7 +100,7 @@ impl Tuning {
             (self.searching, self.width) = (None, width_for_computing(place).min(self.most));
         } else if self.hints.has_auto_width && self.searching.is_none() {
             let (search, epoch) = (Search::new(self.most), Epoch::default());
-            self.searching = Some(Box::new(Searching { search, epoch, retries: Vec::new() }));
+            self.searching = Some(Box::new(Searching { search, epoch, retries: Retries::default() }));
             self.width = 1;
         }
     }
@@ -124,7 +124,7 @@ impl Tuning {
     pub(super) fn count_retries(&mut self, retries: &mut Vec<Retry>) {
         if let Some(searching) = &mut self.searching {
             searching.epoch.count(retries.len(), retries.len());
-            searching.retries.append(retries);
+            searching.retries.add(retries);
         }
         retries.clear();
     }
@@ -162,10 +162,9 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             return;
         };
         let now = Context::now();
-        retries.retain(|retry| retry.at >= now);
-        let closed: usize = retries.iter().map(|retry| retry.failures as usize).sum();
+        
         let width = observe(search, epoch, Moment { now, in_flight, is_saturated });
-        self.tuning.width = width.saturating_sub(closed).max(1);
+        self.tuning.width = retries.narrow(width, now, in_flight);
     }
 }
 
