@@ -21,8 +21,7 @@ fn main() -> concrt::Result<()> {
     let tally = BlockBuilder::new().call_with((0, 0), add, report);
 
     let found = (&tally).into_sender();
-    let search = Agent::new(move |cx| {
-        cx.tie(&found);
+    let search = Agent::new(move |_| {
         Ok(try_parallel_for(0..LIMIT, |n| if is_prime(n) { Ok(found.send(n)?) } else { Ok(()) })?)
     });
     search.start();

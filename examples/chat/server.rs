@@ -49,7 +49,7 @@ impl Server {
         let id = self.admitted;
         let mut state = Some(Client::new(id, socket, self.settings.clone()));
         let make = move || state.take().expect("it never restarts");
-        let builder = AgentBuilder::new().name("client").discard_unhandled();
+        let builder = AgentBuilder::new().name("client");
         let client = builder.spawn_actor(BoundedBuffer::new(1024), Restart::never(), make);
         cx.watch(client.agent(), move |outcome| Message::Ended(id, outcome));
         self.clients.insert(id, client);

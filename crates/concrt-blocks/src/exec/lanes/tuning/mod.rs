@@ -100,7 +100,8 @@ impl Tuning {
             (self.searching, self.width) = (None, width_for_computing(place).min(self.most));
         } else if self.hints.has_auto_width && self.searching.is_none() {
             let (search, epoch) = (Search::new(self.most), Epoch::default());
-            self.searching = Some(Box::new(Searching { search, epoch, retries: Retries::default() }));
+            self.searching =
+                Some(Box::new(Searching { search, epoch, retries: Retries::default() }));
             self.width = 1;
         }
     }
@@ -162,7 +163,7 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             return;
         };
         let now = Context::now();
-        
+
         let width = observe(search, epoch, Moment { now, in_flight, is_saturated });
         self.tuning.width = retries.narrow(width, now, in_flight);
     }
