@@ -174,7 +174,7 @@ fn blocks(
     message: fn() -> M,
 ) {
     has! {
-        SendError<M>: kind error into_inner;
+        SendError<M>: kind error into_inner try_into_inner;
         Sending<'_, M>: timeout deadline block into_inner;
         Inlet<M>: inlet send try_send send_and_wait send_unbounded send_async send_and_wait_async into_sender;
         Outlet<M>: outlet receive try_receive receive_async into_receiver link_target link_with;
@@ -359,7 +359,7 @@ fn agents(context: &AgentContext, done: Done, sender: &Sender<M>) {
         AgentContext: agent is_stopping defer_done;
         Done: done;
         Restart: never at_most backoff;
-        AgentBuilder: discard_unhandled;
+        AgentBuilder: keep_unhandled discard_unhandled;
         Trigger: cancel;
         WeakAddress<M>: upgrade;
         Registry<Key, M>: active close wait wait_async;

@@ -4,14 +4,14 @@
 //! back until the agent fails, or else until it ends, waits or is seen to go on with other work.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::Life;
 use crate::scheduler::internal::sync::Lock;
-use crate::scheduler::internal::sync::atomic::AtomicBool;
-use crate::scheduler::internal::sync::atomic::Ordering::Relaxed;
+
 use crate::scheduler::internal::{Alarm, Ending};
 use crate::scheduler::{Context, Error};
 
@@ -23,7 +23,7 @@ const MOST_CALLS: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Endings {
-    /// The agent's own code sets it, and reads it without the lock.
+    /// Only the agent's own code uses it, to spare itself the lock.
     is_any_held: AtomicBool,
     state: Lock<State>,
 }

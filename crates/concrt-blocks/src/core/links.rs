@@ -202,6 +202,8 @@ struct Wiring {
     neighbors: Neighbors,
     /// What a [`Signal::Exit`] has left with it.
     keepsake: Option<Box<dyn Send>>,
+    /// How many runs are about to be linked through it.
+    expected_runs: u32,
 }
 
 impl Links {
@@ -284,6 +286,12 @@ impl Links {
     pub(super) fn is_under_a_run(&self) -> bool {
         let mut inputs = self.wiring.iter().flat_map(|wiring| wiring.inputs.by_id.values());
         inputs.any(|end| end.edge().is_some_and(|edge| edge.is_through))
+            || self.wiring.as_ref().is_some_and(|wiring| wiring.expected_runs > 0)
+    }
+
+    pub(super) fn expect_run(&mut self, begins: bool) {
+        let count = &mut self.wiring().expected_runs;
+        *count = if begins { *count + 1 } else { *count - 1 };
     }
 
     pub(super) fn keep(&mut self, keepsake: Box<dyn Send>) {

@@ -211,6 +211,7 @@ impl<K: Kind> Node for Engine<K> {
             Signal::Release => kind.release(),
             Signal::Limit(limit) => kind.limit(limit),
             Signal::Pause(is_paused) => store.output.pause(is_paused, cursor.unwrap_or_default()),
+            Signal::ExpectRun(begins) => store.links.expect_run(begins),
             Signal::Exit(keepsake) => {
                 store.life.mark_as_exit();
                 store.links.keep(keepsake);

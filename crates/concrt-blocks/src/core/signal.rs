@@ -35,6 +35,8 @@ pub(crate) enum Signal {
     /// Whether to keep the messages from the links, so that links made meanwhile begin at the same
     /// message. Each `true` needs a `false`.
     Pause(bool),
+    /// A run that will pass through it is being wired, or is no longer. Each `true` needs a `false`.
+    ExpectRun(bool),
     /// It is the last stage of a pipeline that nobody waits for, and is to keep this until it retires.
     Exit(Box<dyn Send>),
     /// The number of inlets may have reached or left 0.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use concrt_scheduler::{ErrorKind, Event, Result};
 
 use super::checks::check;
-use super::pacing::{Appetite, Pace, PacedBlock, Pacer, plan};
+use super::pacing::{Roster, plan};
 use super::scope::Scope;
 use super::settings::Settings;
 use super::stage::{Build, Observer, Options, Stage, Traits};
@@ -53,24 +53,23 @@ pub(super) struct Assembly<'a, 'env> {
     before: Option<Result<()>>,
     pub(super) run: Option<RunId>,
     /// If the pipeline needs a pacer.
-    pacing: Option<Pacing>,
-    /// The sources that are to give nothing until all their links are made.
-    paused: Vec<Paused>,
+    roster: Option<Roster>,
+    notices: Vec<UntilWired>,
 }
 
-/// The blocks so far, and what the next one is to the pacer.
-struct Pacing {
-    blocks: Vec<PacedBlock>,
-    appetite: Appetite,
-    pace: Pace,
-    stops: Vec<Event>,
+/// A user's block that has been told `true`, and is told `false` when the run is wired.
+struct UntilWired(Arc<dyn Node>, fn(bool) -> Signal);
+
+impl UntilWired {
+    fn new(block: &Arc<dyn Node>, news: fn(bool) -> Signal) -> Self {
+        signal(&**block, news(true));
+        Self(block.clone(), news)
+    }
 }
 
-struct Paused(Arc<dyn Node>);
-
-impl Drop for Paused {
+impl Drop for UntilWired {
     fn drop(&mut self) {
-        signal(&*self.0, Signal::Pause(false));
+        signal(&*self.0, self.1(false));
     }
 }
 
@@ -129,8 +128,8 @@ impl<'a, 'env> Assembly<'a, 'env> {
             end: None,
             before: None,
             run,
-            pacing: None,
-            paused: Vec::new(),
+            roster: None,
+            notices: Vec::new(),
         }
     }
 
@@ -139,7 +138,9 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let feeds = stages.iter_mut().flat_map(|stage| stage.feeds.drain(..));
         feeds.for_each(|feed| self.targets.add(feed));
         self.targets.epilogues.extend(stages.iter_mut().flat_map(|it| it.epilogues.drain(..)));
-        let needs_pacer = plan(&mut stages, &self.inherited);
+        self.roster = plan(&mut stages, &self.inherited).then(Roster::default);
+        let passed = stages.iter().filter_map(|stage| stage.through.as_ref());
+        self.notices.extend(passed.map(|block| UntilWired::new(block, Signal::ExpectRun)));
         if let Err(cause) = check(&stages, self.targets) {
             dropping_after(Some(cause.clone()), || drop(stages));
             return Err(cause);
@@ -148,17 +149,8 @@ impl<'a, 'env> Assembly<'a, 'env> {
 
         let mut members = Members::default();
         for Stage { traits, mut options, observers, build, .. } in stages {
-            if needs_pacer {
-                let blocks = self.pacing.take().map(|pacing| pacing.blocks).unwrap_or_default();
-                let is_zip = traits.appetite == Appetite::Zip;
-                let stops = if is_zip { options.cutoff.stops.clone() } else { Vec::new() };
-                // A batch leaves when it fills its capacity.
-                let appetite = match (traits.appetite, options.capacity.or(self.inherited.capacity))
-                {
-                    (Appetite::Each(size), Some(capacity)) => Appetite::Each(size.min(capacity)),
-                    (appetite, _) => appetite,
-                };
-                self.pacing = Some(Pacing { blocks, appetite, pace: options.pace.clone(), stops });
+            if let Some(roster) = &mut self.roster {
+                roster.begin_stage(&traits, &options, self.inherited.capacity);
             }
             self.observers.extend(observers);
             let charge = options.charge.take();
@@ -179,8 +171,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let mut copying = Vec::from_iter(sources.filter(|source| source.delivery().copies()));
         while let Some(source) = copying.pop() {
             if copying.iter().any(|other| address(other) == address(source)) {
-                signal(&**source, Signal::Pause(true));
-                self.paused.push(Paused(source.clone()));
+                self.notices.push(UntilWired::new(source, Signal::Pause));
             }
         }
     }
@@ -202,15 +193,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
 
     /// Sets everything going, once its end has been taken.
     pub(super) fn wire(self) {
-        let Self { scope, targets, mut connections, observers, end, pacing, paused, .. } = self;
-        // The blocks may end at any moment, and their schedulers with them.
-        let _holds = Vec::from_iter(
-            pacing
-                .iter()
-                .flat_map(|it| &it.blocks)
-                .filter(|it| !it.is_foreign)
-                .map(|it| it.node.place().hold()),
-        );
+        let Self { scope, targets, mut connections, observers, end, roster, notices, .. } = self;
         let mut make = |Connection { connect, .. }| {
             connect(targets).into_iter().for_each(|edge| scope.adopt_link(edge));
         };
@@ -221,9 +204,9 @@ impl<'a, 'env> Assembly<'a, 'env> {
             observers.into_iter().for_each(|observer| observer(network.clone()));
         }
         connections.into_iter().for_each(make);
-        drop(paused);
-        if let Some(Pacing { blocks, .. }) = pacing {
-            Pacer::spawn(blocks);
+        drop(notices);
+        if let Some(roster) = roster {
+            roster.spawn_pacer();
         }
     }
 
@@ -293,14 +276,10 @@ impl<'a, 'env> Assembly<'a, 'env> {
     pub(super) fn relay(&mut self, settings: &Settings) {
         let relay = self.tails.last().and_then(|tail| tail.relay).expect("it follows such a block");
         // It may be built for a junction, which is to keep its own part in the pacing.
-        let outer = self.pacing.as_mut().map(|pacing| {
-            let pace = Pace { is_watched: pacing.pace.is_watched, ..Pace::default() };
-            let appetite = std::mem::replace(&mut pacing.appetite, Appetite::Each(1));
-            (appetite, std::mem::replace(&mut pacing.pace, pace), std::mem::take(&mut pacing.stops))
-        });
+        let outer = self.roster.as_mut().map(Roster::begin_relay);
         relay(self, settings);
-        if let Some((pacing, outer)) = self.pacing.as_mut().zip(outer) {
-            (pacing.appetite, pacing.pace, pacing.stops) = outer;
+        if let Some((roster, outer)) = self.roster.as_mut().zip(outer) {
+            roster.resume(outer);
         }
     }
 
@@ -415,11 +394,8 @@ impl<'a, 'env> Assembly<'a, 'env> {
     /// Notes that the messages of a chain pass `block` next.
     fn pass(&mut self, block: Arc<dyn Node>, origin: Origin, lineage: &mut Lineage) {
         lineage.parts.iter_mut().for_each(|parts| parts.push(block.clone()));
-        if let Some(Pacing { blocks, appetite, pace, stops }) = &mut self.pacing {
-            let inputs = std::mem::replace(&mut lineage.latest, vec![blocks.len()]);
-            let (appetite, pace, stops) = (*appetite, pace.clone(), stops.clone());
-            let is_foreign = origin == Origin::Foreign;
-            blocks.push(PacedBlock { node: block, inputs, appetite, pace, is_foreign, stops });
+        if let Some(roster) = &mut self.roster {
+            roster.add(block, origin == Origin::Foreign, &mut lineage.latest);
         }
     }
 
@@ -480,6 +456,7 @@ fn connect<T: Send + 'static>(
         dropping_after(None, || drop((Sender::new(target.clone()), Receiver::new(source))));
         return Vec::new();
     }
+
     match link(&source, target, terms) {
         Ok(edge) => {
             let stopped = edge.clone();

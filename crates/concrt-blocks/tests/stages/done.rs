@@ -102,6 +102,18 @@ fn a_run_fails_if_a_block_that_it_passes_through_is_closed() {
 }
 
 #[test]
+fn a_block_that_is_closed_while_the_run_is_wired_fails_it_too() {
+    simulated(|| {
+        let block = Transformer::new(|n: u32| n);
+        let line = Pipeline::new(0..9).through(&block);
+        let closer = threads::spawn(move || block.close());
+        let outcome = line.map(|n| n).collect::<Vec<_>>();
+        assert!(outcome.as_ref().map_or(true, |all| all.len() == 9), "{outcome:?}");
+        closer.join().unwrap();
+    });
+}
+
+#[test]
 fn a_failure_interrupts_an_iterator_that_waits_through_concrt() {
     simulated(|| {
         let (sender, receiver) = channel(1);

@@ -7,14 +7,15 @@
 //! - A clean stop comes after a zip. Then the side that is behind is read on until it has a partner
 //!   for all that the other side has pulled.
 //!
-//! One task, the [`Pacer`], deals with both. Whenever a block changes, it works out from the last
+//! One task, the *pacer*, deals with both. Whenever a block changes, it works out from the last
 //! block to the first how many more messages each is sure to need, and raises the sources' limits.
 
 mod pacer;
 mod plan;
+mod roster;
 
-pub(super) use self::pacer::{PacedBlock, Pacer};
 pub(super) use self::plan::{Pace, plan};
+pub(super) use self::roster::Roster;
 use crate::core::{Inspection, Phase};
 
 /// A number of messages that stands for no limit.

@@ -19,19 +19,19 @@ const LONGEST_CATCH_UP: Duration = Duration::from_secs(2);
 const MOST_RAISES: u32 = 1 << 16;
 
 /// One block of the pipeline.
-pub(in crate::pipeline) struct PacedBlock {
-    pub(in crate::pipeline) node: Arc<dyn Node>,
+pub(super) struct PacedBlock {
+    pub(super) node: Arc<dyn Node>,
     /// The indices of the blocks that feed it, which all come before it.
-    pub(in crate::pipeline) inputs: Vec<usize>,
-    pub(in crate::pipeline) appetite: Appetite,
-    pub(in crate::pipeline) pace: Pace,
+    pub(super) inputs: Vec<usize>,
+    pub(super) appetite: Appetite,
+    pub(super) pace: Pace,
     /// It is the user's, so its accounts may count the messages of others.
-    pub(in crate::pipeline) is_foreign: bool,
+    pub(super) is_foreign: bool,
     /// Those of a zip.
-    pub(in crate::pipeline) stops: Vec<Event>,
+    pub(super) stops: Vec<Event>,
 }
 
-pub(in crate::pipeline) struct Pacer {
+pub(super) struct Pacer {
     blocks: Vec<PacedBlock>,
     /// For each block, its limit, and whether it or a block before it is limited.
     limits: Vec<u64>,
@@ -66,7 +66,7 @@ struct Demand {
 }
 
 impl Pacer {
-    pub(in crate::pipeline) fn spawn(blocks: Vec<PacedBlock>) {
+    pub(super) fn spawn(blocks: Vec<PacedBlock>) {
         let (mut is_held_back, mut listeners, mut ends) =
             (Vec::<bool>::new(), Vec::new(), Vec::new());
         for (index, block) in blocks.iter().enumerate() {
