@@ -70,6 +70,10 @@ impl<'a> UnlessHeldUp<'a> {
     /// results of one await a reader, it gives their accounts.
     fn look(&mut self, waker: &Waker) -> Option<Vec<Accounts>> {
         self.changes.clear();
+        // A block without outputs is never held up, and to watch it would only slow it down.
+        if self.mover.handles().outlets() == 0 && self.mover.inspect(0).outputs.total() == 0 {
+            return None;
+        }
         let (mut unvisited, mut seen) = (vec![self.mover.clone()], HashSet::new());
         let (mut accounts, mut has_dead_end) = (Vec::new(), false);
         while let Some(block) = unvisited.pop() {

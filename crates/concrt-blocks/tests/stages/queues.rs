@@ -58,6 +58,20 @@ fn after_a_filter_it_pulls_as_many_at_once_as_are_still_wanted() {
 }
 
 #[test]
+fn the_profile_says_when_jobs_are_pulled_one_at_a_time_which_needs_another_reader() {
+    for is_shared in [true, false] {
+        simulated(|| {
+            let (jobs, now, mut network) = (queue(8), stopwatch(), None);
+            let slow = Pipeline::from_source(&jobs).par_map(8, |n| (sleep(100), n).1);
+            let _other_reader = is_shared.then_some(jobs);
+            slow.take_while(|_| true).with_network(|it| network = Some(it)).for_each(drop).unwrap();
+            let says_so = network.unwrap().profile().to_string().contains("one job at a time");
+            assert_eq!((now(), says_so), (if is_shared { 800 } else { 100 }, is_shared));
+        });
+    }
+}
+
+#[test]
 fn rivals_that_take_a_few_jobs_each_lose_none() {
     simulated(|| {
         let jobs = queue(60);

@@ -99,10 +99,11 @@ fn run_round(seed: u64, is_simulated: bool) {
         let _watchdog = watchdog();
         let mut runner =
             TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
-        match seed % 5 {
+        match seed % 6 {
             0 => check(agents::scenarios(), &mut runner, agents::Scenario::check),
             1 => check(chains::scenarios(64, 2000), &mut runner, chains::Scenario::check),
             2 => check(families::scenarios(), &mut runner, families::Scenario::check),
+            3 => check(model::runs(300), &mut runner, model::Runs::check),
             _ => check(model::scenarios(64, 600), &mut runner, model::Scenario::check),
         }
     };
