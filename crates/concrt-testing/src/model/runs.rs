@@ -122,6 +122,7 @@ impl Runs {
         tracker: &Tracker,
         held: impl Send + 'static,
     ) -> bool {
+        let _current = scheduler(self.workers).attach();
         let (count, queue) = (self.counts[sender], UnboundedBuffer::new());
         send_all(
             &(&queue).into_sender(),

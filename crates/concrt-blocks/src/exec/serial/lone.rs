@@ -34,7 +34,7 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         let mut runner = kind.runner.take().expect("a step is chosen only while the runner is in");
         let (message, weight) = kind.inbox.pop().expect("it has one");
         kind.inbox.trim();
-        kind.running = Some(Running { since: busy_clock(), counted: 0 });
+        kind.running = Some(Running { since: busy_clock(), counted: 0, given: 0 });
         store.note_occupancy(Occupancy::Calling);
         let (is_unread, is_failing) = (store.is_unread(), store.life.cause().is_some());
         self.unlock_for_step(state);

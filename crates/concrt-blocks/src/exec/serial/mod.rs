@@ -88,6 +88,8 @@ struct Running {
     since: Duration,
     /// The inputs of the run that are in the accounts already.
     counted: usize,
+    /// How many of the messages that an operator holds for demand are among the results so far.
+    given: usize,
 }
 
 /// Why an eager operator has not given all results of its latest message.
@@ -197,6 +199,15 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
         delayed.max(self.suspension.is_some().into())
     }
 
+    /// How many messages it holds for demand. The operator tells that only after a step.
+    fn withheld(&self) -> usize {
+        match &self.running {
+            _ if !self.style.is_on_demand() => 0,
+            Some(Running { counted, given, .. }) => (self.held + counted).saturating_sub(*given),
+            None => self.held,
+        }
+    }
+
     /// Whether it waits for a timer. A throttle that holds nothing does not.
     fn has_timer(&self) -> bool {
         self.timer != Timer::Off && (self.held > 0 || self.style != Style::DELAYING)
@@ -295,6 +306,12 @@ impl<I: Send + 'static, O: Send + 'static> Serial<I, O> {
     fn collect(&mut self, store: &mut Store<O>) -> bool {
         let (inputs, results) = self.reader.take(&mut self.result_weights);
         let has_results = results.len() > 0;
+        if let Some(running) = self.running.as_mut().filter(|_| self.style.is_on_demand()) {
+            // A batch weighs as many as it has messages.
+            let is_by_weight = !self.result_weights.is_empty() && !self.inbox.is_weighted();
+            running.given +=
+                if is_by_weight { self.result_weights.iter().sum() } else { results.len() };
+        }
         if has_results {
             store.produce(|output| output.extend(results, &self.result_weights));
         } else {
@@ -427,7 +444,7 @@ impl<I: Send + 'static, O: Send + 'static> Kind for Serial<I, O> {
             has_timer: self.has_timer() && self.runner.is_some(),
             withholds: (self.awaits_demand() || is_pending) && self.held > 0,
             is_sending: is_pending && self.held > 0,
-            withheld: if self.style.is_on_demand() { self.held } else { 0 },
+            withheld: self.withheld(),
             unfinished: (self.unfinished() > 0 || may_delay).then_some(self.done_with),
             gathers: self.gathers,
             may_release: self.release == Release::Possible,

@@ -207,7 +207,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
             (runner.writer, kind.reader) = tray::tray(slots.next_power_of_two(), is_weighted);
         }
         kind.reader.rewind(&mut runner.writer);
-        kind.running = Some(Running { since: busy_clock(), counted: 0 });
+        kind.running = Some(Running { since: busy_clock(), counted: 0, given: 0 });
         let (is_unread, is_failing) = (store.is_unread(), store.life.cause().is_some());
         let conditions = Conditions { weight: kind.latest_weight, room, is_unread, is_failing };
         Plan { step, count, conditions, produced: store.accounts.produced() }
