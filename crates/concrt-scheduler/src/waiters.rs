@@ -55,6 +55,8 @@ struct Queue<N> {
     first: Entry<N>,
     rest: Option<Box<Rest<N>>>,
     next: NonZeroU64,
+    /// How many have been woken, and have neither left nor come back.
+    woken: usize,
 }
 
 #[derive(Debug)]
@@ -80,10 +82,12 @@ impl<N> Waiters<N> {
     #[inline]
     pub fn enqueue(&mut self, waiter: &mut Waiter, note: N) {
         let waker = waiter.waker.take().expect("the waiter is armed");
-        let empty = || {
-            Box::new(Queue { first: (NonZeroU64::MIN, None), rest: None, next: NonZeroU64::MIN })
-        };
-        let queue = self.0.get_or_insert_with(empty);
+        let has_woken = self.has_woken(waiter);
+        let queue = self.0.get_or_insert_with(|| {
+            let next = NonZeroU64::MIN;
+            Box::new(Queue { first: (next, None), rest: None, next, woken: 0 })
+        });
+        queue.woken -= usize::from(has_woken);
         if let Some(place) = queue.place_of(waiter) {
             waiter.waker = place.replace((waker, note)).map(|(old, _)| old);
             return;
@@ -112,15 +116,22 @@ impl<N> Waiters<N> {
     #[inline]
     pub fn leave(&mut self, waiter: &mut Waiter) -> bool {
         let woken = self.has_woken(waiter);
-        if !woken
-            && let Some(queue) = &mut self.0
-            && let Some(place) = queue.place_of(waiter)
-        {
-            waiter.stale = place.take().map(|(waker, _)| waker);
-            queue.close_gap();
+        if let Some(queue) = &mut self.0 {
+            if woken {
+                queue.woken -= 1;
+            } else if let Some(place) = queue.place_of(waiter) {
+                waiter.stale = place.take().map(|(waker, _)| waker);
+                queue.close_gap();
+            }
         }
         waiter.ticket = None;
         woken
+    }
+
+    /// How many have been woken, and have neither left nor come back.
+    #[inline]
+    pub fn woken(&self) -> usize {
+        self.0.as_ref().map_or(0, |queue| queue.woken)
     }
 
     /// The note of the first waiter.
@@ -147,6 +158,7 @@ impl<N> Waiters<N> {
     pub fn wake_first(&mut self, wakeups: &mut Wakeups) -> Option<N> {
         let queue = self.0.as_mut()?;
         let (waker, note) = queue.first.1.take()?;
+        queue.woken += 1;
         if queue.rest.is_some() {
             queue.close_gap();
         }

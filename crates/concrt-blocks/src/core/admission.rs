@@ -16,8 +16,6 @@ pub(crate) struct Admission {
     /// The weight of everything in the block, and of the grants. It is wide enough for any sum.
     load: Load,
     waiting: Waiters<Request>,
-    /// How many waiters have been woken, and have neither come nor left.
-    grants: u32,
 }
 
 /// With the alignment of a `u128`, every block would be padded by two words.
@@ -76,7 +74,7 @@ impl Permit {
 
 impl Admission {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, load: Load(0), waiting: Waiters::default(), grants: 0 }
+        Self { capacity, load: Load(0), waiting: Waiters::default() }
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -156,7 +154,6 @@ impl Admission {
     pub(super) fn leave(&mut self, permit: &mut Permit) {
         if self.waiting.leave(&mut permit.waiter) {
             self.remove(permit.request.granted());
-            self.grants -= 1;
         }
     }
 
@@ -167,7 +164,7 @@ impl Admission {
 
     /// Whether a sender has been told of room, and is on its way.
     pub(super) fn has_grants(&self) -> bool {
-        self.grants > 0
+        self.waiting.woken() > 0
     }
 
     /// Whether somebody waits for whom there is no room.
@@ -180,7 +177,6 @@ impl Admission {
         while self.waiting.first().is_some_and(|request| everyone || self.fits(request.weight)) {
             let request = self.waiting.wake_first(wakeups).expect("it is the first");
             self.add(request.granted());
-            self.grants += 1;
         }
     }
 

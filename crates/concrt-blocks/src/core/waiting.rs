@@ -30,7 +30,7 @@ pub(crate) enum Condition {
     ProcessedBefore(u64),
     /// It has looked at its sources since it was told to.
     Probed,
-    /// This many of its results have left.
+    /// This many of its results have left, or it has no more to give for now.
     Delivered(u64),
     /// It could start on a message at once.
     Ready,
@@ -106,8 +106,7 @@ impl Drop for Watch {
 #[derive(Default)]
 pub(super) struct Waiting {
     takers: Waiters,
-    /// Takers that have been woken and have neither come nor left.
-    woken_takers: usize,
+
     /// Made on first use, so that a mailbox stays small.
     others: Option<Box<Others>>,
     /// The agent or block that last received from it, for the stall report.
@@ -248,16 +247,15 @@ impl Waiting {
     /// Has an armed waiter woken when `condition` may hold.
     #[inline]
     pub(super) fn enqueue(&mut self, condition: Condition, waiter: &mut Waiter) {
-        if condition == Condition::Message && self.takers.has_woken(waiter) {
-            self.leave(condition, waiter);
-        }
         self.queue(condition).expect("its message is pending").enqueue(waiter, ());
     }
 
     #[inline]
     pub(super) fn leave(&mut self, condition: Condition, waiter: &mut Waiter) {
-        if waiter.has_ticket() && self.queue(condition).is_some_and(|queue| queue.leave(waiter)) {
-            self.woken_takers -= usize::from(condition == Condition::Message);
+        if waiter.has_ticket()
+            && let Some(queue) = self.queue(condition)
+        {
+            queue.leave(waiter);
         }
     }
 
@@ -320,10 +318,8 @@ impl Waiting {
     #[inline]
     pub(super) fn wake(&mut self, outlook: Outlook, wakeups: &mut Wakeups) {
         let Outlook { takeable, has_arrival, has_ended, is_aborted, is_done, .. } = outlook;
-        while (self.woken_takers < takeable || has_ended)
-            && self.takers.wake_first(wakeups).is_some()
-        {
-            self.woken_takers += 1;
+        while (self.takers.woken() < takeable || has_ended) && !self.takers.is_empty() {
+            self.takers.wake_first(wakeups);
         }
         if let Some(others) = self.others.as_mut().filter(|_| is_done) {
             others.failed_messages.extend(others.receipts.keys());
