@@ -324,7 +324,6 @@ impl<K: Kind> InPort<K::In> for Engine<K> {
                 store.count_accepted(count, weight);
                 kind.accept_run(Admitted { run, count, weights, keys }, store);
                 next += count;
-
                 Ok(())
             });
         }

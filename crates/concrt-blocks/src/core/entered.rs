@@ -1,6 +1,6 @@
 //! The mailboxes of a registry that one sender's messages have entered.
 //!
-//! A registry has no queue and serves many senders. So whoever must learn what became of his own
+//! A registry has no queue and serves many senders. So a sender that must learn what became of its own
 //! messages, and of no others, keeps this record.
 
 use std::collections::HashMap;

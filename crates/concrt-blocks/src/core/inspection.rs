@@ -57,6 +57,8 @@ pub(crate) struct Inspection {
     pub(crate) has_grants: bool,
     /// It has a result for the next taker, in its output or on demand.
     pub(crate) has_results: bool,
+    /// It takes messages from other blocks itself, and they had one when it last looked.
+    pub(crate) has_offer: bool,
     /// It has a result that no link will take.
     pub(crate) awaits_a_receiver: bool,
     /// How much an operator that gives on demand holds.
@@ -99,6 +101,11 @@ impl Inspection {
         self.accounts.with_withheld(self.withheld)
     }
 
+    /// How many of its messages may still give results.
+    pub(crate) fn in_hand(&self) -> u64 {
+        self.accounts.pending() + self.unfinished
+    }
+
     /// How many results it has made, or will give on demand.
     pub(crate) fn results(&self) -> u64 {
         self.shown().produced()
@@ -125,6 +132,7 @@ impl<K: Kind> Engine<K> {
             is_calling: status.calls > store.waiting.waits() || store.is_routing(),
             has_grants: store.life.is_open() && store.admission.has_grants(),
             has_results: store.accounts.held() > status.kept as u64 || status.withholds,
+            has_offer: status.has_offer,
             awaits_a_receiver: store.output.awaits_a_receiver()
                 || (status.withholds && !store.output.has_links()),
             withheld: status.withheld,

@@ -215,6 +215,8 @@ pub(crate) struct Status {
     pub(crate) has_timer: bool,
     /// It has been told to look at its sources, and has not finished that.
     pub(crate) is_probing: bool,
+    /// The sources that it takes from had a message when it last looked.
+    pub(crate) has_offer: bool,
     /// It is sure to have a result for the next taker.
     pub(crate) withholds: bool,
     /// That result waits until a block beside it has taken a message.

@@ -31,11 +31,19 @@ pub(crate) struct Edge {
     pub(crate) isolated: bool,
     /// The target is a join, which takes messages itself and finds out itself when they run out.
     pub(crate) pulled: bool,
-    /// It brings a run's messages to a block in the middle of that run.
-    pub(crate) is_through: bool,
+    /// Set if it brings a run's messages to a block in the middle of that run.
+    pub(crate) passage: Option<Passage>,
     /// If the target is a registry.
     pub(crate) entered: Option<Arc<Entered>>,
     undone: AtomicBool,
+}
+
+/// What a run brings to a block that it passes through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Passage {
+    Plain,
+    /// Jobs that the stages before the block have read ahead from a shared queue.
+    SharedJobs,
 }
 
 /// Learns of the links that are made to or from a block.
@@ -56,7 +64,7 @@ impl Edge {
             target,
             isolated: false,
             pulled: false,
-            is_through: false,
+            passage: None,
             entered: None,
             undone: AtomicBool::new(false),
         }
@@ -282,11 +290,11 @@ impl Links {
         self.wiring.as_ref().is_some_and(|wiring| !wiring.observers.is_empty())
     }
 
-    /// Whether a run passes through the block, and may have more messages for it.
-    pub(super) fn is_under_a_run(&self) -> bool {
-        let mut inputs = self.wiring.iter().flat_map(|wiring| wiring.inputs.by_id.values());
-        inputs.any(|end| end.edge().is_some_and(|edge| edge.is_through))
-            || self.wiring.as_ref().is_some_and(|wiring| wiring.expected_runs > 0)
+    /// What the runs bring that pass through the block, and may have more messages for it.
+    pub(super) fn passage(&self) -> Option<Passage> {
+        let wiring = self.wiring.as_ref()?;
+        let passages = wiring.inputs.by_id.values().filter_map(|end| end.edge()?.passage);
+        passages.chain((wiring.expected_runs > 0).then_some(Passage::Plain)).max()
     }
 
     pub(super) fn expect_run(&mut self, begins: bool) {

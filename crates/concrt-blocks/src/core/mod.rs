@@ -71,7 +71,7 @@ pub(crate) use self::inspection::Inspection;
 pub(crate) use self::interruption::Interruption;
 pub(crate) use self::kind::{Delivery, Gathers, Kind, Limit, LinkDemand, Progress, Status};
 pub(crate) use self::life::{Phase, WhenUnread};
-pub(crate) use self::links::{Edge, End, Ending, LinkObserver};
+pub(crate) use self::links::{Edge, End, Ending, LinkObserver, Passage};
 pub(crate) use self::lock::{Locked, user_code};
 pub use self::name::Name;
 pub(crate) use self::neighbors::{Neighbor, sends_to};
@@ -172,7 +172,6 @@ pub(crate) struct Engine<K: Kind> {
     place: Place,
     handles: port::Handles,
     name: Name,
-
     pub(crate) shared: K::Shared,
     screen: Option<Box<Screen<K::In>>>,
     windows: OnceBox<window::Windows<K::In, K::Out>>,
@@ -185,7 +184,6 @@ impl<K: Kind> Engine<K> {
         kind: impl FnOnce(&Weak<Self>, &mut Store<K::Out>) -> K,
     ) -> (Inlet<K::In>, Outlet<K::Out>) {
         let Setup { name, place, capacity, screen, when_unread, ties, run, errors_to, .. } = setup;
-
         let (targets, mut role): (Vec<_>, _) =
             (ties.iter().map(|tie| tie.node().clone()).collect(), Role::Holding);
         let block = Arc::new_cyclic(|this: &Weak<Self>| {

@@ -9,7 +9,7 @@ use concrt_scheduler::internal::{
 };
 use concrt_scheduler::{Error, ErrorKind, Event, Result};
 
-use super::links::Ending;
+use super::links::{Ending, Passage};
 use super::port::Handles;
 use super::routes::Change;
 use super::signal::Signals;
@@ -58,10 +58,20 @@ impl<K: Kind> Engine<K> {
 
     /// Closes it at a user's request.
     fn close_by_user(&self, store: &mut Store<K::Out>) {
-        if !store.links.is_under_a_run() {
+        if store.links.passage().is_none() {
             return store.life.close();
         }
         let cause = "it was closed while a run was passing through it";
+        store.fail(Phase::Draining, error(ErrorKind::InvalidState, Some(self.name.get()), cause));
+    }
+
+    /// For a behavior that closes its own block. That ends a run early, unless jobs would be lost.
+    pub(crate) fn close_itself(&self, store: &mut Store<K::Out>) {
+        if store.links.passage() != Some(Passage::SharedJobs) {
+            return store.life.close();
+        }
+        let cause = "it closed itself while the stages before it had jobs of a shared queue; end \
+                     the run with `take_while` or `until`";
         store.fail(Phase::Draining, error(ErrorKind::InvalidState, Some(self.name.get()), cause));
     }
 
@@ -104,6 +114,12 @@ impl<K: Kind> State<K> {
         self.has_passed_all_on(&self.kind.status(&self.store)) && self.has_handled(u64::MAX)
     }
 
+    /// Whether a taker would find no result, though it may keep messages for later.
+    fn has_nothing_to_give(&self) -> bool {
+        let status = self.kind.status(&self.store);
+        self.store.accounts.held() == 0 && !status.withholds && status.calls == 0
+    }
+
     /// Whether a message before the one with this `number` counts as processed, but has results to come.
     fn has_unfinished_before(&self, number: u64) -> bool {
         self.kind.status(&self.store).unfinished.is_some_and(|first| first < number)
@@ -132,7 +148,7 @@ impl<K: Kind> State<K> {
                 !waiting.has_barrier(number) && !self.has_unfinished_before(number)
             }
             Condition::Finished(number) => !self.has_unfinished_before(number + 1),
-            Condition::Delivered(count) => accounts.gone() >= count,
+            Condition::Delivered(count) => accounts.gone() >= count || self.has_nothing_to_give(),
             Condition::Probed => !self.kind.status(&self.store).is_probing,
             Condition::Ready => self.is_ready(),
             Condition::Failed => life.cause().is_some(),
@@ -393,6 +409,10 @@ impl<K: Kind> Activity for Engine<K> {
 
     fn awaited(&self) -> Option<Awaited> {
         self.lock().store.waiting.awaited()
+    }
+
+    fn holds_back_endings(&self) -> bool {
+        true
     }
 
     fn related(&self, most: usize) -> Vec<Arc<dyn Activity>> {

@@ -9,8 +9,8 @@ use std::task::Waker;
 use concrt_scheduler::{Error, Result};
 
 use super::{
-    Condition, Delivery, Edge, Entered, Filter, InPort, Inlet, Node, Offer, Outlet, Phase, Queue,
-    Refusal, Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
+    Condition, Delivery, Edge, Entered, Filter, InPort, Inlet, Node, Offer, Outlet, Passage, Phase,
+    Queue, Refusal, Signal, Tag, TimeLimit, Watch, longest_run, signal, signal_waker, user_code,
 };
 use crate::budget::{Intake, Share};
 
@@ -32,8 +32,8 @@ pub(crate) struct Terms<T> {
     pub(crate) filter: Option<Filter<T>>,
     pub(crate) overflow: Overflow,
     pub(crate) isolated: bool,
-    /// As [`Edge::is_through`].
-    pub(crate) is_through: bool,
+    /// As [`Edge::passage`].
+    pub(crate) passage: Option<Passage>,
     /// The record for a registry to use, if it is not to be the link's own.
     pub(crate) entered: Option<Arc<Entered>>,
     /// A block for which the target only prepares messages, so that it too must be ready for one.
@@ -49,7 +49,7 @@ impl<T> Default for Terms<T> {
             filter: None,
             overflow,
             isolated: false,
-            is_through: false,
+            passage: None,
             entered: None,
             behind: None,
             share: None,
@@ -59,11 +59,11 @@ impl<T> Default for Terms<T> {
 
 /// Links two blocks, unless the target has closed.
 pub(crate) fn link<T>(source: &Outlet<T>, target: &Inlet<T>, terms: Terms<T>) -> Result<Arc<Edge>> {
-    let Terms { filter, overflow, isolated, is_through, entered, behind, share } = terms;
+    let Terms { filter, overflow, isolated, passage, entered, behind, share } = terms;
     // A block that only stores messages is done with them when it has them.
     let intake = share.filter(|_| target.port.delivery() == Delivery::Results).map(Intake::new);
     let mut edge = Edge::new(source.port.node(), target.port.node());
-    (edge.isolated, edge.is_through) = (isolated, is_through);
+    (edge.isolated, edge.passage) = (isolated, passage);
     edge.entered = entered.or_else(|| target.port.has_members().then(Arc::default));
     let (id, weak_source, screen) = (edge.id, Arc::downgrade(&edge.source), target.port.screen());
     let route = Box::new(Route {

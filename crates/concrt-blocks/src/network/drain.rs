@@ -102,7 +102,7 @@ impl<'a> Shutdown<'a> {
             return self.close(survey, &components, usize::MAX);
         };
         self.stage = Stage::Draining(Vec::new());
-        // A custom block can be released only once, so nothing upstream may have more to give.
+        // To a custom block a release is the end of its input, so nothing upstream may have more to give.
         let is_earlier = |&(_, &component): &(_, &usize)| component < components[next];
         let mut earlier = survey.blocks.iter().zip(&components).filter(is_earlier);
         if survey.blocks[next].state.gathered == Some(Gathers::Unknown)

@@ -85,8 +85,8 @@ impl<'a> Follower<'a> {
         block.inspect(1)
     }
 
-    /// Waits until the results so far of `block`, which was in this `state`, have crossed its `links`.
-    /// If it had closed, so has its end.
+    /// Waits until the results so far of `block`, which was in this `state`, have crossed its `links`,
+    /// those that it gives on demand included. If it had closed, so has its end.
     pub(super) async fn pass_on(
         &mut self,
         block: &Arc<dyn Node>,
@@ -106,7 +106,7 @@ impl<'a> Follower<'a> {
     async fn deliver(&mut self, block: &Arc<dyn Node>) {
         let condition = match block.delivery() {
             Delivery::Latest => Condition::Offered,
-            _ => Condition::Delivered(block.inspect(0).accounts.produced()),
+            _ => Condition::Delivered(block.inspect(0).results()),
         };
         self.wait(block, condition).await;
     }

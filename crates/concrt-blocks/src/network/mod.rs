@@ -93,8 +93,8 @@ impl Network {
     /// them. This is how a cycle ends. Stop sending to the network first.
     ///
     /// Whenever nothing moves, a batch, a fold or a `debounce` gives what it holds, and that goes round
-    /// the cycle too. A custom block counts as busy while it has a timer set. Its `on_close` is called
-    /// once, so a message that comes round to it after that is an error.
+    /// the cycle too. So does a custom block, through its `on_close`, which is called again if more
+    /// messages come round to it. It counts as busy while it has a timer set.
     ///
     /// # Errors
     /// As [`wait`](Self::wait). A failure ends it at once, and blocks that the failure does not reach

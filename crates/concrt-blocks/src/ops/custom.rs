@@ -1,7 +1,6 @@
 //! Blocks of the user's own design.
 
-use concrt_scheduler::internal::error;
-use concrt_scheduler::{BoxError, ErrorKind, Result};
+use concrt_scheduler::{BoxError, Result};
 
 use crate::core::{Gathers, LinkDemand};
 use crate::exec::{Emitter, Event, Operator, Style, failed};
@@ -73,6 +72,9 @@ pub trait Behavior: Send + 'static {
 
     /// Called once after the last message, even if a failure upstream ended the input.
     /// `on_demand` then drains what is [`held`](Self::held). Its error always fails the block.
+    ///
+    /// Only in a cycle that is being [drained](crate::Network::drain) can more messages come afterwards,
+    /// and it is then called again after those.
     fn on_close(&mut self, out: &mut Emitter<'_, Self::Out>) -> Result<(), BoxError> {
         Ok(())
     }
@@ -86,17 +88,7 @@ pub trait Behavior: Send + 'static {
     }
 }
 
-pub(crate) struct Custom<B> {
-    behavior: B,
-    /// `on_close` has been called. In a cycle that is being drained, the block is then still open.
-    has_closed: bool,
-}
-
-impl<B> Custom<B> {
-    pub(crate) fn new(behavior: B) -> Self {
-        Self { behavior, has_closed: false }
-    }
-}
+pub(crate) struct Custom<B>(pub(crate) B);
 
 impl<B: Behavior> Operator for Custom<B> {
     type In = B::In;
@@ -112,28 +104,20 @@ impl<B: Behavior> Operator for Custom<B> {
 
     #[inline]
     fn on_message(&mut self, message: B::In, out: &mut Emitter<'_, B::Out>) -> Result<()> {
-        if self.has_closed {
-            let cause =
-                "a message came round its cycle after `on_close`; give such results from a timer";
-            return Err(error(ErrorKind::InvalidState, None, cause));
-        }
-        self.behavior.on_message(message, out).map_err(failed)
+        self.0.on_message(message, out).map_err(failed)
     }
 
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, B::Out>) -> Result<()> {
         let handled = match event {
-            Event::Demand => self.behavior.on_demand(out),
-            Event::Timer => self.behavior.on_timer(out),
-            Event::Close => {
-                self.has_closed = true;
-                self.behavior.on_close(out)
-            }
+            Event::Demand => self.0.on_demand(out),
+            Event::Timer => self.0.on_timer(out),
+            Event::Close => self.0.on_close(out),
             Event::Resume | Event::Release => unreachable!("a behavior is told of neither"),
         };
         handled.map_err(failed)
     }
 
     fn held(&self) -> usize {
-        self.behavior.held()
+        self.0.held()
     }
 }

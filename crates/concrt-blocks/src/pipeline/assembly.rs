@@ -7,7 +7,7 @@ use std::sync::Arc;
 use concrt_scheduler::{ErrorKind, Event, Result};
 
 use super::checks::check;
-use super::pacing::{Roster, plan};
+use super::pacing::{Roster, is_shared_queue, plan};
 use super::scope::Scope;
 use super::settings::Settings;
 use super::stage::{Build, Observer, Options, Stage, Traits};
@@ -16,8 +16,8 @@ use super::venue::{Staged, Venue};
 use crate::api::{Inherited, Receiver, Sender, force};
 use crate::budget::{Members, Share};
 use crate::core::{
-    Edge, Inlet, Node, Outlet, Phase, Signal, Terms, dropping_after, link, signal, signal_waker,
-    waker,
+    Edge, Inlet, Node, Outlet, Passage, Phase, Signal, Terms, dropping_after, link, signal,
+    signal_waker, waker,
 };
 use crate::exec::Operator;
 use crate::kinds::select::merge;
@@ -105,6 +105,8 @@ pub(super) enum Origin {
 pub(super) struct Lineage {
     /// They may never come, where an iterator gives its next or ends.
     pub(super) may_go_quiet: bool,
+    /// They are read ahead from a queue that others can read.
+    is_shared: bool,
     /// The blocks that they have passed, if they come from the entrance of a pipeline that is a block.
     pub(super) parts: Option<Vec<Arc<dyn Node>>>,
     /// The pacer's indices of the blocks that they have just left.
@@ -246,7 +248,8 @@ impl<'a, 'env> Assembly<'a, 'env> {
         stops: Vec<Event>,
         is_entrance: bool,
     ) {
-        let lineage = Lineage { may_go_quiet: true, ..Lineage::default() };
+        let is_shared = !is_entrance && is_shared_queue(&*outlet.port);
+        let lineage = Lineage { may_go_quiet: true, is_shared, ..Lineage::default() };
         let tail = self.put_relayed(outlet, Origin::Foreign, lineage);
         (tail.stops, tail.lineage.parts) = (stops, is_entrance.then(Vec::new));
         tail.is_flowing = !is_entrance;
@@ -259,25 +262,42 @@ impl<'a, 'env> Assembly<'a, 'env> {
         source: Outlet<O>,
         stops: Vec<Event>,
     ) {
-        let is_copy = source.port.delivery().copies();
-        let source = subscribe(&source);
-        let buffer = is_copy.then(|| source.port.node());
+        let (original, source) = (address(&source.port), subscribe(&source));
+        // Its own buffer of copies must let go of their source as soon as the gate lets go of it.
+        let buffer = Some(source.port.node()).filter(|node| address(node) != original);
         let outlet = merge::build(settings.setup(), vec![source]);
-        if let Some(buffer) = buffer.filter(|buffer| !buffer.delivery().copies()) {
-            // The gate's own buffer must let go of the source as soon as the gate lets go of it.
-            signal(&*buffer, Signal::LastOutletGone);
-        }
+        buffer.inspect(|buffer| signal(&**buffer, Signal::LastOutletGone));
         let gate = Arc::downgrade(&outlet.port.node());
         self.targets.when_set(stops, || signal_waker(gate, || Signal::Close));
         self.junction(outlet, vec![Lineage { may_go_quiet: true, ..Lineage::default() }]);
     }
 
+    /// Ends a merge's side with a block that passes on only as much as the pacer allows.
+    pub(super) fn gate_side<T: Send + 'static>(&mut self) {
+        let (side, lineage) = self.take_side::<T>();
+        let mut settings = self.relay_settings(side.port.name());
+        settings.is_controlled = true;
+        let gate = merge::build(settings.setup(), vec![side]);
+        self.as_relay(true, |this| this.junction(gate, vec![lineage]));
+    }
+
     /// Adds a block that only passes on the messages of the user's block before it.
     pub(super) fn relay(&mut self, settings: &Settings) {
         let relay = self.tails.last().and_then(|tail| tail.relay).expect("it follows such a block");
-        // It may be built for a junction, which is to keep its own part in the pacing.
-        let outer = self.roster.as_mut().map(Roster::begin_relay);
-        relay(self, settings);
+        self.as_relay(false, |this| relay(this, settings));
+    }
+
+    fn relay_settings(&self, source: &str) -> Settings {
+        let (name, capacity) = (format!("{source} relay"), Some(RELAY_CAPACITY));
+        let options = Options { name, capacity, ..Options::default() };
+        let traits = Traits { role: Some(Role::Relay), ..Traits::PASSING };
+        Settings::new(options, traits, &self.inherited, self.run)
+    }
+
+    /// A relay may be built for a junction, which is to keep its own part in the pacing.
+    fn as_relay(&mut self, takes_turns: bool, add: impl FnOnce(&mut Self)) {
+        let outer = self.roster.as_mut().map(|roster| roster.begin_relay(takes_turns));
+        add(self);
         if let Some((roster, outer)) = self.roster.as_mut().zip(outer) {
             roster.resume(outer);
         }
@@ -323,7 +343,10 @@ impl<'a, 'env> Assembly<'a, 'env> {
     ) {
         let mut blocks = [vec![inlet.port.node()], inlet.port.parts()].concat();
         blocks.pop_if(|last| address(last) == address(&outlet.port));
-        let mut lineage = self.feed(inlet, Terms { is_through: true, ..Terms::default() });
+        let has_jobs = |tail: &Tail<'_>| tail.lineage.is_shared && tail.origin != Origin::Foreign;
+        let has_jobs = self.tails.last().is_some_and(has_jobs);
+        let passage = Some(if has_jobs { Passage::SharedJobs } else { Passage::Plain });
+        let mut lineage = self.feed(inlet, Terms { passage, ..Terms::default() });
         lineage.may_go_quiet = true;
         blocks.into_iter().for_each(|block| self.pass(block, Origin::Foreign, &mut lineage));
         let is_used = outlet.port.inspect(0).accounts.accepted() > 0;
@@ -337,6 +360,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let mut lineage = Lineage::default();
         for side in sides {
             lineage.may_go_quiet |= side.may_go_quiet;
+            lineage.is_shared |= side.is_shared;
             lineage.parts = lineage.parts.or(side.parts);
             lineage.latest.extend(side.latest);
         }
@@ -360,10 +384,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
     ) -> (Outlet<T>, Origin, Lineage) {
         let Tail { node, stops, relay, .. } = self.tails.last().expect(HAS_SOURCE);
         if relay.is_some() && (must_be_a_stage || !stops.is_empty()) {
-            let (name, capacity) = (format!("{} relay", node.name()), Some(RELAY_CAPACITY));
-            let options = Options { name, capacity, ..Options::default() };
-            let traits = Traits { role: Some(Role::Relay), ..Traits::PASSING };
-            self.relay(&Settings::new(options, traits, &self.inherited, self.run));
+            self.relay(&self.relay_settings(node.name()));
         }
         let Tail { outlet, node, origin, lineage, .. } = self.tails.pop().expect(HAS_SOURCE);
         self.end = Some(node);

@@ -30,7 +30,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let inputs = earlier.iter().map(|it| it.as_ref().map_or(1, |it| it.traits.inputs)).sum();
         let traits = Traits { inputs, appetite: Appetite::Merge, ..JUNCTION };
         let mut stage = Stage::new("merge", traits, move |settings, assembly| {
-            let sides = Vec::from_iter((0..inputs).map(|_| assembly.take_side::<T>()));
+            let sides = Vec::from_iter((0..inputs).map(|_| {
+                if settings.gives_turns {
+                    assembly.gate_side::<T>();
+                }
+                assembly.take_side::<T>()
+            }));
             let (outlets, lineages) = sides.into_iter().rev().unzip();
             assembly.junction(merge::build(settings.setup(), outlets), lineages);
         });

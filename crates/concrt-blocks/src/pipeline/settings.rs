@@ -34,6 +34,8 @@ pub(super) struct Settings {
     run: Option<RunId>,
     /// Its block makes nothing until the pacer lets it.
     pub(super) is_controlled: bool,
+    /// It is a merge whose sides are to end in gates.
+    pub(super) gives_turns: bool,
     /// The user has given it a name or a capacity.
     pub(super) needs_block: bool,
 }
@@ -47,6 +49,7 @@ impl Settings {
     ) -> Self {
         let (is_controlled, needs_block) =
             (options.pace.is_controlled(), options.are_for_a_block());
+        let gives_turns = options.pace.gives_turns;
         let Options { name, capacity, group, skips_errors, is_unordered, hints, cutoff, .. } =
             options;
         let usual = inherited.capacity.unwrap_or(DEFAULT_CAPACITY);
@@ -74,6 +77,7 @@ impl Settings {
             role: traits.role,
             run,
             is_controlled,
+            gives_turns,
             needs_block,
         }
     }

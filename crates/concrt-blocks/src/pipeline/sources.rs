@@ -1,5 +1,8 @@
 //! Where a pipeline's messages come from, and how that is stopped.
 
+use std::any::{type_name, type_name_of_val};
+use std::ops::{Range, RangeFrom};
+
 use concrt_scheduler::{BoxError, Event};
 
 use super::Pipeline;
@@ -16,8 +19,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Starts with the items of an iterator, which is asked only as there is room, and may block.
     #[track_caller]
     pub fn new(items: impl IntoIterator<Item = T, IntoIter: Send + 'env>) -> Self {
-        let mut this = Self::try_new(items.into_iter().map(Ok::<T, BoxError>));
+        let items = items.into_iter();
+        // Only its name can tell the type of an iterator that may borrow.
+        let ranges = [type_name::<RangeFrom<T>>(), type_name::<Range<T>>()];
+        let only_counts = ranges.contains(&type_name_of_val(&items));
+        let mut this = Self::try_new(items.map(Ok::<T, BoxError>));
         this.last().traits = SOURCE;
+        this.last().options.pace.only_counts = only_counts;
         this
     }
 
@@ -86,7 +94,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// all that is in flight finishes. An iterator that blocks is not interrupted, and its item counts.
     ///
     /// After a [`zip`](Self::zip), the side that is behind is first read on until it has a partner for all
-    /// that the other has pulled. That ends when its source has nothing, or has taken two seconds in all.
+    /// that the other has pulled, which a [`capacity`](Self::capacity) on the other side bounds. A bare range,
+    /// such as `0..`, needs no partners. A queue or a stream that has nothing then counts as ended.
     ///
     /// It is no stage, so a modifier after it is for the stage before it.
     ///

@@ -13,6 +13,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     ///
     /// From a queue that others can read, it takes no more than the same chain of iterators would. After a
     /// stage whose number of results cannot be known, such as a flat map, that means one job at a time.
+    /// The sides of a [`merge`](Self::merge) take turns to pull.
     /// An iterator is read ahead, unless each stage up to here gives one result for each message.
     ///
     /// ```

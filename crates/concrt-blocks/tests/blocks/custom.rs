@@ -162,3 +162,53 @@ fn what_a_behavior_has_kept_takes_room_also_while_a_later_call_is_slow() {
         assert_eq!(keeper.try_send(None).unwrap_err().kind(), ErrorKind::Full);
     });
 }
+
+#[test]
+fn a_run_waits_for_what_an_open_custom_block_holds_for_the_block_behind_it() {
+    sim::check(20, || {
+        let queue = BlockBuilder::new().custom(Priorities::default());
+        let writer = BlockBuilder::new()
+            .capacity(1)
+            .call(|_| scheduler::Context::sleep(Duration::from_secs(1)).unwrap());
+        queue.link_target(&writer).unwrap();
+        let _keeps_it_open = (&queue).into_sender();
+        Pipeline::new((0..9).map(|n| (n % 3, n))).send_to(&queue).unwrap();
+        assert_eq!(writer.stats().processed, 9);
+    });
+}
+
+#[test]
+fn a_result_that_has_left_in_the_middle_of_a_call_no_longer_counts_as_held() {
+    struct Lingering(Priorities, Event);
+    impl Behavior for Lingering {
+        type In = (u8, u8);
+        type Out = (u8, u8);
+
+        fn on_message(
+            &mut self,
+            message: (u8, u8),
+            out: &mut Emitter<'_, (u8, u8)>,
+        ) -> Result<(), BoxError> {
+            self.0.on_message(message, out)
+        }
+
+        fn on_demand(&mut self, out: &mut Emitter<'_, (u8, u8)>) -> Result<(), BoxError> {
+            self.0.on_demand(out)?;
+            Ok(self.1.wait()?)
+        }
+
+        fn held(&self) -> usize {
+            self.0.held()
+        }
+    }
+    sim::check(20, || {
+        let may_return = Event::new();
+        let block =
+            BlockBuilder::new().custom(Lingering(Priorities::default(), may_return.clone()));
+        send_all(&block, [(0, 0), (0, 1), (0, 2)]);
+        block.receive().unwrap();
+        let BlockStats { produced, delivered, held, .. } = block.stats();
+        assert_eq!((produced, delivered, held), (3, 1, 2));
+        may_return.set();
+    });
+}

@@ -1,6 +1,6 @@
 //! A drain finishes the work that goes round a cycle, wherever it is gathered.
 
-use concrt_blocks::scheduler::sim;
+use concrt_blocks::scheduler::{BoxError, sim};
 use concrt_blocks::*;
 use concrt_testing::{collect, send_all};
 
@@ -12,8 +12,27 @@ fn ends(block: impl Target<In = Job> + Source<Out = Job>) -> (Inlet<Job>, Outlet
     (block.inlet().clone(), block.outlet().clone())
 }
 
+/// Keeps all jobs until it is told of the end.
+struct Hoard(Vec<Job>);
+
+impl Behavior for Hoard {
+    type In = Job;
+    type Out = Job;
+
+    fn on_message(&mut self, job: Job, _: &mut Emitter<'_, Job>) -> Result<(), BoxError> {
+        self.0.push(job);
+        Ok(())
+    }
+
+    fn on_close(&mut self, out: &mut Emitter<'_, Job>) -> Result<(), BoxError> {
+        self.0.drain(..).for_each(|job| out.emit(job));
+        Ok(())
+    }
+}
+
 /// Each gives nothing of a few jobs until it is made to.
-const GATHERERS: [Lap; 4] = [
+const GATHERERS: [Lap; 5] = [
+    || ends(BlockBuilder::new().custom(Hoard(Vec::new()))),
     || {
         let (batch, unbatch) = (
             BlockBuilder::new().batch(50, None),

@@ -1,6 +1,6 @@
 //! Stopping early takes no more from a shared queue than iterators would.
 
-use concrt_blocks::scheduler::Event;
+use concrt_blocks::scheduler::{BoxError, ErrorKind, Event};
 use concrt_testing::{collect, send_all, threads};
 
 use super::*;
@@ -101,4 +101,118 @@ fn until_limits_no_pull_and_finishes_all_that_was_pulled_through_a_zip() {
         done.extend(collect(&jobs));
         assert_eq!(done, Vec::from_iter(0..200));
     });
+}
+
+#[test]
+fn a_clean_stop_finds_partners_however_slowly_they_come_and_a_range_needs_none() {
+    simulated(|| {
+        let slow = || (0..).inspect(|_: &u32| sleep(1000));
+        let (stop, mut pulled, mut done) = (Event::new(), 0, 0);
+        let jobs = Pipeline::new((0..).inspect(|_: &u32| pulled += 1)).capacity(20);
+        jobs.zip(Pipeline::new(slow()))
+            .until(&stop)
+            .for_each(|_| (done += 1, stop.set()).1)
+            .unwrap();
+        assert_eq!(done, pulled);
+
+        let (stop, now) = (Event::new(), stopwatch());
+        Pipeline::new(slow())
+            .zip(Pipeline::new(0u32..))
+            .until(&stop)
+            .for_each(|_| stop.set())
+            .unwrap();
+        assert!(now() <= 2000, "it took {} ms", now());
+    });
+}
+
+#[test]
+fn a_clean_stop_finds_partners_for_what_waits_behind_a_merge() {
+    for (is_left, is_range) in [(true, true), (true, false), (false, true), (false, false)] {
+        simulated(|| {
+            let (jobs, stop, mut pulled, mut done) = (queue(200), Event::new(), 0, 0);
+            let others = Pipeline::new((0..).inspect(|_: &u32| pulled += 1)).capacity(20);
+            let merged = Pipeline::from_source(&jobs).map(|n| n).merge(others);
+            let tickets = if is_range {
+                Pipeline::new(0..)
+            } else {
+                Pipeline::new(std::iter::repeat(0u32)).capacity(3)
+            };
+            let pairs = if is_left { merged.zip(tickets) } else { tickets.zip(merged) };
+            pairs.capacity(2).until(&stop).for_each(|_| (done += 1, stop.set()).1).unwrap();
+            assert_eq!(done + collect(&jobs).len(), pulled + 200);
+        });
+    }
+}
+
+#[test]
+fn the_sides_of_a_merge_together_take_only_the_jobs_that_are_needed() {
+    let sides: [Chain; 5] = [
+        |jobs| jobs,
+        |jobs| jobs.map(|n| (sleep(10), n).1),
+        |jobs| jobs.par_map(3, |n| n).filter(|_| true),
+        |jobs| jobs.map(|n| n).merge(Pipeline::new([])).map(|n| n),
+        |jobs| jobs.zip(Pipeline::new(0u32..)).map(|pair| pair.0),
+    ];
+    let stops: [Chain; 2] = [|all| all.take(5), |all| all.zip(Pipeline::new(0..5)).map(|it| it.0)];
+    for (left, right) in sides.into_iter().flat_map(|left| sides.map(|right| (left, right))) {
+        for (stop, others) in stops.into_iter().zip([0, 9]) {
+            simulated(|| {
+                let (queues, others) = ([queue(20), queue(2)], Pipeline::new(vec![99; others]));
+                let [first, second] = queues.each_ref().map(|it| Pipeline::from_source(it));
+                let done: Vec<_> =
+                    stop(left(first).merge(right(second)).merge(others)).collect().unwrap();
+                let jobs = done.iter().filter(|&&n| n != 99).count();
+                let left_over: usize = queues.iter().map(|it| collect(it).len()).sum();
+                assert_eq!((done.len(), jobs + left_over), (5, 22));
+            });
+        }
+    }
+}
+
+#[test]
+fn a_side_whose_job_is_filtered_out_or_goes_to_a_rival_leaves_its_turn_to_the_other() {
+    simulated(|| {
+        let ((sender, quiet), busy) = (channel(4), queue(40));
+        send_all(&sender, [50, 51]);
+        let rival = threads::spawn({
+            let quiet = quiet.clone();
+            move || quiet.try_receive().is_ok()
+        });
+        let sides = [&quiet, &busy].map(|it| Pipeline::from_source(it).filter(|&n| n < 50));
+        let merged = sides.into_iter().reduce(Pipeline::merge).unwrap();
+        assert_eq!(
+            merged.take_while(|&n| n < 9).collect::<Vec<_>>().unwrap(),
+            Vec::from_iter(0..9)
+        );
+        assert_eq!(collect(&busy), Vec::from_iter(10..40));
+        rival.join().unwrap();
+    });
+}
+
+#[test]
+fn a_behavior_that_closes_itself_fails_the_run_if_that_would_discard_shared_jobs() {
+    struct First;
+
+    impl Behavior for First {
+        type In = u32;
+        type Out = u32;
+
+        fn on_message(&mut self, n: u32, out: &mut Emitter<'_, u32>) -> Result<(), BoxError> {
+            out.emit(n);
+            out.close();
+            Ok(())
+        }
+    }
+
+    for (is_shared, has_stage) in [(true, true), (true, false), (false, true)] {
+        simulated(|| {
+            let jobs = queue(40);
+            let source = Pipeline::from_source(&jobs);
+            let source = if has_stage { source.map(|n| n) } else { source };
+            let _other_reader = is_shared.then_some(jobs);
+            let run = source.through(BlockBuilder::new().capacity(2).custom(First)).for_each(drop);
+            let expected = (is_shared && has_stage).then_some(ErrorKind::InvalidState);
+            assert_eq!(run.err().map(|it| it.kind()), expected);
+        });
+    }
 }

@@ -13,7 +13,7 @@ use concrt::prelude::*;
 use concrt::scheduler::Context;
 
 use super::{Aim, Chain, Fault, KEYS, Kind, Step, Supply, Tuning, expand, mix, weight};
-use crate::{Tracked, Tracker, send_all};
+use crate::{Tracked, Tracker, eventually, read_all, send_all};
 
 #[derive(Clone, Debug)]
 pub(super) struct Message {
@@ -45,7 +45,7 @@ pub(super) struct Builder {
     pub(super) networks: Arc<Mutex<Vec<Network>>>,
     /// By the name of each source.
     gauges: Arc<Mutex<BTreeMap<String, Gauge>>>,
-    /// The other inputs of shared targets, and the other readers of shared queues.
+    /// The other inputs of shared targets.
     pub(super) sharers: Arc<Mutex<Vec<Box<dyn Send>>>>,
 }
 
@@ -102,13 +102,16 @@ impl Builder {
         } else {
             let buffer = BlockBuilder::new().name(format!("buffer {path}")).unbounded_buffer();
             send_all(&(&buffer).into_sender(), messages);
-            if chain.source == Supply::SharedQueue {
-                self.sharers.lock().unwrap().push(Box::new((&buffer).into_receiver()));
-            }
+            let rival = (chain.source == Supply::SharedQueue).then(|| (&buffer).into_receiver());
             let (network, name) = (buffer.network(), buffer.name().to_owned());
             self.networks.lock().unwrap().push(network.clone());
-            let gauge =
-                move || network.stats().iter().find(|it| it.name == name).unwrap().delivered;
+            let gauge = move || {
+                let left = rival.as_ref().map_or(0, |rival| read_all(rival).0.len() as u64);
+                let stats = || network.stats().into_iter().find(|it| it.name == name).unwrap();
+                // A link's messages are counted a moment after its target has them.
+                eventually(|| stats().held == 0);
+                stats().delivered - left
+            };
             (Pipeline::from_source(&buffer), Box::new(gauge))
         };
         self.gauges.lock().unwrap().insert(path.to_owned(), gauge);

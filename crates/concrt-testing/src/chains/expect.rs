@@ -89,6 +89,12 @@ impl Chain {
         self.steps.iter().all(is_plain).then(|| (0..self.length).find(is_enough))?
     }
 
+    /// Whether a stage whose results depend on when it gives them comes before a zip.
+    pub(super) fn gathers_before_a_zip(&self) -> bool {
+        let last_zip = self.steps.iter().rposition(|step| matches!(step.kind, Kind::Zip(_)));
+        last_zip.is_some_and(|last| self.steps[..=last].iter().any(Step::gathers))
+    }
+
     /// The same chain if each source ends after as many items as `pulled` gives for its name.
     pub(super) fn cut(&self, path: &str, pulled: &impl Fn(&str) -> u64) -> Self {
         let mut chain = Self { length: pulled(path), ..self.clone() };
@@ -193,6 +199,15 @@ impl Step {
             flow.overtaking.insert(name.to_owned());
         }
         flow
+    }
+
+    fn gathers(&self) -> bool {
+        match &self.kind {
+            Kind::Batch(.., None) | Kind::FoldByKey | Kind::Last => true,
+            Kind::Merge(other) | Kind::Zip(other) => other.steps.iter().any(Self::gathers),
+            Kind::Block(steps) => steps.iter().any(Self::gathers),
+            _ => false,
+        }
     }
 
     pub(super) fn reorders(&self) -> bool {

@@ -76,7 +76,7 @@ impl Scenario {
         let is_overtaken = expected.values.starts_with(&values)
             && culprit.is_some_and(|culprit| expected.overtaking.contains(culprit));
         assert!(
-            is_exact || is_overtaken || expected.is_unknown || self.stops_a_zip(),
+            is_exact || is_overtaken || expected.is_unknown || self.releases_early(),
             "it gave {values:?} and {failure:?}, not {expected:?}"
         );
 
@@ -110,10 +110,9 @@ impl Scenario {
         assert!(peak <= self.limit + allowance, "{peak} were charged");
     }
 
-    /// Then a batch or a fold may be released to find partners, and go on afterwards.
-    fn stops_a_zip(&self) -> bool {
-        let is_zip = |kind: &Kind| matches!(kind, Kind::Zip(_));
-        matches!(self.end, End::Until(_)) && self.chain.steps.iter().any(|step| is_zip(&step.kind))
+    /// Whether a clean stop may have a stage give what it has gathered to a zip, and go on afterwards.
+    fn releases_early(&self) -> bool {
+        matches!(self.end, End::Until(_)) && self.chain.gathers_before_a_zip()
     }
 
     fn run(&self, builder: &Builder) -> (Vec<u64>, Option<Error>) {

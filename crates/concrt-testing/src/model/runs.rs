@@ -45,13 +45,11 @@ pub fn runs(messages: u32) -> impl Strategy<Value = Runs> {
 }
 
 impl Shape {
-    /// Whether a message may count as processed before it is through: in a batch, a custom block or
-    /// a queue with several inputs, or on its next lap.
+    /// Whether a message may count as processed before it is through: in a batch or a queue with
+    /// several inputs, or on its next lap.
     fn may_keep_messages(&self) -> bool {
         match self {
-            Self::Stages(row) => {
-                row.iter().any(|stage| matches!(stage.kind, Kind::Batch | Kind::Custom))
-            }
+            Self::Stages(row) => row.iter().any(|stage| matches!(stage.kind, Kind::Batch)),
             Self::Chain(parts) => parts.iter().any(Self::may_keep_messages),
             _ => true,
         }

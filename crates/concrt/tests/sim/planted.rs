@@ -269,8 +269,7 @@ fn a_batch_that_is_assumed_to_be_full() {
     finds("half a pair", |is_mended| {
         let age = (!is_mended).then_some(Duration::ZERO);
         let (pairs, mut sizes) = (BlockBuilder::new().batch(2, age), Vec::new());
-        let numbers =
-            Pipeline::new((0..6).inspect(|_| Context::sleep(Duration::from_nanos(1)).unwrap()));
+        let numbers = Pipeline::new(0..6).capacity(1);
         numbers.through(pairs).for_each(|pair| sizes.push(pair.len())).unwrap();
         assert_eq!(sizes, [2, 2, 2], "half a pair");
     });

@@ -131,7 +131,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     /// A block that does what `behavior` says.
     #[track_caller]
     pub fn custom<B: Behavior<In = I>>(self, behavior: B) -> Transformer<I, B::Out> {
-        self.serially(&"custom", Box::new(Custom::new(behavior)))
+        self.serially(&"custom", Box::new(Custom(behavior)))
     }
 
     /// A [`BoundedBuffer`].

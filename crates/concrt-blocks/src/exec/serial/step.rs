@@ -86,6 +86,9 @@ impl<I: Send + 'static, O: Send + 'static> Engine<Serial<I, O>> {
         let ends_input = close || cut_input || outcome.fatal.is_some();
         let mut state = if ends_input { self.lock() } else { self.relock() };
         state.conclude(runner, &plan, outcome, cost);
+        if close {
+            self.close_itself(&mut state.store);
+        }
         state
     }
 
@@ -176,7 +179,9 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
                 if kind.demand == Demand::Awaited && store.has_demand() {
                     kind.demand = Demand::After(store.accounts.accepted());
                 }
-                if kind.gathers.is_some() && !kind.knows_of_close && kind.release == Release::Done {
+                // In a cycle that is being drained, a message may come after the end was announced.
+                kind.knows_of_close = false;
+                if kind.gathers.is_some() && kind.release == Release::Done {
                     kind.release = Release::Possible;
                 }
                 let count = kind.ahead_of_timer(store).unwrap_or(kind.inbox.len());
@@ -280,9 +285,7 @@ impl<I: Send + 'static, O: Send + 'static> State<Serial<I, O>> {
         }
         store.accounts.count_errors(usize::from(has_erred));
         store.accounts.lose(requests.dropped);
-        if requests.close {
-            store.life.close();
-        }
+
         if requests.cut_input {
             store.cut_input(&mut kind.inbox);
         }

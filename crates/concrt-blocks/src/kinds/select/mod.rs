@@ -225,7 +225,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
     fn limit(&mut self, limit: Limit) {
         self.limit = limit;
         self.was_stepwise |= limit.is_stepwise;
-        self.is_woken = true;
+        self.is_woken |= self.is_ready && limit.results > 0;
     }
 
     fn amend(&self, reading: &mut Reading) {
@@ -249,6 +249,7 @@ impl<T: Send + 'static, const WHEN: u8> Kind for Select<T, WHEN> {
             progress,
             busy_since: self.busy_since,
             withholds: self.awaits_demand(),
+            has_offer: self.is_ready,
             is_probing: self.probe != Probe::None && !has_retired,
             ..Status::default()
         }

@@ -10,11 +10,13 @@
 //! One task, the *pacer*, deals with both. Whenever a block changes, it works out from the last
 //! block to the first how many more messages each is sure to need, and raises the sources' limits.
 
+mod catch_up;
 mod pacer;
 mod plan;
 mod roster;
+mod turns;
 
-pub(super) use self::plan::{Pace, plan};
+pub(super) use self::plan::{Pace, is_shared_queue, plan};
 pub(super) use self::roster::Roster;
 use crate::core::{Inspection, Phase};
 
@@ -51,7 +53,7 @@ impl Appetite {
     /// How many more messages a block in this `state` is sure to need from each input, to make
     /// `results` more than it has made. For a zip, that leaves out whether they have partners.
     fn needs(self, results: u64, state: &Inspection) -> u64 {
-        let in_hand = state.accounts.pending() + state.unfinished;
+        let in_hand = state.in_hand();
         let is_at_rest =
             in_hand == 0 && !state.is_active && (state.withheld == 0 || !state.has_results);
         let one_if_idle = u64::from(results > 0 && is_at_rest);

@@ -5,18 +5,14 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::{Listener, Operation, wait_for};
-use concrt_scheduler::{Context, Event, Result};
+use concrt_scheduler::{Event, Result};
 
+use super::catch_up::CatchUp;
+use super::turns::Supply;
 use super::{ALL, Appetite, Pace, less};
-use crate::core::{Accounts, Condition, Gathers, Inspection, Limit, Node, Signal, Watch, signal};
-
-/// After a clean stop, a zip waits at most so long in all for the iterators that are behind.
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(2);
-/// And it raises limits at most so often, since two flat maps may overtake each other for ever.
-const MOST_RAISES: u32 = 1 << 16;
+use crate::core::{Accounts, Condition, Inspection, Limit, Node, Signal, Watch, signal};
 
 /// One block of the pipeline.
 pub(super) struct PacedBlock {
@@ -32,36 +28,28 @@ pub(super) struct PacedBlock {
 }
 
 pub(super) struct Pacer {
-    blocks: Vec<PacedBlock>,
+    pub(super) blocks: Vec<PacedBlock>,
     /// For each block, its limit, and whether it or a block before it is limited.
-    limits: Vec<u64>,
-    is_held_back: Vec<bool>,
+    pub(super) limits: Vec<u64>,
+    pub(super) is_held_back: Vec<bool>,
+    /// For each merge whose sides take turns, the side that is to be asked first.
+    pub(super) next_turns: Vec<usize>,
     /// For each block, whether it is a zip whose stop has been set.
-    is_stopping: Vec<bool>,
-    listeners: Vec<(usize, Listener<Event>)>,
+    pub(super) is_stopping: Vec<bool>,
+    pub(super) listeners: Vec<(usize, Listener<Event>)>,
     changes: Vec<Watch>,
     /// For the blocks that it still has to steer.
     ends: Vec<Watch>,
-    catch_up: CatchUp,
-}
-
-#[derive(Default)]
-struct CatchUp {
-    raises: u32,
-    /// How long it has waited for iterators, and since when it has been waiting now.
-    waited: Duration,
-    waiting_since: Option<Instant>,
-    /// The accounts of the blocks, if the previous look found a stopping zip's at rest.
-    at_rest: Vec<Accounts>,
+    pub(super) catch_up: CatchUp,
 }
 
 /// How many more of a block's results the next block needs, those that wait for it included.
 #[derive(Clone, Copy)]
-struct Demand {
+pub(super) struct Demand {
     /// Any more might be lost to a stage that stops early.
-    most: u64,
+    pub(super) most: u64,
     /// After a clean stop: so many are needed as partners, by the zip with this index or one before it.
-    owed: Option<(u64, usize)>,
+    pub(super) owed: Option<(u64, usize)>,
     is_stepwise: bool,
 }
 
@@ -83,6 +71,7 @@ impl Pacer {
             blocks,
             limits: vec![0; count],
             is_held_back,
+            next_turns: vec![0; count],
             is_stopping: vec![false; count],
             listeners,
             changes: Vec::new(),
@@ -92,29 +81,54 @@ impl Pacer {
         place.spawn(async { _ = wait_for(pacer).await });
     }
 
-    /// Inspects the blocks that matter, and has `waker` woken when one changes.
-    fn look(&mut self, waker: &Waker) -> Vec<Option<Inspection>> {
+    /// Has `waker` woken when a block that matters changes.
+    fn watch(&mut self, waker: &Waker) {
         self.changes.clear();
-        let is_busy = self.is_held_back.contains(&true) || self.is_stopping.contains(&true);
-        let mut inspect = |block: &PacedBlock| {
-            if is_busy {
-                self.changes.push(Watch::new(block.node.clone(), Condition::Change));
-                self.changes.last_mut().expect("one has just been added").renew(waker);
+        if self.is_held_back.contains(&true) || self.is_stopping.contains(&true) {
+            for block in self.blocks.iter().filter(|block| block.pace.is_watched) {
+                let mut change = Watch::new(block.node.clone(), Condition::Change);
+                change.renew(waker);
+                self.changes.push(change);
             }
-            block.node.inspect(0)
-        };
-        self.blocks.iter().map(|block| block.pace.is_watched.then(|| inspect(block))).collect()
+        }
+    }
+
+    /// Inspects the blocks that matter.
+    pub(super) fn look(&self) -> Vec<Option<Inspection>> {
+        let inspect = |block: &PacedBlock| block.pace.is_watched.then(|| block.node.inspect(0));
+        self.blocks.iter().map(inspect).collect()
+    }
+
+    /// The index of the `last` block, and those of all that feed it.
+    pub(super) fn upstream(&self, last: usize) -> Vec<usize> {
+        let (mut found, mut unvisited) = (Vec::new(), vec![last]);
+        while let Some(index) = unvisited.pop() {
+            unvisited.extend(&self.blocks[index].inputs);
+            found.push(index);
+        }
+        found
+    }
+
+    /// Lets the block at `index` make so many `results` in all.
+    pub(super) fn set_limit(&mut self, index: usize, results: u64, is_stepwise: bool) {
+        self.limits[index] = results;
+        signal(&*self.blocks[index].node, Signal::Limit(Limit { results, is_stepwise }));
     }
 
     /// Works out the demand on each block, from the last to the first.
-    fn demands(&self, states: &[Option<Inspection>]) -> Vec<Demand> {
+    fn demands(&self, states: &[Option<Inspection>], supplies: &[Supply]) -> Vec<Demand> {
         let mut demands = vec![Demand { most: ALL, owed: None, is_stepwise: false }; states.len()];
         for (index, block) in self.blocks.iter().enumerate().rev() {
             let Some(state) = &states[index] else { continue };
             if self.is_stopping[index] {
                 demands[index].owed.get_or_insert((0, index));
             }
-            let Demand { most, owed, is_stepwise } = demands[index];
+            let Demand { mut most, mut owed, is_stepwise } = demands[index];
+            if block.pace.takes_turns {
+                most = less(self.limits[index], state.accounts.delivered());
+                let can_pull = if self.is_held_back[block.inputs[0]] { most } else { ALL };
+                owed = owed.map(|(count, zip)| (count.min(can_pull), zip));
+            }
             let needs = |wanted| block.appetite.needs(less(wanted, state.accounts.held()), state);
             let is_guess =
                 matches!(block.appetite, Appetite::Unknown | Appetite::TakeWhile | Appetite::Merge);
@@ -129,7 +143,7 @@ impl Pacer {
             demand.is_stepwise |= is_guess && demand.most != ALL;
             for (side, &input) in block.inputs.iter().enumerate() {
                 demands[input] = match block.appetite {
-                    Appetite::Zip => self.pair(demand, (block, state), side, states),
+                    Appetite::Zip => self.pair(demand, (block, state), side, states, supplies),
                     _ => demand,
                 };
             }
@@ -144,6 +158,7 @@ impl Pacer {
         (zip, state): (&PacedBlock, &Inspection),
         side: usize,
         states: &[Option<Inspection>],
+        supplies: &[Supply],
     ) -> Demand {
         let other = zip.inputs[1 - side];
         let (is_foreign, is_held_back) = (self.blocks[other].is_foreign, self.is_held_back[other]);
@@ -155,11 +170,18 @@ impl Pacer {
             // It is inspected again, since the message that was seen before may have been paired.
             _ => self.blocks[other].node.inspect(0).has_results.into(),
         };
+        let partners = partners.max((supplies[other] == Supply::Pulled).into());
         // If each side waits for the other, the left one begins, as that of an iterator's zip does.
         let most = demand.most.min(partners.max((side == 0 && is_held_back).into()));
+        // What this side has pulled may wait for a merge's other side to use its turn.
+        let must_move = supplies[zip.inputs[side]] == Supply::Pulled;
+        let unpaired = match self.blocks[other].pace.only_counts {
+            true => partners.min(must_move.into()),
+            false => partners,
+        };
         Demand {
             most,
-            owed: demand.owed.map(|(count, zip)| (count.max(partners), zip)),
+            owed: demand.owed.map(|(count, zip)| (count.max(unpaired), zip)),
             is_stepwise: demand.is_stepwise || is_foreign || is_held_back,
         }
     }
@@ -167,117 +189,28 @@ impl Pacer {
     /// Raises the limits that the demand calls for, and tells whether there were any.
     fn raise_limits(&mut self, states: &[Option<Inspection>], demands: &[Demand]) -> bool {
         let mut has_raised = false;
-        for (index, block) in
-            self.blocks.iter().enumerate().filter(|(_, it)| it.pace.is_controlled())
-        {
-            let (accounts, demand) =
-                (states[index].as_ref().expect(IS_WATCHED).accounts, demands[index]);
-            let owed = demand.owed.filter(|_| block.pace.end.is_some()).map(|(count, _)| count);
-            let wanted = block.pace.is_limited.then_some(demand.most).into_iter().chain(owed).min();
+        for (index, demand) in demands.iter().enumerate() {
+            let pace = &self.blocks[index].pace;
+            if !pace.is_controlled() || pace.takes_turns {
+                continue;
+            }
+            let accounts = accounts(states, index);
+            let owed = demand.owed.filter(|_| pace.end.is_some()).map(|(count, _)| count);
+            let wanted = pace.is_limited.then_some(demand.most).into_iter().chain(owed).min();
             let results =
                 accounts.produced().saturating_add(less(wanted.unwrap_or(ALL), accounts.held()));
             if results > self.limits[index].max(accounts.produced()) {
-                let is_stepwise = block.pace.is_limited && demand.is_stepwise;
-                signal(&*block.node, Signal::Limit(Limit { results, is_stepwise }));
-                (self.limits[index], has_raised) = (results, true);
-                self.catch_up.raises += u32::from(owed.is_some());
+                self.set_limit(index, results, pace.is_limited && demand.is_stepwise);
+                has_raised = true;
             }
         }
         has_raised
     }
-
-    /// Pauses the sources before each zip whose stop has been set.
-    fn hear_stops(&mut self, waker: &Waker) {
-        let heard = self.listeners.extract_if(.., |(_, stop)| stop.poll_set(waker).is_ready());
-        let mut unvisited = Vec::from_iter(heard.map(|(zip, _)| zip));
-        unvisited.iter().for_each(|&zip| self.is_stopping[zip] = true);
-        while let Some(index) = unvisited.pop() {
-            let block = &self.blocks[index];
-            unvisited.extend(&block.inputs);
-            if block.pace.end.is_some() {
-                self.limits[index] = 0;
-                signal(&*block.node, Signal::Limit(Limit { results: 0, is_stepwise: false }));
-            }
-        }
-    }
-
-    /// Whether the block at `index`, which is before the stopping `zip` or is that, has yet to move.
-    fn will_move(
-        &self,
-        index: usize,
-        zip: usize,
-        states: &[Option<Inspection>],
-        demand: Demand,
-    ) -> bool {
-        let (block, Some(state)) = (&self.blocks[index], &states[index]) else { return false };
-        let has_results = |&input: &usize| states[input].as_ref().is_some_and(|it| it.has_results);
-        let could_take = match block.appetite {
-            Appetite::Zip => block.inputs.iter().all(has_results),
-            Appetite::Merge => block.inputs.iter().any(has_results),
-            _ => false,
-        };
-        let is_allowed = index == zip
-            || !block.pace.is_limited
-            || self.limits[index] > state.accounts.produced();
-        let waits_for_a_take =
-            block.pace.is_limited && demand.owed.is_some_and(|(count, _)| count > demand.most);
-        state.is_active
-            || state.has_grants
-            || waits_for_a_take
-            || if state.has_results { index == zip } else { could_take && is_allowed }
-    }
-
-    /// Takes the next step for the stopping `zip`, and tells whether it needs another look at once.
-    fn finish(&mut self, zip: usize, states: &[Option<Inspection>], demands: &[Demand]) -> bool {
-        let is_before = |&index: &usize| demands[index].owed.is_some_and(|(_, it)| it == zip);
-        let region = Vec::from_iter((0..=zip).filter(is_before));
-        let inspected =
-            || region.iter().filter_map(|&index| Some((index, states[index].as_ref()?)));
-        let is_waiting = inspected().any(|(index, state)| {
-            self.blocks[index].inputs.is_empty() && state.is_calling && !state.has_results
-        });
-        if !self.catch_up.has_given_up(is_waiting) {
-            if region.iter().any(|&index| self.will_move(index, zip, states, demands[index])) {
-                return false;
-            }
-            // The counts only grow, so if two looks find them the same, nothing has moved in between.
-            let accounts = Vec::from_iter(inspected().map(|(_, state)| state.accounts));
-            if std::mem::replace(&mut self.catch_up.at_rest, accounts) != self.catch_up.at_rest {
-                return true;
-            }
-            // What a batch or a fold has gathered needs partners too.
-            let is_gathering =
-                |state: &Inspection| state.gathered.is_some_and(|it| it != Gathers::Unknown);
-            if let Some((index, _)) =
-                inspected().find(|(index, it)| is_gathering(it) && !self.blocks[*index].is_foreign)
-            {
-                signal(&*self.blocks[index].node, Signal::Release);
-                return true;
-            }
-        }
-        for index in region {
-            self.is_stopping[index] = false;
-            if let Some(end) = self.blocks[index].pace.end.take() {
-                end.set();
-                signal(
-                    &*self.blocks[index].node,
-                    Signal::Limit(Limit { results: ALL, is_stepwise: false }),
-                );
-            }
-        }
-        true
-    }
 }
 
-const IS_WATCHED: &str = "a block with a limit is watched";
-
-impl CatchUp {
-    fn has_given_up(&mut self, is_waiting: bool) -> bool {
-        let now = Context::now();
-        let since = std::mem::replace(&mut self.waiting_since, is_waiting.then_some(now));
-        self.waited += since.map_or(Duration::ZERO, |since| now - since);
-        self.waited >= LONGEST_CATCH_UP || self.raises >= MOST_RAISES
-    }
+/// The accounts of the block at `index`, which has a limit.
+pub(super) fn accounts(states: &[Option<Inspection>], index: usize) -> Accounts {
+    states[index].as_ref().expect("a block with a limit is watched").accounts
 }
 
 impl Operation for Pacer {
@@ -294,12 +227,13 @@ impl Operation for Pacer {
             return Poll::Ready(Ok(()));
         }
         self.hear_stops(waker);
-        let states = self.look(waker);
-        let demands = self.demands(&states);
-        let has_raised = self.raise_limits(&states, &demands);
+        self.watch(waker);
+        let states = self.look();
+        let supplies = self.supplies(&states);
+        let demands = self.demands(&states, &supplies);
+        let has_raised = self.raise_limits(&states, &demands) | self.give_turns(&states, &supplies);
         let stopping = (0..states.len()).rfind(|&index| self.is_stopping[index]);
-        let may_finish = |pacer: &Self| !has_raised || pacer.catch_up.raises >= MOST_RAISES;
-        if stopping.is_some_and(|zip| may_finish(self) && self.finish(zip, &states, &demands)) {
+        if stopping.is_some_and(|zip| self.finish(zip, &states, &demands, has_raised)) {
             waker.wake_by_ref();
         }
         Poll::Pending

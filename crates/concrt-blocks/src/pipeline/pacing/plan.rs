@@ -18,6 +18,12 @@ pub(in crate::pipeline) struct Pace {
     pub(in crate::pipeline) is_watched: bool,
     /// It makes only as many results as are sure to be wanted.
     pub(in crate::pipeline) is_limited: bool,
+    /// It is a limited merge whose sides pull jobs before it can take them, so they take turns.
+    pub(in crate::pipeline) gives_turns: bool,
+    /// It is the gate at the end of such a side.
+    pub(in crate::pipeline) takes_turns: bool,
+    /// It is a source of mere numbers, so those that a zip leaves over are no work.
+    pub(in crate::pipeline) only_counts: bool,
     /// It is a source before a zip that has a clean stop. This ends it, when the sides have caught up.
     pub(in crate::pipeline) end: Option<Event>,
 }
@@ -70,18 +76,20 @@ pub(in crate::pipeline) fn plan(stages: &mut [Stage<'_>], inherited: &Inherited)
         laters.push(later);
     }
 
-    // For each chain so far, whether its messages come from a queue that must not be read ahead.
-    let mut are_shared: Vec<bool> = Vec::new();
+    // For each chain so far, whether its messages come from a queue that must not be read ahead, and
+    // whether they have left that queue.
+    let mut chains: Vec<(bool, bool)> = Vec::new();
     let mut needs_pacer = false;
     for (Stage { traits, options, reads, .. }, later) in stages.iter_mut().zip(laters.iter().rev())
     {
-        let first_input = are_shared.len() - traits.inputs;
-        let has_shared_input = are_shared.drain(first_input..).any(|is_shared| is_shared);
-        let mut is_shared = has_shared_input && later.needs_pace;
+        let inputs = chains.split_off(chains.len() - traits.inputs);
+        let mut is_shared = later.needs_pace && inputs.iter().any(|&(is_shared, _)| is_shared);
         options.pace.is_limited = is_shared && traits.inputs > 1;
+        options.pace.gives_turns =
+            is_shared && traits.appetite == Appetite::Merge && inputs.contains(&(true, true));
         if traits.inputs == 0 && !traits.is_entrance {
             let is_read_exactly = |queue: &dyn Node| {
-                !queue.delivery().copies() && (later.limit.is_some() || has_other_readers(queue))
+                is_shared_queue(queue) || (later.limit.is_some() && !queue.delivery().copies())
             };
             is_shared = later.needs_pace && reads.as_deref().is_some_and(is_read_exactly);
             let needs_block =
@@ -91,12 +99,13 @@ pub(in crate::pipeline) fn plan(stages: &mut [Stage<'_>], inherited: &Inherited)
             options.cutoff.stops.extend(options.pace.end.clone());
         }
         needs_pacer |= options.pace.is_controlled();
-        are_shared.push(is_shared);
+        chains.push((is_shared, traits.inputs > 0 || options.pace.is_controlled()));
     }
     needs_pacer
 }
 
-/// The pipeline holds one outlet of it.
-fn has_other_readers(queue: &dyn Node) -> bool {
-    queue.handles().outlets() > 1 || links(&queue.inspect(usize::MAX).outputs).next().is_some()
+/// Whether others could take the messages that a pipeline, which holds one outlet of `source`, leaves there.
+pub(in crate::pipeline) fn is_shared_queue(source: &dyn Node) -> bool {
+    let has_links = || links(&source.inspect(usize::MAX).outputs).next().is_some();
+    !source.delivery().copies() && (source.handles().outlets() > 1 || has_links())
 }

@@ -51,10 +51,13 @@ impl Roster {
         self.part = Part { appetite, pace: options.pace.clone(), stops };
     }
 
-    /// The next block only passes messages on. It gives the stage's own part, to [go on](Self::resume) with.
-    pub(in crate::pipeline) fn begin_relay(&mut self) -> Part {
-        let pace = Pace { is_watched: self.part.pace.is_watched, ..Pace::default() };
-        std::mem::replace(&mut self.part, Part { pace, ..Part::default() })
+    /// The next block only passes messages on, at a merge's side if it `takes_turns`. It gives the
+    /// stage's own part, to [go on](Self::resume) with.
+    pub(in crate::pipeline) fn begin_relay(&mut self, takes_turns: bool) -> Part {
+        let (is_watched, is_limited) = (self.part.pace.is_watched, takes_turns);
+        let pace = Pace { is_watched, is_limited, takes_turns, ..Pace::default() };
+        let appetite = if takes_turns { Appetite::Merge } else { Appetite::Each(1) };
+        std::mem::replace(&mut self.part, Part { appetite, pace, stops: Vec::new() })
     }
 
     pub(in crate::pipeline) fn resume(&mut self, part: Part) {

@@ -163,7 +163,6 @@ impl<I: Send + 'static, O: Send + 'static> Lanes<I, O> {
             return;
         };
         let now = Context::now();
-
         let width = observe(search, epoch, Moment { now, in_flight, is_saturated });
         self.tuning.width = retries.narrow(width, now, in_flight);
     }
