@@ -42,8 +42,7 @@ impl End {
     /// It is never refused.
     pub(crate) fn poll_recorded(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let verb = &"for the end of";
-        self.record
-            .note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&self.life) as _ });
+        self.record.note(WaitKind::Other, || Awaited::new(verb, Arc::downgrade(&self.life) as _));
         self.poll_unrecorded(waker)
     }
 

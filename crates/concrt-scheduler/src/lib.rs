@@ -47,9 +47,9 @@ pub use wait::{Wait, block_on};
 /// What the higher layers of concrt need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::activity::endings::{end_with_caller, go_on, holding_back, release_endings};
     pub use crate::activity::{
-        Activity, Awaited, Ending, Retry, WaitKind, flush_activity, go_on, on_behalf_of,
-        with_activity,
+        Activity, Awaited, Question, Retry, WaitKind, flush_activity, on_behalf_of, with_activity,
     };
     pub use crate::backoff::{attempts_of, delay_after};
     pub use crate::error::{abort_on_panic, catch, error, in_context, of, panic_text};

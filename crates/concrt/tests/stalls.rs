@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use concrt::BoxError;
+use concrt::agents::{ActorContext, Reply, Restart};
 use concrt::prelude::*;
 use concrt::scheduler::Context;
 use concrt_testing::{run_alone, send_all};
@@ -34,7 +36,8 @@ fn a_stall_is_reported_once_unless_a_call_runs_or_a_timer_is_set() {
         });
         hang("for a drain", |full, _| {
             let relay = Call::new(move |n| _ = full.send(n));
-            send_all(&relay, [1]);
+            // The first may get in before the agent's.
+            send_all(&relay, [1, 2]);
             _ = relay.network().drain();
         });
         let endless = || Pipeline::new(0u32..).name("slow").capacity(1);
@@ -55,4 +58,57 @@ fn a_stall_is_reported_once_unless_a_call_runs_or_a_timer_is_set() {
         );
     }
     assert_eq!(reports.len(), 6, "{errors}");
+}
+
+enum Errand {
+    /// It asks the other actor to ask it back.
+    Ask(Address<Errand>),
+    AskBack(Address<Errand>, Reply<()>),
+    Answer(Reply<()>),
+    /// It pipes a future that takes so long, or never ends.
+    Pipe(Duration),
+    Rest,
+}
+
+struct Runner;
+
+impl Actor for Runner {
+    type Message = Errand;
+
+    async fn handle(&mut self, errand: Errand, cx: &ActorContext<Errand>) -> Result<(), BoxError> {
+        match errand {
+            Errand::Ask(other) => other.ask_async(|it| Errand::AskBack(cx.address(), it)).await?,
+            Errand::AskBack(other, reply) => reply.send(other.ask_async(Errand::Answer).await?),
+            Errand::Answer(reply) => reply.send(()),
+            Errand::Pipe(time) => {
+                _ = cx.pipe(async move { (Context::sleep_async(time).await, Errand::Rest).1 })
+            }
+            Errand::Rest => {}
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_cycle_of_asks_and_a_closed_actor_that_waits_for_a_pipe_say_so_once() {
+    let Some(errors) =
+        run_alone("a_cycle_of_asks_and_a_closed_actor_that_waits_for_a_pipe_say_so_once", &[])
+    else {
+        let [first, second, endless, brief] = ["first", "second", "endless", "brief"].map(|name| {
+            AgentBuilder::new().name(name).spawn_actor(
+                UnboundedBuffer::new(),
+                Restart::never(),
+                || Runner,
+            )
+        });
+        send_all(&first, [Errand::Ask(second)]);
+        for (actor, time) in [(endless, Duration::MAX), (brief, Duration::from_secs(1))] {
+            send_all(&actor, [Errand::Pipe(time)]);
+            actor.close();
+        }
+        return std::thread::sleep(WHILE);
+    };
+    let count = |text| errors.matches(text).count();
+    let endless = r#"actor "endless" has been closed for 10s"#;
+    assert_eq!(["there is a cycle of asks", endless, "concrt: "].map(count), [1, 1, 2], "{errors}");
 }

@@ -2,17 +2,18 @@
 
 use std::borrow::Cow;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord, try_admit};
+use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord, StallAlarm, try_admit};
 use concrt_blocks::{Inlet, Sending, Target};
 
-use super::cycles::{self, Question};
+use super::cycles::is_in_cycle;
 use super::reply::{Answer, Slot};
 use crate::life::Life;
 use crate::scheduler::internal::{
-    Activity, Awaited, Interrupt, Operation, WaitKind, Waiter, error, wait_for, with_activity,
+    Activity, Awaited, Interrupt, Operation, Question, WaitKind, Waiter, error, wait_for,
+    with_activity,
 };
 use crate::scheduler::{Error, ErrorKind, Result, Wait};
 use crate::wait::check_not_self;
@@ -70,7 +71,7 @@ pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
     let (reply, slot) = Reply::new();
     let message = request(reply);
     let (asked, asking) = (asked(&message), Asking::begin());
-    let (waiter, record, interrupt) = Default::default();
+    let (waiter, record, interrupt, alarm) = Default::default();
     wait_for(Ask {
         request: Request::Unsent(inlet, message),
         slot,
@@ -79,6 +80,7 @@ pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
         waiter,
         record,
         interrupt,
+        alarm,
     })
 }
 
@@ -111,15 +113,11 @@ impl<M: 'static> Asked<'_, M> {
         }
     }
 
-    /// The actor that has the message or must end first, and whether it is the latter.
-    fn actor(&self) -> Option<(Weak<Life>, bool)> {
-        match self {
-            Self::Actor(actor) => Some((Arc::downgrade(&actor.0), false)),
-            Self::Other(it) => {
-                let (mailbox, actor) = (it.block(), Life::of_actor(it.reader()?)?);
-                Some((Arc::downgrade(&actor), it.is_member() && !actor.has_mailbox(&*mailbox)))
-            }
-        }
+    /// Whether the message is for the successor of a key's actor that is ending.
+    fn is_behind_end(&self) -> bool {
+        let Self::Other(it) = self else { return false };
+        let actor = it.is_member().then(|| Life::of_actor(it.reader()?)).flatten();
+        actor.is_some_and(|actor| !actor.has_mailbox(&*it.block()))
     }
 
     #[cold]
@@ -169,16 +167,28 @@ struct Ask<'a, M, R> {
     waiter: Waiter,
     record: OnRecord,
     interrupt: Interrupt,
+    /// It is set only if the ask closes a cycle.
+    alarm: StallAlarm,
 }
 
 impl<M: 'static, R: Send + 'static> Ask<'_, M, R> {
-    fn check_no_cycle(&self) -> Result<()> {
-        let asker = with_activity(Arc::clone).and_then(Life::of_actor);
-        let Some(asker) = asker else { return Ok(()) };
-        let Some((asked, is_behind_end)) = self.asked.actor() else { return Ok(()) };
-        let slot = Arc::downgrade(&self.slot) as _;
-        cycles::pose(&asker, Question { asked, is_behind_end, slot })
+    /// Puts the wait on record, afresh since another wait of the same actor may have replaced it.
+    ///
+    /// # Errors
+    /// Those of [`is_in_cycle`].
+    fn record_wait(&mut self) -> Result<()> {
+        self.record = OnRecord::default();
+        self.record.note(WaitKind::Other, || {
+            let slot = Arc::downgrade(&self.slot) as _;
+            let question = Some(Question { slot, is_behind_end: self.asked.is_behind_end() });
+            Awaited { verb: &FOR_A_REPLY, object: Arc::downgrade(&self.asked.party()), question }
+        });
+        if with_activity(is_in_cycle).transpose()? == Some(true) {
+            self.alarm.watch([self.asked.party()]);
+        }
+        Ok(())
     }
+
     /// Ready with the actor's outcome, once it has ended.
     #[inline]
     fn poll_end(&mut self, waker: &Waker) -> Poll<Result<()>> {
@@ -218,9 +228,7 @@ impl<M: Send + 'static, R: Send + 'static> Operation for Ask<'_, M, R> {
             Poll::Pending if end.is_pending() => {}
             answer => return Poll::Ready(self.conclude(answer, end)),
         }
-        self.check_no_cycle()?;
-        let object = || Arc::downgrade(&self.asked.party());
-        self.record.note(WaitKind::Other, || Awaited { verb: &FOR_A_REPLY, object: object() });
+        self.record_wait()?;
         self.interrupt.poll_refusal(|| self.asked.party(), waker).map(Err)
     }
 

@@ -13,7 +13,6 @@ mod triggers;
 pub use address::{Address, WeakAddress};
 pub use ask::{ask, ask_async};
 pub use context::ActorContext;
-pub(crate) use cycles::Question;
 pub use registry::Registry;
 pub use reply::Reply;
 pub use restart::Restart;

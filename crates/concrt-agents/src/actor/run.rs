@@ -19,11 +19,12 @@ use once_cell::race::OnceBox;
 use super::ask::ended_first;
 use super::reply::{collecting, refuse_dropped};
 use super::restart::Allowance;
-use super::triggers::{Fired, Stem};
+use super::triggers::{Fired, Occasion, Stem};
 use crate::family::{self, Family, Parting};
 use crate::life::{Life, Work, catch_async};
 use crate::scheduler::internal::{
-    Activity, Place, TokioContext, catch, error, in_context, of, take_turns, trace,
+    Activity, Place, TokioContext, catch, error, go_on, in_context, of, release_endings,
+    take_turns, trace,
 };
 use crate::scheduler::{BoxError, Context, Error, ErrorKind, Result};
 use crate::span::Origin;
@@ -95,13 +96,6 @@ enum Step<M> {
     Change(Change),
 }
 
-/// Why a message is handled.
-#[derive(Clone, Copy)]
-enum Occasion {
-    Message(Stem),
-    Tick,
-}
-
 enum Change {
     Start,
     Crash(Error),
@@ -112,12 +106,12 @@ enum Change {
 impl Change {
     #[cold]
     fn after_call(outcome: Result<Result<(), BoxError>>, life: &Life) -> Option<Box<Self>> {
-        life.judge(outcome).err().map(|error| Box::new(Self::after(error, life)))
+        life.judge(outcome).err().map(|error| Box::new(Self::after(error)))
     }
 
     /// For an error of the actor's own code.
-    fn after(error: Error, life: &Life) -> Self {
-        life.release_endings(Some(&error));
+    fn after(error: Error) -> Self {
+        release_endings(Some(&error));
         if error.kind() != ErrorKind::Canceled {
             return Self::Crash(error);
         }
@@ -138,7 +132,7 @@ macro_rules! call {
                 poll_fn(|task| {
                     let poll = cx.agent.0.within(|| collecting(|| step.as_mut().poll(task)));
                     if !matches!(poll, Poll::Ready(Break(_))) {
-                        cx.agent.0.go_on();
+                        go_on();
                     }
                     poll
                 })
@@ -172,7 +166,8 @@ impl<A: Actor, F> Runner<A, F> {
         let outcome = collecting(|| {
             let failure = outcome.clone().err();
             let dropped = dropping_state(&cx.outlet, failure.clone(), || {
-                life.release_endings(failure.as_ref());
+                // Those of `stopped` count as the state's, so that a run waits for the blocks that they close.
+                release_endings(failure.as_ref());
                 catch(|| life.tokio.in_scope(|| drop(supervised)))
             });
             let outcome = outcome.and(life.judge(dropped.map(Ok)));
@@ -212,8 +207,13 @@ fn end_mail<M>(cx: &ActorContext<M>, cause: Option<&Error>) {
     close_mailbox(cx, cause);
     if !life.keeps_mail && (cause.is_some() || life.is_canceling()) {
         discard(&cx.inlet, &cx.outlet);
-        refuse_dropped(Some(&cause.cloned().unwrap_or_else(|| ended_first(&**life))));
+        refuse_dropped(Some(&unanswered(cause, life)));
     }
+}
+
+/// What an asker is told whose `Reply` is dropped as an actor ends, normally or for this `cause`.
+fn unanswered(cause: Option<&Error>, actor: &Life) -> Error {
+    cause.cloned().unwrap_or_else(|| ended_first(actor))
 }
 
 /// Whether an actor whose mail has ended has more to do. It is pending while only pipes are left.
@@ -252,8 +252,7 @@ async fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
         return Step::Change(Change::Crash(failure));
     }
     let (message, occasion) = match triggers.map_or(Ok(Fired::Nothing), |it| it.fire(position)) {
-        Ok(Fired::Message(message, stem)) => (message, Occasion::Message(stem)),
-        Ok(Fired::Tick(message)) => (message, Occasion::Tick),
+        Ok(Fired::Message(message, occasion)) => (message, occasion),
         Ok(Fired::Idle) => {
             cx.inlet.close_if_empty();
             return Step::Nothing;
@@ -273,8 +272,7 @@ async fn part<M: Send + 'static>(
     will_restart: bool,
 ) -> Option<Error> {
     if let Some(triggers) = cx.triggers.get() {
-        let cause = cause.cloned().unwrap_or_else(|| ended_first(&*cx.agent.0));
-        triggers.clear(&cause, will_restart).await;
+        triggers.clear(&unanswered(cause, &cx.agent.0), will_restart).await;
     }
     family::part(&cx.agent.0, parting).await
 }
@@ -323,7 +321,7 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
                     Err(error) => {
                         // Once nobody can send to it, it is not to go on trying for ever.
                         self.allowance.iter_mut().for_each(|it| it.ages = cx.inlet.is_open());
-                        Change::after(error, &cx.agent.0)
+                        Change::after(error)
                     }
                 },
                 Change::Crash(crash) => match self.recover(crash, cx).await {

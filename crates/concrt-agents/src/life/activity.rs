@@ -10,7 +10,7 @@ use crate::AgentStatus::{Created, Failed, Runnable, Started};
 use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::Ordering::Acquire;
 use crate::scheduler::internal::world::{Report, Resident};
-use crate::scheduler::internal::{Activity, Awaited, Ending, WaitKind};
+use crate::scheduler::internal::{Activity, Awaited, WaitKind};
 use crate::scheduler::{Error, Event};
 
 impl Resident for Life {
@@ -46,13 +46,20 @@ impl Activity for Life {
     }
 
     fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
-        self.state.lock().rest().awaited = awaited;
+        let mut state = self.state.lock();
+        let rest = state.rest();
+        (rest.waits, rest.awaited) = (rest.waits + 1, awaited);
+        drop(state);
         self.party().inspect(|party| party.begin_wait(kind));
         self.host.iter().for_each(|host| host.note_wait(kind, true));
     }
 
     fn end_wait(&self, kind: WaitKind) {
-        self.state.lock().rest().awaited = None;
+        let mut state = self.state.lock();
+        let rest = state.rest();
+        rest.waits -= 1;
+        rest.awaited.take_if(|_| rest.waits == 0);
+        drop(state);
         self.party().inspect(|party| party.end_wait(kind));
         self.host.iter().for_each(|host| host.note_wait(kind, false));
     }
@@ -74,19 +81,6 @@ impl Activity for Life {
 
     fn holds_back_endings(&self) -> bool {
         true
-    }
-
-    fn hold_back(self: Arc<Self>, ending: Ending) {
-        self.lazy().endings.hold(&self, ending);
-    }
-
-    #[inline]
-    fn go_on(&self) {
-        self.release_endings(None);
-    }
-
-    fn note_call(&self) {
-        self.lazy.get().inspect(|lazy| lazy.endings.count_call());
     }
 
     fn may_refuse_waits(&self) -> bool {

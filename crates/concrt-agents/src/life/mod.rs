@@ -1,7 +1,6 @@
 //! An agent's life cycle. Every transition is made under one lock, and announced after it.
 
 mod activity;
-mod endings;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -15,9 +14,8 @@ use concrt_blocks::internal::{
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
-use self::endings::Endings;
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
-use crate::actor::Question;
+
 use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::Release;
@@ -25,6 +23,7 @@ use crate::scheduler::internal::sync::{Guard, Lock};
 use crate::scheduler::internal::world;
 use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
 use crate::scheduler::internal::{TokioContext, catch, error, in_context, on_behalf_of, trace};
+use crate::scheduler::internal::{go_on, release_endings};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
 use crate::span::{Origin, Span};
 
@@ -65,7 +64,6 @@ struct Lazy {
     /// It is a stage of a profile from its first tie on.
     party: OnceLock<Arc<Party>>,
     family: Family,
-    endings: Endings,
 }
 
 struct State {
@@ -87,9 +85,9 @@ struct State {
 struct Rest {
     body: Option<Body>,
     ties: Vec<Tied>,
+    /// How many waits its code is in, and what the latest is for.
+    waits: usize,
     awaited: Option<Awaited>,
-    /// The latest that it has had to wait for.
-    question: Option<Question>,
     has_port: bool,
     /// Statuses for the port. The first stays here while somebody is sending it.
     unannounced: VecDeque<AgentStatus>,
@@ -192,22 +190,6 @@ impl Life {
         }
     }
 
-    pub(crate) fn question(&self) -> Option<Question> {
-        self.state.lock().rest.as_ref()?.question.clone()
-    }
-
-    pub(crate) fn set_question(&self, question: Question) {
-        let _dropped_unlocked = self.state.lock().rest().question.replace(question);
-    }
-
-    /// Ends the `Sender`s that its code has dropped, with `failure` or normally.
-    #[inline]
-    pub(crate) fn release_endings(&self, failure: Option<&Error>) {
-        if let Some(lazy) = self.lazy.get() {
-            lazy.endings.release(failure);
-        }
-    }
-
     pub(crate) fn start(self: &Arc<Self>) -> bool {
         let state = self.state.lock();
         if state.status != Created {
@@ -270,7 +252,7 @@ impl Life {
         let poll = self.within(|| body.poll(&mut cx));
         self.party().inspect(|party| party.end_poll());
         if poll.is_pending() {
-            self.go_on();
+            go_on();
         }
         poll
     }
@@ -302,7 +284,7 @@ impl Life {
     pub(crate) fn returned(&self, outcome: Result<()>) {
         self.party().inspect(|party| party.end());
         let of_token = || self.state.lock().cause.as_deref().cloned();
-        self.release_endings(outcome.clone().err().or_else(of_token).as_ref());
+        release_endings(outcome.clone().err().or_else(of_token).as_ref());
         let mut state = self.state.lock();
         state.has_returned = true;
         let overruled = outcome.err().and_then(|cause| state.cause.replace(Box::new(cause)));

@@ -131,7 +131,7 @@ impl Operation for Await {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let Self { watch, verb, record, .. } = self;
-        record.note(WaitKind::Other, || Awaited { verb, object: Arc::downgrade(&watch.node) as _ });
+        record.note(WaitKind::Other, || Awaited::new(verb, Arc::downgrade(&watch.node) as _));
         let poll = watch.poll(waker);
         if poll.is_pending() && std::mem::take(&mut self.reports_stalls) {
             self.alarm.watch([watch.node.clone() as _]);

@@ -35,7 +35,8 @@ pub fn channel<T: Send + 'static>(capacity: usize) -> (Sender<T>, Receiver<T>) {
 /// An input of a block, which closes when its last input ends. See [`channel`] for an example.
 ///
 /// The block fails instead, after what was sent, if a sender is dropped in a panic, or if its last
-/// clone is dropped with the function or state of a block that has failed or was canceled.
+/// clone is dropped by a call that fails, or with the function or state of a block or an agent that has
+/// failed or was canceled.
 pub struct Sender<T> {
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) inlet: Inlet<T>,

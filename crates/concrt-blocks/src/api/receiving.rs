@@ -66,9 +66,8 @@ impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
         let poll = self.0.poll_next(waker);
         if poll.is_pending() {
             let port = &self.0.outlet.borrow().port;
-            self.1.note(WaitKind::Receive, || Awaited {
-                verb: &"to receive from",
-                object: Arc::downgrade(&port.node()) as _,
+            self.1.note(WaitKind::Receive, || {
+                Awaited::new(&"to receive from", Arc::downgrade(&port.node()) as _)
             });
         }
         poll

@@ -53,9 +53,8 @@ fn poll_receive<T>(
         let (watch, record) = waiting.get_or_insert_with(|| {
             (Watch::new(outlet.port.node(), Condition::Arrival), OnRecord::default())
         });
-        record.note(WaitKind::Receive, || Awaited {
-            verb: &"to receive from",
-            object: Arc::downgrade(&watch.node) as _,
+        record.note(WaitKind::Receive, || {
+            Awaited::new(&"to receive from", Arc::downgrade(&watch.node) as _)
         });
         watch.renew(waker);
         poll = outlet.try_take(false).into_poll();

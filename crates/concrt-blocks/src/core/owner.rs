@@ -2,16 +2,16 @@
 //!
 //! - Where concrt itself drops a function or a state, it knows how the owner has ended, and says so
 //!   with [`dropping_after`].
-//! - An agent's body and an actor's handler drop their values before their result is known. So the
-//!   agent is asked to hold the ending back.
+//! - A function that concrt calls drops its values before its result is known. So the ending is held
+//!   back until then.
 //! - Anywhere else it is a normal end.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use concrt_scheduler::Error;
+use concrt_scheduler::internal::end_with_caller;
 use concrt_scheduler::internal::sync::local;
-use concrt_scheduler::internal::with_activity;
 
 use super::links::Ending;
 use super::{Node, Phase, Signal, signal, user_code};
@@ -68,6 +68,7 @@ pub fn owner_failure() -> Option<Error> {
 
 /// Ends the input `id` of `target`, whose last `Sender` has been dropped.
 pub(super) fn end_sender(target: Arc<dyn Node>, id: u64) {
+    let place = target.place().clone();
     let end = move |failure: Option<Error>| {
         if let Some(witness) = owner().and_then(|owner| owner.witness) {
             witness.sender_ended(&target);
@@ -75,10 +76,8 @@ pub(super) fn end_sender(target: Arc<dyn Node>, id: u64) {
         let normal = Signal::InputEnded(id, Ending::Normal);
         signal(&*target, failure.map_or(normal, |cause| Signal::Fail(Phase::Draining, cause)));
     };
-    let agent = || with_activity(|it| it.holds_back_endings().then(|| it.clone())).flatten();
-    match (owner(), agent()) {
-        (Some(owner), _) => end(owner.failure),
-        (None, Some(agent)) => agent.hold_back(Box::new(end)),
-        (None, None) => end(None),
+    match owner() {
+        Some(owner) => end(owner.failure),
+        None => end_with_caller(&place, end),
     }
 }

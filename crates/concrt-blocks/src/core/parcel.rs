@@ -153,9 +153,6 @@ impl Offer {
 }
 
 fn arm<T>(permit: &mut Permit, record: &mut OnRecord, port: &dyn InPort<T>, waker: &Waker) {
-    record.note(WaitKind::Send, || Awaited {
-        verb: &"to send to",
-        object: Arc::downgrade(&port.node()) as _,
-    });
+    record.note(WaitKind::Send, || Awaited::new(&"to send to", Arc::downgrade(&port.node()) as _));
     permit.arm(waker, record.party());
 }

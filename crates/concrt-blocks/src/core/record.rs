@@ -20,7 +20,7 @@ impl OnRecord {
     /// Records the wait with the current activity, the first time that it is called in one.
     pub fn note(&mut self, kind: WaitKind, awaited: impl Fn() -> Awaited) {
         note_wait(|| {
-            let Awaited { verb, object } = awaited();
+            let Awaited { verb, object, .. } = awaited();
             Some(format!("{verb} {:?}", object.upgrade()?.name()))
         });
         self.begin(kind, || Some(awaited()));

@@ -6,7 +6,8 @@ use std::task::{Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::internal::{
-    Activity, Alarm, Sleeper, Stopwatch, Usage, block_regardless, on_behalf_of, waits_so_far, watch,
+    Activity, Alarm, Sleeper, Stopwatch, Usage, block_regardless, go_on, on_behalf_of,
+    release_endings, waits_so_far, watch,
 };
 use concrt_scheduler::{Context, Error, ErrorKind, Result};
 
@@ -40,7 +41,7 @@ impl Meter {
         sample: Option<impl FnOnce(Option<Usage>)>,
         call: &mut impl FnMut() -> R,
     ) -> R {
-        let Some(sample) = sample else { return on_behalf_of(block, call) };
+        let Some(sample) = sample else { return make_calls(block, call) };
         let meter = Self { began: None, is_watched: false, is_sampled: true, sleeps: false };
         let (outcome, cost) = meter.run(block, block, call as &mut dyn FnMut() -> R);
         sample(cost.usage);
@@ -60,7 +61,7 @@ impl Meter {
         }
         let sleeper = self.sleeps.then(|| Sleeper::new(block.clone()));
         let sample = self.is_sampled.then(|| Some((waits_so_far(), Stopwatch::start()?))).flatten();
-        let outcome = on_behalf_of(activity, calls);
+        let outcome = make_calls(activity, calls);
         let usage = sample.and_then(|(_, stopwatch)| stopwatch.stop());
         let has_waited = sample.is_some_and(|(before, _)| waits_so_far() > before);
         drop(sleeper);
@@ -71,6 +72,13 @@ impl Meter {
         let took = |began| usage.map_or_else(|| Context::now() - began, |usage| usage.elapsed);
         (outcome, Cost { took: self.began.map(took), usage, has_waited })
     }
+}
+
+#[inline(always)]
+fn make_calls<R>(activity: &Arc<impl Activity + 'static>, calls: impl FnOnce() -> R) -> R {
+    let outcome = on_behalf_of(activity, calls);
+    go_on();
+    outcome
 }
 
 /// What a block does when a call fails.
@@ -106,6 +114,7 @@ impl OnError {
     #[cold]
     pub(super) fn apply(&self, name: &Arc<str>, error: Error) -> Failure {
         let error = blame(name, error);
+        release_endings(Some(&error));
         match self {
             Self::Fail => Failure::Fatal(error),
             Self::SkipUnlessPanicked if error.kind() == ErrorKind::Panicked => {

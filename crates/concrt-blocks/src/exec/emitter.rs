@@ -5,6 +5,7 @@ use std::fmt;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use concrt_scheduler::internal::go_on;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use concrt_scheduler::{Context, Result};
 
@@ -108,6 +109,9 @@ impl<T> Emitter<'_, T> {
     }
 
     /// Closes the block. The messages that it has accepted are still handled.
+    ///
+    /// That ends a run which passes [`through`](crate::Pipeline::through) the block. The run fails with
+    /// `InvalidState` if stages before the block read ahead from a queue that others can read.
     pub fn close(&mut self) {
         self.requests.close = true;
     }
@@ -197,6 +201,7 @@ impl<T> Emitter<'_, T> {
         while let Some(message) = run.pop_front() {
             self.conditions.weight = weights.next().map_or(1, |&weight| weight);
             handle(message, self)?;
+            go_on();
             // The block counts this one when it learns of the suspension, or it would look finished.
             if self.requests.suspend.is_some() {
                 break;
@@ -237,7 +242,9 @@ fn emit_each<T, E>(
 ) -> Result<bool, E> {
     while *room > 0 && !cut.load(Relaxed) {
         let Some(result) = results.next() else { return Ok(true) };
-        give(result?);
+        let result = result?;
+        go_on();
+        give(result);
         *room -= 1;
     }
     Ok(false)
@@ -260,6 +267,7 @@ fn map_each<const IS_WEIGHTED: bool, I, T, E>(
                 Some(result) => assert!(slots.push(result, weight, true).is_ok()),
                 None => slots.finish_input(),
             }
+            go_on();
             if cut.load(Relaxed) {
                 break;
             }

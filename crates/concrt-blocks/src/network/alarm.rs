@@ -1,7 +1,8 @@
 //! Prints the stall report of a wait that hangs, so that no deadlock is silent.
 //!
-//! A timer looks at what is waited for now and then. It prints once, when some block has been full
-//! for ten seconds with no call running, no timer set and no message moving.
+//! A timer looks at what is waited for now and then. It prints once, when for ten seconds some
+//! block has been full or some waits have formed a cycle, with no call running, no timer set and no
+//! message moving.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -10,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use concrt_scheduler::Context;
 use concrt_scheduler::internal::sync::MODEL;
-use concrt_scheduler::internal::{Activity, Alarm, complain, world};
+use concrt_scheduler::internal::{Activity, Alarm, Awaited, complain, world};
 
 use super::StallReport;
+use super::cycles::Waits;
 use super::stall::as_block;
 use super::survey::{address, links};
 use crate::core::{Accounts, Neighbor};
@@ -110,16 +112,21 @@ impl Wake for Bell {
     }
 }
 
-/// The accounts of the blocks that `unvisited` leads to, if one is full and nothing there can move.
+/// The accounts of the blocks that `unvisited` leads to, if nothing there can move, and a block is
+/// full or the waits form a cycle.
 fn stall_of(mut unvisited: Vec<Arc<dyn Activity>>) -> Option<Vec<Accounts>> {
     let (mut seen, mut accounts, mut is_full) = (HashSet::new(), Vec::new(), false);
+    let mut waits = Waits::default();
     while let Some(party) = unvisited.pop() {
         if !seen.insert(address(&party)) {
             continue;
         } else if party.is_running() {
             return None;
         }
-        unvisited.extend(party.awaited().and_then(|wait| wait.object.upgrade()));
+        if let Some(Awaited { verb, object, .. }) = party.awaited() {
+            waits.add(address(&party), party.name(), verb, object.as_ptr().addr());
+            unvisited.extend(object.upgrade());
+        }
         unvisited.extend(party.related(usize::MAX));
         let Some(block) = as_block(&*party) else { continue };
         let state = block.inspect(usize::MAX);
@@ -140,7 +147,7 @@ fn stall_of(mut unvisited: Vec<Arc<dyn Activity>>) -> Option<Vec<Accounts>> {
             }
         }
     }
-    is_full.then_some(accounts)
+    (is_full || !waits.cycles().is_empty()).then_some(accounts)
 }
 
 impl std::fmt::Debug for StallAlarm {

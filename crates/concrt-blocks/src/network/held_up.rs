@@ -128,7 +128,7 @@ impl Operation for UnlessHeldUp<'_> {
             waker.wake_by_ref();
         }
         let object = || Arc::downgrade(self.mover) as _;
-        self.record.note(WaitKind::Send, || Awaited { verb: &"for the work of", object: object() });
+        self.record.note(WaitKind::Send, || Awaited::new(&"for the work of", object()));
         self.interrupt.poll_refusal(|| self.mover.clone(), waker).map(Err)
     }
 }

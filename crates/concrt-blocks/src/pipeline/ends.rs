@@ -3,7 +3,9 @@
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{as_one_wait, error, may_block, of, wait_for, world};
+use concrt_scheduler::internal::{
+    as_one_wait, error, holding_back, may_block, of, release_endings, wait_for, world,
+};
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::Pipeline;
@@ -50,13 +52,17 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let name = &default_name("for_each").into();
         self.run_here(name, None, f, |outset, f| {
             outset.try_for_each(move |result| {
-                f(result).map_err(|cause| error(ErrorKind::Failed, Some(name), cause))
+                let outcome =
+                    f(result).map_err(|cause| error(ErrorKind::Failed, Some(name), cause));
+                release_endings(outcome.as_ref().err());
+                outcome
             })
         })
     }
 
     /// Runs the pipeline as [`for_each`](Self::for_each) does, and makes a collection of the results.
-    /// One that stops early, as a `Result` does at an `Err`, ends the run as [`take`](Self::take) would.
+    /// One that stops early, as a `Result` does at an `Err`, ends the run. The messages in flight are then
+    /// dropped, as in a run that fails.
     ///
     /// ```
     /// use std::collections::BTreeSet;
@@ -148,9 +154,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let ran = catch_unwind(AssertUnwindSafe(|| {
             scope(|scope| {
                 let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
-                as_one_wait(|| {
-                    run(Outset { name, stages, adaptation, is_placed, assembly }, &mut consumer)
-                })
+                let outset = Outset { name, stages, adaptation, is_placed, assembly };
+                as_one_wait(|| holding_back(|| run(outset, &mut consumer)))
             })
         }));
         let mut outcome = ran.unwrap_or_else(|panic| {

@@ -1,6 +1,8 @@
 //! What becomes of a `Sender` that a block holds, when the block ends.
 
-use concrt_blocks::scheduler::{BoxError, ErrorKind};
+use std::sync::Mutex;
+
+use concrt_blocks::scheduler::{BoxError, ErrorKind, Event, sim};
 use concrt_blocks::*;
 use concrt_testing::{collect, read_all, send_all, setup};
 
@@ -119,4 +121,80 @@ fn a_tied_sender_fails_though_other_clones_live_and_ends_no_sooner_than_the_bloc
     assert_eq!(receiver.try_receive().unwrap_err().kind(), ErrorKind::Empty);
     buffer.close();
     assert_eq!(collect(&receiver), []);
+}
+
+/// A function that streams each number to a channel of its own, and fails on the third.
+fn streaming() -> (Forward, [Receiver<u8>; 3]) {
+    let channels = [(); 3].map(|()| channel(1));
+    let receivers = channels.each_ref().map(|(_, receiver)| receiver.clone());
+    let senders = channels.map(|(sender, _)| Mutex::new(Some(sender)));
+    let stream = move |n: u8| {
+        let sender = senders[usize::from(n)].lock().unwrap().take().unwrap();
+        sender.try_send(n)?;
+        if n < 2 { Ok(()) } else { Err("planted".into()) }
+    };
+    (Box::new(stream), receivers)
+}
+
+fn failures(receivers: &[Receiver<u8>; 3]) -> [bool; 3] {
+    receivers.each_ref().map(|receiver| read_all(receiver).1.is_some())
+}
+
+#[test]
+fn one_that_a_call_drops_ends_as_that_call_does() {
+    for (index, holder) in HOLDERS.into_iter().enumerate() {
+        sim::check(10, || {
+            let (stream, receivers) = streaming();
+            let block = holder(BlockBuilder::new(), stream);
+            send_all(block.inlet(), 0..3);
+            block.wait().unwrap_err();
+            assert_eq!(failures(&receivers), [false, false, true], "case {index}");
+        });
+    }
+}
+
+#[test]
+fn one_that_a_source_a_stage_or_a_consumer_drops_ends_as_that_call_does() {
+    type Run = fn(Forward, fn(Pipeline<'static, u8>) -> Pipeline<'static, u8>) -> bool;
+    let runs: [Run; 4] = [
+        |f, mode| mode(Pipeline::new(0..3)).try_for_each(f).is_err(),
+        |f, mode| mode(Pipeline::new(0..3)).try_map(f).for_each(drop).is_err(),
+        |f, mode| {
+            mode(Pipeline::try_new((0..3).map(move |n| f(n).map(|()| n)))).for_each(drop).is_err()
+        },
+        |f, mode| {
+            let run = || {
+                mode(Pipeline::new(0..3))
+                    .for_each(|n| f(n).unwrap_or_else(|_| std::panic::resume_unwind(Box::new(()))))
+            };
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).is_err()
+        },
+    ];
+    for (index, run) in runs.into_iter().enumerate() {
+        for mode in [std::convert::identity, Pipeline::adaptive] {
+            sim::check(10, || {
+                let (stream, receivers) = streaming();
+                assert!(run(stream, mode));
+                assert_eq!(failures(&receivers), [false, false, true], "case {index}");
+            });
+        }
+    }
+}
+
+#[test]
+fn one_that_a_call_drops_before_it_goes_on_ends_normally() {
+    let ways: [fn(&Event); 2] = [|ended| ended.wait().unwrap(), concrt_testing::compute_until];
+    for go_on in ways {
+        let (_setup, (sender, receiver), ended) = (setup(2), channel::<u8>(1), Event::new());
+        let told = ended.clone();
+        let block = BlockBuilder::new().try_call(move |sender| {
+            drop::<Sender<u8>>(sender);
+            go_on(&told);
+            Err("later".into())
+        });
+        block.send(sender).unwrap();
+        assert_eq!(collect(&receiver), []);
+        ended.set();
+        block.wait().unwrap_err();
+    }
 }

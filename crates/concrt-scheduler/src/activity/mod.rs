@@ -4,6 +4,7 @@
 //! hand on finished results first, and can be named in a stall report.
 
 mod current;
+pub(crate) mod endings;
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -87,21 +88,10 @@ pub trait Activity: Send + Sync {
     /// Learns that its code will repeat a call that has failed.
     fn note_retry(&self, _retry: Retry) {}
 
-    /// Whether its code may drop a value in failing, before anyone can know that it fails.
+    /// Whether it [releases](endings::release_endings) the endings that its code causes, with that code's outcome.
     fn holds_back_endings(&self) -> bool {
         false
     }
-
-    /// Has `ending` called with its failure, or with `None` once its code is seen to go on.
-    fn hold_back(self: Arc<Self>, ending: Ending) {
-        ending(None);
-    }
-
-    /// Learns that its code goes on with other work, and so lets go of what it holds back.
-    fn go_on(&self) {}
-
-    /// Learns of a call to concrt in a simulation, where no time passes while code polls.
-    fn note_call(&self) {}
 
     /// The same object in a form that only its own layer knows.
     fn reveal(&self) -> Option<Box<dyn Any>> {
@@ -130,9 +120,6 @@ pub struct Retry {
     pub at: std::time::Instant,
 }
 
-/// Ends something with the failure of its owner, or normally.
-pub type Ending = Box<dyn FnOnce(Option<Error>) + Send>;
-
 /// A wait, as a profile tells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitKind {
@@ -151,6 +138,24 @@ pub struct Awaited {
     pub verb: &'static &'static str,
     /// What is waited for.
     pub object: Weak<dyn Activity>,
+    /// Set if the wait is for an answer.
+    pub question: Option<Question>,
+}
+
+impl Awaited {
+    /// A wait that is no ask.
+    pub fn new(verb: &'static &'static str, object: Weak<dyn Activity>) -> Self {
+        Self { verb, object, question: None }
+    }
+}
+
+/// What the record of a wait knows of an ask.
+#[derive(Clone, Debug)]
+pub struct Question {
+    /// The asker holds it while it waits, and whoever is to answer until that is done.
+    pub slot: Weak<dyn Send + Sync>,
+    /// The message is for the successor of the actor that is waited for.
+    pub is_behind_end: bool,
 }
 
 /// Looks at the agent or block that is running, if one is.
@@ -161,16 +166,10 @@ pub fn with_activity<R>(look: impl FnOnce(&Arc<dyn Activity>) -> R) -> Option<R>
 
 /// Has the current activity hand on its finished results, before its code does something long.
 pub fn flush_activity() {
+    endings::go_on();
     if let Some(activity) = with_activity(Arc::clone) {
-        activity.go_on();
         activity.flush(&mut Wakeups::default());
     }
-}
-
-/// Tells the current activity that its code goes on with other work.
-#[inline]
-pub fn go_on() {
-    with_activity(|activity| activity.go_on());
 }
 
 #[cold]

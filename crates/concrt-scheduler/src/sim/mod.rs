@@ -131,7 +131,7 @@ fn run_watched<T>(seed: u64, watchdog: &Watchdog, body: impl FnOnce() -> T) -> T
     // What this thread keeps for the real world is put aside, and comes back afterwards.
     let real = (current::ATTACHED.take(), context::CURRENT.take());
     Parker::forget_own();
-    let on_call = || _ = with_activity(|activity| activity.note_call());
+    let on_call = crate::activity::endings::count_call;
     let world =
         World::enter(seed, Hooks { wait: runtime::wait, on_call, on_failure: ending::on_failure });
     watchdog.watch(&world);

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use crate::activity::endings::go_on;
 use crate::activity::{Activity, stopped, with_activity};
 use crate::error::{Error, Result};
 use crate::event::{Event, Listener};
@@ -19,11 +20,9 @@ impl Interrupt {
     /// `Canceled` if it has.
     #[inline]
     pub fn check() -> Result<()> {
-        let check = |activity: &Arc<dyn Activity>| {
-            // A destructor does not receive, sleep or wait for an event.
-            activity.go_on();
-            activity.is_interrupted().then(|| stopped(activity.name()))
-        };
+        // A destructor does not receive, sleep or wait for an event.
+        go_on();
+        let check = |it: &Arc<dyn Activity>| it.is_interrupted().then(|| stopped(it.name()));
         with_activity(check).flatten().map_or(Ok(()), Err)
     }
 

@@ -1,14 +1,17 @@
 //! What becomes of the triggers when an actor's mail or its state ends.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::task::Poll;
 
 use concrt_blocks::Source;
 use concrt_blocks::internal::{Subscription, dropping_after};
 
+use super::timers::Reminder;
 use super::{LATE, Triggers};
 use crate::actor::reply::refuse_dropped;
-use crate::scheduler::internal::catch;
+use crate::scheduler::internal::sync::MODEL;
+use crate::scheduler::internal::{catch, world};
 use crate::scheduler::{Error, ErrorKind, Task};
 
 /// What is left of a trigger that has ended with its actor's state.
@@ -30,10 +33,14 @@ impl<M: Send + 'static> Triggers<M> {
     ///
     /// Those fire that were due by then, and those that are owed. The others go on for as long as
     /// anything is owed, since a timer may be what cancels a pipe.
-    pub(in crate::actor) fn poll_last_ones(&self) -> Poll<bool> {
+    pub(in crate::actor) fn poll_last_ones(self: &Arc<Self>) -> Poll<bool> {
         if !std::mem::replace(&mut self.state.lock().has_mail_ended, true) {
             let ids = Vec::from_iter(self.state.lock().live.keys().copied());
-            ids.into_iter().for_each(|id| self.note_end_of_mail(id));
+            ids.iter().for_each(|&id| self.note_end_of_mail(id));
+            // A simulation reports a wait that never ends by itself.
+            if !ids.is_empty() && !MODEL && !world::is_inside() {
+                self.add(Reminder::new());
+            }
         }
         let state = self.state.lock();
         match (state.due.front(), state.owed) {

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use concrt_blocks::internal::{Subscription, dropping_after};
 
 use super::ending::{Remains, failure_in};
-use super::{Fired, Kind, Stem, Then};
+use super::{Fired, Kind, Occasion, Stem, Then};
 use crate::AgentHandle;
 use crate::actor::reply::{collecting, refuse_dropped};
 use crate::life::Life;
@@ -76,7 +76,10 @@ impl<F: Future<Output: Send> + Send + 'static> Kind<F::Output> for Pipe<F> {
 
     fn fire(&mut self) -> Result<(Fired<F::Output>, Then)> {
         let output = self.outcome.lock().take().transpose()?;
-        Ok((output.map_or(Fired::Nothing, |it| Fired::Message(it, self.stem)), Then::End))
+        Ok((
+            output.map_or(Fired::Nothing, |it| Fired::Message(it, Occasion::Message(self.stem))),
+            Then::End,
+        ))
     }
 
     fn is_owed(&self) -> bool {
@@ -133,7 +136,9 @@ impl<M, T: Send + 'static, F: FnMut(T) -> M + Send + 'static> Kind<M> for Subscr
             _ => Then::KeepTurn,
         };
         Ok(match self.subscription.take() {
-            Poll::Ready(Some(message)) => (Fired::Message((self.wrap)(message), Stem::Mail), then),
+            Poll::Ready(Some(message)) => {
+                (Fired::Message((self.wrap)(message), Occasion::Message(Stem::Mail)), then)
+            }
             Poll::Pending if !has_all => {
                 self.last_ones = self.last_ones.map(|count| count + 1);
                 (Fired::Nothing, Then::Wait)
@@ -180,6 +185,6 @@ impl<M, F: FnOnce(Result<()>) -> M + Send + 'static> Kind<M> for Notice<F> {
             unreachable!("it comes due once, when the agent has ended")
         };
         self.0.life.mark_failure_seen();
-        Ok((Fired::Message(notice(outcome), self.2), Then::End))
+        Ok((Fired::Message(notice(outcome), Occasion::Message(self.2)), Then::End))
     }
 }

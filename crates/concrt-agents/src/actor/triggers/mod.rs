@@ -92,10 +92,17 @@ pub(super) enum Stem {
     Own,
 }
 
+/// Why a message is handled.
+#[derive(Clone, Copy)]
+pub(super) enum Occasion {
+    Message(Stem),
+    /// That of a repeating timer, which does not keep an actor from being idle.
+    Tick,
+}
+
 pub(super) enum Fired<M> {
     Nothing,
-    Message(M, Stem),
-    Tick(M),
+    Message(M, Occasion),
     /// The actor has been idle for long enough to stop.
     Idle,
 }

@@ -3,9 +3,9 @@
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{Fired, Kind, Stem, Then};
-use crate::scheduler::internal::Alarm;
+use super::{Fired, Kind, Occasion, Stem, Then};
 use crate::scheduler::internal::backports::from_nanos;
+use crate::scheduler::internal::{Alarm, complain, with_activity};
 use crate::scheduler::{Context, Error, Result};
 
 /// An alarm that rings at once if it cannot be set, and then tells why.
@@ -44,7 +44,12 @@ impl<M: Send + 'static> Kind<M> for After<M> {
 
     fn fire(&mut self) -> Result<(Fired<M>, Then)> {
         self.0.check()?;
-        Ok((self.1.take().map_or(Fired::Nothing, |it| Fired::Message(it, Stem::Own)), Then::End))
+        Ok((
+            self.1
+                .take()
+                .map_or(Fired::Nothing, |it| Fired::Message(it, Occasion::Message(Stem::Own))),
+            Then::End,
+        ))
     }
 }
 
@@ -73,7 +78,36 @@ impl<M, F: FnMut() -> M + Send + 'static> Kind<M> for Every<F> {
         let now = Context::now();
         let late = from_nanos((now - self.began).as_nanos() % self.period.as_nanos());
         self.timer = Timer::at(now.checked_add(self.period - late));
-        Ok((Fired::Tick((self.tick)()), Then::Wait))
+        Ok((Fired::Message((self.tick)(), Occasion::Tick), Then::Wait))
+    }
+}
+
+/// Says once why an actor whose mail has ended does not end. Nobody can tell a pipe that is slow from
+/// one that never ends.
+pub(super) struct Reminder(Timer);
+
+impl Reminder {
+    const PATIENCE: Duration = Duration::from_secs(10);
+
+    pub(super) fn new() -> Self {
+        Self(Timer::at(Context::now().checked_add(Self::PATIENCE)))
+    }
+}
+
+impl<M> Kind<M> for Reminder {
+    fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        self.0.poll(waker)
+    }
+
+    fn fire(&mut self) -> Result<(Fired<M>, Then)> {
+        if let (Ok(()), Some(actor)) = (self.0.check(), with_activity(|it| it.name().clone())) {
+            complain(&format!(
+                "actor {actor:?} has been closed for {:?}, and still waits for a pipe that stems from \
+                 its mail; `stop` would drop that pipe",
+                Self::PATIENCE
+            ));
+        }
+        Ok((Fired::Nothing, Then::End))
     }
 }
 

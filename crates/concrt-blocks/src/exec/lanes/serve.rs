@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::task::Waker;
 
 use concrt_scheduler::Result;
+use concrt_scheduler::internal::go_on;
 
 use super::lane::Wakeup;
 use super::messages::Ticket;
@@ -60,6 +61,9 @@ impl<P: Operator> Serve<P::In, P::Out> for P {
                 Some(message) => self.on_message(message, &mut out),
                 None => self.on_event(Event::Resume, &mut out),
             };
+            if called.is_ok() {
+                go_on();
+            }
             let until = out.requests.suspend;
             conditions.room = out.conditions.room;
             tally.dropped = tally.dropped.saturating_add(out.requests.dropped);

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use concrt_scheduler::internal::{Interrupt, error};
+use concrt_scheduler::internal::{Interrupt, error, release_endings};
 use concrt_scheduler::{ErrorKind, Result};
 
 use super::Shared;
@@ -55,7 +55,9 @@ impl<F> Consume<F> {
 #[cold]
 fn hold(panic: Payload, shared: &Shared) {
     shared.panic.set(Some(panic));
-    shared.end_at(0, Err(error(ErrorKind::Panicked, None, "the pipeline's consumer panicked")));
+    let failure = error(ErrorKind::Panicked, None, "the pipeline's consumer panicked");
+    release_endings(Some(&failure));
+    shared.end_at(0, Err(failure));
 }
 
 impl<'a, 'env, T, F: FnMut(T) -> Result<()>> Sink<'a, 'env, T> for Consume<F> {
