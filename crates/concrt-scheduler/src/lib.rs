@@ -47,7 +47,9 @@ pub use wait::{Wait, block_on};
 /// What the higher layers of concrt need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::activity::endings::{end_with_caller, go_on, holding_back, release_endings};
+    pub use crate::activity::endings::{
+        end_with_caller, go_on, holding_back, holds_endings, release_endings,
+    };
     pub use crate::activity::{
         Activity, Awaited, Question, Retry, WaitKind, flush_activity, on_behalf_of, with_activity,
     };

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use concrt_scheduler::internal::go_on;
 use concrt_scheduler::internal::sync::atomic::AtomicBool;
 use concrt_scheduler::{Error, Result};
 
@@ -31,7 +30,7 @@ pub(crate) fn call<O>(
     let conditions = Conditions { weight: 1, room, is_unread: false, is_failing };
     let mut out = Emitter::new(&mut sink, cut, conditions);
     Answer {
-        error: user_code(|| call(&mut out).map(|()| go_on()).err().map(boxed))
+        error: user_code(|| call(&mut out).err().map(boxed))
             .unwrap_or_else(|panic| Some(boxed(panic))),
         has_suspended: out.requests.suspend.is_some(),
         wants_no_more: out.requests.cut_input,

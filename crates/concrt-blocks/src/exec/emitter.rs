@@ -5,8 +5,8 @@ use std::fmt;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use concrt_scheduler::internal::go_on;
 use concrt_scheduler::internal::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use concrt_scheduler::internal::{go_on, holds_endings};
 use concrt_scheduler::{Context, Result};
 
 use super::tray::Slots;
@@ -267,8 +267,8 @@ fn map_each<const IS_WEIGHTED: bool, I, T, E>(
                 Some(result) => assert!(slots.push(result, weight, true).is_ok()),
                 None => slots.finish_input(),
             }
-            go_on();
-            if cut.load(Relaxed) {
+            // The end of the step releases the endings. A call here would cost the loop its registers.
+            if cut.load(Relaxed) | holds_endings() {
                 break;
             }
         }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use concrt_scheduler::Result;
-use concrt_scheduler::internal::Place;
+use concrt_scheduler::internal::{Place, error, release_endings};
+use concrt_scheduler::{BoxError, ErrorKind, Result};
 
 use super::adaptive::{Adaptation, Chain, Halt, obstacle};
 use super::assembly::Assembly;
@@ -78,15 +78,18 @@ impl<'a, 'env> Outset<'a, 'env> {
 
     pub(super) fn try_for_each<T: Send + 'static>(
         self,
-        mut each: impl FnMut(T) -> Result<()>,
+        consumer: &mut impl FnMut(T) -> Result<(), BoxError>,
     ) -> Result<()> {
-        let is_over = Arc::default();
-        let results = match self.begin(&mut each, false, &is_over)?.advance(&is_over) {
+        let (is_over, name) = (Arc::default(), self.name);
+        let results = match self
+            .begin(|result| call(consumer, name, result), false, &is_over)?
+            .advance(&is_over)
+        {
             Running::OnWorkers(results) => results,
             Running::Ended(outcome) => return outcome,
             Running::OnCaller(_) => unreachable!("it does not pause"),
         };
-        results.try_for_each(each)
+        results.try_for_each(|result| call(consumer, name, result))
     }
 
     pub(super) fn collect<T: Send + 'static, C: FromIterator<T>>(self) -> Result<C> {
@@ -123,6 +126,18 @@ impl<'a, 'env> Outset<'a, 'env> {
         let collection = runs.flatten().collect();
         outcome.map(|()| collection)
     }
+}
+
+/// Gives a result to the consumer with this `name`.
+#[inline(always)]
+fn call<T>(
+    consumer: &mut impl FnMut(T) -> Result<(), BoxError>,
+    name: &Arc<str>,
+    result: T,
+) -> Result<()> {
+    let outcome = consumer(result).map_err(|cause| error(ErrorKind::Failed, Some(name), cause));
+    release_endings(outcome.as_ref().err());
+    outcome
 }
 
 impl<T: Send + 'static> Running<'_, '_, '_, T> {

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use concrt_scheduler::internal::{
-    as_one_wait, error, holding_back, may_block, of, release_endings, wait_for, world,
+    as_one_wait, error, holding_back, may_block, of, wait_for, world,
 };
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
@@ -49,15 +49,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// That error as `Failed`, and those of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn try_for_each(self, f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
-        let name = &default_name("for_each").into();
-        self.run_here(name, None, f, |outset, f| {
-            outset.try_for_each(move |result| {
-                let outcome =
-                    f(result).map_err(|cause| error(ErrorKind::Failed, Some(name), cause));
-                release_endings(outcome.as_ref().err());
-                outcome
-            })
-        })
+        self.run_here(&default_name("for_each").into(), None, f, |outset, f| outset.try_for_each(f))
     }
 
     /// Runs the pipeline as [`for_each`](Self::for_each) does, and makes a collection of the results.

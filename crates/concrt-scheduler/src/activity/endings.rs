@@ -23,19 +23,11 @@ const LONGEST_HOLD: Duration = Duration::from_millis(250);
 local! {
     /// Whether `HELD` has any. It has no destructor, so it is cheap enough to read after each call.
     static IS_ANY_HELD: Cell<bool> = Cell::new(false);
-}
-
-local! {
     /// Oldest first, each with the alarm that releases it when it is overdue.
     static HELD: RefCell<VecDeque<(Arc<Held>, Alarm)>> = RefCell::new(VecDeque::new());
-}
-
-local! {
     /// How many calls to concrt a simulation has seen since the latest ending was held back.
     static CALLS: Cell<u32> = Cell::new(0);
-}
-
-local! {
+    /// Whether this thread is inside [`holding_back`].
     static IS_HOLDING_BACK: Cell<bool> = Cell::new(false);
 }
 
@@ -103,10 +95,16 @@ pub fn holding_back<R>(code: impl FnOnce() -> R) -> R {
     code()
 }
 
+/// Whether this thread holds any back.
+#[inline]
+pub fn holds_endings() -> bool {
+    IS_ANY_HELD.try_with(Cell::get).unwrap_or(false)
+}
+
 /// Releases what this thread holds back, with the `failure` of its user code or normally.
 #[inline]
 pub fn release_endings(failure: Option<&Error>) {
-    if IS_ANY_HELD.try_with(Cell::get).unwrap_or(false) {
+    if holds_endings() {
         release_all(failure);
     }
 }

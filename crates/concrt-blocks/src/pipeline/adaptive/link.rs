@@ -3,6 +3,7 @@
 //! Only [`Sink::push`] is compiled for each operator. For a map it is the function and a jump to the next.
 
 use concrt_scheduler::internal::sync::atomic::AtomicBool;
+use concrt_scheduler::internal::{go_on, holds_endings};
 use concrt_scheduler::{Error, Result};
 
 use super::Shared;
@@ -86,7 +87,7 @@ where
         let keep = |made, _| result = Some(made);
         let Answer { error, wants_no_more, .. } =
             direct::call(|out| operator.on_message(message, out), keep, &cut, (0, false));
-        if error.is_some() || wants_no_more {
+        if error.is_some() || wants_no_more || holds_endings() {
             rest.conclude(result, error, wants_no_more, shared);
         } else if let Some(result) = result {
             rest.next.push(result, shared);
@@ -171,6 +172,7 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
         };
         self.begun.is_suspended = answer.has_suspended;
         let has_erred = answer.error.map(|error| self.fail(*error, is_close, shared)).is_some();
+        go_on();
         shared.count(room - answer.room_left + usize::from(has_erred));
     }
 
@@ -184,7 +186,7 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
         }
     }
 
-    /// For a function that has failed, or wants no more.
+    /// For a function that has failed, wants no more, or has dropped a `Sender`.
     #[cold]
     fn conclude(
         &mut self,
@@ -193,6 +195,9 @@ impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
         wants_no_more: bool,
         shared: &Shared,
     ) {
+        if error.is_none() {
+            go_on();
+        }
         result.into_iter().for_each(|result| self.next.push(result, shared));
         error.into_iter().for_each(|error| self.fail(*error, false, shared));
         if wants_no_more {
