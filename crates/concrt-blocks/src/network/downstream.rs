@@ -3,13 +3,14 @@
 //! A finished block drops its links, and is freed unless it has a handle. So the blocks are found
 //! before the messages come, and kept until the wait is over.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use concrt_scheduler::Result;
 
 use super::Caller;
 use super::follow::Follower;
+use super::held_up::Reach;
 use super::survey::{address, links};
 use crate::core::{
     Delivery, Edge, Entered, Inspection, LinkObserver, Neighbor, Node, Phase, Witness,
@@ -23,8 +24,7 @@ pub(crate) struct Downstream(Mutex<Graph>);
 #[derive(Clone, Default)]
 struct Graph {
     blocks: Vec<Arc<dyn Node>>,
-    /// By address.
-    indices: HashMap<usize, usize>,
+    indices: Reach,
     paths: Vec<Path>,
     /// The ends of each path, and the id of its link.
     known: HashSet<(Option<usize>, usize, Option<u64>)>,
@@ -135,7 +135,8 @@ impl Downstream {
     pub(crate) async fn complete(self: &Arc<Self>, caller: &Caller) -> Result<()> {
         loop {
             self.refresh();
-            let (graph, mut follower) = (self.lock().clone(), Follower::new(caller));
+            let graph = self.lock().clone();
+            let mut follower = Follower::new(caller, &graph.indices);
             graph.follow(&mut follower).await;
             if self.lock().paths.len() == graph.paths.len() && !follower.has_left_one_too_soon() {
                 return follower.outcome();

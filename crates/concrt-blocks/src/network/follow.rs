@@ -5,7 +5,7 @@ use std::sync::Arc;
 use concrt_scheduler::internal::wait_for;
 use concrt_scheduler::{Error, Result};
 
-use super::held_up::{Caller, UnlessHeldUp};
+use super::held_up::{Caller, Reach, UnlessHeldUp};
 use super::survey::links;
 use crate::core::{
     Accounts, Condition, Delivery, Edge, Entered, Inspection, Neighbor, Node, Phase, Signal, signal,
@@ -14,14 +14,15 @@ use crate::kinds::select::PROBE;
 
 pub(super) struct Follower<'a> {
     caller: &'a Caller,
+    reach: &'a Reach,
     failure: Option<Error>,
     /// The blocks that it has not waited for because they were held up, as they stood then.
     held_up: Vec<(Arc<dyn Node>, Accounts)>,
 }
 
 impl<'a> Follower<'a> {
-    pub(super) fn new(caller: &'a Caller) -> Self {
-        Self { caller, failure: None, held_up: Vec::new() }
+    pub(super) fn new(caller: &'a Caller, reach: &'a Reach) -> Self {
+        Self { caller, reach, failure: None, held_up: Vec::new() }
     }
 
     pub(super) fn outcome(self) -> Result<()> {
@@ -43,7 +44,7 @@ impl<'a> Follower<'a> {
         if self.caller.is(mover) {
             return Ok(());
         }
-        match wait_for(UnlessHeldUp::new(block, condition, mover, self.caller)).await? {
+        match wait_for(UnlessHeldUp::new(block, condition, mover, self.caller, self.reach)).await? {
             Ok(outcome) => outcome,
             Err(accounts) => {
                 self.held_up.push((mover.clone(), accounts));
@@ -130,7 +131,8 @@ pub(crate) async fn follow_message(
     entered: Option<Arc<Entered>>,
     caller: Caller,
 ) -> Result<()> {
-    let mut follower = Follower::new(&caller);
+    let reach = Reach::new();
+    let mut follower = Follower::new(&caller, &reach);
     if let Some(entered) = entered {
         follower.handle_by_keys(&entered, 0).await;
         return follower.outcome();

@@ -2,7 +2,7 @@
 //!
 //! The reader may be the very code that waits, which means to read the results afterwards.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -31,11 +31,15 @@ impl Caller {
     }
 }
 
+/// The blocks that the awaited messages can reach: their indices, by address.
+pub(super) type Reach = HashMap<usize, usize>;
+
 pub(super) struct UnlessHeldUp<'a> {
     watch: Watch,
     /// The block that must work for the condition to hold.
     mover: &'a Arc<dyn Node>,
     caller: &'a Caller,
+    reach: &'a Reach,
     /// For a change of any block that the latest look has passed.
     changes: Vec<Watch>,
     record: OnRecord,
@@ -48,11 +52,13 @@ impl<'a> UnlessHeldUp<'a> {
         condition: Condition,
         mover: &'a Arc<dyn Node>,
         caller: &'a Caller,
+        reach: &'a Reach,
     ) -> Self {
         Self {
             watch: Watch::new(block.clone(), condition),
             mover,
             caller,
+            reach,
             changes: Vec::new(),
             record: OnRecord::default(),
             interrupt: Interrupt::default(),
@@ -75,7 +81,7 @@ impl<'a> UnlessHeldUp<'a> {
             return None;
         }
         let (mut unvisited, mut seen) = (vec![self.mover.clone()], HashSet::new());
-        let (mut accounts, mut has_dead_end) = (Vec::new(), false);
+        let (mut accounts, mut has_dead_end, mut joins) = (Vec::new(), false, Vec::new());
         while let Some(block) = unvisited.pop() {
             has_dead_end |= self.caller.is(&block);
             if self.caller.is(&block) || !seen.insert(address(&block)) {
@@ -96,9 +102,33 @@ impl<'a> UnlessHeldUp<'a> {
                 if link.pulled || !target.senders.is_empty() || state.accounts.held() == 0 {
                     unvisited.push(link.target.clone());
                 }
+                joins.extend(link.pulled.then(|| link.target.clone()));
             }
         }
-        has_dead_end.then_some(accounts)
+        (has_dead_end && self.await_no_partner(joins, waker, &mut accounts)).then_some(accounts)
+    }
+
+    /// Whether all that the messages can reach before these `joins` is at rest, so that none of them is
+    /// on its way there as a partner. It adds those blocks' `accounts`.
+    fn await_no_partner(
+        &mut self,
+        joins: Vec<Arc<dyn Node>>,
+        waker: &Waker,
+        accounts: &mut Vec<Accounts>,
+    ) -> bool {
+        let (mut unvisited, mut seen) = (joins, HashSet::new());
+        while let Some(block) = unvisited.pop() {
+            let is_reached = self.reach.contains_key(&address(&block)) && !self.caller.is(&block);
+            if is_reached && seen.insert(address(&block)) {
+                let state = self.watch_and_inspect(&block, waker);
+                if state.is_active || state.has_grants {
+                    return false;
+                }
+                accounts.push(state.accounts);
+                unvisited.extend(links(&state.inputs).map(|link| link.source.clone()));
+            }
+        }
+        true
     }
 }
 

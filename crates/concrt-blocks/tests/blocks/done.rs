@@ -96,3 +96,29 @@ fn try_receive_does_not_wait_for_the_filter_of_a_link() {
     release.set();
     assert_eq!(queue.receive().unwrap(), 7);
 }
+
+#[test]
+fn a_run_waits_for_blocks_that_a_join_holds_up_while_the_partners_are_on_their_way() {
+    for join_type in [JoinType::Greedy, JoinType::NonGreedy] {
+        sim::check(10, || {
+            let small = || BlockBuilder::<u32>::new().capacity(1);
+            let (entrance, queue, fork) =
+                (Broadcast::new(), small().bounded_buffer(), small().broadcast());
+            for relay in [(); 2].map(|()| small().transform(|n| n)) {
+                entrance.link_target(&relay).unwrap();
+                relay.link_target(&queue).unwrap();
+            }
+            let (fast, slow) = (
+                small().transform(|n| n),
+                BlockBuilder::new().try_transform(|n: u32| refuse_odd(2 * n)),
+            );
+            queue.link_target(&fork).unwrap();
+            fork.link_target(&fast).unwrap();
+            fork.link_target(&slow).unwrap();
+            let (join, writer) = (Join::new([&fast, &slow], join_type), Call::new(drop));
+            join.link_target(&writer).unwrap();
+            Pipeline::new(0..600).send_to(&entrance).unwrap();
+            assert_eq!(writer.stats().processed, 1200);
+        });
+    }
+}
