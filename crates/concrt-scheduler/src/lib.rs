@@ -48,7 +48,7 @@ pub use wait::{Wait, block_on};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::activity::endings::{
-        end_with_caller, go_on, holding_back, holds_endings, release_endings,
+        HeldEnding, go_on, hold_back, holding_back, holds_endings, may_hold_back, release_endings,
     };
     pub use crate::activity::{
         Activity, Awaited, Question, Retry, WaitKind, flush_activity, on_behalf_of, with_activity,

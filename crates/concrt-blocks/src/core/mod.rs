@@ -20,6 +20,7 @@ mod endpoint;
 mod entered;
 mod garbage;
 mod handled;
+mod held_ending;
 pub(crate) mod history;
 mod inspection;
 mod interruption;

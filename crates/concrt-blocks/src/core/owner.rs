@@ -10,9 +10,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use concrt_scheduler::Error;
-use concrt_scheduler::internal::end_with_caller;
+use concrt_scheduler::internal::may_hold_back;
 use concrt_scheduler::internal::sync::local;
 
+use super::held_ending::hold_back_briefly;
 use super::links::Ending;
 use super::{Node, Phase, Signal, signal, user_code};
 
@@ -78,6 +79,7 @@ pub(super) fn end_sender(target: Arc<dyn Node>, id: u64) {
     };
     match owner() {
         Some(owner) => end(owner.failure),
-        None => end_with_caller(&place, end),
+        None if may_hold_back() => hold_back_briefly(place, Box::new(end)),
+        None => end(None),
     }
 }

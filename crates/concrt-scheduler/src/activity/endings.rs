@@ -5,76 +5,44 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::task::Wake;
-use std::time::Duration;
 
 use super::with_activity;
-use crate::error::of;
-use crate::runtime::{Hold, Place};
-use crate::sync::{Lock, local};
-use crate::time::Alarm;
-use crate::{Context, Error, ErrorKind};
-
-/// Code that has not returned after so long counts as going on. It may be waiting for the target by
-/// other means than concrt's.
-const LONGEST_HOLD: Duration = Duration::from_millis(250);
+use crate::error::{Error, ErrorKind, of};
+use crate::sync::local;
 
 local! {
     /// Whether `HELD` has any. It has no destructor, so it is cheap enough to read after each call.
     static IS_ANY_HELD: Cell<bool> = Cell::new(false);
-    /// Oldest first, each with the alarm that releases it when it is overdue.
-    static HELD: RefCell<VecDeque<(Arc<Held>, Alarm)>> = RefCell::new(VecDeque::new());
+    /// Oldest first.
+    static HELD: RefCell<VecDeque<Box<dyn HeldEnding>>> = RefCell::new(VecDeque::new());
     /// How many calls to concrt a simulation has seen since the latest ending was held back.
     static CALLS: Cell<u32> = Cell::new(0);
     /// Whether this thread is inside [`holding_back`].
     static IS_HOLDING_BACK: Cell<bool> = Cell::new(false);
 }
 
-/// Ends something with the failure of its owner, or normally.
-type Ending = Box<dyn FnOnce(Option<Error>) + Send>;
+/// An ending that waits for the outcome of the code that has caused it.
+pub trait HeldEnding {
+    /// Lets it take effect, with that code's `failure` or normally, unless it has already.
+    fn release(&self, failure: Option<&Error>);
 
-struct Held {
-    /// `None` once it has been released.
-    ending: Lock<Option<Ending>>,
-    place: Place,
-    _hold: Hold,
+    /// Whether it has taken effect, which it may do by itself when it is overdue.
+    fn is_released(&self) -> bool;
 }
 
-impl Held {
-    fn release(&self, failure: Option<&Error>) {
-        let ending = self.ending.lock().take();
-        if let Some(ending) = ending {
-            ending(failure.cloned());
-        }
-    }
+/// Whether this thread is running user code whose outcome will be known to [`release_endings`].
+pub fn may_hold_back() -> bool {
+    with_activity(|activity| activity.holds_back_endings()) == Some(true)
+        || IS_HOLDING_BACK.try_with(Cell::get).unwrap_or(false)
 }
 
-impl Wake for Held {
-    /// An ending may drop messages, which is not for the timer's thread to do.
-    fn wake(self: Arc<Self>) {
-        self.place.clone().call(move || self.release(None));
-    }
-}
-
-/// Calls `ending` with the failure of the running user code, or with `None` once that code goes on. If
-/// the code takes too long to do either, a task at `place` makes the call.
-pub fn end_with_caller(place: &Place, ending: impl FnOnce(Option<Error>) + Send + 'static) {
-    let is_holding_back = with_activity(|activity| activity.holds_back_endings()) == Some(true);
-    if !is_holding_back && !IS_HOLDING_BACK.try_with(Cell::get).unwrap_or(false) {
-        return ending(None);
-    }
-    let ending = Lock::new(Some(Box::new(ending) as Ending));
-    let held = Arc::new(Held { ending, place: place.clone(), _hold: place.hold() });
-    let mut alarm = Alarm::new(Some(Context::now() + LONGEST_HOLD));
-    let is_set = alarm.poll(&held.clone().into()).is_pending();
-    let Some(mut all) = is_set.then(|| HELD.try_with(RefCell::take).ok()).flatten() else {
-        return held.release(None);
-    };
-    while all.front().is_some_and(|(oldest, _)| oldest.ending.lock().is_none()) {
+/// Keeps `ending` until the running user code returns or goes on. Ask [`may_hold_back`] first.
+pub fn hold_back(ending: Box<dyn HeldEnding>) {
+    let Ok(mut all) = HELD.try_with(RefCell::take) else { return ending.release(None) };
+    while all.front().is_some_and(|oldest| oldest.is_released()) {
         all.pop_front();
     }
-    all.push_back((held, alarm));
+    all.push_back(ending);
     HELD.with(|held| held.replace(all));
     IS_ANY_HELD.with(|is_any| is_any.set(true));
     CALLS.with(|calls| calls.set(0));
@@ -120,7 +88,7 @@ pub fn go_on() {
 #[inline(never)]
 fn release_all(failure: Option<&Error>) {
     while IS_ANY_HELD.with(Cell::take) {
-        HELD.with(RefCell::take).into_iter().for_each(|(held, _)| held.release(failure));
+        HELD.with(RefCell::take).into_iter().for_each(|ending| ending.release(failure));
     }
 }
 
