@@ -61,6 +61,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         let traits = Traits {
             inputs: 0,
             is_entrance: true,
+            may_go_quiet: true,
             may_charge: false,
             has_block: false,
             ..Traits::PLAIN

@@ -51,8 +51,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
         let (outlet, open) = (source.outlet().clone(), source.keep_open());
-        let (reads, traits) =
-            (Some(outlet.port.node()), Traits { may_charge: false, role: None, ..SOURCE });
+        let reads = Some(outlet.port.node());
+        let traits = Traits { may_go_quiet: true, may_charge: false, role: None, ..SOURCE };
         let stage = Stage::new("from_source", traits, |mut settings, assembly| {
             assembly.when_wiring(|| drop(open));
             let stops = std::mem::take(&mut settings.cutoff.stops);
@@ -83,7 +83,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         stream: impl futures_core::Stream<Item = Result<T, E>> + Send + 'static,
     ) -> Self {
         let tokio = concrt_scheduler::internal::TokioContext::current();
-        Self::begin(Stage::new("from_stream", FALLIBLE_SOURCE, |mut settings, assembly| {
+        let traits = Traits { may_go_quiet: true, ..FALLIBLE_SOURCE };
+        Self::begin(Stage::new("from_stream", traits, |mut settings, assembly| {
             let cutoff = std::mem::take(&mut settings.cutoff);
             let operator = crate::ops::Streamed::new(stream, cutoff, settings.tokio(tokio));
             assembly.source(&settings, operator, true);
@@ -95,7 +96,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     ///
     /// After a [`zip`](Self::zip), the side that is behind is first read on until it has a partner for all
     /// that the other has pulled, which a [`capacity`](Self::capacity) on the other side bounds. A bare range,
-    /// such as `0..`, needs no partners. A queue or a stream that has nothing then counts as ended.
+    /// such as `0..`, needs no partners. A queue or a stream that has nothing then counts as ended. So that
+    /// this leaves little without a partner, an iterator or a stream that is zipped with one is read only one
+    /// message ahead of its partners, as `Iterator::zip` would read it.
     ///
     /// It is no stage, so a modifier after it is for the stage before it.
     ///

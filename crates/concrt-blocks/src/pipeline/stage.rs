@@ -13,7 +13,6 @@ use super::targets::{Epilogue, Feed};
 use super::venue::Venue;
 use crate::budget::Budget;
 use crate::core::{Node, positive};
-
 use crate::exec::lanes::Hints;
 use crate::network::Network;
 use crate::ops::Cutoff;
@@ -57,6 +56,8 @@ pub(super) struct Traits {
     pub(super) appetite: Appetite,
     /// It stands for the entrance of a pipeline that is a block.
     pub(super) is_entrance: bool,
+    /// It is a source whose next message may never come, where an iterator gives its next or ends.
+    pub(super) may_go_quiet: bool,
     /// It builds a block, or can, and so can be given a name and a capacity.
     pub(super) has_block: bool,
     /// It calls the user's function on each message, so that there are errors to skip.
@@ -83,6 +84,7 @@ impl Traits {
         is_one_for_one: false,
         appetite: Appetite::Each(1),
         is_entrance: false,
+        may_go_quiet: false,
         has_block: true,
         may_skip: false,
         may_reorder: false,

@@ -126,6 +126,68 @@ fn a_clean_stop_finds_partners_however_slowly_they_come_and_a_range_needs_none()
 }
 
 #[test]
+fn before_a_clean_stop_an_iterator_is_only_one_ahead_of_partners_that_may_never_come() {
+    let sides: [Chain; 4] = [
+        |jobs| jobs,
+        |jobs| jobs.par_map(4, |n| n).filter(|_| true),
+        |jobs| jobs.merge(Pipeline::new([])),
+        |jobs| jobs.zip(Pipeline::new(0u32..)).map(|pair| pair.0),
+    ];
+    for side in sides {
+        for (is_left, is_shared) in [(true, true), (true, false), (false, true), (false, false)] {
+            simulated(|| {
+                let ((sender, tickets), stop, mut done) = (channel(8), Event::new(), 0);
+                send_all(&sender, 0..3u32);
+                let (pulls, pulled) = channel(5000);
+                let jobs = side(Pipeline::new((0..5000).inspect(move |&n| pulls.send(n).unwrap())));
+                let partners = Pipeline::from_source(&tickets);
+                let _other_reader = is_shared.then_some(tickets);
+                let pairs = if is_left { jobs.zip(partners) } else { partners.zip(jobs) };
+                let run = pairs.until(&stop).for_each(|_| {
+                    done += 1;
+                    if done == 3 {
+                        sleep(1000);
+                        stop.set();
+                    }
+                });
+                run.unwrap();
+                assert_eq!((done, collect(&pulled).len()), (3, 4));
+            });
+        }
+    }
+}
+
+#[test]
+fn an_iterator_that_is_one_ahead_ends_the_zip_and_may_cause_its_own_partners() {
+    for is_left in [true, false] {
+        simulated(|| {
+            let (server, stop) = (Transformer::new(|n: u32| n * 10), Event::new());
+            let requests = Pipeline::new((1..4).inspect(|&n| server.send(n).unwrap()));
+            let answers = Pipeline::from_source(&server);
+            let pairs = if is_left { requests.zip(answers) } else { answers.zip(requests) };
+            let sums = pairs.until(&stop).map(|(left, right)| left + right).collect::<Vec<_>>();
+            assert_eq!(sums.unwrap(), [11, 22, 33]);
+        });
+    }
+}
+
+#[test]
+fn an_iterator_that_blocks_while_it_is_one_ahead_does_not_hold_up_its_merge() {
+    for is_queue in [true, false] {
+        simulated(|| {
+            let ((sender, tickets), jobs, stop) = (channel(8), queue(9), Event::new());
+            let (now, mut times) = (stopwatch(), Vec::new());
+            send_all(&sender, 0..3u32);
+            let slow = Pipeline::new((0..).inspect(|_: &u32| sleep(1000)));
+            let quick = if is_queue { Pipeline::from_source(&jobs) } else { Pipeline::new(0..9) };
+            let pairs = slow.merge(quick.map(|n| n)).zip(Pipeline::from_source(&tickets));
+            pairs.until(&stop).take(3).for_each(|_| times.push(now())).unwrap();
+            assert_eq!(times, [0; 3]);
+        });
+    }
+}
+
+#[test]
 fn a_clean_stop_finds_partners_for_what_waits_behind_a_merge() {
     for (is_left, is_range) in [(true, true), (true, false), (false, true), (false, false)] {
         simulated(|| {

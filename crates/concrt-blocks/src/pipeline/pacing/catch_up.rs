@@ -59,9 +59,9 @@ impl Pacer {
             _ => false,
         };
         let is_allowed = index == zip
-            || !block.pace.is_limited
+            || !block.pace.is_limited()
             || self.limits[index] > state.accounts.produced();
-        let waits_for_a_take = block.pace.is_limited
+        let waits_for_a_take = block.pace.is_limited()
             && !block.pace.takes_turns
             && demand.owed.is_some_and(|(count, _)| count > demand.most);
         state.is_active

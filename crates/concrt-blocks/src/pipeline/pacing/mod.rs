@@ -1,13 +1,16 @@
 //! Holds a pipeline's sources back where reading ahead would lose messages.
 //!
-//! There are two such cases:
+//! There are three such cases:
 //!
 //! - The source is a queue that others read too, and a `take`, `take_while` or `zip` may want no
 //!   more. Then it is read through a *gate*, a block that takes only as many jobs as it is allowed.
 //! - A clean stop comes after a zip. Then the side that is behind is read on until it has a partner
 //!   for all that the other side has pulled.
+//! - That side is a queue or a stream, so it may have no partners to give. Then the iterators and
+//!   streams of the other side are kept just one message ahead, from the start. They need that one to
+//!   learn of their own end, and because it may be what causes its partner.
 //!
-//! One task, the *pacer*, deals with both. Whenever a block changes, it works out from the last
+//! One task, the *pacer*, deals with all. Whenever a block changes, it works out from the last
 //! block to the first how many more messages each is sure to need, and raises the sources' limits.
 
 mod catch_up;
@@ -22,6 +25,18 @@ use crate::core::{Inspection, Phase};
 
 /// A number of messages that stands for no limit.
 const ALL: u64 = u64::MAX;
+
+/// How closely the pacer holds back the messages of a chain.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Restraint {
+    /// They are read ahead.
+    #[default]
+    None,
+    /// One may be pulled before it is sure to be needed.
+    OneAhead,
+    /// Each is pulled only when it is sure to be needed.
+    Exact,
+}
 
 /// How many messages a stage needs for its results.
 #[derive(Clone, Copy, PartialEq, Eq)]

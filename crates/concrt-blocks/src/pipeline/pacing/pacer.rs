@@ -11,7 +11,7 @@ use concrt_scheduler::{Event, Result};
 
 use super::catch_up::CatchUp;
 use super::turns::Supply;
-use super::{ALL, Appetite, Pace, less};
+use super::{ALL, Appetite, Pace, Restraint, less};
 use crate::core::{Accounts, Condition, Inspection, Limit, Node, Signal, Watch, signal};
 
 /// One block of the pipeline.
@@ -29,9 +29,9 @@ pub(super) struct PacedBlock {
 
 pub(super) struct Pacer {
     pub(super) blocks: Vec<PacedBlock>,
-    /// For each block, its limit, and whether it or a block before it is limited.
+    /// For each block, its limit, and how it or the blocks before it are held back.
     pub(super) limits: Vec<u64>,
-    pub(super) is_held_back: Vec<bool>,
+    pub(super) restraints: Vec<Restraint>,
     /// For each merge whose sides take turns, the side that is to be asked first.
     pub(super) next_turns: Vec<usize>,
     /// For each block, whether it is a zip whose stop has been set.
@@ -55,13 +55,13 @@ pub(super) struct Demand {
 
 impl Pacer {
     pub(super) fn spawn(blocks: Vec<PacedBlock>) {
-        let (mut is_held_back, mut listeners, mut ends) =
-            (Vec::<bool>::new(), Vec::new(), Vec::new());
+        let (mut restraints, mut listeners, mut ends) = (Vec::new(), Vec::new(), Vec::new());
         for (index, block) in blocks.iter().enumerate() {
-            let has_held_input = block.inputs.iter().any(|&input| is_held_back[input]);
-            is_held_back.push(block.pace.is_limited || (has_held_input && block.pace.is_watched));
+            let inputs = block.inputs.iter().filter(|_| block.pace.is_watched);
+            let restraint = inputs.map(|&it| restraints[it]).fold(block.pace.restraint, Ord::max);
+            restraints.push(restraint);
             listeners.extend(block.stops.iter().map(|stop| (index, Listener::new(stop.clone()))));
-            if block.pace.is_limited || !block.stops.is_empty() {
+            if block.pace.is_limited() || !block.stops.is_empty() {
                 ends.push(Watch::new(block.node.clone(), Condition::Through));
             }
         }
@@ -70,7 +70,7 @@ impl Pacer {
         let pacer = Self {
             blocks,
             limits: vec![0; count],
-            is_held_back,
+            restraints,
             next_turns: vec![0; count],
             is_stopping: vec![false; count],
             listeners,
@@ -84,7 +84,8 @@ impl Pacer {
     /// Has `waker` woken when a block that matters changes.
     fn watch(&mut self, waker: &Waker) {
         self.changes.clear();
-        if self.is_held_back.contains(&true) || self.is_stopping.contains(&true) {
+        let holds_back = self.restraints.iter().any(|&it| it != Restraint::None);
+        if holds_back || self.is_stopping.contains(&true) {
             for block in self.blocks.iter().filter(|block| block.pace.is_watched) {
                 let mut change = Watch::new(block.node.clone(), Condition::Change);
                 change.renew(waker);
@@ -126,7 +127,12 @@ impl Pacer {
             let Demand { mut most, mut owed, is_stepwise } = demands[index];
             if block.pace.takes_turns {
                 most = less(self.limits[index], state.accounts.delivered());
-                let can_pull = if self.is_held_back[block.inputs[0]] { most } else { ALL };
+                let side = self.restraints[block.inputs[0]];
+                // Such a side gets a turn only when it has a result, since its iterator may block.
+                if side == Restraint::OneAhead {
+                    most = 1 + state.accounts.held();
+                }
+                let can_pull = if side == Restraint::Exact { most } else { ALL };
                 owed = owed.map(|(count, zip)| (count.min(can_pull), zip));
             }
             let needs = |wanted| block.appetite.needs(less(wanted, state.accounts.held()), state);
@@ -161,7 +167,7 @@ impl Pacer {
         supplies: &[Supply],
     ) -> Demand {
         let other = zip.inputs[1 - side];
-        let (is_foreign, is_held_back) = (self.blocks[other].is_foreign, self.is_held_back[other]);
+        let (is_foreign, other_restraint) = (self.blocks[other].is_foreign, self.restraints[other]);
         let partners = match &states[other] {
             _ if state.running_for.is_some() => 0,
             Some(Inspection { accounts, .. }) if !is_foreign => {
@@ -172,7 +178,9 @@ impl Pacer {
         };
         let partners = partners.max((supplies[other] == Supply::Pulled).into());
         // If each side waits for the other, the left one begins, as that of an iterator's zip does.
-        let most = demand.most.min(partners.max((side == 0 && is_held_back).into()));
+        let begins = (side == 0 && other_restraint == Restraint::Exact)
+            || self.restraints[zip.inputs[side]] == Restraint::OneAhead;
+        let most = demand.most.min(partners.max(begins.into()));
         // What this side has pulled may wait for a merge's other side to use its turn.
         let must_move = supplies[zip.inputs[side]] == Supply::Pulled;
         let unpaired = match self.blocks[other].pace.only_counts {
@@ -182,7 +190,7 @@ impl Pacer {
         Demand {
             most,
             owed: demand.owed.map(|(count, zip)| (count.max(unpaired), zip)),
-            is_stepwise: demand.is_stepwise || is_foreign || is_held_back,
+            is_stepwise: demand.is_stepwise || is_foreign || other_restraint != Restraint::None,
         }
     }
 
@@ -196,11 +204,11 @@ impl Pacer {
             }
             let accounts = accounts(states, index);
             let owed = demand.owed.filter(|_| pace.end.is_some()).map(|(count, _)| count);
-            let wanted = pace.is_limited.then_some(demand.most).into_iter().chain(owed).min();
+            let wanted = pace.is_limited().then_some(demand.most).into_iter().chain(owed).min();
             let results =
                 accounts.produced().saturating_add(less(wanted.unwrap_or(ALL), accounts.held()));
             if results > self.limits[index].max(accounts.produced()) {
-                self.set_limit(index, results, pace.is_limited && demand.is_stepwise);
+                self.set_limit(index, results, pace.is_limited() && demand.is_stepwise);
                 has_raised = true;
             }
         }

@@ -2,7 +2,7 @@
 
 use concrt_scheduler::Event;
 
-use super::Appetite;
+use super::{Appetite, Restraint};
 use crate::api::Inherited;
 use crate::core::Node;
 use crate::exec::OnError;
@@ -16,8 +16,8 @@ pub(in crate::pipeline) struct Pace {
     pub(in crate::pipeline) may_be_cut_short: bool,
     /// How far it has come decides how far a source may go.
     pub(in crate::pipeline) is_watched: bool,
-    /// It makes only as many results as are sure to be wanted.
-    pub(in crate::pipeline) is_limited: bool,
+    /// How closely its limit follows the results that are sure to be wanted.
+    pub(super) restraint: Restraint,
     /// It is a limited merge whose sides pull jobs before it can take them, so they take turns.
     pub(in crate::pipeline) gives_turns: bool,
     /// It is the gate at the end of such a side.
@@ -29,9 +29,14 @@ pub(in crate::pipeline) struct Pace {
 }
 
 impl Pace {
+    /// Whether the demand of the later stages limits it.
+    pub(super) fn is_limited(&self) -> bool {
+        self.restraint != Restraint::None
+    }
+
     /// Whether the pacer sets its limit.
     pub(in crate::pipeline) fn is_controlled(&self) -> bool {
-        self.is_limited || self.end.is_some()
+        self.is_limited() || self.end.is_some()
     }
 }
 
@@ -75,33 +80,65 @@ pub(in crate::pipeline) fn plan(stages: &mut [Stage<'_>], inherited: &Inherited)
         options.pace.is_watched = of_inputs.needs_pace || of_inputs.catches_up || later.needs_pace;
         laters.push(later);
     }
+    laters.reverse();
+    let may_lack_partners = may_lack_partners(stages, &laters);
 
-    // For each chain so far, whether its messages come from a queue that must not be read ahead, and
-    // whether they have left that queue.
-    let mut chains: Vec<(bool, bool)> = Vec::new();
+    // For each chain so far, how it is held back, and whether its messages have left the user's queue.
+    let mut chains: Vec<(Restraint, bool)> = Vec::new();
     let mut needs_pacer = false;
-    for (Stage { traits, options, reads, .. }, later) in stages.iter_mut().zip(laters.iter().rev())
-    {
+    for (index, Stage { traits, options, reads, .. }) in stages.iter_mut().enumerate() {
+        let later = laters[index];
         let inputs = chains.split_off(chains.len() - traits.inputs);
-        let mut is_shared = later.needs_pace && inputs.iter().any(|&(is_shared, _)| is_shared);
-        options.pace.is_limited = is_shared && traits.inputs > 1;
-        options.pace.gives_turns =
-            is_shared && traits.appetite == Appetite::Merge && inputs.contains(&(true, true));
+        let of_inputs = inputs.iter().map(|&(restraint, _)| restraint).max();
+        let mut restraint = of_inputs.filter(|_| later.needs_pace).unwrap_or_default();
+        let mut has_limit = traits.inputs > 1;
+        options.pace.gives_turns = restraint == Restraint::Exact
+            && traits.appetite == Appetite::Merge
+            && inputs.contains(&(Restraint::Exact, true));
         if traits.inputs == 0 && !traits.is_entrance {
             let is_read_exactly = |queue: &dyn Node| {
                 is_shared_queue(queue) || (later.limit.is_some() && !queue.delivery().copies())
             };
-            is_shared = later.needs_pace && reads.as_deref().is_some_and(is_read_exactly);
+            if later.needs_pace && reads.as_deref().is_some_and(is_read_exactly) {
+                restraint = Restraint::Exact;
+            } else if later.needs_pace && reads.is_none() && may_lack_partners[index] {
+                restraint = Restraint::OneAhead;
+            }
             let needs_block =
                 later.catches_up || options.are_for_a_block() || !options.cutoff.stops.is_empty();
-            options.pace.is_limited = is_shared && (needs_block || !later.is_junction);
+            has_limit = needs_block || !later.is_junction;
             options.pace.end = later.catches_up.then(Event::new);
             options.cutoff.stops.extend(options.pace.end.clone());
         }
+        options.pace.restraint = if has_limit { restraint } else { Restraint::None };
         needs_pacer |= options.pace.is_controlled();
-        chains.push((is_shared, traits.inputs > 0 || options.pace.is_controlled()));
+        chains.push((restraint, traits.inputs > 0 || options.pace.is_controlled()));
     }
     needs_pacer
+}
+
+/// Tells for each stage whether it is on one side of a zip with a clean stop, whose other side may go quiet.
+fn may_lack_partners(stages: &[Stage<'_>], laters: &[Later]) -> Vec<bool> {
+    let mut may_lack_partners = vec![false; stages.len()];
+    // The index at which each chain so far begins.
+    let mut starts = Vec::new();
+    for (index, later) in laters.iter().enumerate() {
+        let Stage { traits, options, .. } = &stages[index];
+        let inputs = starts.split_off(starts.len() - traits.inputs);
+        starts.push(inputs.first().copied().unwrap_or(index));
+        let has_clean_stop = later.catches_up || !options.cutoff.stops.is_empty();
+        if traits.appetite != Appetite::Zip || !has_clean_stop {
+            continue;
+        }
+        let (left, right) = (inputs[0]..inputs[1], inputs[1]..index);
+        for (side, other) in [(left.clone(), right.clone()), (right, left)] {
+            let is_bare_range = stages[side.end - 1].options.pace.only_counts;
+            if !is_bare_range && stages[other].iter().any(|stage| stage.traits.may_go_quiet) {
+                may_lack_partners[side].fill(true);
+            }
+        }
+    }
+    may_lack_partners
 }
 
 /// Whether others could take the messages that a pipeline, which holds one outlet of `source`, leaves there.

@@ -6,7 +6,7 @@ use concrt_scheduler::Event;
 use concrt_scheduler::internal::Hold;
 
 use super::pacer::{PacedBlock, Pacer};
-use super::{Appetite, Pace};
+use super::{Appetite, Pace, Restraint};
 use crate::core::Node;
 use crate::pipeline::stage::{Options, Traits};
 
@@ -54,8 +54,9 @@ impl Roster {
     /// The next block only passes messages on, at a merge's side if it `takes_turns`. It gives the
     /// stage's own part, to [go on](Self::resume) with.
     pub(in crate::pipeline) fn begin_relay(&mut self, takes_turns: bool) -> Part {
-        let (is_watched, is_limited) = (self.part.pace.is_watched, takes_turns);
-        let pace = Pace { is_watched, is_limited, takes_turns, ..Pace::default() };
+        let is_watched = self.part.pace.is_watched;
+        let restraint = if takes_turns { Restraint::Exact } else { Restraint::None };
+        let pace = Pace { is_watched, restraint, takes_turns, ..Pace::default() };
         let appetite = if takes_turns { Appetite::Merge } else { Appetite::Each(1) };
         std::mem::replace(&mut self.part, Part { appetite, pace, stops: Vec::new() })
     }
@@ -73,7 +74,7 @@ impl Roster {
     ) {
         let inputs = std::mem::replace(latest, vec![self.blocks.len()]);
         let Part { appetite, pace, stops } = self.part.clone();
-        if pace.is_limited || !stops.is_empty() {
+        if pace.is_limited() || !stops.is_empty() {
             self.holds.push(node.place().hold());
         }
         self.blocks.push(PacedBlock { node, inputs, appetite, pace, is_foreign, stops });

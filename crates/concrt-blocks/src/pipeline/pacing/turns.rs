@@ -4,8 +4,8 @@
 //! results first. So each side ends in a gate, and a *turn* lets that gate pass one more result. A side
 //! pulls jobs only for its turn, and the merge's limit bounds the turns of all sides together.
 
-use super::Appetite;
 use super::pacer::{Pacer, accounts};
+use super::{Appetite, Restraint};
 use crate::core::Inspection;
 
 /// What a block could give if its limits allowed.
@@ -30,12 +30,12 @@ impl Pacer {
         for (index, block) in self.blocks.iter().enumerate() {
             let Some(state) = &states[index] else { continue };
             // A side that reads ahead may be busy for good, and must not keep a turn meanwhile.
-            let is_held_back = self.is_held_back[index];
+            let is_held_back = self.restraints[index] == Restraint::Exact;
             let is_busy = state.is_active || state.has_timer || state.in_hand() > 0;
             let inputs = block.inputs.iter().map(|&input| supplies[input]).filter(|_| is_held_back);
             let of_inputs =
                 if block.appetite == Appetite::Zip { inputs.min() } else { inputs.max() };
-            let own = if block.pace.is_limited
+            let own = if block.pace.is_limited()
                 && state.has_offer
                 && block.inputs.iter().any(has_pulled)
             {
@@ -90,7 +90,7 @@ impl Pacer {
     /// Takes the turn from a `side` that was found dry, unless a job has come meanwhile. Only a look
     /// after its gates have been shut can tell.
     fn take_turn_back(&mut self, side: usize) {
-        let gates = self.upstream(side).into_iter().filter(|&it| self.blocks[it].pace.is_limited);
+        let gates = self.upstream(side).into_iter().filter(|&it| self.blocks[it].pace.is_limited());
         let limits = Vec::from_iter(gates.map(|gate| (gate, self.limits[gate])));
         limits.iter().for_each(|&(gate, _)| self.set_limit(gate, 0, false));
         let states = self.look();
