@@ -51,7 +51,8 @@ pub mod internal {
         HeldEnding, go_on, hold_back, holding_back, holds_endings, may_hold_back, release_endings,
     };
     pub use crate::activity::{
-        Activity, Awaited, Question, Retry, WaitKind, flush_activity, on_behalf_of, with_activity,
+        Activity, Awaited, OpenWaits, Question, Retry, WaitKind, flush_activity, on_behalf_of,
+        with_activity,
     };
     pub use crate::backoff::{attempts_of, delay_after};
     pub use crate::error::{abort_on_panic, catch, error, in_context, of, panic_text};

@@ -46,20 +46,13 @@ impl Activity for Life {
     }
 
     fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
-        let mut state = self.state.lock();
-        let rest = state.rest();
-        (rest.waits, rest.awaited) = (rest.waits + 1, awaited);
-        drop(state);
+        self.state.lock().rest().waits.begin(awaited);
         self.party().inspect(|party| party.begin_wait(kind));
         self.host.iter().for_each(|host| host.note_wait(kind, true));
     }
 
     fn end_wait(&self, kind: WaitKind) {
-        let mut state = self.state.lock();
-        let rest = state.rest();
-        rest.waits -= 1;
-        rest.awaited.take_if(|_| rest.waits == 0);
-        drop(state);
+        self.state.lock().rest().waits.end();
         self.party().inspect(|party| party.end_wait(kind));
         self.host.iter().for_each(|host| host.note_wait(kind, false));
     }
@@ -69,13 +62,13 @@ impl Activity for Life {
     }
 
     fn awaited(&self) -> Option<Awaited> {
-        self.state.lock().rest.as_ref()?.awaited.clone()
+        self.state.lock().rest.as_ref()?.waits.latest().cloned()
     }
 
     fn is_running(&self) -> bool {
         let is_in_call = self.host.as_ref().is_none_or(|host| host.is_in_call());
         let state = self.state.lock();
-        let is_waiting = state.rest.as_ref().is_some_and(|rest| rest.awaited.is_some());
+        let is_waiting = state.rest.as_ref().is_some_and(|rest| rest.waits.latest().is_some());
         matches!(state.status, Runnable | Started) && is_in_call && !is_waiting
     }
 

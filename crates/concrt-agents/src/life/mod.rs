@@ -15,13 +15,12 @@ use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
-
 use crate::family::Family;
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::Release;
 use crate::scheduler::internal::sync::{Guard, Lock};
 use crate::scheduler::internal::world;
-use crate::scheduler::internal::{Activity, Awaited, Hold, Place, Waiter, Waiters, Wakeups};
+use crate::scheduler::internal::{Activity, Hold, OpenWaits, Place, Waiter, Waiters, Wakeups};
 use crate::scheduler::internal::{TokioContext, catch, error, in_context, on_behalf_of, trace};
 use crate::scheduler::internal::{go_on, release_endings};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
@@ -85,9 +84,7 @@ struct State {
 struct Rest {
     body: Option<Body>,
     ties: Vec<Tied>,
-    /// How many waits its code is in, and what the latest is for.
-    waits: usize,
-    awaited: Option<Awaited>,
+    waits: OpenWaits,
     has_port: bool,
     /// Statuses for the port. The first stays here while somebody is sending it.
     unannounced: VecDeque<AgentStatus>,

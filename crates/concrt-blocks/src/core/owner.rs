@@ -69,8 +69,7 @@ pub fn owner_failure() -> Option<Error> {
 
 /// Ends the input `id` of `target`, whose last `Sender` has been dropped.
 pub(super) fn end_sender(target: Arc<dyn Node>, id: u64) {
-    let place = target.place().clone();
-    let end = move |failure: Option<Error>| {
+    let end = move |target: Arc<dyn Node>, failure: Option<Error>| {
         if let Some(witness) = owner().and_then(|owner| owner.witness) {
             witness.sender_ended(&target);
         }
@@ -78,8 +77,13 @@ pub(super) fn end_sender(target: Arc<dyn Node>, id: u64) {
         signal(&*target, failure.map_or(normal, |cause| Signal::Fail(Phase::Draining, cause)));
     };
     match owner() {
-        Some(owner) => end(owner.failure),
-        None if may_hold_back() => hold_back_briefly(place, Box::new(end)),
-        None => end(None),
+        Some(owner) => end(target, owner.failure),
+        None if may_hold_back() => {
+            hold_back_briefly(
+                target.place().clone(),
+                Box::new(move |failure| end(target, failure)),
+            );
+        }
+        None => end(target, None),
     }
 }

@@ -10,7 +10,9 @@ use std::task::{Poll, Waker};
 
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::backports::extract_if;
-use concrt_scheduler::internal::{Activity, Awaited, Waiter, Waiters, Wakeups, with_activity};
+use concrt_scheduler::internal::{
+    Activity, Awaited, OpenWaits, Waiter, Waiters, Wakeups, with_activity,
+};
 
 use super::Node;
 use super::charging::Charging;
@@ -106,7 +108,6 @@ impl Drop for Watch {
 #[derive(Default)]
 pub(super) struct Waiting {
     takers: Waiters,
-
     /// Made on first use, so that a mailbox stays small.
     others: Option<Box<Others>>,
     /// The agent or block that last received from it, for the stall report.
@@ -138,9 +139,8 @@ struct Others {
     failed_messages: BTreeSet<u64>,
     /// For the number of a message, how many before it are pending, while any are.
     barriers: BTreeMap<u64, u64>,
-    /// How many waits the block's own calls are in, and what the latest is for.
-    waits: usize,
-    awaited: Option<Awaited>,
+    /// Those of the block's own calls.
+    waits: OpenWaits,
     abandoned_by: Option<Arc<str>>,
     /// Stages that wait for a budget wait for it through this.
     charging: Option<Box<Charging>>,
@@ -377,20 +377,17 @@ impl Waiting {
     }
 
     pub(super) fn awaited(&self) -> Option<Awaited> {
-        self.others.as_ref()?.awaited.clone()
+        self.others.as_ref()?.waits.latest().cloned()
     }
 
     /// Records that one of the block's own calls `begins` a wait, or ends it.
     pub(super) fn note_wait(&mut self, begins: bool, awaited: Option<Awaited>) {
-        let others = self.others();
-        others.waits = if begins { others.waits + 1 } else { others.waits.saturating_sub(1) };
-        if begins || others.waits == 0 {
-            others.awaited = awaited;
-        }
+        let waits = &mut self.others().waits;
+        if begins { waits.begin(awaited) } else { waits.end() }
     }
 
     pub(super) fn waits(&self) -> usize {
-        self.others.as_ref().map_or(0, |others| others.waits)
+        self.others.as_ref().map_or(0, |others| others.waits.count())
     }
 }
 

@@ -131,6 +131,36 @@ pub enum WaitKind {
     Other,
 }
 
+/// The waits that an activity's code is in.
+#[derive(Debug, Default)]
+pub struct OpenWaits {
+    count: usize,
+    latest: Option<Awaited>,
+}
+
+impl OpenWaits {
+    /// Notes that a wait begins.
+    pub fn begin(&mut self, awaited: Option<Awaited>) {
+        (self.count, self.latest) = (self.count + 1, awaited);
+    }
+
+    /// Notes that a wait has ended.
+    pub fn end(&mut self) {
+        self.count = self.count.saturating_sub(1);
+        self.latest.take_if(|_| self.count == 0);
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// What the latest to begin is for, until all have ended.
+    pub fn latest(&self) -> Option<&Awaited> {
+        self.latest.as_ref()
+    }
+}
+
 /// A wait, as a stall report tells it: somebody "waits `verb` `object`".
 #[derive(Clone, Debug)]
 pub struct Awaited {

@@ -38,7 +38,7 @@ impl<M: Send + 'static> Triggers<M> {
             let ids = Vec::from_iter(self.state.lock().live.keys().copied());
             ids.iter().for_each(|&id| self.note_end_of_mail(id));
             // A simulation reports a wait that never ends by itself.
-            if !ids.is_empty() && !MODEL && !world::is_inside() {
+            if self.state.lock().owed > 0 && !MODEL && !world::is_inside() {
                 self.add(Reminder::new());
             }
         }
