@@ -2,7 +2,7 @@
 
 use super::Pipeline;
 use super::pacing::Appetite;
-use super::stage::{Stage, Traits};
+use super::stage::{Stage, Traits, sends_to};
 use crate::kinds::select::{merge, zip};
 
 const JUNCTION: Traits =
@@ -62,7 +62,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     pub fn zip<U: Send + 'static>(self, other: Pipeline<'env, U>) -> Pipeline<'env, (T, U)> {
-        self.beside(other).then(Stage::new("zip", JUNCTION, |settings, assembly| {
+        let sides = [&self.stages, &other.stages];
+        let causing_side = (0..2).find(|&side| sends_to(sides[side], sides[1 - side]));
+        let traits = Traits { causing_side, ..JUNCTION };
+        self.beside(other).then(Stage::new("zip", traits, |settings, assembly| {
             let (right, left) = (assembly.take_side::<U>(), assembly.take_side::<T>());
             let may_go_quiet = [left.1.may_go_quiet, right.1.may_go_quiet];
             let pairs = zip::build(settings.setup(), (left.0, right.0), may_go_quiet);

@@ -98,7 +98,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// that the other has pulled, which a [`capacity`](Self::capacity) on the other side bounds. A bare range,
     /// such as `0..`, needs no partners. A queue or a stream that has nothing then counts as ended. So that
     /// this leaves little without a partner, an iterator or a stream that is zipped with one is read only one
-    /// message ahead of its partners, as `Iterator::zip` would read it.
+    /// message ahead of its partners, as `Iterator::zip` would read it. A side that sends for its own partners
+    /// with [`tee`](Self::tee) is read ahead, and the stop waits for all of them.
     ///
     /// It is no stage, so a modifier after it is for the stage before it.
     ///
@@ -115,14 +116,17 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// # Ok::<(), concrt_blocks::scheduler::Error>(())
     /// ```
     pub fn until(mut self, stop: &Event) -> Self {
-        let mut are_before_a_zip = vec![false];
+        // For each chain that is yet to be visited, whether a zip after it sees to its end.
+        let mut are_ended_by_a_zip = vec![false];
         for Stage { traits, options, .. } in self.stages.iter_mut().rev() {
-            let is_before_a_zip = are_before_a_zip.pop().expect("each stage feeds one other");
+            let is_ended = are_ended_by_a_zip.pop().expect("each stage feeds one other");
             let is_zip = traits.appetite == Appetite::Zip;
-            if traits.is_entrance || (!is_before_a_zip && (traits.inputs == 0 || is_zip)) {
+            let takes_stop = traits.inputs == 0 || (is_zip && traits.causing_side.is_none());
+            if traits.is_entrance || (!is_ended && takes_stop) {
                 options.cutoff.stops.push(stop.clone());
             }
-            are_before_a_zip.extend(std::iter::repeat_n(is_before_a_zip || is_zip, traits.inputs));
+            let ends_side = |side| is_ended || (is_zip && traits.causing_side != Some(side));
+            are_ended_by_a_zip.extend((0..traits.inputs).map(ends_side));
         }
         self
     }

@@ -14,7 +14,7 @@ use super::venue::Venue;
 use crate::budget::Budget;
 use crate::core::{Node, positive};
 use crate::exec::lanes::Hints;
-use crate::network::Network;
+use crate::network::{Downstream, Network};
 use crate::ops::Cutoff;
 use crate::profile::Role;
 
@@ -58,6 +58,8 @@ pub(super) struct Traits {
     pub(super) is_entrance: bool,
     /// It is a source whose next message may never come, where an iterator gives its next or ends.
     pub(super) may_go_quiet: bool,
+    /// It is a zip, and this side sends its messages to a block from which the other reads their partners.
+    pub(super) causing_side: Option<usize>,
     /// It builds a block, or can, and so can be given a name and a capacity.
     pub(super) has_block: bool,
     /// It calls the user's function on each message, so that there are errors to skip.
@@ -85,6 +87,7 @@ impl Traits {
         appetite: Appetite::Each(1),
         is_entrance: false,
         may_go_quiet: false,
+        causing_side: None,
         has_block: true,
         may_skip: false,
         may_reorder: false,
@@ -144,6 +147,15 @@ impl Options {
         self.capacity = self.capacity.max(earlier.capacity);
         self.misfit = self.misfit.or(earlier.misfit);
     }
+}
+
+/// Whether one of the `senders` sends messages to a block that one of the `readers` reads, or to one before it.
+pub(super) fn sends_to(senders: &[Stage<'_>], readers: &[Stage<'_>]) -> bool {
+    senders.iter().flat_map(|stage| &stage.feeds).any(|feed| {
+        let fed = Downstream::new();
+        fed.add(feed.target(), None);
+        readers.iter().filter_map(|stage| stage.reads.as_ref()).any(|block| fed.contains(block))
+    })
 }
 
 /// The name of a stage that was given none.

@@ -172,6 +172,27 @@ fn an_iterator_that_is_one_ahead_ends_the_zip_and_may_cause_its_own_partners() {
 }
 
 #[test]
+fn requests_that_a_tee_sends_for_their_own_partners_are_read_ahead_and_all_paired() {
+    for is_left in [true, false] {
+        simulated(|| {
+            let (stop, now, mut pulled, mut done) = (Event::new(), stopwatch(), 0, 0);
+            let server = BlockBuilder::new().parallel(8).transform(|n: u32| (sleep(100), n).1);
+            let requests = Pipeline::new((0..40).inspect(|_: &u32| pulled += 1)).tee(&server);
+            let answers = Pipeline::from_source(&server);
+            let pairs = if is_left { requests.zip(answers) } else { answers.zip(requests) };
+            let run = pairs.until(&stop).for_each(|_| {
+                done += 1;
+                if done == 8 {
+                    stop.set();
+                }
+            });
+            run.unwrap();
+            assert_eq!((pulled, done, now()), (40, 40, 500));
+        });
+    }
+}
+
+#[test]
 fn an_iterator_that_blocks_while_it_is_one_ahead_does_not_hold_up_its_merge() {
     for is_queue in [true, false] {
         simulated(|| {

@@ -127,7 +127,7 @@ fn may_lack_partners(stages: &[Stage<'_>], laters: &[Later]) -> Vec<bool> {
         let inputs = starts.split_off(starts.len() - traits.inputs);
         starts.push(inputs.first().copied().unwrap_or(index));
         let has_clean_stop = later.catches_up || !options.cutoff.stops.is_empty();
-        if traits.appetite != Appetite::Zip || !has_clean_stop {
+        if traits.appetite != Appetite::Zip || !has_clean_stop || traits.causing_side.is_some() {
             continue;
         }
         let (left, right) = (inputs[0]..inputs[1], inputs[1]..index);
