@@ -162,7 +162,9 @@ impl<'a, 'env> Assembly<'a, 'env> {
                 Build::Blocks(build) => build(settings, &mut self),
                 Build::Anywhere(build) => build(settings, Venue::Workers(&mut self)),
             }
-            self.tails.last_mut().expect(HAS_SOURCE).share = share;
+            let tail = self.tails.last_mut().expect(HAS_SOURCE);
+            tail.share = share;
+            tail.lineage.may_go_quiet |= traits.may_go_quiet;
         }
         Ok(self)
     }
@@ -233,12 +235,11 @@ impl<'a, 'env> Assembly<'a, 'env> {
         &mut self,
         settings: &Settings,
         operator: impl Operator<In = (), Out = O> + Send + 'env,
-        may_go_quiet: bool,
     ) {
         let (inlet, outlet) = settings.build_serial(self.scope, operator, None);
         // It closes when the inlet is dropped. If it has already, nothing downstream wants its items.
         self.when_wiring(move || _ = force(&inlet, ()));
-        self.put(outlet, Origin::Stage, Lineage { may_go_quiet, ..Lineage::default() });
+        self.put(outlet, Origin::Stage, Lineage::default());
     }
 
     /// Begins a chain with a block that is not the pipeline's own, and may be its entrance.
@@ -249,7 +250,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         is_entrance: bool,
     ) {
         let is_shared = !is_entrance && is_shared_queue(&*outlet.port);
-        let lineage = Lineage { may_go_quiet: true, is_shared, ..Lineage::default() };
+        let lineage = Lineage { is_shared, ..Lineage::default() };
         let tail = self.put_relayed(outlet, Origin::Foreign, lineage);
         (tail.stops, tail.lineage.parts) = (stops, is_entrance.then(Vec::new));
         tail.is_flowing = !is_entrance;

@@ -87,7 +87,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         Self::begin(Stage::new("from_stream", traits, |mut settings, assembly| {
             let cutoff = std::mem::take(&mut settings.cutoff);
             let operator = crate::ops::Streamed::new(stream, cutoff, settings.tokio(tokio));
-            assembly.source(&settings, operator, true);
+            assembly.source(&settings, operator);
         }))
     }
 

@@ -27,7 +27,7 @@ impl<'env, P> Staged<'env> for P where
 impl<'env> Venue<'_, '_, 'env> {
     pub(super) fn source(self, settings: Settings, operator: impl Staged<'env, In = ()>) {
         match self {
-            Self::Workers(assembly) => assembly.source(&settings, operator, false),
+            Self::Workers(assembly) => assembly.source(&settings, operator),
             Self::Caller(links) => links.prepend(settings, operator, Rebuild::Serial),
         }
     }
