@@ -37,7 +37,7 @@ pub use self::api::{
 #[cfg(feature = "futures")]
 pub use self::api::{ReceiverStream, SenderSink};
 pub use self::budget::Budget;
-pub use self::core::{BlockStats, Inlet, Outlet, Overflow};
+pub use self::core::{BlockStats, Inlet, Outlet, Overflow, discard, is_discarding};
 pub use self::exec::Emitter;
 pub use self::kinds::select::OneOf;
 pub use self::kinds::select::join::JoinType;

@@ -13,6 +13,7 @@ use concrt_scheduler::Error;
 use concrt_scheduler::internal::may_hold_back;
 use concrt_scheduler::internal::sync::local;
 
+use super::discard::with_discarding;
 use super::held_ending::hold_back_briefly;
 use super::links::Ending;
 use super::{Node, Phase, Signal, signal, user_code};
@@ -53,7 +54,8 @@ impl Owner {
     /// Runs `drop`, which drops its values.
     pub(crate) fn dropping<R>(self, drop: impl FnOnce() -> R) -> R {
         let _outer = Restore(swap(Some(self)));
-        drop()
+        // A discarded message may hold the last handle of a block, whose own messages are lost.
+        with_discarding(false, drop)
     }
 }
 

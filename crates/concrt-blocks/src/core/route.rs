@@ -117,7 +117,7 @@ pub(super) struct Moved {
 impl Moved {
     /// Each is dropped apart, since a second panic during the first would abort.
     fn discard<T>(&mut self, message: T) {
-        if let Err(panic) = user_code(|| drop(message)) {
+        if let Err(panic) = user_code(|| super::discard(message)) {
             self.panic.get_or_insert(panic);
         }
     }

@@ -17,8 +17,8 @@ mod survey;
 use std::fmt;
 use std::sync::Arc;
 
-use concrt_scheduler::internal::{wait_for, world};
-use concrt_scheduler::{Result, Wait};
+use concrt_scheduler::internal::{error, wait_for, world};
+use concrt_scheduler::{BoxError, Error, ErrorKind, Result, Wait};
 
 pub use alarm::StallAlarm;
 pub use cycles::FOR_A_REPLY;
@@ -32,7 +32,7 @@ pub(crate) use survey::{address, links};
 use self::drain::Shutdown;
 use self::known::Known;
 use self::survey::Survey;
-use crate::core::{BlockStats, Neighbor, Node, Signal, signal};
+use crate::core::{BlockStats, Neighbor, Node, Phase, Signal, signal};
 use crate::profile::Profile;
 
 /// The blocks that are linked to one block, directly or not and in either direction.
@@ -72,6 +72,28 @@ impl Network {
             .blocks
             .iter()
             .for_each(|block| signal(&*block.node, Signal::cancel(&*block.node)));
+    }
+
+    /// As [`cancel`](Self::cancel), but every block fails with `cause`, and so does a pipeline's run.
+    /// A cause that is one of concrt's errors keeps its own origin.
+    pub fn fail(&self, cause: impl Into<BoxError>) {
+        let cause = match cause.into().downcast::<Error>() {
+            Ok(error) => *error,
+            Err(cause) => error(ErrorKind::Failed, Some(self.0.root.name()), cause),
+        };
+        for block in &self.survey().blocks {
+            signal(&*block.node, Signal::Fail(Phase::Aborted, cause.clone()));
+        }
+    }
+
+    /// Whether a block keeps messages back until more come or a time has passed, as a batch or a
+    /// throttle does, while no result waits for a receiver.
+    ///
+    /// A source can learn from it why its messages are not getting through.
+    pub fn is_gathering(&self) -> bool {
+        let blocks = self.survey().blocks;
+        blocks.iter().any(|block| block.state.withheld > 0)
+            && !blocks.iter().any(|block| block.state.awaits_a_receiver)
     }
 
     /// Waits until every block is closed and has processed its input, and every actor that reads one has

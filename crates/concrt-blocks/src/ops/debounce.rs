@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use concrt_scheduler::Result;
 
-use crate::core::Gathers;
+use crate::core::{Gathers, discard};
 use crate::exec::{Emitter, Event, Operator, Style};
 
 pub(crate) struct Debounce<T> {
@@ -33,7 +33,7 @@ impl<T> Operator for Debounce<T> {
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {
         out.count_dropped(usize::from(self.latest.is_some()));
-        self.latest = Some(message);
+        discard(self.latest.replace(message));
         out.set_timer(Some(self.quiet));
         Ok(())
     }

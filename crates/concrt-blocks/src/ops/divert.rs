@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use concrt_scheduler::{ErrorKind, Result};
 
-use crate::core::{Entered, Inlet, Parcel};
+use crate::core::{Entered, Inlet, Parcel, discard};
 use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
 
 /// Has `split` make of each message what goes to `target`, and what goes on once that is admitted.
@@ -50,9 +50,9 @@ impl<I, S, O, F> Divert<I, S, O, F> {
         out: &mut Emitter<'_, O>,
     ) -> Result<()> {
         if let Err(refusal) = sent {
-            self.parcel.take();
+            let refused = self.parcel.take();
             match refusal.kind() {
-                ErrorKind::Declined if onward.is_some() => {}
+                ErrorKind::Declined if onward.is_some() => discard(refused),
                 ErrorKind::Declined | ErrorKind::Closed => return Err(failed(refusal.into())),
                 _ => return Err(refusal),
             }

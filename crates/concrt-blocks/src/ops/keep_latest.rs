@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use concrt_scheduler::Result;
 
-use crate::core::trim;
+use crate::core::{discard, trim};
 use crate::exec::{Emitter, Event, Operator, Style};
 
 pub(crate) struct KeepLatest<T> {
@@ -31,6 +31,7 @@ impl<T> Operator for KeepLatest<T> {
         let oldest = if self.kept.len() == self.count { self.kept.pop_front() } else { None };
         out.count_dropped(usize::from(oldest.is_some()));
         self.kept.push_back(message);
+        discard(oldest);
         Ok(())
     }
 

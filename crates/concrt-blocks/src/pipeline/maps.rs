@@ -7,6 +7,7 @@ use concrt_scheduler::internal::{InTokio, TokioContext};
 
 use super::Pipeline;
 use super::stage::{Stage, Traits};
+use crate::core::discard;
 use crate::exec::failed;
 use crate::exec::lanes::build_local;
 use crate::ops::{map, map_async};
@@ -30,14 +31,17 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.serial("map", Traits::MAPPING, map(move |message| f(message).map(Some)))
     }
 
-    /// Adds a stage that passes on only the messages that `keep` wants.
+    /// Adds a stage that passes on only the messages that `keep` wants, and [`discard`]s the others.
     #[track_caller]
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'env) -> Self {
-        self.serial(
-            "filter",
-            Traits::CALLING,
-            map(move |message| Ok(Some(message).filter(&mut keep))),
-        )
+        let filter = map(move |message| {
+            if keep(&message) {
+                return Ok(Some(message));
+            }
+            discard(message);
+            Ok(None)
+        });
+        self.serial("filter", Traits::CALLING, filter)
     }
 
     /// Adds a stage that passes on what `f` returns, if that is anything.

@@ -6,6 +6,7 @@ mod batches;
 mod blocking;
 mod blocks;
 mod budgets;
+mod discards;
 mod done;
 mod junctions;
 mod keyed;
