@@ -4,6 +4,7 @@ mod api;
 mod cross;
 mod imports;
 mod layers;
+mod nats;
 mod oldest;
 mod package;
 mod rebuilt_std;
@@ -11,6 +12,7 @@ mod test_all;
 mod tool;
 
 use std::process::ExitCode;
+use std::time::Instant;
 
 use xshell::{Shell, cmd};
 
@@ -38,6 +40,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   stress [--minutes N] [--seed S]   random networks, pipelines and agents; also --crowded and --simulated
   sanitize                          the tests and the stress run under ThreadSanitizer, and a leak check
   cross [PLATFORM...] [-- FILTER]   the tests on i686, aarch64, windows and a NUMA guest, and a type-check
+  nats [SERVER...] [-- FILTER]      the NATS tests on each of Debian's servers, singly and as a cluster
   oldest                            build on the oldest Rust and dependencies that the manifests allow
   api [--record [COMMIT]]           check that no released signature has changed, or add those of a release
   package                           package the crates, and build programs against the packages";
@@ -71,6 +74,7 @@ fn run() -> Result {
         Some(("stress", rest)) => stress(&sh, rest),
         Some(("sanitize", [])) => rebuilt_std::sanitize(&sh),
         Some(("cross", rest)) => cross::run(&sh, rest),
+        Some(("nats", rest)) => nats::run(&sh, rest),
         Some(("oldest", [])) => oldest::run(&sh),
         Some(("api", [])) => api::check(&sh),
         Some(("api", [flag, commit @ ..])) if flag == "--record" && commit.len() < 2 => {
@@ -108,6 +112,31 @@ fn summarize(outcomes: &[Outcome]) -> Result {
     }
     let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
     if has_failed { Err("a step failed".into()) } else { Ok(()) }
+}
+
+/// Runs the `cases` that `arguments` name, or all of them, and sums up. `run` is also given the
+/// arguments after `--`.
+fn run_chosen<T>(
+    cases: &[(&'static str, T)],
+    arguments: &[String],
+    run: impl Fn(&T, &[String]) -> Result,
+) -> Result {
+    let mut parts = arguments.splitn(2, |argument| argument == "--");
+    let (wanted, for_tests) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let names = Vec::from_iter(cases.iter().map(|(name, _)| *name));
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        return Err(format!("{unknown:?} is none of {}", names.join(", ")).into());
+    }
+    let mut outcomes = Vec::new();
+    for (name, case) in cases {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n=== {name}");
+            let start = Instant::now();
+            let outcome = run(case, for_tests).map_err(|error| error.to_string());
+            outcomes.push((*name, outcome.map(|()| format!("passed in {:.0?}", start.elapsed()))));
+        }
+    }
+    summarize(&outcomes)
 }
 
 fn stress(sh: &Shell, arguments: &[String]) -> Result {

@@ -1,6 +1,7 @@
 //! A real `nats-server` on loopback, and other programs that must not outlive a test.
 
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
@@ -24,23 +25,74 @@ impl Drop for Running {
     }
 }
 
-/// A server with JetStream, on a port that was free, with a store of its own.
+/// Set this to 3, and each server that [`Server::start`] starts is a cluster.
+const NODES: &str = "CONCRT_TEST_NATS_NODES";
+
+/// A server with JetStream, which is one process or a cluster of them.
 #[derive(Debug)]
 pub struct Server {
-    process: Option<Running>,
-    port: String,
-    store: TempDir,
+    /// Each has its index as its name.
+    pub nodes: Vec<Node>,
 }
 
 impl Server {
     /// Starts it with these further `arguments`.
     pub fn start(arguments: &[&str]) -> Self {
-        let store = tempfile::tempdir().expect("there is room for a store");
-        let mut server = Self { process: None, port: "-1".into(), store };
+        let count = std::env::var(NODES).map_or(1, |count| count.parse().expect("it is a number"));
+        Self::with_nodes(count, arguments)
+    }
+
+    /// Starts so many nodes. A cluster takes some seconds more to elect its leader.
+    pub fn with_nodes(count: usize, arguments: &[&str]) -> Self {
+        let listen = |_| TcpListener::bind("127.0.0.1:0").expect("a port is free");
+        let route = |it: TcpListener| format!("nats://{}", it.local_addr().expect("it is bound"));
+        let routes = Vec::from_iter(Vec::from_iter((0..count).map(listen)).into_iter().map(route));
+        let node = |(index, route): (usize, &String)| {
+            let mut role = vec![format!("--name={index}")];
+            if count > 1 {
+                role.extend(["--cluster_name=test".into(), format!("--cluster={route}")]);
+                role.push(format!("--routes={}", routes.join(",")));
+            }
+            let store = tempfile::tempdir().expect("there is room for a store");
+            Node { process: None, port: "-1".into(), role, store }
+        };
+        let mut server = Self { nodes: routes.iter().enumerate().map(node).collect() };
         server.resume(arguments);
         server
     }
 
+    /// That of its first node, from which a client learns of the others.
+    pub fn address(&self) -> String {
+        self.nodes[0].address()
+    }
+
+    /// Sends each node the signal with this name.
+    pub fn signal(&self, name: &str) {
+        self.nodes.iter().for_each(|node| node.signal(name));
+    }
+
+    /// Ends each node by the signal with this name, and waits for that.
+    pub fn end(&mut self, signal: &str) {
+        self.nodes.iter_mut().for_each(|node| node.end(signal));
+    }
+
+    /// Starts each node again.
+    pub fn resume(&mut self, arguments: &[&str]) {
+        self.nodes.iter_mut().for_each(|node| node.resume(arguments));
+    }
+}
+
+/// One `nats-server`, on a port that was free, with a store of its own.
+#[derive(Debug)]
+pub struct Node {
+    process: Option<Running>,
+    port: String,
+    /// The arguments that give its name and its place in the cluster.
+    role: Vec<String>,
+    store: TempDir,
+}
+
+impl Node {
     /// For a client to connect to.
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
@@ -62,7 +114,7 @@ impl Server {
     pub fn resume(&mut self, arguments: &[&str]) {
         let mut command = Command::new("nats-server");
         command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &self.port, "--store_dir"]);
-        command.arg(self.store.path()).args(arguments).stderr(Stdio::piped());
+        command.arg(self.store.path()).args(&self.role).args(arguments).stderr(Stdio::piped());
         let mut process = Running(command.spawn().expect("`nats-server` is on the PATH"));
         let log = BufReader::new(process.0.stderr.take().expect("it is piped"));
         let (mut log, mut said) = (log.lines().map_while(Result::ok), String::new());

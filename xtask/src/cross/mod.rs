@@ -2,8 +2,6 @@
 
 mod guest;
 
-use std::time::Instant;
-
 use xshell::{Cmd, Shell, cmd};
 
 use crate::rebuilt_std::cargo;
@@ -22,22 +20,7 @@ const PLATFORMS: [(&str, Job); 5] = [
 ];
 
 pub fn run(sh: &Shell, arguments: &[String]) -> Result {
-    let mut parts = arguments.splitn(2, |argument| argument == "--");
-    let (wanted, for_tests) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-    let names = PLATFORMS.map(|(name, _)| name);
-    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
-        return Err(format!("{unknown:?} is none of {}", names.join(", ")).into());
-    }
-    let mut outcomes = Vec::new();
-    for (name, job) in PLATFORMS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            println!("\n=== {name}");
-            let start = Instant::now();
-            let outcome = job(sh, for_tests).map_err(|error| error.to_string());
-            outcomes.push((name, outcome.map(|()| format!("passed in {:.0?}", start.elapsed()))));
-        }
-    }
-    crate::summarize(&outcomes)
+    crate::run_chosen(&PLATFORMS, arguments, |job, for_tests| job(sh, for_tests))
 }
 
 /// The name of one of cargo's settings for `target`, as a variable of the environment.
