@@ -2,28 +2,24 @@
 
 use std::any::Any;
 use std::error::Error as StdError;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use futures_util::FutureExt;
 
-use concrt_agents::blocks::scheduler::internal::backports::prefix_within;
-
+use crate::failure::{Failure, FailureKind};
 use crate::receipt::{Receipt, Verdict};
 use crate::scheduler::BoxError;
 use crate::scheduler::internal::panic_text;
 
-/// The most bytes of a cause that are kept, since it has to fit into a dead letter.
-const LONGEST_CAUSE: usize = 1000;
-
 /// A value, and the acknowledgement of the messages that it came of.
 ///
 /// A message is acknowledged once every envelope that came of it has been: by [`ack`](Self::ack), by a
-/// [`Publisher`](crate::Publisher), or by [`filter`](Self::filter). If one of them fails or is dropped, the
-/// message is given back to be tried again.
+/// [`Publisher`](crate::Publisher), or by a stage that [discards](crate::blocks::discard) it, such as `filter`.
+/// If one of them fails or is dropped in any other way, the message is tried again.
 ///
 /// Do the work inside [`map`](Self::map), [`try_map`](Self::try_map) or [`map_async`](Self::map_async), which
-/// keep an error or a panic as the cause for a dead letter.
+/// keep an error or a panic as the cause for a dead letter, and show which job hangs if one does.
 ///
 /// A clone, as `tee` makes, shares the acknowledgement. Its id follows from how many were made before it.
 ///
@@ -34,7 +30,7 @@ const LONGEST_CAUSE: usize = 1000;
 /// let mut lengths = Vec::new();
 /// Pipeline::new(["to be", "or not"].map(Envelope::new))
 ///     .flat_map(|line| line.map(|line| line.split(' ')).split())
-///     .filter_map(|word| word.filter(|word| *word != "or"))
+///     .filter(|word| *word.value() != "or")
 ///     .batch(Batching::new(2))
 ///     .map(|words| Envelope::merge(words).map(|words| words.concat().len()))
 ///     .for_each(|length| length.map(|length| lengths.push(length)).ack())?;
@@ -64,9 +60,10 @@ impl<T> Envelope<T> {
         self.receipt.settle(Verdict::Done);
     }
 
-    /// Says that this try has failed.
+    /// Says that this try has failed. A `cause` from [`reject`](crate::reject) or
+    /// [`retry_after`](crate::retry_after) also says what is to follow.
     pub fn fail(mut self, cause: impl Into<BoxError>) {
-        self.receipt.fail(&*cause.into());
+        self.receipt.fail(FailureKind::Unexplained, &*cause.into());
     }
 
     /// Replaces the value with what `f` makes of it.
@@ -84,7 +81,7 @@ impl<T> Envelope<T> {
         self,
         f: impl FnOnce(T) -> Result<U, BoxError>,
     ) -> Result<Envelope<U>, BoxError> {
-        self.map(f).transpose()
+        self.map(f).transpose(FailureKind::Unexplained)
     }
 
     /// As [`try_map`](Self::try_map), for the stage `map_async`.
@@ -96,18 +93,19 @@ impl<T> Envelope<T> {
         f: impl FnOnce(T) -> F,
     ) -> Result<Envelope<U>, BoxError> {
         let Self { value, mut receipt } = self;
+        receipt.set_in_call(true);
         let outcome = AssertUnwindSafe(async { f(value).await }).catch_unwind().await;
-        let value = outcome.unwrap_or_else(|payload| receipt.unwind(payload));
-        Envelope { value, receipt }.transpose()
+        let value = receipt.end_call(FailureKind::Unexplained, outcome);
+        Envelope { value, receipt }.transpose(FailureKind::Unexplained)
     }
 
     /// Gives it back to the caller if `keep` wants it, and otherwise acknowledges it. It is for the stage
-    /// `filter_map`. The stage `filter` would drop it, and it would come again.
+    /// `filter_map`, and keeps a panic as the cause, which the stage `filter` does not.
     pub fn filter(mut self, keep: impl FnOnce(&T) -> bool) -> Option<Self> {
         if self.receipt.guard(|_| keep(&self.value)) {
             return Some(self);
         }
-        self.ack();
+        self.receipt.settle(Verdict::Discarded);
         None
     }
 
@@ -136,7 +134,7 @@ impl<T> Envelope<Vec<T>> {
             assert!(count == merged, "`unmerge` has {count} values for {merged} envelopes");
             members
         });
-        receipt.settle(Verdict::Done);
+        receipt.settle(Verdict::Discarded);
         values
             .into_iter()
             .zip(members)
@@ -157,7 +155,7 @@ impl<T: IntoIterator> Envelope<T> {
             // After a panic there are no more items, since they would have no receipt.
             let mut rest = items.take()?;
             let Some((index, value)) = receipt.guard(|_| rest.next()) else {
-                receipt.settle(Verdict::Done);
+                receipt.settle(Verdict::Discarded);
                 return None;
             };
             items = Some(rest);
@@ -167,39 +165,41 @@ impl<T: IntoIterator> Envelope<T> {
 }
 
 impl<T> Envelope<Result<T, BoxError>> {
-    pub(crate) fn transpose(self) -> Result<Envelope<T>, BoxError> {
+    /// Fails it with its error, if it holds one.
+    pub(crate) fn transpose(self, kind: FailureKind) -> Result<Envelope<T>, BoxError> {
         let Self { value, mut receipt } = self;
-        let value = value.inspect_err(|error| receipt.fail(&**error))?;
+        let value = value.inspect_err(|error| receipt.fail(kind, &**error))?;
         Ok(Envelope { value, receipt })
     }
 }
 
 impl Receipt {
     /// Runs user code, whose panic fails it and then goes on.
-    pub(crate) fn guard<R>(&mut self, code: impl FnOnce(&Self) -> R) -> R {
-        catch_unwind(AssertUnwindSafe(|| code(self))).unwrap_or_else(|payload| self.unwind(payload))
+    fn guard<R>(&mut self, code: impl FnOnce(&Self) -> R) -> R {
+        self.guard_as(FailureKind::Unexplained, code)
+    }
+
+    /// As [`guard`](Self::guard), where a panic is a failure of this `kind`.
+    pub(crate) fn guard_as<R>(&mut self, kind: FailureKind, code: impl FnOnce(&Self) -> R) -> R {
+        self.set_in_call(true);
+        let outcome = catch_unwind(AssertUnwindSafe(|| code(self)));
+        self.end_call(kind, outcome)
+    }
+
+    fn end_call<R>(&mut self, kind: FailureKind, outcome: std::thread::Result<R>) -> R {
+        self.set_in_call(false);
+        outcome.unwrap_or_else(|payload| self.unwind(kind, payload))
     }
 
     #[cold]
-    fn unwind(&mut self, payload: Box<dyn Any + Send>) -> ! {
-        self.fail_with(format!("panicked: {}", panic_text(&*payload).unwrap_or("with no text")));
+    fn unwind(&mut self, kind: FailureKind, payload: Box<dyn Any + Send>) -> ! {
+        let cause = format!("panicked: {}", panic_text(&*payload).unwrap_or("with no text"));
+        self.settle(Verdict::Failed(Failure::new(kind, &cause).into()));
         resume_unwind(payload)
     }
 
-    /// Some errors print their sources, and some leave that to the caller.
-    #[cold]
-    pub(crate) fn fail(&mut self, error: &(dyn StdError + 'static)) {
-        let mut cause = error.to_string();
-        for source in std::iter::successors(error.source(), |&it| it.source()).take(8) {
-            if let Some(text) = Some(source.to_string()).filter(|text| !cause.contains(text)) {
-                _ = write!(cause, ": {text}");
-            }
-        }
-        self.fail_with(cause);
-    }
-
-    fn fail_with(&mut self, cause: String) {
-        self.settle(Verdict::Failed(prefix_within(&cause, LONGEST_CAUSE).into()));
+    pub(crate) fn fail(&mut self, kind: FailureKind, error: &(dyn StdError + 'static)) {
+        self.settle(Verdict::Failed(Failure::of(kind, error).into()));
     }
 }
 

@@ -1,8 +1,13 @@
 #![doc = include_str!("../README.md")]
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
+mod api;
+mod clock;
 mod consumer;
 mod envelope;
+mod failover;
+mod failure;
+mod headers;
 mod publisher;
 mod receipt;
 mod record;
@@ -12,6 +17,7 @@ pub use async_nats;
 
 pub use consumer::Consumer;
 pub use envelope::Envelope;
+pub use failure::{reject, retry_after};
 pub use publisher::Publisher;
 pub use record::Record;
 

@@ -10,14 +10,19 @@ use std::sync::{Arc, OnceLock};
 
 use async_nats::Message;
 
+use crate::blocks::is_discarding;
 use crate::consumer::Delivery;
+use crate::failure::Failure;
 
+/// What became of an envelope, from the best to the worst.
 #[derive(Clone)]
 pub(crate) enum Verdict {
+    /// It is not wanted. Unlike a job that is done, it shows nothing about the stages after that.
+    Discarded,
     Done,
     /// Nobody has said what became of it.
     Dropped,
-    Failed(Arc<str>),
+    Failed(Arc<Failure>),
 }
 
 /// The default owes nothing.
@@ -31,8 +36,9 @@ pub(crate) struct Receipt {
 
 struct Node {
     origin: Origin,
+    was_done: AtomicBool,
     was_dropped: AtomicBool,
-    first_failure: OnceLock<Arc<str>>,
+    first_failure: OnceLock<Arc<Failure>>,
 }
 
 enum Origin {
@@ -50,7 +56,12 @@ impl Receipt {
     }
 
     fn new(origin: Origin) -> Self {
-        let node = Node { origin, was_dropped: false.into(), first_failure: OnceLock::new() };
+        let node = Node {
+            origin,
+            was_done: false.into(),
+            was_dropped: false.into(),
+            first_failure: OnceLock::new(),
+        };
         Self { node: Some(Arc::new(node)), path: String::new(), clones: 0.into() }
     }
 
@@ -84,6 +95,17 @@ impl Receipt {
         }
     }
 
+    /// Tells the drivers of its jobs whether user code is working on it.
+    pub(crate) fn set_in_call(&self, is_in_call: bool) {
+        match self.node.as_ref().map(|node| &node.origin) {
+            Some(Origin::Delivery(delivery)) => delivery.set_in_call(is_in_call),
+            Some(Origin::Merge(members)) => {
+                members.iter().for_each(|it| it.set_in_call(is_in_call))
+            }
+            None => {}
+        }
+    }
+
     /// The id of a result on `subject`, if it would be the same whoever did the job and however often. A merge
     /// has none, since its members may be grouped differently the next time.
     pub(crate) fn result_id(&self, subject: &str) -> Option<String> {
@@ -94,9 +116,10 @@ impl Receipt {
     pub(crate) fn settle(&mut self, verdict: Verdict) {
         let Some(node) = self.node.take() else { return };
         match verdict {
-            Verdict::Done => {}
+            Verdict::Discarded => {}
+            Verdict::Done => node.was_done.store(true, Relaxed),
             Verdict::Dropped => node.was_dropped.store(true, Relaxed),
-            Verdict::Failed(cause) => _ = node.first_failure.set(cause),
+            Verdict::Failed(failure) => _ = node.first_failure.set(failure),
         }
     }
 }
@@ -109,16 +132,19 @@ impl Clone for Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        self.settle(Verdict::Dropped);
+        if self.node.is_some() {
+            self.settle(if is_discarding() { Verdict::Discarded } else { Verdict::Dropped });
+        }
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
         let verdict = match self.first_failure.take() {
-            Some(cause) => Verdict::Failed(cause),
+            Some(failure) => Verdict::Failed(failure),
             None if *self.was_dropped.get_mut() => Verdict::Dropped,
-            None => Verdict::Done,
+            None if *self.was_done.get_mut() => Verdict::Done,
+            None => Verdict::Discarded,
         };
         match &mut self.origin {
             Origin::Delivery(delivery) => delivery.settle(verdict),

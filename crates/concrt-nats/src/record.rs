@@ -1,6 +1,6 @@
 //! What a publisher stores.
 
-use async_nats::{HeaderMap, HeaderValue, Subject, ToSubject};
+use async_nats::{HeaderMap, Subject, ToSubject};
 use bytes::Bytes;
 
 /// A message to be stored. A `String`, a `Vec<u8>` or `Bytes` becomes one with nothing but its payload.
@@ -55,22 +55,3 @@ macro_rules! from_payloads {
 }
 
 from_payloads!(Bytes, String, Vec<u8>, &'static str);
-
-/// Makes a header's value of any text. Different texts stay different, and none can end the header.
-pub(crate) fn header_value(text: &str) -> HeaderValue {
-    if text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\') {
-        return HeaderValue::from_lossy(text);
-    }
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if character == ' ' && escaped.is_empty() {
-            // The server skips it.
-            escaped.extend(character.escape_unicode());
-        } else if character.is_control() || character == '\\' {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    HeaderValue::from_lossy(&escaped)
-}

@@ -1,8 +1,7 @@
 //! A driver's connection: what it sends, what comes back to its inbox, and its clock.
 //!
-//! While the client reconnects, its queue fills up and a publish would wait. So sending only queues here,
-//! and a driver goes on counting time. It counts in ticks, and the ticks that a process misses while it is
-//! suspended are not made up for, so its own pause is never taken for the server's silence.
+//! While the client reconnects, its queue fills up and a publish would wait. So sending only queues
+//! here, and a driver goes on counting time.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -16,9 +15,11 @@ use async_nats::message::OutboundMessage;
 use async_nats::{Client, Message, PublishError, Subject, Subscriber};
 use futures_util::{SinkExt, StreamExt};
 use tokio::task::coop::{cooperative, unconstrained};
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::Interval;
 
-const TICK: Duration = Duration::from_millis(100);
+use crate::clock::{TICK, Ticks, every};
+use crate::failover::Failover;
+
 /// It is less than the two minutes for which a stream remembers ids by default.
 pub(crate) const OUTAGE_LIMIT: Duration = Duration::from_secs(60);
 
@@ -26,14 +27,8 @@ pub(crate) const CLIENT_CLOSED: &str = "its client has closed: it was drained, i
     shut down, or it gave up on a server that is down or refuses the login";
 pub(crate) const RUNTIME_GONE: &str = "the tokio runtime that it was opened in has shut down; keep the runtime until this work has ended";
 
-/// A point in time, or a span of it.
-pub(crate) type Ticks = u64;
 /// What tells the answers to different requests apart. They are given out in rising order.
 pub(crate) type Token = u64;
-
-pub(crate) const fn ticks(span: Duration) -> Ticks {
-    span.as_secs().saturating_mul(10).saturating_add(span.subsec_millis().div_ceil(100) as u64)
-}
 
 pub(crate) enum News {
     /// All that have come, so that a driver deals with them in one go.
@@ -56,6 +51,7 @@ pub(crate) struct Wire {
     clock: Interval,
     now: Ticks,
     connects: u64,
+    failover: Failover,
 }
 
 impl Wire {
@@ -63,8 +59,17 @@ impl Wire {
     pub(crate) async fn open(client: Client) -> Option<Self> {
         let (inbox, connects) = (client.new_inbox(), client.statistics().connects.load(Relaxed));
         let incoming = client.subscribe(format!("{inbox}.*")).await.ok()?;
-        let (outgoing, clock) = (VecDeque::new(), every(TICK));
-        Some(Self { client, inbox, incoming, outgoing, last_token: 0, clock, now: 0, connects })
+        Some(Self {
+            client,
+            inbox,
+            incoming,
+            outgoing: VecDeque::new(),
+            last_token: 0,
+            clock: every(TICK),
+            now: 0,
+            connects,
+            failover: Failover::default(),
+        })
     }
 
     pub(crate) fn now(&self) -> Ticks {
@@ -96,6 +101,12 @@ impl Wire {
 
     pub(crate) fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
+    }
+
+    /// Tells it on each tick how long the driver has `waited` for the server in vain. After some
+    /// seconds it has the client try another.
+    pub(crate) fn note_wait(&mut self, waited: Ticks) {
+        self.failover.tick(&self.client, self.now, waited);
     }
 
     /// Says why `limit` has passed with no answer, but for the `last` one that was of no use.
@@ -145,13 +156,6 @@ impl Wire {
         }
         None
     }
-}
-
-/// It first ticks after one `period`.
-pub(crate) fn every(period: Duration) -> Interval {
-    let mut interval = interval_at(Instant::now() + period, period);
-    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    interval
 }
 
 /// A client that is refused when it reconnects tries for ever, and tells only its event callback. So

@@ -4,7 +4,7 @@ use async_nats::{HeaderMap, Message};
 
 use super::delivery::Origin;
 use crate::Record;
-use crate::record::header_value;
+use crate::headers::ascii_value;
 
 pub(super) fn record(message: &Message, origin: &Origin<'_>, cause: &str) -> Record {
     let mut headers = HeaderMap::new();
@@ -18,10 +18,10 @@ pub(super) fn record(message: &Message, origin: &Origin<'_>, cause: &str) -> Rec
         ("Concrt-Cause", cause),
         ("Concrt-Tries", &origin.deliveries.to_string()),
         ("Concrt-Stream", origin.stream),
-        ("Concrt-Sequence", origin.sequence),
+        ("Concrt-Sequence", &origin.sequence.to_string()),
         ("Concrt-Subject", &message.subject),
     ] {
-        headers.insert(async_nats::HeaderName::from_static(name), header_value(text));
+        headers.insert(async_nats::HeaderName::from_static(name), ascii_value(text));
     }
     Record::new(message.payload.clone()).headers(headers).id(format!("{origin}!dead"))
 }

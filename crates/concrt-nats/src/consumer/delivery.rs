@@ -2,27 +2,40 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_nats::Message;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::driver::Order;
+use super::handle::Order;
+use super::jobs::Key;
 use crate::receipt::Verdict;
+
+/// What a driver and the envelopes of one of its jobs have in common.
+pub(super) struct SharedJob {
+    pub(super) message: Message,
+    /// User code is working on an envelope of it. With several at once, this may be false too soon.
+    pub(super) is_in_call: AtomicBool,
+}
 
 /// A message that a driver holds under `key`, until it is told the verdict.
 pub(crate) struct Delivery {
-    pub(super) key: usize,
-    pub(super) message: Arc<Message>,
+    pub(super) key: Key,
+    pub(super) job: Arc<SharedJob>,
     pub(super) driver: Arc<UnboundedSender<Order>>,
 }
 
 impl Delivery {
     pub(crate) fn message(&self) -> &Message {
-        &self.message
+        &self.job.message
+    }
+
+    pub(crate) fn set_in_call(&self, is_in_call: bool) {
+        self.job.is_in_call.store(is_in_call, Relaxed);
     }
 
     pub(crate) fn origin(&self) -> Option<Origin<'_>> {
-        Origin::of(&self.message)
+        Origin::of(self.message())
     }
 
     pub(crate) fn settle(&self, verdict: Verdict) {
@@ -36,7 +49,7 @@ pub(crate) struct Origin<'a> {
     pub(super) stream: &'a str,
     consumer: &'a str,
     pub(super) deliveries: u32,
-    pub(super) sequence: &'a str,
+    pub(super) sequence: u64,
     time: &'a str,
 }
 
@@ -48,7 +61,7 @@ impl<'a> Origin<'a> {
         let is_long = subject.bytes().filter(|&byte| byte == b'.').count() > 6;
         let mut words = subject.split('.').skip(if is_long { 2 } else { 0 });
         let (stream, consumer, deliveries) = (words.next()?, words.next()?, words.next()?);
-        let (sequence, time) = (words.next()?, words.nth(1)?);
+        let (sequence, time) = (words.next()?.parse().ok()?, words.nth(1)?);
         Some(Self { stream, consumer, deliveries: deliveries.parse().ok()?, sequence, time })
     }
 }

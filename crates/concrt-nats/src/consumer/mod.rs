@@ -1,32 +1,35 @@
 //! A pull consumer as a source.
 
 mod acks;
+mod breaker;
 mod dead_letter;
 mod delivery;
 mod driver;
+mod handle;
+mod jam;
+mod jobs;
 mod pull;
-mod stall;
+mod settings;
+mod suspects;
+mod watch;
 
-use std::error::Error as _;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, PullConsumer};
-use async_nats::jetstream::stream::ConsumerErrorKind;
-use async_nats::{Client, Message, jetstream};
+use async_nats::{Message, jetstream};
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use self::delivery::Delivery;
-use self::driver::{Ends, Order};
+use self::handle::{Order, Outcome};
+use self::settings::Info;
 use crate::blocks::Pipeline;
 use crate::blocks::internal::{finally, positive};
+use crate::failure::FailureKind;
 use crate::receipt::Receipt;
 use crate::scheduler::internal::error;
-use crate::scheduler::{Backoff, BoxError, ErrorKind, Result};
-use crate::wire::{OUTAGE_LIMIT, RUNTIME_GONE, explain};
+use crate::scheduler::{Backoff, BoxError, Error, ErrorKind, Result};
+use crate::wire::OUTAGE_LIMIT;
 use crate::{Envelope, Publisher};
 
 /// A pull consumer on the server, from which pipelines take their messages. Those of all processes that
@@ -49,60 +52,69 @@ use crate::{Envelope, Publisher};
 /// ```
 #[derive(Clone)]
 pub struct Consumer {
+    /// `stream/consumer`, for people.
     name: Arc<str>,
-    remote: PullConsumer,
-    client: Client,
+    /// `stream.consumer`, for the server.
+    path: Arc<str>,
+    /// As it was when it was opened.
+    info: Arc<Info>,
+    jetstream: jetstream::Context,
     runtime: Handle,
     retry: Backoff,
     dead_letters: Option<Publisher>,
     outage_limit: Duration,
+    pause_limit: Duration,
+    time_limit: Duration,
     /// Each driver holds a receiver until it has ended. The value is the first failure among them.
-    drivers: watch::Sender<Result<(), String>>,
+    drivers: tokio::sync::watch::Sender<Outcome>,
 }
 
 impl Consumer {
     /// Looks up the `consumer` of `stream`. Call it in a tokio runtime, which must last as long as the work.
     ///
     /// # Errors
-    /// `Failed` if either does not exist, it is not a pull consumer with explicit acknowledgements, or the
-    /// server does not answer.
+    /// `Failed` if either does not exist, or the server does not answer. It must be a pull consumer
+    /// with explicit acknowledgements, and without `headers_only` or priority groups.
     pub async fn open(
         jetstream: &jetstream::Context,
         stream: &str,
         consumer: &str,
     ) -> Result<Self> {
-        let (name, client) = (Arc::from(format!("{stream}/{consumer}")), jetstream.client());
-        let failed = |cause: String| error(ErrorKind::Failed, Some(&name), cause);
-        let remote: PullConsumer =
-            jetstream.get_consumer_from_stream(consumer, stream).await.map_err(|error| {
-                let why = match (error.kind(), error.source()) {
-                    (ConsumerErrorKind::JetStream(answer), _) => answer.to_string(),
-                    (ConsumerErrorKind::InvalidConsumerType, Some(why)) => why.to_string(),
-                    _ => error.to_string(),
-                };
-                failed(explain(&client, Some(&format!("cannot open it: {why}"))))
-            })?;
-        let policy = remote.cached_info().config.ack_policy;
-        if policy != AckPolicy::Explicit {
-            return Err(failed(format!("its ack policy is {policy:?}, and must be Explicit")));
+        let name = Arc::from(format!("{stream}/{consumer}"));
+        let is_special = |it: char| it.is_whitespace() || matches!(it, '.' | '*' | '>');
+        if [stream, consumer].iter().any(|name| name.is_empty() || name.contains(is_special)) {
+            return Err(failed(
+                &name,
+                "a name is invalid: it is empty, or has white space, `.`, `*` or `>`".into(),
+            ));
         }
+        let path = format!("{stream}.{consumer}");
+        let info = Info::read(jetstream, &path).await;
+        let info =
+            info.map_err(|error| failed(&name, format!("cannot open it: {}", error.text)))?;
+        info.config.check().map_err(|flaw| failed(&name, flaw))?;
         Ok(Self {
             name,
-            remote,
-            client,
+            path: path.into(),
+            info: info.into(),
+            jetstream: jetstream.clone(),
             runtime: Handle::current(),
-            retry: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)),
+            retry: Backoff::new(Duration::from_secs(1), Duration::from_secs(10)),
             dead_letters: None,
             outage_limit: OUTAGE_LIMIT,
-            drivers: watch::Sender::new(Ok(())),
+            pause_limit: Duration::from_secs(5 * 60),
+            time_limit: Duration::from_secs(10 * 60),
+            drivers: tokio::sync::watch::Sender::new(Ok(())),
         })
     }
 
     /// Sets how often a message that fails is tried, and the delays in between. The default is 5 times, with
-    /// delays from 100 ms. A lower `max_deliver` of the consumer counts instead.
+    /// delays that double from a second. A lower `max_deliver` of the consumer counts instead, and so
+    /// do the delays of its `backoff`.
     ///
-    /// The server does the counting, so a delivery that ended in a stop or a crash counts too. But only a
-    /// failure is a message's last try, unless `max_deliver` forbids another.
+    /// The server does the counting, so a delivery that ended in a stop or a crash counts too. A message
+    /// that comes more often than this, and more than 5 times, may be ending its worker. It is run by
+    /// itself, and after 5 more deliveries it goes to the dead letters.
     #[must_use]
     pub fn retry(self, backoff: Backoff) -> Self {
         Self { retry: backoff, ..self }
@@ -125,11 +137,33 @@ impl Consumer {
         Self { outage_limit: limit, ..self }
     }
 
+    /// Sets how long a worker pauses for a dependency that is down. The default is 5 minutes, and
+    /// with zero it never pauses.
+    ///
+    /// It pauses when 5 different jobs have failed and no later one has succeeded. It then keeps the
+    /// jobs that fail, so that they use no tries, and runs one at a time until one succeeds. After
+    /// the limit, failures count again.
+    #[must_use]
+    pub fn pause_limit(self, limit: Duration) -> Self {
+        Self { pause_limit: limit, ..self }
+    }
+
+    /// Sets how long one job may take. The default is 10 minutes. The time for which it waits behind
+    /// other jobs, or for a batch to fill, is not counted.
+    ///
+    /// A job that takes longer has failed that try, and is named on standard error. All other jobs
+    /// are given back, and the run fails. Futures are dropped, but the run cannot return before a
+    /// function that it has called does.
+    #[must_use]
+    pub fn time_limit(self, limit: Duration) -> Self {
+        Self { time_limit: limit, ..self }
+    }
+
     /// An endless pipeline of what `decode` makes of the messages. An error or a panic there is a failed try
     /// of that message, and the run goes on.
     ///
-    /// It holds at most `in_flight` messages that are not acknowledged yet, and tells the server that they are
-    /// in progress for as long as that takes. Twice what the stages work on at once suits slow jobs, since more
+    /// It works on at most `in_flight` messages that are not acknowledged yet, and tells the server that they
+    /// are in progress, up to the [time limit](Self::time_limit). Twice what the stages work on at once suits slow jobs, since more
     /// would keep them from other workers. Quick jobs want a few hundred, and a batch must fit.
     ///
     /// `until` is the clean stop. However the run ends, it returns only when the server knows of all that was
@@ -144,36 +178,25 @@ impl Consumer {
         in_flight: usize,
         mut decode: impl FnMut(&Message) -> Result<T, BoxError> + Send + 'env,
     ) -> Pipeline<'env, Envelope<T>> {
-        let limit = positive("in_flight", in_flight);
-        let ((orders, inbox), (sender, deliveries)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let handle = DriverHandle { orders, outcome: Arc::default() };
-        let (drivers, _receiver) = (self.drivers.clone(), self.drivers.subscribe());
-        let presence = Presence { driver: handle.clone(), drivers, _receiver };
-        let ends = Ends { presence, handle: handle.clone(), orders: inbox, deliveries: sender };
-        self.runtime.spawn(driver::run(self.clone(), limit, ends));
+        let in_flight = positive("in_flight", in_flight);
+        let (mut source, ends) = handle::connect(&self.drivers);
+        self.runtime.spawn(driver::run(self.clone(), in_flight, ends));
 
-        let mut source = Source {
-            driver: handle.clone(),
-            deliveries,
-            burst: Default::default(),
-            has_begun: false,
-        };
-        let (watcher, name) = (handle.clone(), self.name.clone());
+        let (watcher, driver, name) =
+            (source.driver.clone(), source.driver.clone(), self.name.clone());
         let decoded =
             Pipeline::from_stream(futures_util::stream::poll_fn(move |cx| source.poll(cx)))
                 .name(&*self.name)
                 .with_network(move |network| watcher.send(Order::Watch(network)))
                 .try_map(move |mut receipt: Receipt| {
-                    let value =
-                        receipt.guard(|it| decode(it.message().expect("it was just delivered")));
-                    Envelope { value, receipt }.transpose()
+                    let value = receipt.guard_as(FailureKind::OfJob, |it| {
+                        decode(it.message().expect("it was just delivered"))
+                    });
+                    Envelope { value, receipt }.transpose(FailureKind::OfJob)
                 })
                 .name(format!("{}: decode", self.name))
                 .skip_errors();
-        finally(decoded, async move {
-            handle.flush().await.map_err(|cause| error(ErrorKind::Failed, Some(&name), cause))
-        })
+        finally(decoded, async move { driver.flush().await.map_err(|cause| failed(&name, cause)) })
     }
 
     /// Waits until its pipelines have ended, none of their envelopes is left, and the server knows what became
@@ -184,81 +207,12 @@ impl Consumer {
     pub async fn settled(&self) -> Result<()> {
         self.drivers.closed().await;
         let outcome = self.drivers.borrow().clone();
-        outcome.map_err(|cause| error(ErrorKind::Failed, Some(&self.name), cause))
+        outcome.map_err(|cause| failed(&self.name, cause))
     }
 }
 
-/// It lives as long as a driver, and leaves its outcome with the consumer.
-struct Presence {
-    driver: DriverHandle,
-    drivers: watch::Sender<Result<(), String>>,
-    _receiver: watch::Receiver<Result<(), String>>,
-}
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        self.drivers.send_modify(|first| *first = first.clone().and(self.driver.outcome()));
-    }
-}
-
-/// The way to a pipeline's driver.
-#[derive(Clone)]
-struct DriverHandle {
-    orders: mpsc::UnboundedSender<Order>,
-    /// It is set when the driver fails or ends, unless that is dropped with its runtime.
-    outcome: Arc<OnceLock<Result<(), String>>>,
-}
-
-impl DriverHandle {
-    /// A driver that has ended has nothing left to do.
-    fn send(&self, order: Order) {
-        _ = self.orders.send(order);
-    }
-
-    fn outcome(&self) -> Result<(), String> {
-        self.outcome.get().cloned().unwrap_or_else(|| Err(RUNTIME_GONE.into()))
-    }
-
-    async fn flush(self) -> Result<(), String> {
-        let (answer, flushed) = oneshot::channel();
-        self.send(Order::Flush(answer));
-        // An order that is sent while the driver ends may be neither obeyed nor dropped.
-        if self.orders.is_closed() {
-            return self.outcome();
-        }
-        flushed.await.unwrap_or_else(|_| self.outcome())
-    }
-}
-
-/// The driver pulls from the first poll of this until it is dropped.
-struct Source {
-    driver: DriverHandle,
-    deliveries: mpsc::UnboundedReceiver<Vec<Receipt>>,
-    burst: std::vec::IntoIter<Receipt>,
-    has_begun: bool,
-}
-
-impl Source {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Receipt, String>>> {
-        if !std::mem::replace(&mut self.has_begun, true) {
-            self.driver.send(Order::Begin);
-        }
-        loop {
-            if let Some(receipt) = self.burst.next() {
-                return Poll::Ready(Some(Ok(receipt)));
-            }
-            match ready!(self.deliveries.poll_recv(cx)) {
-                Some(burst) => self.burst = burst.into_iter(),
-                None => return Poll::Ready(self.driver.outcome().err().map(Err)),
-            }
-        }
-    }
-}
-
-impl Drop for Source {
-    fn drop(&mut self) {
-        self.driver.send(Order::Stop);
-    }
+fn failed(name: &Arc<str>, cause: String) -> Error {
+    error(ErrorKind::Failed, Some(name), cause)
 }
 
 impl fmt::Debug for Consumer {

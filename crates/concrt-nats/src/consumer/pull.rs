@@ -1,21 +1,21 @@
 //! Asking the server for messages.
 //!
-//! async-nats's stream pulls ahead by itself, and what waits in its buffer gets no progress reports. Here
-//! the pulls that are open ask for no more than there is room for. The server says when a pull has
-//! expired, which also serves as a heartbeat. A consumer that is deleted may say nothing at all, so after
-//! any other end the server is asked about it.
+//! async-nats's stream pulls ahead by itself, and what waits in its buffer gets no progress reports.
+//! Here the pulls that are open ask for no more than there is room for. The server says when a pull
+//! has expired, which also serves as a heartbeat. After any other end the pulls are in doubt, and
+//! rest until the consumer has been looked up.
 
 use std::future::pending;
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::PullConsumer;
-use async_nats::jetstream::consumer::pull::BatchConfig;
-use async_nats::jetstream::context::ConsumerInfoErrorKind;
-use async_nats::{Message, StatusCode};
+use async_nats::{Message, Request, StatusCode};
 use futures_util::future::BoxFuture;
+use serde::Serialize;
 
-use crate::wire::{Ticks, Token, Wire, ticks};
+use super::Consumer;
+use super::settings::Settings;
+use crate::clock::{Ticks, ticks};
+use crate::wire::{Token, Wire};
 
 /// A pull cannot be withdrawn without losing sight of messages that are on their way. So a stop waits for
 /// it to expire, and it is short.
@@ -25,11 +25,13 @@ pub(super) const QUIET: Ticks = ticks(EXPIRY) + 1;
 const LOST_AFTER: Ticks = ticks(Duration::from_secs(2));
 /// The least that is asked for while another pull is open, so that the server need not wait for the next.
 const OVERLAP: usize = 160;
-const PAUSE: Ticks = ticks(Duration::from_millis(300));
-/// How often the server must say that the consumer is gone. One that is shutting down may be wrong.
-const STRIKES: u8 = 2;
+/// The most that one pull brings. The server drops a client for which 64 MiB wait to be sent, and
+/// several pipelines may share a client.
+const MOST_BYTES: usize = 8 << 20;
 
+#[derive(Default)]
 enum State {
+    #[default]
     Ready,
     /// The pulls from `first` to `last` may yet bring `left` messages in all.
     Open {
@@ -38,35 +40,34 @@ enum State {
         left: usize,
         touched: Ticks,
     },
-    /// The server is to be asked about the consumer, after a pause.
-    InDoubt {
-        since: Ticks,
-    },
-    Asking,
+    InDoubt,
 }
 
-/// What a call on the client came to.
-pub(super) enum Answer {
-    Nothing,
-    Exists,
-    Gone(&'static str),
-    Unknown(String),
+#[derive(Serialize)]
+struct Pull {
+    batch: usize,
+    /// Zero is no limit.
+    max_bytes: usize,
+    /// In nanoseconds.
+    expires: u128,
 }
 
+#[derive(Default)]
 pub(super) struct Pulls {
-    remote: Arc<PullConsumer>,
     state: State,
-    call: Option<BoxFuture<'static, Answer>>,
-    strikes: u8,
+    /// The latest pull, until the client has taken it.
+    sending: Option<BoxFuture<'static, ()>>,
+    /// Whether a message has come since the pulls were last ready.
+    has_delivered: bool,
+    /// The next message is larger than a pull's limit, so it has to be pulled by itself.
+    is_next_large: bool,
+    /// The size of the largest recent message. It shrinks a little with each smaller one.
+    largest: usize,
     /// The latest answer that was of no use.
-    trouble: Option<String>,
+    pub(super) trouble: Option<String>,
 }
 
 impl Pulls {
-    pub(super) fn new(remote: PullConsumer) -> Self {
-        Self { remote: remote.into(), state: State::Ready, call: None, strikes: 0, trouble: None }
-    }
-
     /// Whether messages may be on their way.
     pub(super) fn is_open(&self) -> bool {
         matches!(self.state, State::Open { .. })
@@ -77,45 +78,68 @@ impl Pulls {
         matches!(self.state, State::Ready)
     }
 
-    pub(super) fn trouble(&self) -> Option<&str> {
-        self.trouble.as_deref()
+    pub(super) fn is_in_doubt(&self) -> bool {
+        matches!(self.state, State::InDoubt)
     }
 
     /// Asks for what it takes to fill `room`, if that is worth a pull now.
-    pub(super) fn pull(&mut self, room: usize, wire: &mut Wire) {
-        // For both of these limits, zero means none.
-        let config = &self.remote.cached_info().config;
-        let most = usize::try_from(config.max_batch).ok().filter(|&most| most > 0);
-        let longest = Some(config.max_expires).filter(|longest| !longest.is_zero());
+    pub(super) fn pull(
+        &mut self,
+        room: usize,
+        consumer: &Consumer,
+        settings: &Settings,
+        wire: &mut Wire,
+    ) {
         let (earlier, left, least) = match self.state {
             State::Ready => (None, 0, 1),
-            State::Open { first, left, .. } if self.call.is_none() => (Some(first), left, OVERLAP),
+            State::Open { first, left, .. } if self.sending.is_none() => {
+                (Some(first), left, OVERLAP)
+            }
             _ => return,
         };
-        let batch = room.saturating_sub(left).min(most.unwrap_or(usize::MAX));
+        let most = if self.is_next_large { 1 } else { settings.max_batch.unwrap_or(usize::MAX) };
+        let bytes = settings.max_bytes.map_or(MOST_BYTES, |most| most.min(MOST_BYTES));
+        // The count is to end a pull before its bytes do. nats-server 2.9.10 repeats another message
+        // in the place of a redelivery that does not fit.
+        let fitting = (bytes / (self.largest + self.largest / 4 + 1)).max(1);
+        let batch = room.min(fitting).saturating_sub(left).min(most);
         if batch < least {
             return;
         }
-        let expires = EXPIRY.min(longest.unwrap_or(EXPIRY));
-        let request = BatchConfig { batch, expires: Some(expires), ..BatchConfig::default() };
+        // A pull beside others gets only its share, so that the sum stays bounded.
+        let max_bytes = if batch == 1 { 0 } else { bytes / (left + batch) * batch };
+        let longest = Some(settings.max_expires).filter(|longest| !longest.is_zero());
+        let expires = EXPIRY.min(longest.unwrap_or(EXPIRY)).as_nanos();
+        let body = serde_json::to_vec(&Pull { batch, max_bytes, expires }).expect("it is numbers");
 
-        let (remote, token) = (self.remote.clone(), wire.new_token());
-        let address = wire.address_of(token);
+        let token = wire.new_token();
+        self.has_delivered &= earlier.is_some();
+        self.is_next_large = false;
         self.state = State::Open {
             first: earlier.unwrap_or(token),
             last: token,
             left: left + batch,
             touched: wire.now(),
         };
-        self.call = Some(Box::pin(async move {
-            // It fails only if the client has closed, which the wire reports.
-            _ = remote.request_batch(request, address).await;
-            Answer::Nothing
-        }));
+        let request =
+            Request::new().inbox(wire.address_of(token).into_string()).payload(body.into());
+        let (jetstream, subject) =
+            (consumer.jetstream.clone(), format!("CONSUMER.MSG.NEXT.{}", consumer.path));
+        // It fails only if the client has closed, which the wire reports.
+        self.sending =
+            Some(Box::pin(async move { _ = jetstream.send_request(subject, request).await }));
     }
 
-    pub(super) fn count_delivery(&mut self, now: Ticks) {
-        (self.strikes, self.trouble) = (0, None);
+    /// Waits until the client has taken the latest pull. It loses nothing if it is dropped.
+    pub(super) async fn sent(&mut self) {
+        let Some(sending) = &mut self.sending else { return pending().await };
+        sending.await;
+        self.sending = None;
+    }
+
+    pub(super) fn count_delivery(&mut self, size: usize, now: Ticks) {
+        self.largest = size.max(self.largest - self.largest.div_ceil(32));
+        (self.has_delivered, self.trouble) = (true, None);
         match &mut self.state {
             State::Open { left: 1, .. } => self.state = State::Ready,
             State::Open { left, touched, .. } => (*left, *touched) = (*left - 1, now),
@@ -123,89 +147,57 @@ impl Pulls {
         }
     }
 
-    /// Tells whether it is the regular end of an open pull.
-    pub(super) fn receive(&mut self, token: Token, answer: &Message, now: Ticks) -> bool {
-        let State::Open { first, last, left, .. } = &mut self.state else { return false };
-        let Some(status) = answer.status.filter(|_| token >= *first) else { return false };
-        if status == StatusCode::TIMEOUT {
-            let unfilled = answer.headers.as_ref().and_then(|it| it.get("Nats-Pending-Messages"));
-            *left =
-                left.saturating_sub(unfilled.and_then(|it| it.as_str().parse().ok()).unwrap_or(0));
-            // They expire in order.
-            if token == *last || *left == 0 {
-                self.state = State::Ready;
-            }
-            (self.strikes, self.trouble) = (0, None);
-            return true;
-        }
+    /// Takes in an `answer` that is no message, and tells what it means if it is to an open pull.
+    pub(super) fn receive(&mut self, token: Token, answer: &Message) -> Option<PullEnd> {
+        let State::Open { first, last, left, .. } = &mut self.state else { return None };
+        let status = answer.status.filter(|_| token >= *first)?;
         let description = answer.description.as_deref().unwrap_or("no responders");
-        self.trouble = Some(format!("it answers a pull with {status} {description:?}"));
-        self.state = State::InDoubt { since: now };
-        false
-    }
-
-    /// For a sign from elsewhere that the consumer may be gone.
-    pub(super) fn doubt(&mut self, now: Ticks) {
-        if self.is_ready() {
-            self.state = State::InDoubt { since: now };
-        }
-    }
-
-    pub(super) fn tick(&mut self, wire: &Wire, has_reconnected: bool) {
-        match self.state {
-            State::Open { touched, .. }
-                if has_reconnected || wire.now() - touched >= LOST_AFTER =>
-            {
-                (self.state, self.call) = (State::InDoubt { since: touched }, None);
-            }
-            State::InDoubt { since } if wire.now() - since >= PAUSE && wire.is_clear() => {
-                let remote = self.remote.clone();
-                self.state = State::Asking;
-                self.call = Some(Box::pin(async move { ask_about(&remote).await }));
-            }
-            _ => {}
-        }
-    }
-
-    /// Makes the current call on the client. It loses nothing if it is dropped.
-    pub(super) async fn answer(&mut self) -> Answer {
-        let Some(call) = &mut self.call else { return pending().await };
-        let answer = call.await;
-        self.call = None;
-        answer
-    }
-
-    /// Fails if the consumer is gone for good.
-    pub(super) fn follow(&mut self, answer: Answer, now: Ticks) -> Result<(), &'static str> {
-        self.state = match answer {
-            Answer::Nothing => return Ok(()),
-            Answer::Exists => {
-                self.strikes = 0;
-                State::Ready
-            }
-            Answer::Gone(why) if self.strikes + 1 >= STRIKES => return Err(why),
-            Answer::Gone(_) => {
-                self.strikes += 1;
-                State::InDoubt { since: now }
-            }
-            Answer::Unknown(why) => {
-                self.trouble = Some(why);
-                State::InDoubt { since: now }
-            }
+        let end = match description {
+            _ if status == StatusCode::TIMEOUT => PullEnd::Expired,
+            "Message Size Exceeds MaxBytes" | "Batch Completed" => PullEnd::Filled,
+            "Exceeded MaxWaiting" => PullEnd::Crowded,
+            _ => PullEnd::Refused,
         };
-        Ok(())
+        if matches!(end, PullEnd::Crowded | PullEnd::Refused) {
+            self.trouble = Some(format!("it answers a pull with {status} {description:?}"));
+            self.state = State::InDoubt;
+            return Some(end);
+        }
+        let unfilled = answer.headers.as_ref().and_then(|it| it.get("Nats-Pending-Messages"));
+        *left = left.saturating_sub(unfilled.and_then(|it| it.as_str().parse().ok()).unwrap_or(0));
+        // They expire in order.
+        if *left == 0 || (end == PullEnd::Expired && token == *last) {
+            self.state = State::Ready;
+            self.is_next_large = end == PullEnd::Filled && !self.has_delivered;
+        }
+        self.trouble = None;
+        Some(end)
+    }
+
+    pub(super) fn tick(&mut self, now: Ticks, has_reconnected: bool) {
+        if let State::Open { touched, .. } = self.state
+            && (has_reconnected || now - touched >= LOST_AFTER)
+        {
+            (self.state, self.sending) = (State::InDoubt, None);
+        }
+    }
+
+    /// Goes on after a doubt, since the consumer has been found.
+    pub(super) fn resume(&mut self) {
+        if self.is_in_doubt() {
+            self.state = State::Ready;
+        }
     }
 }
 
-async fn ask_about(consumer: &PullConsumer) -> Answer {
-    // The question may be lost with a connection, and the client's own timeout can be switched off.
-    let Ok(answer) = tokio::time::timeout(Duration::from_secs(5), consumer.get_info()).await else {
-        return Answer::Unknown("it does not answer; the login may lack a permission".into());
-    };
-    match answer.as_ref().map_err(|error| (error.kind(), error)) {
-        Ok(_) => Answer::Exists,
-        Err((ConsumerInfoErrorKind::NotFound, _)) => Answer::Gone("the consumer was deleted"),
-        Err((ConsumerInfoErrorKind::StreamNotFound, _)) => Answer::Gone("its stream was deleted"),
-        Err((_, error)) => Answer::Unknown(format!("cannot look up the consumer: {error}")),
-    }
+/// How the server has ended a pull.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PullEnd {
+    /// It had no more messages.
+    Expired,
+    /// The pull has brought as many bytes or messages as it may.
+    Filled,
+    /// The consumer is well, but has as many pulls of other workers as it allows.
+    Crowded,
+    Refused,
 }

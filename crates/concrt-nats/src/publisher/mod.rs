@@ -1,23 +1,26 @@
 //! A stream as a sink.
 
+mod answer;
 mod driver;
+mod streams;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::Context;
-use async_nats::jetstream::context::GetStreamByNameErrorKind;
 use async_nats::{Subject, ToSubject};
 use tokio::sync::{mpsc, oneshot};
 
 use self::driver::{Driver, Request};
+use self::streams::Stream;
 use crate::blocks::internal::{begin_in_order, positive};
 use crate::blocks::{BlockBuilder, Call};
+use crate::failure::FailureKind;
 use crate::receipt::Verdict;
 use crate::scheduler::internal::error;
 use crate::scheduler::{BoxError, ErrorKind, Result};
-use crate::wire::{CLIENT_CLOSED, OUTAGE_LIMIT, RUNTIME_GONE, Wire, explain};
+use crate::wire::{CLIENT_CLOSED, OUTAGE_LIMIT, RUNTIME_GONE, Wire};
 use crate::{Envelope, Record};
 
 /// A subject, its reply address and a length share a line, and by default the server ends the
@@ -52,24 +55,30 @@ impl Publisher {
     /// Checks that a stream takes `subject`. Call it in a tokio runtime, which must last as long as the work.
     ///
     /// # Errors
-    /// `Failed` if none does, the subject is not valid, or the server does not answer.
+    /// `Failed` if none does, the subject is not valid, or the server does not answer. So is a
+    /// stream refused that has no duplicate window, and a work queue or an interest stream that
+    /// drops its oldest messages when it is full.
     pub async fn open(jetstream: &Context, subject: impl ToSubject) -> Result<Self> {
         let subject = subject.to_subject();
         let open = async {
             check(&subject)?;
-            match is_taken(jetstream.clone(), subject.clone()).await? {
-                true => Wire::open(jetstream.client()).await.ok_or(CLIENT_CLOSED.into()),
-                false => Err(no_stream(&subject)),
-            }
+            let stream =
+                Stream::find(jetstream, &subject).await?.ok_or_else(|| no_stream(&subject))?;
+            // The outage limit may yet be set, so each message is checked against that.
+            stream.check(Duration::ZERO)?;
+            let wire = Wire::open(jetstream.client()).await.ok_or(CLIENT_CLOSED)?;
+            Ok::<_, String>(Driver::new(wire, jetstream.clone(), stream))
         };
-        let wire = open.await.map_err(|cause| failed(&subject, cause))?;
+        let task = open.await.map_err(|cause| failed(&subject, cause))?;
         let (driver, requests) = mpsc::unbounded_channel();
-        tokio::spawn(Driver::new(wire, jetstream.clone()).run(requests));
+        tokio::spawn(task.run(requests));
         Ok(Self { subject, outage_limit: OUTAGE_LIMIT, driver })
     }
 
-    /// Sets how long it tries to store a message before it fails. The default is a minute. Keep it below the
-    /// stream's duplicate window.
+    /// Sets how long it tries to store a message before it fails. The default is a minute.
+    ///
+    /// Every message is refused if this is longer than its stream's duplicate window, since a copy
+    /// that is sent again could then be stored twice.
     #[must_use]
     pub fn outage_limit(self, limit: Duration) -> Self {
         Self { outage_limit: limit, ..self }
@@ -137,7 +146,7 @@ impl Publisher {
                 Err(Refusal::OfAll(cause)) => return Err(cause.into()),
                 Err(Refusal::OfMessage(cause)) => {
                     let cause = BoxError::from(cause);
-                    receipt.fail(&*cause);
+                    receipt.fail(FailureKind::OfJob, &*cause);
                     return Err(cause);
                 }
             }
@@ -155,26 +164,18 @@ enum Refusal {
 }
 
 fn check(subject: &Subject) -> Result<(), String> {
+    // The server takes white space beyond ASCII, but async-nats cannot read such a message: it
+    // would drop a worker's connection at each delivery.
+    let is_bad = |word: &str| matches!(word, "" | "*" | ">") || word.contains(char::is_whitespace);
     if subject.len() > LONGEST_SUBJECT {
         Err(format!("a subject of {} bytes is over the limit of {LONGEST_SUBJECT}", subject.len()))
-    } else if !subject.is_valid() || subject.split('.').any(|word| matches!(word, "*" | ">")) {
+    } else if subject.split('.').any(is_bad) {
         Err(format!(
-            "{:?} is no subject: it has a space, a wildcard or an empty part",
+            "{:?} is no subject: it has white space, a wildcard or an empty part",
             subject.as_str()
         ))
     } else {
         Ok(())
-    }
-}
-
-/// Asks the server whether a stream takes `subject`.
-async fn is_taken(jetstream: Context, subject: Subject) -> Result<bool, String> {
-    match jetstream.stream_by_subject(subject.as_str()).await {
-        Ok(_) => Ok(true),
-        Err(error) if error.kind() == GetStreamByNameErrorKind::NotFound => Ok(false),
-        Err(error) => {
-            Err(explain(&jetstream.client(), Some(&format!("cannot look up its stream: {error}"))))
-        }
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use concrt::blocks::Batching;
-use concrt_nats::Record;
 
 use super::*;
 
@@ -24,12 +23,26 @@ fn a_filter_acknowledges_what_it_discards_and_so_does_an_empty_split() {
     nats.queue(0..20);
     nats.run_all(|stop| {
         (nats.jobs().pipeline(8, number).until(stop))
+            .filter(|job| *job.value() != 12)
             .filter_map(|job| job.filter(|n| n % 2 == 0))
             .flat_map(|job| job.map(|n| (n % 4 == 0).then(|| n.to_string())).split())
             .send_to(&nats.publisher("results").sink(8))
     });
-    assert_eq!(nats.texts("results"), ["0", "4", "8", "12", "16"]);
+    assert_eq!(nats.texts("results"), ["0", "4", "8", "16"]);
     assert_eq!(nats.info().delivered.consumer_sequence, 20);
+}
+
+#[test]
+fn a_job_that_a_newer_one_replaces_is_acknowledged() {
+    let (_watchdog, _server, nats) = start();
+    nats.queue(0..20);
+    let mut seen = Vec::new();
+    nats.run_all(|stop| {
+        let newest =
+            nats.jobs().pipeline(8, number).until(stop).debounce(Duration::from_millis(50));
+        newest.keep_latest(1).for_each(|job| job.map(|n| seen.push(n)).ack())
+    });
+    assert_eq!((seen.last(), nats.info().delivered.consumer_sequence), (Some(&19), 20));
 }
 
 #[test]
@@ -44,7 +57,7 @@ fn a_split_comes_again_if_one_part_is_lost_and_each_part_is_stored_once() {
                 let most = if *job.value() == 7 && is_first_try(()) { 2 } else { usize::MAX };
                 job.map(|n| (0..3).map(move |part| (n, part))).split().take(most)
             })
-            .filter(|part| *part.value() != (4, 1) || !is_new(()))
+            .filter_map(|part| (*part.value() != (4, 1) || !is_new(())).then_some(part))
             .flat_map(|part| {
                 part.map(|(n, part)| ["a", "b"].map(|it| format!("{n}{part}{it}"))).split()
             })
@@ -78,7 +91,7 @@ fn a_merge_fails_all_its_members_and_unmerge_gives_each_its_own_id() {
             .send_to(&nats.publisher("results").sink(8))
     });
     assert_eq!(sorted(nats.texts("results")), Vec::from_iter((10..40).map(|n| n.to_string())));
-    assert!(nats.info().delivered.consumer_sequence > 60);
+    assert_eq!(audit.stats().processed, 60);
 }
 
 #[test]
@@ -121,7 +134,7 @@ fn clones_on_one_subject_are_each_stored_once() {
             .flat_map(|batch| [batch.clone(), batch])
             .flat_map(Envelope::unmerge)
             .flat_map(|it| [it.clone(), it])
-            .filter(|it| it.value() != "2b" || !is_first(()))
+            .filter_map(|it| (it.value() != "2b" || !is_first(())).then_some(it))
             .send_to(&nats.publisher("results").sink(8))
     });
     let expected = (0..4).flat_map(|n| ["a", "b"].map(|it| vec![format!("{n}{it}"); 4]).concat());

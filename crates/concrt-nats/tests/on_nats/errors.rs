@@ -1,17 +1,12 @@
 //! Each way to fail says why.
 
 use async_nats::jetstream::consumer::{AckPolicy, push};
-use concrt_nats::Record;
 use concrt_testing::Patiently;
 use futures_util::StreamExt;
 
 use super::*;
 
 const BRIEF: Duration = Duration::from_secs(1);
-
-fn publish(nats: &Connection, publisher: &Publisher, record: Record) -> concrt::Result<()> {
-    nats.tokio.block_on(publisher.publish(Envelope::new(record)))
-}
 
 #[test]
 fn what_is_missing_or_of_the_wrong_kind_cannot_be_opened() {
@@ -31,7 +26,9 @@ fn what_is_missing_or_of_the_wrong_kind_cannot_be_opened() {
     assert_says(nats.try_open("jobs", "pushed"), &["delivery subject"]);
     assert_says(nats.try_open("jobs", "a b.c"), &["invalid"]);
     assert_says(nats.try_publisher("chores"), &["no stream takes the subject \"chores\""]);
-    for subject in ["jobs.*", "jobs 1\r\nPUB dead", "", "jobs..a"] {
+    for subject in
+        ["jobs.*", "jobs 1\r\nPUB dead", "", "jobs..a", "jobs.New\u{a0}York", "jobs.\u{2003}"]
+    {
         assert_says(nats.try_publisher(subject), &["is no subject"]);
     }
 }
@@ -48,13 +45,13 @@ fn a_message_that_cannot_be_stored_says_why_and_the_next_is_stored() {
         ..Default::default()
     });
     let small = nats.publisher("small");
-    let refused = |record, parts: &[&str]| assert_says(publish(&nats, &small, record), parts);
+    let refused = |record, parts: &[&str]| assert_says(nats.publish(&small, record), parts);
     refused(Record::new(vec![0; 1 << 20]), &["\"small\" failed", "limit of 1048576 exceeded"]);
     refused(Record::new(vec![0; 201]), &["message size exceeds maximum"]);
     refused(Record::new("").subject("small 0\r\nPUB dead"), &["is no subject"]);
     refused(Record::new("").subject("x".repeat(5000)), &["over the limit"]);
     refused(Record::new("").subject("chores"), &["no stream takes the subject \"chores\""]);
-    publish(&nats, &small, "fits".into()).unwrap();
+    nats.publish(&small, "fits".into()).unwrap();
     refused("one too many".into(), &["maximum messages exceeded"]);
     assert_eq!((nats.texts("small"), nats.count("dead")), (vec!["fits".into()], 0));
 }
@@ -72,7 +69,7 @@ fn an_answer_that_is_not_a_streams_does_not_count_as_stored() {
         }
     });
     for echoed in ["ok", "{}", r#"{"seq":1}"#] {
-        assert_says(publish(&nats, &results, echoed.into()), &["\"results\" failed", "stream"]);
+        assert_says(nats.publish(&results, echoed.into()), &["\"results\" failed", "stream"]);
     }
 }
 
@@ -139,11 +136,11 @@ fn a_login_that_is_refused_after_a_restart_ends_the_work() {
     server.end("TERM");
     server.resume(&["--user", "new", "--pass", "secret"]);
     let why = ["has not served it for 1s", "refuses the login"];
-    assert_says(publish(&nats, &results, "late".into()), &why);
+    assert_says(nats.publish(&results, "late".into()), &why);
     assert_says(jobs.receive_async().patiently(), &why);
 
     let options = ConnectOptions::new().retry_on_initial_connect().request_timeout(Some(BRIEF));
-    let never_in = Connection::new(&server.address(), options);
+    let never_in = Connection::new(server.address(), options);
     assert_says(never_in.try_open("jobs", "workers"), &why[1..]);
     assert_says(never_in.try_publisher("results"), &why[1..]);
 }
@@ -151,14 +148,14 @@ fn a_login_that_is_refused_after_a_restart_ends_the_work() {
 #[test]
 fn a_client_or_a_runtime_that_has_ended_is_named() {
     let (_watchdog, server, nats) = start();
-    let own = Connection::new(&server.address(), ConnectOptions::new());
+    let own = Connection::to(&server);
     let open = |it: &Connection| (it.jobs().pipeline(8, number), it.publisher("results"));
     let [(drained_jobs, drained), (gone_jobs, gone)] = [&nats, &own].map(open);
     drop(own);
     assert_says(gone_jobs.for_each(drop), &["runtime", "has shut down"]);
-    assert_says(publish(&nats, &gone, "late".into()), &["runtime", "has shut down"]);
+    assert_says(nats.publish(&gone, "late".into()), &["runtime", "has shut down"]);
 
     nats.tokio.block_on(nats.jetstream.client().drain()).unwrap();
     assert_says(drained_jobs.for_each(drop), &["its client has closed"]);
-    assert_says(publish(&nats, &drained, "late".into()), &["its client has closed"]);
+    assert_says(nats.publish(&drained, "late".into()), &["its client has closed"]);
 }

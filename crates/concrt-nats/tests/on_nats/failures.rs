@@ -4,13 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use async_nats::HeaderMap;
-use concrt_nats::Record;
 
 use super::*;
-
-fn header<'a>(message: &'a StreamMessage, name: &str) -> Option<&'a str> {
-    message.headers.get(name).map(|value| value.as_str())
-}
 
 #[test]
 fn what_keeps_failing_is_set_aside_with_its_cause_and_the_rest_goes_on() {
@@ -29,10 +24,11 @@ fn what_keeps_failing_is_set_aside_with_its_cause_and_the_rest_goes_on() {
     let later = async |n: u32| if n == 5 { panic!("too late") } else { Ok(n.to_string()) };
     nats.run_all(|stop| {
         let consumer = nats.jobs().retry(tries(3)).dead_letters(nats.publisher("dead"));
-        (consumer.pipeline(8, number).until(stop))
+        // Five of them are in a row, and would pass for an outage.
+        (consumer.pause_limit(Duration::ZERO).pipeline(8, number).until(stop))
             .try_par_map(2, |job| job.try_map(work))
             .skip_errors()
-            .filter(|job| *job.value() != 4)
+            .filter_map(|job| (*job.value() != 4).then_some(job))
             .map_async(2, |job| job.map_async(later))
             .skip_errors()
             .send_to(&nats.publisher("results").sink(8))
@@ -72,7 +68,7 @@ fn a_dead_letter_keeps_the_users_headers_and_comes_before_max_deliver_runs_out()
     );
     let dead = &nats.stored("dead")[0];
     let names = ["Trace", "Concrt-Tries", "Concrt-Stream", "Concrt-Subject", "Concrt-Cause"];
-    let expected = ["abc", "2", "jobs", "jobs.odd", &"é".repeat(500)];
+    let expected = ["abc", "2", "jobs", "jobs.odd", &"\\u{e9}".repeat(500)];
     assert_eq!(names.map(|name| header(dead, name).unwrap()), expected);
 }
 
@@ -91,7 +87,7 @@ fn a_panic_of_the_consumer_goes_on_only_when_the_server_knows_of_it() {
     let (_watchdog, server, nats) = start();
     nats.queue(0..3);
     let run = || {
-        let own = Connection::new(&server.address(), ConnectOptions::new());
+        let own = Connection::to(&server);
         let consumer = own.jobs().retry(tries(1)).dead_letters(own.publisher("dead"));
         consumer.pipeline(8, number).for_each(|job| job.map(|n| assert_eq!(n, 0)).ack())
     };

@@ -1,23 +1,32 @@
+mod cluster;
+mod crashes;
 mod envelopes;
 mod errors;
 mod failures;
+mod format;
+mod hangs;
+mod outages;
 mod processes;
+mod settings;
 mod sink;
 mod source;
+mod streams;
 
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{Info, pull};
+use async_nats::jetstream::consumer::{Info, PullConsumer, pull};
 use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::{self, stream};
-use async_nats::{ConnectOptions, Message};
+use async_nats::{ConnectOptions, Message, ToServerAddrs};
 use concrt::BoxError;
 use concrt::prelude::*;
 use concrt::scheduler::Backoff;
-use concrt_nats::{Consumer, Envelope, Publisher};
+use concrt_nats::{Consumer, Envelope, Publisher, Record};
 use concrt_testing::nats::Server;
 use concrt_testing::{Watchdog, eventually, watchdog};
+use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 
 /// Longer than the watchdog allows, so a message that comes again was given back.
 const NEVER: Duration = Duration::from_secs(3600);
@@ -26,24 +35,61 @@ const NEVER: Duration = Duration::from_secs(3600);
 struct Connection {
     jetstream: jetstream::Context,
     tokio: Runtime,
+    /// How many copies of a stream it asks for.
+    replicas: usize,
 }
 
 impl Connection {
-    fn new(address: &str, options: ConnectOptions) -> Self {
+    fn new(address: impl ToServerAddrs, options: ConnectOptions) -> Self {
         let tokio = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let options = options.reconnect_delay_callback(|_| Duration::from_millis(50));
         let jetstream =
             tokio.block_on(async { jetstream::new(options.connect(address).await.unwrap()) });
-        Self { jetstream, tokio }
+        Self { jetstream, tokio, replicas: 1 }
+    }
+
+    fn to(server: &Server) -> Self {
+        Self { replicas: server.nodes.len(), ..Self::new(server.address(), ConnectOptions::new()) }
+    }
+
+    /// Makes a call of the test's own. A cluster may first have to elect a leader, and a new leader
+    /// can take half a minute to hear from every node.
+    fn call<T, E: std::fmt::Debug>(&self, call: impl AsyncFn() -> Result<T, E>) -> T {
+        let mut failures = Vec::new();
+        while failures.len() < 300 {
+            match self.tokio.block_on(async { timeout(Duration::from_secs(2), call()).await }) {
+                Ok(Ok(answer)) => return answer,
+                failure => failures.push(failure.map(Result::err)),
+            }
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        panic!("the server does not answer: {:?}", failures.last());
+    }
+
+    /// Sends `body` to the API, for settings that async-nats has only behind features.
+    fn api(&self, subject: &str, body: Value) -> Value {
+        self.call(async || {
+            let answer: Value = self.jetstream.request(subject.to_owned(), &body).await?;
+            if answer["error"].is_null() {
+                Ok(answer)
+            } else {
+                Err(BoxError::from(answer.to_string()))
+            }
+        })
+    }
+
+    fn is_at_least(&self, minor: i64) -> bool {
+        self.jetstream.client().is_server_compatible(2, minor, 0)
     }
 
     fn add_stream(&self, config: stream::Config) {
-        self.tokio.block_on(self.jetstream.create_stream(config)).unwrap();
+        let config = stream::Config { num_replicas: self.replicas, ..config };
+        self.call(async || self.jetstream.create_stream(config.clone()).await);
     }
 
     fn add_consumer(&self, stream: &str, name: &str, config: pull::Config) {
         let config = pull::Config { durable_name: Some(name.into()), ..config };
-        self.tokio.block_on(self.jetstream.create_consumer_on_stream(config, stream)).unwrap();
+        self.call(async || self.jetstream.create_consumer_on_stream(config.clone(), stream).await);
     }
 
     fn try_open(&self, stream: &str, name: &str) -> concrt::Result<Consumer> {
@@ -62,15 +108,18 @@ impl Connection {
         self.try_publisher(subject).unwrap()
     }
 
+    fn publish(&self, publisher: &Publisher, record: Record) -> concrt::Result<()> {
+        self.tokio.block_on(publisher.publish(Envelope::new(record)))
+    }
+
     fn queue(&self, jobs: impl IntoIterator<Item: ToString + Send + 'static, IntoIter: Send>) {
         let jobs = Pipeline::new(jobs).map(|job| Envelope::new(job.to_string()));
         jobs.send_to(&self.publisher("jobs").sink(256)).unwrap();
     }
 
     fn info(&self) -> Info {
-        let consumer =
-            self.jetstream.get_consumer_from_stream::<pull::Config, _, _>("workers", "jobs");
-        self.tokio.block_on(consumer).unwrap().cached_info().clone()
+        let find = async || self.jetstream.get_consumer_from_stream("workers", "jobs").await;
+        self.call::<PullConsumer, _>(find).cached_info().clone()
     }
 
     /// How many jobs are not acknowledged.
@@ -80,17 +129,13 @@ impl Connection {
     }
 
     fn count(&self, stream: &str) -> u64 {
-        self.tokio.block_on(self.jetstream.get_stream(stream)).unwrap().cached_info().state.messages
+        self.call(async || self.jetstream.get_stream(stream).await).cached_info().state.messages
     }
 
     fn stored(&self, stream: &str) -> Vec<StreamMessage> {
-        self.tokio.block_on(async {
-            let (stream, mut all) = (self.jetstream.get_stream(stream).await.unwrap(), Vec::new());
-            for sequence in 1..=stream.cached_info().state.last_sequence {
-                all.push(stream.get_raw_message(sequence).await.unwrap());
-            }
-            all
-        })
+        let stream = self.call(async || self.jetstream.get_stream(stream).await);
+        let all = 1..=stream.cached_info().state.last_sequence;
+        all.map(|sequence| self.call(async || stream.get_raw_message(sequence).await)).collect()
     }
 
     fn texts(&self, stream: &str) -> Vec<String> {
@@ -123,7 +168,7 @@ impl Connection {
 /// A server with the streams `jobs`, `results` and `dead`, and the consumer `workers` of the first.
 fn start_with(config: pull::Config) -> (Watchdog, Server, Connection) {
     let (watchdog, server) = (watchdog(), Server::start(&[]));
-    let nats = Connection::new(&server.address(), ConnectOptions::new());
+    let nats = Connection::to(&server);
     for name in ["jobs", "results", "dead"] {
         let subjects = vec![name.into(), format!("{name}.>")];
         nats.add_stream(stream::Config { name: name.into(), subjects, ..Default::default() });
@@ -146,6 +191,16 @@ fn tries(count: u32) -> Backoff {
 
 fn number(message: &Message) -> Result<u32, BoxError> {
     Ok(str::from_utf8(&message.payload)?.parse()?)
+}
+
+fn header<'a>(message: &'a StreamMessage, name: &str) -> Option<&'a str> {
+    message.headers.get(name).map(|value| value.as_str())
+}
+
+/// Runs the calling test in a process of its own, and gives what that wrote to standard error. In
+/// that process it gives `None`.
+fn errors_of_this_test() -> Option<String> {
+    concrt_testing::run_alone(std::thread::current().name().unwrap(), &[])
 }
 
 fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {

@@ -47,7 +47,7 @@ fn every_result_is_stored_once_through_a_kill_a_restart_and_a_pause() {
     }
     let jobs: u64 = std::env::var("NATS_JOBS").map_or(100_000, |jobs| jobs.parse().unwrap());
     let (_watchdog, mut server) = (watchdog(), Server::start(&[]));
-    let nats = Connection::new(&server.address(), ConnectOptions::new());
+    let nats = Connection::to(&server);
     let (name, retention) = ("jobs".into(), stream::RetentionPolicy::WorkQueue);
     nats.add_stream(stream::Config { name, retention, ..Default::default() });
     let (name, duplicate_window) = ("results".into(), NEVER);

@@ -1,6 +1,5 @@
 //! What a publisher stores, and when it says so.
 
-use concrt_nats::Record;
 use concrt_testing::{Patiently, send_all};
 
 use super::*;
@@ -28,7 +27,7 @@ fn messages_are_stored_in_order_though_many_are_in_flight() {
 fn nothing_is_processed_or_acknowledged_until_it_is_stored_and_a_restart_repeats_nothing() {
     let (_watchdog, _server, nats) = start();
     let mut other = Server::start(&[]);
-    let far = Connection::new(&other.address(), ConnectOptions::new());
+    let far = Connection::to(&other);
     far.add_stream(stream::Config { name: "results".into(), ..Default::default() });
     nats.queue(100..150);
     let sink = far.publisher("results").sink(16);

@@ -1,7 +1,7 @@
 //! What a source takes, keeps and gives back.
 
 use concrt::scheduler::Context;
-use concrt_testing::{Patiently, crowded, run_alone};
+use concrt_testing::{Patiently, crowded};
 
 use super::*;
 
@@ -74,8 +74,7 @@ fn a_clean_stop_finishes_or_gives_back_all_that_it_holds() {
     crowded(|| {
         for _ in 0..3 {
             // Its runtime ends with the run, as that of a process does.
-            let (own, stop) =
-                (Connection::new(&server.address(), ConnectOptions::new()), Event::new());
+            let (own, stop) = (Connection::to(&server), Event::new());
             let jobs = own.jobs().pipeline(50, number).until(&stop).par_map(2, |job| job);
             let mut finish = |n| {
                 done.push(n);
@@ -91,8 +90,7 @@ fn a_clean_stop_finishes_or_gives_back_all_that_it_holds() {
 fn a_run_that_fails_or_is_cut_short_gives_back_the_rest() {
     let (_watchdog, server, nats) = start();
     nats.queue(0..100);
-    let (mut done, own) =
-        (Vec::new(), || Connection::new(&server.address(), ConnectOptions::new()));
+    let (mut done, own) = (Vec::new(), || Connection::to(&server));
     let work = |n| if n == 10 { Err("broken".into()) } else { Ok(n) };
     let first = own();
     // With one try, any message that was taken for a failure would be set aside.
@@ -112,8 +110,7 @@ fn a_run_that_fails_or_is_cut_short_gives_back_the_rest() {
 
 #[test]
 fn a_batch_that_can_never_fill_is_reported_and_a_slow_job_is_not() {
-    let name = "on_nats::source::a_batch_that_can_never_fill_is_reported_and_a_slow_job_is_not";
-    let Some(errors) = run_alone(name, &[]) else {
+    let Some(errors) = errors_of_this_test() else {
         let (_watchdog, _server, nats) = start();
         nats.add_consumer("jobs", "slow", ack_wait(NEVER));
         nats.queue(0..20);
