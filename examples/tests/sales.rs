@@ -1,4 +1,4 @@
-//! `sales`, the program in the README.
+//! `sales`, on files as people and spreadsheets save them.
 
 mod support;
 
@@ -6,13 +6,14 @@ use std::fs::File;
 
 use tempfile::TempDir;
 
-/// The rows that are stored, and what the program said if it failed.
-fn load(csv: &str) -> (Vec<(String, i64)>, Option<String>) {
-    let (_watchdog, folder) = (concrt_testing::watchdog(), TempDir::new().unwrap());
-    let input = folder.path().join("sales.csv");
+type Sales = Vec<(String, i64)>;
+
+/// Loads `csv` into the database in `folder`. Gives its rows afterwards, and the error if there was one.
+fn load_into(folder: &TempDir, csv: impl AsRef<[u8]>) -> (Sales, Option<String>) {
+    let (_watchdog, input) = (concrt_testing::watchdog(), folder.path().join("sales.csv"));
     std::fs::write(&input, csv).unwrap();
     let mut command = support::example("sales");
-    let output = command.current_dir(&folder).stdin(File::open(input).unwrap()).output().unwrap();
+    let output = command.current_dir(folder).stdin(File::open(input).unwrap()).output().unwrap();
     let db = rusqlite::Connection::open(folder.path().join("sales.db")).unwrap();
     let mut query = db.prepare("SELECT * FROM sales ORDER BY rowid").unwrap();
     let rows = query.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect();
@@ -20,17 +21,42 @@ fn load(csv: &str) -> (Vec<(String, i64)>, Option<String>) {
 }
 
 #[test]
-fn a_file_from_a_spreadsheet_loads_and_its_text_stays_text() {
-    let csv = "\u{feff}customer,cents\r\n\"Zoë, Inc.\",1250\r\n\r\n'); DROP TABLE sales;--,-3";
-    let rows = vec![("Zoë, Inc.".into(), 1250), ("'); DROP TABLE sales;--".into(), -3)];
-    assert_eq!(load(csv), (rows, None));
+fn every_form_of_a_file_gives_the_same_rows_and_their_text_stays_text() {
+    let expected = vec![("Zoë, Inc.".into(), 1250), ("') DROP TABLE sales--".into(), -3)];
+    for csv in [
+        "\u{feff}customer,cents\r\n\"Zoë, Inc.\",1250\r\n\r\n') DROP TABLE sales--,-3",
+        "customer,id,cents\n\"Zoë, Inc.\",7,1250\n') DROP TABLE sales--,8,-3\n",
+        "Cents;CUSTOMER;\n1250;Zoë, Inc.;\n;;\n-3;') DROP TABLE sales--;\n;;\n",
+        "\n \t \n customer \t cents \nZoë, Inc. \t 1250\n \n ') DROP TABLE sales--\t-3 \n",
+    ] {
+        assert_eq!(load_into(&TempDir::new().unwrap(), csv), (expected.clone(), None), "{csv}");
+    }
 }
 
 #[test]
-fn a_bad_line_is_named_and_exactly_the_rows_before_it_are_stored() {
+fn a_load_that_fails_says_why_and_stores_nothing() {
+    let folder = TempDir::new().unwrap();
+    let (before, _) = load_into(&folder, "customer,cents\nzoe,1");
     let good: String = (0..12_345).map(|cents| format!("ann,{cents}\n")).collect();
-    let (rows, error) = load(&format!("customer,cents\n{good}bob,lots\n{good}"));
-    assert!(rows.into_iter().map(|(_, cents)| cents).eq(0..12_345));
-    let error = error.unwrap();
-    assert!(error.contains("parse") && error.contains("line: 12347"), "{error}");
+    let late = format!("customer,cents\n{good}bob,lots\n{good}");
+    let cases: [(&[u8], &str); 10] = [
+        (late.as_bytes(), r#"row 12347, "bob,lots": the cents must be a whole number"#),
+        (
+            b"ann,5\nbob,6",
+            r#"`customer` and `cents` once each, with commas, semicolons or tabs between them, but found "ann,5""#,
+        ),
+        (b"customer,cents,cents\nann,5,6", r#"but found "customer,cents,cents""#),
+        (b"", r#"but found """#),
+        (b"customer,cents\nann,1,250", "it has more fields than the header's 2"),
+        (b"customer;cents\r\nann;1\r\nbob;12,50", r#"row 3, "bob;12,50": the cents"#),
+        (b"customer,cents\nann,5\n,5", "the customer is missing"),
+        (b"cents,customer,note\n5,ann,\"oops\n6,bob,", "a quote may be left open"),
+        (b"cents, customer\n5, \"ann\"", "no space comes before them"),
+        (b"customer,cents\nZo\xeb,5", "invalid utf-8"),
+    ];
+    for (csv, cause) in cases {
+        let (rows, error) = load_into(&folder, csv);
+        assert!(error.as_ref().is_some_and(|it| it.contains(cause)), "{error:?}");
+        assert_eq!(rows, before);
+    }
 }
