@@ -1,6 +1,7 @@
 //! Loads web server logs into SQLite, all or nothing. `logs/pipeline.rs` is the wiring.
 
 mod logs;
+mod signals;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -13,13 +14,12 @@ use concrt::BoxError;
 use concrt_examples::exit;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use logs::{Database, Input, Job, Rejects, Summary};
-use signal_hook::consts::TERM_SIGNALS;
-
 const SAMPLE: &str = include_str!("logs/sample.log");
 
 /// Loads access logs in the combined format of Apache and nginx into SQLite, and prints a summary.
 ///
-/// A client's visit ends after 30 quiet minutes. The database changes only if the whole job succeeds.
+/// Apache's vhost_combined and combinedio are read too. A client's visit ends after 30 quiet minutes.
+/// The database changes only if the whole job succeeds, and some line is good.
 #[derive(Parser)]
 struct Arguments {
     /// The logs from the oldest on, plain or gzipped, or - for standard input [default: a small
@@ -44,7 +44,7 @@ fn run(Arguments { mut files, database, rejects }: Arguments) -> Result<(), BoxE
         files.push("-".into());
     }
     let is_interrupted = Arc::new(AtomicBool::new(false));
-    for &signal in TERM_SIGNALS {
+    for signal in signals::ending() {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
     }
     let on_signal = system::watch_signals()?;
@@ -87,7 +87,7 @@ mod system {
     use std::sync::Arc;
     use std::sync::atomic::AtomicBool;
 
-    use signal_hook::consts::{SIGXFSZ, TERM_SIGNALS};
+    use signal_hook::consts::SIGXFSZ;
     use signal_hook::iterator::Signals;
 
     /// Whether standard input is neither a terminal nor `/dev/null`.
@@ -99,7 +99,7 @@ mod system {
     pub fn watch_signals() -> io::Result<impl FnOnce(Box<dyn FnOnce()>)> {
         // A write past the limit on a file's size is to fail, rather than kill the program.
         signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
-        let mut signals = Signals::new(TERM_SIGNALS)?;
+        let mut signals = Signals::new(crate::signals::ending())?;
         Ok(move |stop: Box<dyn FnOnce()>| _ = signals.forever().next().map(|_| stop()))
     }
 }

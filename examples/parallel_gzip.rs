@@ -2,6 +2,8 @@
 
 #[path = "gzip/draft.rs"]
 mod draft;
+#[cfg(unix)]
+mod signals;
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};

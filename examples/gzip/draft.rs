@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use tempfile::NamedTempFile;
 
-/// A temporary file beside the output. It is removed on a failure, and on Unix also on Ctrl-C.
+/// A temporary file beside the output. It is removed on a failure, and on Unix also on Ctrl-C,
+/// `kill` or a hangup.
 pub struct Draft {
     part: NamedTempFile,
     output: PathBuf,
@@ -51,7 +52,7 @@ impl Draft {
         };
         let draft = Self { part, output, model, may_overwrite, is_interrupted: Arc::default() };
         #[cfg(unix)]
-        draft.remove_on_ctrl_c()?;
+        draft.remove_on_signal()?;
         Ok(Some(draft))
     }
 
@@ -74,10 +75,11 @@ impl Draft {
     }
 
     #[cfg(unix)]
-    fn remove_on_ctrl_c(&self) -> io::Result<()> {
-        use signal_hook::{consts::TERM_SIGNALS, flag, iterator::Signals, low_level};
-        let (mut signals, part) = (Signals::new(TERM_SIGNALS)?, self.part.path().to_owned());
-        for &signal in TERM_SIGNALS {
+    fn remove_on_signal(&self) -> io::Result<()> {
+        use signal_hook::{flag, iterator::Signals, low_level};
+        let ending = crate::signals::ending();
+        let (mut signals, part) = (Signals::new(&ending)?, self.part.path().to_owned());
+        for signal in ending {
             flag::register(signal, self.is_interrupted.clone())?;
         }
         std::thread::spawn(move || {

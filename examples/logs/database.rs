@@ -76,6 +76,7 @@ impl Database {
     pub fn commit(mut self) -> Result<(), BoxError> {
         // Ctrl-C also ends whoever writes to standard input, which looks like the end of the log.
         self.check_interrupt()?;
+        self.summary.lock().expect("nothing panics while it holds the summary").check()?;
         self.connection.execute_batch("COMMIT").map_err(|error| self.file.explain(error))?;
         self.file.is_new = false;
         Ok(())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use concrt_examples::{about, open};
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use indicatif::ProgressBar;
 
 use super::request::Parser;
@@ -77,10 +77,10 @@ impl Log {
         // A gzip file can be cut off even before its second byte.
         let is_gzip = GZIP_MAGIC.starts_with(&start)
             && (!start.is_empty() || path.extension().is_some_and(|end| end == "gz"));
-        let stored = io::Cursor::new(start).chain(stored);
+        let stored = BufReader::with_capacity(32 << 10, io::Cursor::new(start).chain(stored));
         let reader: Box<dyn BufRead + Send> = match is_gzip {
-            true => Box::new(BufReader::new(Gzip(MultiGzDecoder::new(stored)))),
-            false => Box::new(BufReader::new(stored)),
+            true => Box::new(BufReader::new(Gzip(Some(GzDecoder::new(stored))))),
+            false => Box::new(stored),
         };
         Ok(Self { name: path.into(), reader, next_line: 1 })
     }
@@ -102,13 +102,28 @@ impl Log {
     }
 }
 
-/// Says in the decoder's errors that they are about gzip.
-struct Gzip<R>(MultiGzDecoder<R>);
+/// The members of a gzip file, one after the other. It skips the zeros with which tapes and some
+/// tools pad a file, which flate2's decoder of several members takes for damage.
+struct Gzip<R>(Option<GzDecoder<R>>);
 
-impl<R: Read> Read for Gzip<R> {
+impl<R: BufRead> Read for Gzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let explain = |error| format!("the gzip data is cut off or damaged: {error}");
-        self.0.read(buffer).map_err(|error| io::Error::new(error.kind(), explain(error)))
+        let explain = |error: io::Error| {
+            io::Error::new(error.kind(), format!("the gzip data is cut off or damaged: {error}"))
+        };
+        while let Some(mut member) = self.0.take() {
+            let count = member.read(buffer).map_err(explain)?;
+            if count > 0 || buffer.is_empty() {
+                self.0 = Some(member);
+                return Ok(count);
+            }
+            let mut rest = member.into_inner();
+            while rest.fill_buf()?.first() == Some(&0) {
+                rest.consume(1);
+            }
+            self.0 = (!rest.fill_buf()?.is_empty()).then(|| GzDecoder::new(rest));
+        }
+        Ok(0)
     }
 }
 

@@ -1,5 +1,10 @@
 //! One line of the combined log format:
 //! `client identity user [time] "request" status bytes "referrer" "agent"`.
+//!
+//! Apache's `vhost_combined` has `host:port` before that, and its `combinedio` has two numbers after
+//! it. Neither is stored.
+
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use smol_str::SmolStr;
@@ -41,21 +46,17 @@ impl<'a> Parser<'a> {
         if line.len() > LONGEST_LINE {
             return Err("the line is too long: the limit is 65536 bytes");
         }
-        let (client, rest) = line.trim_ascii().split_once(' ').ok_or("there is only one field")?;
-        if !client.bytes().all(|byte| {
-            byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b':' | b'-' | b'_' | b'%')
-        }) {
-            return Err("the client is no address or host name");
-        }
+        let line = line.trim_ascii();
         // The user's name may have spaces and brackets, but its quotes are escaped.
         let end =
-            memchr::memchr_iter(b']', rest.as_bytes()).find(|&end| rest[end..].starts_with("] \""));
+            memchr::memchr_iter(b']', line.as_bytes()).find(|&end| line[end..].starts_with("] \""));
         let (before, rest) =
-            rest.split_at(end.ok_or("there is no [time] before a quoted request")?);
+            line.split_at(end.ok_or("there is no [time] before a quoted request")?);
         let (names, time) = before.rsplit_once('[').ok_or("the time has no opening bracket")?;
-        if !names.trim_ascii_end().contains(' ') {
-            return Err("the identity or the user is missing");
-        }
+        let names = names.trim_ascii_end();
+        let client = client(names)
+            .or_else(|| client(after_virtual_host(names)?))
+            .ok_or("the line does not begin with a client, an identity and a user")?;
         let time = self.time(time).ok_or("the time is not valid")?;
 
         let (request, rest) = quoted(&rest[1..]).ok_or("the request has no closing quote")?;
@@ -70,7 +71,7 @@ impl<'a> Parser<'a> {
         let (agent, mut rest) =
             quoted(rest).ok_or("the user agent is missing or has no closing quote")?;
         // nginx's packages add the forwarded address.
-        while !rest.is_empty() {
+        while !rest.is_empty() && !is_traffic(rest) {
             (_, rest) = quoted(rest).ok_or("there is unquoted text after the user agent")?;
         }
 
@@ -103,6 +104,42 @@ impl Request {
         let (referrer, agent) = rest.split_at(self.lengths[1] as usize);
         [request, referrer, agent]
     }
+}
+
+/// The client in `client identity user`, unless `names` has anything before that.
+fn client(names: &str) -> Option<&str> {
+    let (client, rest) = names.split_once(' ')?;
+    let (identity, user) = rest.split_once(' ')?;
+    // Behind a prefix, the true client would be taken for the identity or for a part of the user.
+    // Few servers ask for the identity, so it is a dash where the user may have spaces.
+    let has_prefix = match identity {
+        "-" => user.contains(' ') && user.split(' ').any(|word| word == "-"),
+        _ => user.contains(' ') || is_address(identity),
+    };
+    (!has_prefix && (is_address(client) || is_host_name(client))).then_some(client)
+}
+
+fn after_virtual_host(names: &str) -> Option<&str> {
+    let (host, rest) = names.split_once(' ')?;
+    let (name, port) = host.rsplit_once(':')?;
+    (port.parse::<u16>().is_ok() && (is_address(name) || is_host_name(name))).then_some(rest)
+}
+
+/// An IPv6 address may have its zone, and nginx writes `unix:` for a client on a Unix socket.
+fn is_address(text: &str) -> bool {
+    text.split('%').next().is_some_and(|it| it.parse::<IpAddr>().is_ok()) || text == "unix:"
+}
+
+fn is_host_name(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_'))
+        && text.rsplit('.').next().is_some_and(|last| number(last).is_none())
+}
+
+/// Whether `text` is just the bytes received and the bytes sent.
+fn is_traffic(text: &str) -> bool {
+    let (received, rest) = word(text);
+    let (sent, rest) = word(rest);
+    number(received).is_some() && number(sent).is_some() && rest.is_empty()
 }
 
 /// Splits a space and a word off `text`. The word is empty if there is none.

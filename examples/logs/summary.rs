@@ -24,6 +24,18 @@ impl Summary {
         self.bytes += u128::from(request.bytes.unsigned_abs());
         self.classes[usize::from(request.status / 100)] += 1;
     }
+
+    /// Fails if there was no request, since the input is then most likely no access log.
+    pub fn check(&self) -> Result<(), String> {
+        match &self.first_reject {
+            _ if self.requests > 0 => Ok(()),
+            Some(first) => Err(format!(
+                "no line is in the combined log format: {} rejected, the first at {first}",
+                self.rejects
+            )),
+            None => Err("the input is empty".into()),
+        }
+    }
 }
 
 impl fmt::Display for Summary {

@@ -185,24 +185,44 @@ fn gzip_restores_what_was_compressed() {
     assert_eq!(names.count(), 8, "only the four files and their results are there");
 }
 
+/// Starts `parallel_gzip` by `env` with this `option`, and waits until it has written a part.
+#[cfg(target_os = "linux")]
+fn gzip_under_way(option: &str, output: &std::path::Path) -> concrt_testing::nats::Running {
+    let mut command = Command::new("env");
+    command.arg(option).arg(example("parallel_gzip").get_program()).args(["-", "--output"]);
+    let mut child = command.arg(output).stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.as_mut().unwrap().write_all(&vec![0; 3 << 20]).unwrap();
+    concrt_testing::eventually(|| {
+        let mut files = std::fs::read_dir(output.parent().unwrap()).unwrap();
+        files.any(|file| std::fs::read(file.unwrap().path()).unwrap().starts_with(b"\x1f\x8b"))
+    });
+    concrt_testing::nats::Running(child)
+}
+
 #[test]
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 fn gzip_that_is_interrupted_leaves_only_the_old_output() {
     let (_watchdog, folder) = (watchdog(), Folder::new());
     let old = folder.file("old.gz", "the old one");
-    let mut command = example("parallel_gzip");
-    let mut child =
-        command.args(["-", "--output"]).arg(&old).stdin(Stdio::piped()).spawn().unwrap();
-    child.stdin.as_mut().unwrap().write_all(&vec![0; 3 << 20]).unwrap();
-    let files = || std::fs::read_dir(&folder.0).unwrap().map(|entry| entry.unwrap().path());
-    concrt_testing::eventually(|| {
-        files().any(|file| std::fs::read(file).unwrap().starts_with(b"\x1f\x8b"))
-    });
-    let _open = child.stdin.take();
-    let mut running = concrt_testing::nats::Running(child);
-    running.signal("INT");
-    assert_eq!((running.0.wait().unwrap().code(), files().count()), (None, 1));
-    assert_eq!(std::fs::read(old).unwrap(), b"the old one");
+    for signal in ["INT", "TERM", "HUP"] {
+        let mut running = gzip_under_way("--default-signal", &old);
+        let _open = running.0.stdin.take();
+        running.signal(signal);
+        assert_eq!(running.0.wait().unwrap().code(), None);
+        assert_eq!(std::fs::read_dir(&folder.0).unwrap().count(), 1, "{signal}");
+        assert_eq!(std::fs::read(&old).unwrap(), b"the old one");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn gzip_under_nohup_outlasts_a_hangup() {
+    let (_watchdog, folder) = (watchdog(), Folder::new());
+    let output = folder.file("old.gz", "the old one");
+    let mut running = gzip_under_way("--ignore-signal=HUP", &output);
+    running.signal("HUP");
+    assert!(running.0.wait().unwrap().success());
+    assert!(std::fs::read(output).unwrap().starts_with(b"\x1f\x8b"));
 }
 
 #[test]

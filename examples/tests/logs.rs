@@ -104,8 +104,19 @@ fn every_form_of_a_log_gives_the_same_rows_and_summary() {
     let saved = format!("\u{feff}{}", LOG.trim_end().replace('\n', "\r\n\r\n \n"));
     let (members, halves) = (LOG.split_at(100), LOG.split_at(LOG.find("10.0").unwrap()));
     let members = [gzip(members.0), gzip(""), gzip(members.1)].concat();
-    let forms: [&[&[u8]]; 3] =
-        [&[saved.as_bytes()], &[&members], &[halves.0.trim_end().as_bytes(), b"", &gzip(halves.1)]];
+    let each_line = |before: &str, after: &str| -> String {
+        LOG.lines().map(|line| format!("{before}{line}{after}\n")).collect()
+    };
+    let (virtual_host, traffic) =
+        (each_line("www.example.org:443 ", ""), each_line("", " 512 9800"));
+    let forms: [&[&[u8]]; 6] = [
+        &[saved.as_bytes()],
+        &[&members],
+        &[&[&members, &[0; 40_000][..]].concat()],
+        &[halves.0.trim_end().as_bytes(), b"", &gzip(halves.1)],
+        &[virtual_host.as_bytes()],
+        &[traffic.as_bytes()],
+    ];
     for form in forms {
         assert_eq!(
             (summary(&mut folder.command(form)), folder.rows()),
@@ -124,7 +135,13 @@ fn a_bad_line_is_rejected_with_its_place_and_cause_and_stays_text() {
     let (_watchdog, folder, good) = (watchdog(), Folder::new(), LOG.lines().nth(3).unwrap());
     let longest = good.replace("GET /", &format!("GET /{}", "x".repeat(65_536 - good.len())));
     let bad = [
-        ("\x1b[2J\tx".to_owned(), "there is only one field\t\\u{1b}[2J\\tx"),
+        ("\x1b[2J\tx".to_owned(), "there is no [time] before a quoted request\t\\u{1b}[2J\\tx"),
+        (format!("www.example.org {good}"), "the line does not begin with a client"),
+        (format!("www.example.org - {good}"), "the line does not begin with a client"),
+        (format!("Feb  1 10:29:50 web nginx: {good}"), "the line does not begin with a client"),
+        (good.replace("::1", "access.log:10.0.0.1"), "the line does not begin with a client"),
+        (good.replace("::1", "10.0.0.1:51234"), "the line does not begin with a client"),
+        (format!("{good} 512"), "there is unquoted text"),
         (good.replace("01/Feb", "30/Feb"), "the time is not valid\t::1 - - [30/Feb"),
         (good.replace(" 200 ", " 2000 "), "the status"),
         (good.replace(" 5000", " -5000"), "the size"),
@@ -165,6 +182,12 @@ fn a_job_that_fails_says_why_in_one_line_and_leaves_the_database_as_it_was() {
                 r#""1": the gzip data is cut off"#,
             );
         }
+        fails(&mut folder.command(&[&[&zipped[..], b"\0\0more"].concat()]), "cut off or damaged");
+        fails(
+            &mut folder.command(&[b"an\nerror log"]),
+            "2 rejected, the first at 0:1: there is no",
+        );
+        fails(&mut folder.command(&[b"\n"]), "the input is empty");
         fails(folder.command(&[b""]).args(["--rejects", "db"]), "would overwrite");
         if cfg!(target_os = "linux") {
             fails(
