@@ -12,6 +12,11 @@ fn prints(name: &str, arguments: &[&str], in_order: &[&str]) {
 }
 
 #[test]
+fn first_pipeline() {
+    prints("first_pipeline", &[], &["50000 primes from 2\n", "48933 primes from 1299721\n"]);
+}
+
+#[test]
 fn topology() {
     prints("topology", &[], &["machine", "core", "scheduler 1 runs", "scheduler 2 runs"]);
 }
@@ -50,6 +55,7 @@ fn stalled() {
 }
 
 #[test]
+#[cfg(feature = "tokio")]
 fn crawler() {
     prints("crawler", &[], &["fetched 40 pages, with 120 links"]);
 }

@@ -1,7 +1,7 @@
-//! The layer rule: each layer depends on exactly the one below it.
+//! The layer rule: each layer depends on exactly the one below it, and on no more by default.
 
 use serde_json::Value;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{PUBLISHED, Result, manifest_of};
 
@@ -26,6 +26,11 @@ pub fn check(sh: &Shell) -> Result {
                 format!("{name} depends on {found:?}, and must on exactly {below:?}").into()
             );
         }
+    }
+    // The examples' two packages are built with each other's features.
+    let default_build = cmd!(sh, "cargo tree --locked --prefix=none").read()?;
+    if default_build.lines().any(|package| package.starts_with("tokio ")) {
+        return Err("the README's first command would build tokio".into());
     }
     Ok(())
 }

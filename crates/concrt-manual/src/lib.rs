@@ -47,10 +47,10 @@ mod tests {
         }
     }
 
-    /// The examples' tests run it, with input.
+    /// The examples' tests run it.
     #[test]
     fn the_program_in_the_readme_is_the_example() {
-        let (readme, example) = (read("README.md"), read("examples/sales.rs"));
+        let (readme, example) = (read("README.md"), read("examples/first_pipeline.rs"));
         let programs =
             readme.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
         assert_eq!(programs.collect::<Vec<_>>(), [example]);
