@@ -14,6 +14,7 @@ use concrt::BoxError;
 use concrt_examples::exit;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use logs::{Database, Input, Job, Rejects, Summary};
+
 const SAMPLE: &str = include_str!("logs/sample.log");
 
 /// Loads access logs in the combined format of Apache and nginx into SQLite, and prints a summary.

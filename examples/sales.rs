@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use concrt::blocks::Batching;
 use concrt::{BoxError, prelude::*};
-use csv::{Reader, ReaderBuilder, StringRecord, Trim};
+use csv::{ReaderBuilder, StringRecord, Trim};
 
 /// The header must end within so many bytes.
 const LONGEST_HEADER: u64 = 64 << 10;
@@ -44,7 +44,7 @@ fn load() -> Result<(), BoxError> {
 fn rows(separator: u8, input: impl Read) -> impl Iterator<Item = csv::Result<StringRecord>> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
-    let records = Reader::into_records(builder.from_reader(input));
+    let records = builder.from_reader(input).into_records();
     records.filter(|record| !record.as_ref().is_ok_and(|it| it.iter().all(str::is_empty)))
 }
 

@@ -4,9 +4,8 @@ use std::error::Error as StdError;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use concrt_agents::blocks::scheduler::internal::backports::prefix_within;
-
 use crate::scheduler::BoxError;
+use crate::scheduler::internal::backports::prefix_within;
 
 /// The most bytes of a cause that are kept, since it has to fit into a dead letter.
 const LONGEST_CAUSE: usize = 1000;

@@ -72,6 +72,8 @@ pub struct StageProfile {
     pub messages: u64,
     /// How many calls it may make at once. With `auto_width` that is its latest choice.
     pub width: usize,
+    /// Whether it begins a pipeline. Such a stage is busy while its iterator or stream waits, too.
+    pub is_source: bool,
     /// Time in its user's code, with the sleeps and awaits in there, other than a wait to send.
     pub busy: Duration,
     /// Time in which what is downstream, or its budget, held it up.

@@ -107,6 +107,7 @@ impl Row {
             name: self.reading.name.to_string(),
             messages: self.reading.messages(),
             width: self.reading.lanes(),
+            is_source: self.reading.role == Role::Source,
             busy: duration(self.busy),
             blocked: duration(self.reading.times.blocked),
             starved: duration(self.starved),

@@ -11,7 +11,6 @@ use async_nats::{Message, Subject};
 use slab::Slab;
 
 use super::delivery::SharedJob;
-
 use crate::clock::Ticks;
 
 /// How many postponed and parked jobs a worker may hold beyond its `in_flight`.

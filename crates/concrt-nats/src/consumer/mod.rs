@@ -163,8 +163,9 @@ impl Consumer {
     /// of that message, and the run goes on.
     ///
     /// It works on at most `in_flight` messages that are not acknowledged yet, and tells the server that they
-    /// are in progress, up to the [time limit](Self::time_limit). Twice what the stages work on at once suits slow jobs, since more
-    /// would keep them from other workers. Quick jobs want a few hundred, and a batch must fit.
+    /// are in progress, up to the [time limit](Self::time_limit). Twice what the stages work on at once suits
+    /// slow jobs, since more would keep them from other workers. Quick jobs want a few hundred, and a batch
+    /// must fit.
     ///
     /// `until` is the clean stop. However the run ends, it returns only when the server knows of all that was
     /// acknowledged, and has been given back the rest. That can take half a second. What it was told just

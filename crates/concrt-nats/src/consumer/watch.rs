@@ -47,8 +47,7 @@ pub(super) struct Overdue {
 }
 
 impl Watch {
-    /// `source` is the name of the stage that waits for the server.
-    pub(super) fn tick(&mut self, jobs: &Jobs, source: &str) {
+    pub(super) fn tick(&mut self, jobs: &Jobs) {
         let calling = jobs.in_pipeline().filter(|job| jobs.is_in_call(job.key)).min();
         self.call = match self.call {
             Some((job, age)) if calling == Some(job) => Some((job, age + 1)),
@@ -63,7 +62,7 @@ impl Watch {
             && oldest.age.is_multiple_of(LOOK)
         {
             let is_in_long_call = self.call.is_some_and(|(_, age)| age >= LOOK / 2);
-            oldest.look(network, source, jobs.starts(), is_in_long_call);
+            oldest.look(network, jobs.starts(), is_in_long_call);
         }
     }
 
@@ -87,15 +86,14 @@ impl Watch {
 
 impl Oldest {
     /// Takes in what the stages have done since the last look.
-    fn look(&mut self, network: &Network, source: &str, starts: u64, is_in_long_call: bool) {
+    fn look(&mut self, network: &Network, starts: u64, is_in_long_call: bool) {
         let profile = network.profile();
         let Some((earlier, earlier_starts)) = self.earlier.replace((profile.clone(), starts))
         else {
             return;
         };
         let recent = profile.since(&earlier);
-        let is_busy =
-            recent.stages().iter().any(|it| it.busy > span(LOOK) / 2 && it.name != source);
+        let is_busy = recent.stages().iter().any(|it| it.busy > span(LOOK) / 2 && !it.is_source);
         let is_flowing = starts != earlier_starts;
         self.idle = if is_busy || is_in_long_call || is_flowing { 0 } else { self.idle + LOOK };
         self.may_be_gathered = network.is_gathering();

@@ -17,13 +17,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
-use concrt_agents::blocks::scheduler::internal::backports::extract_if;
-
 use super::answer::Answer;
 use super::streams::Stream;
 use super::{Refusal, no_stream};
 use crate::clock::{Ticks, ticks};
 use crate::headers::id_value;
+use crate::scheduler::internal::backports::extract_if;
 use crate::wire::{CLIENT_CLOSED, News, Token, Wire};
 
 /// After this long without an answer, a message may be taken for lost.

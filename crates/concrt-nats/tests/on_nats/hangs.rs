@@ -84,10 +84,13 @@ fn the_wait_behind_earlier_jobs_and_for_a_batch_is_not_counted() {
     let jobs = || impatient(&nats).pipeline(64, number);
     jobs().take(6).try_for_each(|job| job.try_map(slow).map(Envelope::ack)).unwrap();
 
-    // The first job of the batch waits both while others are worked on and while nothing happens.
+    // The first job of the batch waits both while others are worked on and while nothing happens,
+    // as nothing does in a second source.
     nats.queue(0..6);
+    nats.add_consumer("results", "others", ack_wait(NEVER));
+    let quiet = nats.try_open("results", "others").unwrap().pipeline(64, number);
     let batching = Batching::new(7).max_age(LIMIT * 4);
-    let batches = jobs().try_map(|job| job.try_map(slow)).batch(batching).take(1);
+    let batches = jobs().merge(quiet).try_map(|job| job.try_map(slow)).batch(batching).take(1);
     batches.for_each(|batch| Envelope::merge(batch).ack()).unwrap();
     assert_eq!((nats.left(), nats.info().delivered.consumer_sequence), (0, 12));
 }

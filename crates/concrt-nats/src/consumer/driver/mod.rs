@@ -250,7 +250,7 @@ impl Driver {
         self.jobs.wake(self.wire.now());
         self.end_graces();
         self.watch_pause();
-        self.watch.tick(&self.jobs, &self.consumer.name);
+        self.watch.tick(&self.jobs);
         if let Some(overdue) = self.watch.overdue(ticks(self.consumer.time_limit)) {
             self.give_up_on(overdue);
         } else if self.watch.is_stalled() && self.source.is_some() {

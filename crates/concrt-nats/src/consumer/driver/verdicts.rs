@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
 
-use concrt_agents::blocks::scheduler::internal::backports::pop_front_if;
-
 use super::Driver;
 use crate::Envelope;
 use crate::clock::{Ticks, span, ticks};
@@ -16,6 +14,7 @@ use crate::consumer::watch::Overdue;
 use crate::consumer::{dead_letter, failed};
 use crate::failure::FailureKind;
 use crate::receipt::Verdict;
+use crate::scheduler::internal::backports::pop_front_if;
 use crate::scheduler::internal::{attempts_of, delay_after};
 
 /// A run that fails drops envelopes a moment before it stops its source. One that goes on for this long
