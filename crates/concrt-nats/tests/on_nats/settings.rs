@@ -6,6 +6,8 @@ use std::time::Instant;
 use concrt::scheduler::Context;
 use concrt_testing::Patiently;
 
+use concrt::blocks::Batching;
+
 use super::*;
 
 fn do_all(nats: &Connection, consumer: &Consumer, in_flight: usize) {
@@ -100,15 +102,18 @@ fn a_pull_brings_no_more_bytes_than_the_server_would_queue() {
 }
 
 #[test]
-fn large_jobs_that_were_given_back_come_once_more() {
+fn large_jobs_that_fail_together_come_once_more() {
     let (_watchdog, _server, nats) = start();
     nats.queue((0..40).map(|_| "x".repeat(500_000)));
-    let consumer = nats.jobs();
-    let held = consumer.pipeline(64, |_| Ok(())).start();
-    eventually(|| nats.info().num_ack_pending == 40);
-    drop(held);
-    nats.tokio.block_on(consumer.settled()).unwrap();
-    do_all(&nats, &consumer, 64);
+    let consumer = nats.jobs().retry(tries(2)).pause_limit(Duration::ZERO);
+    let mut is_first = true;
+    nats.run_all(|stop| {
+        let all = consumer.pipeline(64, |_| Ok(())).until(stop).batch(Batching::new(40));
+        all.map(Envelope::merge).for_each(|all| match std::mem::take(&mut is_first) {
+            true => all.fail("refused"),
+            false => all.ack(),
+        })
+    });
     assert_eq!(nats.info().delivered.consumer_sequence, 80);
 }
 
