@@ -89,7 +89,8 @@ fn what_only_a_lost_leader_had_is_stored_by_the_next() {
     cluster.nodes[leader].end("KILL");
     followers.iter().for_each(|&node| cluster.nodes[node].resume(&[]));
     sink.wait_async().patiently().unwrap();
-    assert_eq!(nats.count("results"), 10);
+    // The first client may know only the node that stays dead.
+    assert_eq!(own.count("results"), 10);
 }
 
 #[test]
