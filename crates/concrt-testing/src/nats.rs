@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
 
 use tempfile::TempDir;
 
@@ -44,9 +46,7 @@ impl Server {
 
     /// Starts so many nodes. A cluster takes some seconds more to elect its leader.
     pub fn with_nodes(count: usize, arguments: &[&str]) -> Self {
-        let listen = |_| TcpListener::bind("127.0.0.1:0").expect("a port is free");
-        let route = |it: TcpListener| format!("nats://{}", it.local_addr().expect("it is bound"));
-        let routes = Vec::from_iter(Vec::from_iter((0..count).map(listen)).into_iter().map(route));
+        let routes = Vec::from_iter((0..count).map(|_| format!("nats://127.0.0.1:{}", own_port())));
         let node = |(index, route): (usize, &String)| {
             let mut role = vec![format!("--name={index}")];
             if count > 1 {
@@ -54,7 +54,7 @@ impl Server {
                 role.push(format!("--routes={}", routes.join(",")));
             }
             let store = tempfile::tempdir().expect("there is room for a store");
-            Node { process: None, port: "-1".into(), role, store }
+            Node { process: None, port: own_port().to_string(), role, store, log: mpsc::channel() }
         };
         let mut server = Self { nodes: routes.iter().enumerate().map(node).collect() };
         server.resume(arguments);
@@ -82,7 +82,17 @@ impl Server {
     }
 }
 
-/// One `nats-server`, on a port that was free, with a store of its own.
+/// A free port that stays free while its node is down. The system gives out only higher ones, and
+/// this process takes each once.
+fn own_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let start = std::process::id() % 20 * 1000;
+    let next = || 10_000 + ((start + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
+    let mut ports = std::iter::repeat_with(next).take(20_000);
+    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a port is free")
+}
+
+/// One `nats-server`, with ports and a store of its own. A test that fails prints its log.
 #[derive(Debug)]
 pub struct Node {
     process: Option<Running>,
@@ -90,6 +100,7 @@ pub struct Node {
     /// The arguments that give its name and its place in the cluster.
     role: Vec<String>,
     store: TempDir,
+    log: (mpsc::Sender<String>, mpsc::Receiver<String>),
 }
 
 impl Node {
@@ -117,16 +128,19 @@ impl Node {
         command.arg(self.store.path()).args(&self.role).args(arguments).stderr(Stdio::piped());
         let mut process = Running(command.spawn().expect("`nats-server` is on the PATH"));
         let log = BufReader::new(process.0.stderr.take().expect("it is piped"));
-        let (mut log, mut said) = (log.lines().map_while(Result::ok), String::new());
-        while !said.contains("Server is ready") {
-            let line = log.next().unwrap_or_else(|| panic!("the server has ended:\n{said}"));
-            if let Some((_, port)) = line.split_once("client connections on 127.0.0.1:") {
-                self.port = port.into();
-            }
-            said += &(line + "\n");
-        }
-        // It would wait once the pipe is full.
+        let kept = self.log.0.clone();
+        let mut log =
+            log.lines().map_while(Result::ok).inspect(move |it| _ = kept.send(it.clone()));
+        assert!(log.any(|line| line.contains("Server is ready")), "the server has ended");
         std::thread::spawn(move || log.count());
         self.process = Some(process);
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.log.1.try_iter().for_each(|line| eprintln!("{line}"));
+        }
     }
 }
