@@ -10,10 +10,13 @@ use async_nats::message::OutboundMessage;
 use async_nats::{Message, Subject};
 use bytes::Bytes;
 
+use super::delivery::Origin;
 use crate::clock::{Ticks, ticks};
 use crate::wire::{Token, Wire};
 
 const REPEAT_AFTER: Ticks = ticks(Duration::from_secs(2));
+/// How far what a cluster says of its deliveries may lag behind them.
+const LAG: Ticks = ticks(Duration::from_millis(500));
 
 #[derive(Default)]
 pub(super) struct Acks {
@@ -70,6 +73,16 @@ impl Acks {
     pub(super) fn receive(&mut self, token: Token, answer: &Message) -> bool {
         self.unconfirmed.take_if(|it| it.token == token && answer.status.is_none());
         answer.status.is_none()
+    }
+
+    /// Stops waiting for an answer about a message past the last that the server knows it has
+    /// `delivered`. A new leader may have lost that delivery. From 2.10 it then ignores the
+    /// acknowledgement in silence, and delivers the message again.
+    pub(super) fn forget_past(&mut self, delivered: u64, now: Ticks) {
+        self.unconfirmed.take_if(|it| {
+            let origin = Origin::in_subject(&it.message.subject);
+            now - it.sent >= LAG && origin.is_some_and(|origin| origin.sequence > delivered)
+        });
     }
 
     /// Sends what was kept back, and the last one again if it has gone unanswered.

@@ -56,7 +56,11 @@ pub(crate) struct Origin<'a> {
 impl<'a> Origin<'a> {
     /// `None` if the message is no delivery. async-nats reads this only with a context for each message.
     pub(super) fn of(message: &'a Message) -> Option<Self> {
-        let subject = message.reply.as_ref()?.strip_prefix("$JS.ACK.")?;
+        Self::in_subject(message.reply.as_ref()?)
+    }
+
+    pub(super) fn in_subject(subject: &'a str) -> Option<Self> {
+        let subject = subject.strip_prefix("$JS.ACK.")?;
         // The longer form begins with a domain and an account.
         let is_long = subject.bytes().filter(|&byte| byte == b'.').count() > 6;
         let mut words = subject.split('.').skip(if is_long { 2 } else { 0 });

@@ -24,12 +24,14 @@ pub(super) struct Info {
     pub(super) config: Settings,
     /// How many messages all workers hold, or have yet to be given again.
     pub(super) num_ack_pending: usize,
-    pub(super) ack_floor: AckFloor,
+    /// Up to here every message is acknowledged.
+    pub(super) ack_floor: Position,
+    /// Up to here the server knows that it has delivered the messages.
+    pub(super) delivered: Position,
 }
 
-/// Up to here every message is acknowledged.
 #[derive(Clone, Deserialize)]
-pub(super) struct AckFloor {
+pub(super) struct Position {
     pub(super) stream_seq: u64,
 }
 

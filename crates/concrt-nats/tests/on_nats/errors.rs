@@ -159,3 +159,22 @@ fn a_client_or_a_runtime_that_has_ended_is_named() {
     assert_says(drained_jobs.for_each(drop), &["its client has closed"]);
     assert_says(nats.publish(&drained, "late".into()), &["its client has closed"]);
 }
+
+/// A consumer's new leader may lack the latest deliveries, as one that is made anew does.
+#[test]
+fn a_stop_does_not_wait_to_confirm_a_delivery_that_the_server_has_forgotten() {
+    let (_watchdog, server, nats) = start();
+    nats.queue([1]);
+    let worker = Connection::to(&server);
+    let run = worker.jobs().pipeline(1, number).take(1).for_each(|job| {
+        // The worker's one thread is held up, so that it does not see the consumer missing.
+        let (release, held) = std::sync::mpsc::sync_channel(0);
+        worker.tokio.spawn(async move { held.iter().count() });
+        release.send(()).unwrap();
+        nats.tokio.block_on(nats.jetstream.delete_consumer_from_stream("workers", "jobs")).unwrap();
+        nats.add_consumer("jobs", "workers", ack_wait(NEVER));
+        job.ack();
+    });
+    run.unwrap();
+    assert_eq!(nats.count("jobs"), 1);
+}

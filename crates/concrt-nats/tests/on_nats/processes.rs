@@ -82,6 +82,8 @@ fn every_result_is_stored_once_through_a_kill_a_restart_and_a_pause() {
     results(short + jobs * 4 / 5);
     // The others can finish only once its messages have outlasted their `ack_wait`.
     paused.signal("STOP");
+    // A consumer that has no leader yet may say that nothing is left.
+    results(all);
     until(&|| nats.left() == 0);
     paused.signal("CONT");
     let peaks = [paused, steady, replacement].map(finish);

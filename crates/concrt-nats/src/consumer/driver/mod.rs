@@ -232,6 +232,7 @@ impl Driver {
             Err(gone) => return self.cut_off(gone.into()),
         }
         self.pulls.resume();
+        self.acks.forget_past(self.lookup.info.delivered.stream_seq, self.wire.now());
         if let Err(flaw) = self.settings().check() {
             self.fail(flaw);
         }
