@@ -45,8 +45,10 @@ fn every_result_is_stored_once_through_a_kill_a_restart_and_a_pause() {
     if let Ok(address) = std::env::var(SERVER) {
         return work(&address);
     }
-    let jobs: u64 = std::env::var("NATS_JOBS").map_or(100_000, |jobs| jobs.parse().unwrap());
     let (_watchdog, mut server) = (watchdog(), Server::start(&[]));
+    // After a kill, three nodes of 2.10 on two cores take over a minute to recover 100,000 jobs.
+    let usual: u64 = if server.nodes.len() == 1 { 100_000 } else { 30_000 };
+    let jobs = std::env::var("NATS_JOBS").map_or(usual, |jobs| jobs.parse().unwrap());
     let nats = Connection::to(&server);
     let (name, retention) = ("jobs".into(), stream::RetentionPolicy::WorkQueue);
     nats.add_stream(stream::Config { name, retention, ..Default::default() });
