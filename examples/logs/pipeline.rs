@@ -19,7 +19,6 @@ pub fn load(job: Job, on_start: impl FnOnce(Receiver<Chunk>)) -> concrt::Result<
         .par_flat_map(32, Chunk::parse)
         .auto_width()
         .name("parse")
-        .capacity(32)
         .divert_errors(&rejects)
         .map_by_key(32, Request::client, assign_visit)
         .auto_width()

@@ -6,14 +6,11 @@ use xshell::Shell;
 
 use crate::Result;
 
-/// The modules that are left out, the handles that users hold, may import from all.
+/// The modules that are left out may import from all.
 const ORDER: [(&str, &[&str]); 2] = [
     (
         "crates/concrt-blocks/src",
-        &[
-            "profile", "budget", "core", "exec", "kinds", "ops", "network", "api", "pipeline",
-            "actors",
-        ],
+        &["budget", "chunk", "block", "stage", "hold", "ops", "observe", "api", "pipeline"],
     ),
     (
         "crates/concrt-scheduler/src",

@@ -20,8 +20,9 @@ use crate::{Actor, Address, Agent, AgentContext, AgentHandle, Endpoint, Registry
 
 /// Builds an agent, an actor or a registry.
 ///
-/// With the feature `tracing` it has a span, a child of the one that is current when it is built. In a
-/// line of agents that each build the next, every sixteenth starts a new tree, which follows from the old.
+/// With the feature `tracing` it has a span, a child of the one that is current when it is built.
+/// In a line of agents that each build the next, every sixteenth starts a new tree, which follows
+/// from the old.
 ///
 /// ```
 /// use concrt_agents::AgentBuilder;
@@ -56,17 +57,18 @@ impl AgentBuilder {
         Self { group: Some(group.as_ref().clone()), ..self }
     }
 
-    /// Binds a [`Sender`](concrt_blocks::Sender) or [`Receiver`](concrt_blocks::Receiver) to the outcome, as
-    /// [`AgentContext::tie`] does, but from the moment that it is built. An actor keeps it over its restarts.
-    /// A registry keeps it until its last actor has ended, and passes a failure on only to a `Sender`.
+    /// Binds a [`Sender`](concrt_blocks::Sender) or [`Receiver`](concrt_blocks::Receiver) to the
+    /// outcome, as [`AgentContext::tie`] does, but from the moment that it is built. An actor keeps
+    /// it over its restarts. A registry keeps it until its last actor has ended, and passes a
+    /// failure on only to a `Sender`.
     pub fn tie(mut self, endpoint: &impl Endpoint) -> Self {
         self.ties.push(endpoint.to_tie());
         self
     }
 
     /// Makes an actor that is stopped or fails keep its mail for [`Address::take_unhandled`]. A
-    /// [`Reply`](crate::Reply) or a `Sender` in that mail then releases nobody until it is taken, or
-    /// the last address has gone.
+    /// [`Reply`](crate::Reply) or a `Sender` in that mail then releases nobody until it is taken,
+    /// or the last address has gone.
     ///
     /// To build an agent or a registry with this option panics, since neither has an address.
     pub fn keep_unhandled(self) -> Self {
@@ -131,7 +133,8 @@ impl AgentBuilder {
         self.blueprint(&"actor", restart).spawn(mailbox.inlet(), mailbox.outlet(), make, |_| None)
     }
 
-    /// A [`Registry`] whose actors all have this builder's name, and a mailbox of `mailbox_capacity` each.
+    /// A [`Registry`] whose actors all have this builder's name, and a mailbox of
+    /// `mailbox_capacity` each.
     ///
     /// # Panics
     /// If `mailbox_capacity` is 0, or with [`keep_unhandled`](Self::keep_unhandled).

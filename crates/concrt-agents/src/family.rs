@@ -1,8 +1,9 @@
 //! An actor's parent and children.
 //!
-//! A parent that ends or restarts first *parts* with its children: it waits for each to end, and reads no
-//! mail meanwhile. So that this is no deadlock, a child that it stops may no longer wait to send, for a reply
-//! or for an agent. Its `stopped` may, but not for an ancestor that is parting.
+//! A parent that ends or restarts first *parts* with its children: it waits for each to end, and
+//! reads no mail meanwhile. So that this is no deadlock, a child that it stops may no longer wait
+//! to send, for a reply or for an agent. Its `stopped` may, but not for an ancestor that is
+//! parting.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -106,14 +107,14 @@ fn note_end(parent: &Life, number: u64, outcome: Result<()>) {
     }
     drop(state);
     if is_news {
-        parent.host().recall(0);
+        parent.host().clone().recall(0);
         // It may be in a call that waits for its last pipes.
-        parent.host().wake();
+        parent.host().clone().wake_up();
     }
 }
 
-/// A child that was stopped has not failed. Nor has one that was refused because its parent is ending: by that
-/// parent's mailbox, or after a stop by any, such as a younger sibling's.
+/// A child that was stopped has not failed. Nor has one that was refused because its parent is
+/// ending: by that parent's mailbox, or after a stop by any, such as a younger sibling's.
 fn is_failure(error: &Error, parent: &Life) -> bool {
     // Blocks may have the same name, but never share its text.
     let is_parents =
@@ -149,7 +150,7 @@ pub(crate) async fn part(parent: &Life, parting: Parting) -> Option<Error> {
 
 fn dismiss(child: &Life) {
     // A refused wait is a stop, and no failure, only once the child is canceling.
-    child.host().stop();
+    child.host().clone().stop();
     child.begin_canceling();
     child.family_or_new().0.lock().is_dismissed = true;
     child.stop();

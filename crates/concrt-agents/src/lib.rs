@@ -7,6 +7,7 @@ mod builder;
 mod context;
 mod family;
 mod life;
+mod mailbox;
 #[cfg(all(test, concrt_loom))]
 mod models;
 #[cfg_attr(not(feature = "tracing"), path = "span_off.rs")]

@@ -1,7 +1,8 @@
 //! The span of an agent, for the feature `tracing`.
 //!
-//! A span keeps its parent open, and subscribers close a line of them by recursion. So an agent's span
-//! is the child of its maker's only for so many generations. The next is a root that follows from it.
+//! A span keeps its parent open, and subscribers close a line of them by recursion. So an agent's
+//! span is the child of its maker's only for so many generations. The next is a root that follows
+//! from it.
 
 use std::cell::Cell;
 
@@ -40,7 +41,8 @@ impl Origin {
 }
 
 pub(crate) struct Span {
-    span: tracing::Span,
+    /// `None` if nobody listens, which keeps an idle actor small.
+    span: Option<Box<tracing::Span>>,
     generation: u8,
 }
 
@@ -58,13 +60,17 @@ impl Span {
         if is_root {
             span.follows_from(&origin.span);
         }
+        let span = (!span.is_none()).then(|| Box::new(span));
         Self { span, generation: if is_root { 1 } else { origin.makers + 1 } }
     }
 
     /// Runs `f`, which must not unwind, inside it.
     pub(crate) fn in_scope<R>(&self, f: impl FnOnce() -> R) -> R {
         let outer = GENERATION.with(|generation| generation.replace(self.generation));
-        let output = self.span.in_scope(f);
+        let output = match &self.span {
+            Some(span) => span.in_scope(f),
+            None => f(),
+        };
         GENERATION.with(|generation| generation.set(outer));
         output
     }

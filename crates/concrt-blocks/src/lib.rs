@@ -2,26 +2,23 @@
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 // Each of these imports only from those before it.
-mod profile;
-
 mod budget;
 
-mod core;
+mod chunk;
 
-mod exec;
+mod block;
 
-mod kinds;
+mod stage;
+
+mod hold;
 
 mod ops;
 
-mod network;
+mod observe;
 
 mod api;
 
 mod pipeline;
-
-#[allow(missing_debug_implementations, reason = "exported only to the agents layer")]
-mod actors;
 
 #[cfg(all(test, concrt_loom))]
 mod models;
@@ -36,27 +33,36 @@ pub use self::api::{
 };
 #[cfg(feature = "futures")]
 pub use self::api::{ReceiverStream, SenderSink};
+pub use self::block::{BlockStats, Inlet, Outlet, Overflow, discard, is_discarding};
 pub use self::budget::Budget;
-pub use self::core::{BlockStats, Inlet, Outlet, Overflow, discard, is_discarding};
-pub use self::exec::Emitter;
-pub use self::kinds::select::OneOf;
-pub use self::kinds::select::join::JoinType;
-pub use self::network::{Network, StallReport};
+pub use self::hold::select::OneOf;
+pub use self::hold::select::join::JoinType;
+pub use self::observe::network::{Network, StallReport};
+pub use self::observe::profile::{Profile, StageProfile};
 pub use self::ops::{Batching, Behavior};
 pub use self::pipeline::Pipeline;
-pub use self::profile::{Profile, StageProfile};
+pub use self::stage::Emitter;
 
 /// What the crates above need and users do not. It can change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::actors::*;
-    pub use crate::api::{Taker, begin_in_order, force, status_buffer, try_admit};
-    pub use crate::core::{
-        Name, OnRecord, Party, Tie, Tied, dropping_after, nonzero, owner_failure, positive,
-        shed_messages,
+    pub use crate::api::hooks::{
+        Contents, WeakOutlet, dropping_state, network_around, note_abandoned, plain_buffer,
+        routing_block, wait_until_done,
     };
-    pub use crate::exec::{Cue, Handler, Handling, Host};
-    pub use crate::kinds::registry::Member;
-    pub use crate::network::{Asking, FOR_A_REPLY, StallAlarm, explain_world, stall_report};
+    pub use crate::api::{Reader, Taker, begin_in_order, force, status_buffer, try_admit};
+    pub use crate::block::{
+        Addressee, Block, Condition, Delivery, Door, KeepOpen, Name, Neighbor, OnRecord,
+        Participant, Phase, ReaderId, ReaderNews, Refusal, Refused, Remains, Router, Side, Tag,
+        Targets, Tie, Tied, Watch, WeakInlet, dropping_after, nonzero, owner_failure, positive,
+        shed_messages, user_code,
+    };
+    pub use crate::chunk::prefetch::{prefetch, prefetch_block};
+    pub use crate::observe::Party;
+    pub use crate::observe::network::{
+        Asking, FOR_A_REPLY, StallAlarm, explain_world, stall_report,
+    };
+    pub use crate::observe::profile::report::Slice;
     pub use crate::pipeline::{finally, moving_after};
+    pub use crate::stage::{NumberMap, Spread, trim_map_above};
 }

@@ -3,11 +3,12 @@
 use std::pin::Pin;
 use std::task::{Context, Waker};
 
-use concrt_scheduler::internal::loom;
+use concrt_scheduler::internal::sync::atomic::AtomicBool;
+use concrt_scheduler::internal::sync::atomic::Ordering::{AcqRel, Release};
 use concrt_scheduler::internal::sync::{model, thread};
+use concrt_scheduler::internal::{Activity, loom};
 use concrt_scheduler::{CurrentScheduler, ErrorKind, Event};
 
-use crate::api::block::Sealed;
 use crate::*;
 
 fn rest<S: Source>(source: &S) -> Vec<S::Out> {
@@ -28,7 +29,7 @@ fn results_are_published_once_however_they_are_rescued() {
     model(3, 1, || {
         let block = BlockBuilder::new().flat_map(|n: u8| [n, n + 1].map(Box::new));
         block.send(1).unwrap();
-        block.hidden().0.flush(&mut Default::default());
+        block.inlet().block().flush(&mut Default::default());
         block.close();
         assert_eq!(rest(&block), [1, 2].map(Box::new));
     });
@@ -101,7 +102,8 @@ fn rivals_for_several_sources_each_get_all() {
         let [a, b] = [(); 2].map(|()| UnboundedBuffer::new());
         for source in [&a, &b] {
             (0..=2).for_each(|n| source.send(n).unwrap());
-            // It uses up the news of those arrivals, so that only a released claim can wake a rival.
+            // It uses up the news of those arrivals, so that only a released claim can wake a
+            // rival.
             source.receive().unwrap();
         }
         let reversed = [b.clone(), a.clone()];
@@ -138,8 +140,10 @@ fn a_block_that_goes_idle_leaves_nothing_in_its_send_window() {
 fn a_channel_keeps_its_order_and_wakes_both_sides_through_its_windows() {
     model(3, 1, || {
         let (sender, receiver) = channel(3);
+        // Its end would wake the receiver, and so hide a message that was left in the window.
+        let _kept_open = sender.clone();
         thread::spawn(move || (0..6).for_each(|n| sender.send(n).unwrap()));
-        assert_eq!(rest(&receiver), [0, 1, 2, 3, 4, 5]);
+        assert_eq!([(); 6].map(|()| receiver.receive().unwrap()), [0, 1, 2, 3, 4, 5]);
     });
 }
 
@@ -153,6 +157,34 @@ fn a_send_through_the_window_that_races_with_a_failure_is_refused_or_counted() {
     });
 }
 
+#[test]
+fn a_stage_that_its_budget_has_refused_is_woken_when_a_charge_is_released() {
+    model(2, 1, || {
+        let budget = Budget::new(1);
+        let results = Pipeline::new(1..=2u8).capacity(4).charge(&budget, |_| 1).start();
+        assert_eq!((rest(&results), budget.peak()), (vec![1, 2], 1));
+    });
+}
+
+#[test]
+fn a_stage_that_sizes_itself_wakes_the_link_that_it_has_kept_waiting() {
+    model(2, 1, || {
+        let block = BlockBuilder::new().pipeline(|all| all.map(|n: u8| n));
+        (&block).into_sender().send_many(&mut vec![1, 2, 3]).unwrap();
+        assert_eq!(rest(&block), [1, 2, 3]);
+    });
+}
+
+#[test]
+fn a_message_that_is_taken_back_from_a_running_lane_is_begun_once() {
+    model(3, 1, || {
+        let block = BlockBuilder::new().parallel(2).transform(Box::new);
+        (&block).into_sender().send_many(&mut vec![1, 2, 3, 4u8]).unwrap();
+        block.inlet().block().flush(&mut Default::default());
+        assert_eq!(rest(&block), [1, 2, 3, 4].map(Box::new));
+    });
+}
+
 // With two workers there are many more schedules, so these allow fewer preemptions.
 
 #[test]
@@ -161,6 +193,20 @@ fn two_lanes_keep_the_order_of_their_results() {
         let block = BlockBuilder::new().parallel(2).transform(|n: u8| n);
         (&block).into_sender().send_many(&mut vec![1, 2]).unwrap();
         assert_eq!(rest(&block), [1, 2]);
+    });
+}
+
+#[test]
+fn two_lanes_never_have_messages_of_one_key_at_once() {
+    model(1, 2, || {
+        let is_in_call = std::sync::Arc::new(AtomicBool::new(false));
+        let block = BlockBuilder::new().parallel(2).ordered_by(|_: &u8| ()).transform(move |n| {
+            let was_in_call = is_in_call.swap(true, AcqRel);
+            is_in_call.store(false, Release);
+            (n, was_in_call)
+        });
+        (1..=2).for_each(|n| block.send(n).unwrap());
+        assert_eq!([(); 2].map(|()| block.receive().unwrap()), [(1, false), (2, false)]);
     });
 }
 

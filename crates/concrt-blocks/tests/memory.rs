@@ -82,6 +82,7 @@ fn eight_pipelines_that_expand_a_hundredfold_stay_within_one_budget() {
             let outcome = Pipeline::new((0..100).map(|_| vec![1u8; 10_000]))
                 .charge(&budget, Vec::len)
                 .par_map(2, |packed| packed.repeat(100))
+                .capacity(1024)
                 .charge(&budget, Vec::len)
                 .on(&scheduler)
                 .for_each(|unpacked| total += is_spent.wait().map_or(0, |()| unpacked.len()));
@@ -178,5 +179,65 @@ fn keys_cost_memory_in_proportion_and_give_it_back() {
             assert!((8 * KEYS..300 * KEYS).contains(&peak), "{peak}");
             concrt_testing::eventually(|| bytes() < 2 * MEGABYTE);
         }
+    }
+}
+
+#[test]
+fn a_network_keeps_only_a_summary_of_runs_that_ended_long_ago() {
+    if is_alone("a_network_keeps_only_a_summary_of_runs_that_ended_long_ago", &[]) {
+        let (_setup, writer) = (setup(2), Call::new(|_: u64| {}));
+        let (network, sender) = (writer.network(), (&writer).into_sender());
+        let failing = BlockBuilder::new().try_transform(|_: u64| Err("planted".into()));
+        failing.link_with(&writer, LinkOptions::new().isolated()).unwrap();
+        failing.send_and_wait(0).unwrap_err();
+        drop(failing);
+
+        let peak_of_runs = |count| {
+            let run = |_| Pipeline::new(0..3).map(|n| n).name("copy").send_to(&sender);
+            (0..count).map(run).map(|ran| ran.map(|()| bytes()).unwrap()).max().unwrap()
+        };
+        let (early, late) = (peak_of_runs(1000), peak_of_runs(3000));
+        assert!(late < early + MEGABYTE, "{early} bytes, and then {late}");
+
+        drop(sender);
+        assert!(network.wait().unwrap_err().to_string().contains("planted"));
+        let copies = network.stats().into_iter().filter(|stats| stats.name == "copy");
+        assert_eq!(copies.map(|stats| stats.processed).sum::<u64>(), 3 * 4000);
+    }
+}
+
+#[test]
+fn pipeline_blocks_that_merge_a_live_source_leave_nothing_behind() {
+    if is_alone("pipeline_blocks_that_merge_a_live_source_leave_nothing_behind", &[]) {
+        let (_setup, topic, (_sender, queue)) = (setup(2), Broadcast::<u8>::new(), channel(1));
+        let before = bytes();
+        for live in [&topic as &dyn Source<Out = u8>, &queue].repeat(1000) {
+            drop(BlockBuilder::new().pipeline(|all| all.merge(Pipeline::from_source(live))));
+        }
+        concrt_testing::eventually(|| bytes() < before + MEGABYTE / 2);
+    }
+}
+
+#[test]
+fn neither_one_late_key_nor_calls_that_panic_keep_the_memory_of_the_other_keys() {
+    const KEYS: usize = 100_000;
+    if is_alone("neither_one_late_key_nor_calls_that_panic_keep_the_memory_of_the_other_keys", &[])
+    {
+        let (_setup, (_sender, quiet)) = (setup(2), channel(1));
+        let keys = |keys: Vec<usize>| Pipeline::new(keys).merge(Pipeline::from_source(&quiet));
+        let toggle = |seen: &mut Option<u64>, _| Ok(*seen = seen.xor(Some(0)));
+        let all_but_the_last = keys((0..KEYS).chain(0..KEYS - 1).collect());
+        let results = all_but_the_last.map_by_key(2, |&n| n, toggle).start();
+        (1..2 * KEYS).for_each(|_| results.receive().unwrap());
+        concrt_testing::eventually(|| bytes() < MEGABYTE);
+
+        let fail = |_: &mut Option<u8>, n| match n {
+            0 => Ok(()),
+            _ => std::panic::resume_unwind(Box::new("planted")),
+        };
+        let failing = keys((0..5000).rev().collect()).map_by_key(1, |&n| vec![n; 100], fail);
+        let results = failing.skip_errors().start();
+        results.receive().unwrap();
+        concrt_testing::eventually(|| bytes() < MEGABYTE);
     }
 }

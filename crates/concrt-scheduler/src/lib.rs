@@ -59,8 +59,8 @@ pub mod internal {
     pub use crate::event::Listener;
     pub use crate::os::at_exit;
     pub use crate::runtime::{
-        Dispatch, Hold, Place, Sleeper, Turn, has_processor, linger, long_running, waits_so_far,
-        watch,
+        Dispatch, Hold, Place, Sleeper, Turn, has_processor, linger, long_running, share_next,
+        waits_so_far, watch,
     };
     pub use crate::task::{Poller, poll_as_task};
     pub use crate::time::{Alarm, Stopwatch, Usage, busy_clock, busy_nanos, tick};
@@ -69,7 +69,7 @@ pub mod internal {
     pub use crate::wait::{
         Interrupt, Operation, WaitsLeft, block_regardless, may_block, outwait, take_turns, wait_for,
     };
-    pub use crate::waiters::{Waiter, Waiters, Wakeups};
+    pub use crate::waiters::{Ticket, Waiter, Waiters, Wakeups};
 
     /// What a newer compiler's standard library has.
     pub mod backports {

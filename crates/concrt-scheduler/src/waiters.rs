@@ -4,6 +4,7 @@
 //! lock is taken, wakers only move while it is held, and [`Wakeups`] wakes them afterwards.
 
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::num::NonZeroU64;
 use std::task::Waker;
 
@@ -19,7 +20,23 @@ pub struct Waiter {
     stale: Option<Waker>,
 }
 
+/// All of a [`Waiter`] that must be kept between two polls.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ticket(Option<NonZeroU64>);
+
 impl Waiter {
+    /// Goes on with the wait of the waiter that had this `ticket`.
+    #[inline]
+    pub fn resume(ticket: Ticket) -> Self {
+        Self { ticket: ticket.0, waker: None, stale: None }
+    }
+
+    /// What [`Waiter::resume`] needs. Call it under no lock.
+    #[inline]
+    pub fn into_ticket(self) -> Ticket {
+        Ticket(self.ticket)
+    }
+
     /// Prepares for [`Waiters::enqueue`]. Call it under no lock.
     #[inline]
     pub fn arm(&mut self, waker: &Waker) {
@@ -42,32 +59,31 @@ impl Waiter {
     }
 }
 
-/// Waiters in order of arrival, each with a note `N`. It is one word until somebody waits.
-#[derive(Debug)]
-pub struct Waiters<N = ()>(Option<Box<Queue<N>>>);
-
-type Entry<N> = (NonZeroU64, Option<(Waker, N)>);
-
+/// Waiters in order of arrival, each with a note `N`.
+///
 /// Entries are sorted by ticket. A waiter that leaves the middle leaves a gap, which is never first.
 #[derive(Debug)]
-struct Queue<N> {
+pub struct Waiters<N = ()> {
     /// Apart from the rest, because most queues never have more.
     first: Entry<N>,
     rest: Option<Box<Rest<N>>>,
-    next: NonZeroU64,
     /// How many have been woken, and have neither left nor come back.
     woken: usize,
 }
+
+type Entry<N> = (NonZeroU64, Option<(Waker, N)>);
 
 #[derive(Debug)]
 struct Rest<N> {
     entries: VecDeque<Entry<N>>,
     gaps: usize,
+    /// The latest ticket that has gone to one of these entries.
+    latest: NonZeroU64,
 }
 
 impl<N> Default for Waiters<N> {
     fn default() -> Self {
-        Self(None)
+        Self { first: (NonZeroU64::MIN, None), rest: None, woken: 0 }
     }
 }
 
@@ -75,31 +91,28 @@ impl<N> Waiters<N> {
     /// Whether nobody waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.first().is_none()
+        self.first.1.is_none()
     }
 
     /// Puts an armed waiter at the back, or gives it its new waker where it stands.
     #[inline]
     pub fn enqueue(&mut self, waiter: &mut Waiter, note: N) {
         let waker = waiter.waker.take().expect("the waiter is armed");
-        let has_woken = self.has_woken(waiter);
-        let queue = self.0.get_or_insert_with(|| {
-            let next = NonZeroU64::MIN;
-            Box::new(Queue { first: (next, None), rest: None, next, woken: 0 })
-        });
-        queue.woken -= usize::from(has_woken);
-        if let Some(place) = queue.place_of(waiter) {
+        self.woken -= usize::from(self.has_woken(waiter));
+        if let Some(place) = self.place_of(waiter) {
             waiter.waker = place.replace((waker, note)).map(|(old, _)| old);
             return;
         }
-        let entry = (queue.next, Some((waker, note)));
-        waiter.ticket = Some(queue.next);
-        queue.next = queue.next.saturating_add(1);
-        if queue.first.1.is_none() {
-            queue.first = entry;
+        let latest = self.rest.as_ref().map_or(self.first.0, |rest| rest.latest.max(self.first.0));
+        let ticket = latest.saturating_add(1);
+        waiter.ticket = Some(ticket);
+        if self.is_empty() {
+            self.first = (ticket, Some((waker, note)));
         } else {
-            let empty = || Box::new(Rest { entries: VecDeque::new(), gaps: 0 });
-            queue.rest.get_or_insert_with(empty).entries.push_back(entry);
+            let empty = || Box::new(Rest { entries: VecDeque::new(), gaps: 0, latest });
+            let rest = self.rest.get_or_insert_with(empty);
+            rest.entries.push_back((ticket, Some((waker, note))));
+            rest.latest = ticket;
         }
     }
 
@@ -107,22 +120,18 @@ impl<N> Waiters<N> {
     #[inline]
     pub fn has_woken(&self, waiter: &Waiter) -> bool {
         // Waiters are woken in order.
-        let is_past =
-            |(ticket, queue): (_, &Queue<N>)| queue.first.1.is_none() || ticket < queue.first.0;
-        waiter.ticket.zip(self.0.as_deref()).is_some_and(is_past)
+        waiter.ticket.is_some_and(|ticket| self.is_empty() || ticket < self.first.0)
     }
 
     /// Takes `waiter` out, and tells whether it had been woken.
     #[inline]
     pub fn leave(&mut self, waiter: &mut Waiter) -> bool {
         let woken = self.has_woken(waiter);
-        if let Some(queue) = &mut self.0 {
-            if woken {
-                queue.woken -= 1;
-            } else if let Some(place) = queue.place_of(waiter) {
-                waiter.stale = place.take().map(|(waker, _)| waker);
-                queue.close_gap();
-            }
+        if woken {
+            self.woken -= 1;
+        } else if let Some(place) = self.place_of(waiter) {
+            waiter.stale = place.take().map(|(waker, _)| waker);
+            self.close_gap();
         }
         waiter.ticket = None;
         woken
@@ -131,36 +140,35 @@ impl<N> Waiters<N> {
     /// How many have been woken, and have neither left nor come back.
     #[inline]
     pub fn woken(&self) -> usize {
-        self.0.as_ref().map_or(0, |queue| queue.woken)
+        self.woken
     }
 
     /// The note of the first waiter.
     #[inline]
     pub fn first(&self) -> Option<&N> {
-        self.0.as_ref()?.first.1.as_ref().map(|(_, note)| note)
+        self.first.1.as_ref().map(|(_, note)| note)
     }
 
     /// How many wait.
     pub fn len(&self) -> usize {
-        let rest = self.0.as_ref().and_then(|queue| queue.rest.as_ref());
-        usize::from(!self.is_empty()) + rest.map_or(0, |rest| rest.entries.len() - rest.gaps)
+        let rest = self.rest.as_ref().map_or(0, |rest| rest.entries.len() - rest.gaps);
+        usize::from(!self.is_empty()) + rest
     }
 
     /// The notes of those who wait in the first so many places, some of which may have been left.
     pub fn notes(&self, places: usize) -> impl Iterator<Item = &N> {
-        let rest = self.0.iter().flat_map(|queue| &queue.rest).flat_map(|rest| &rest.entries);
-        let entries = self.0.iter().map(|queue| &queue.first).chain(rest).take(places);
+        let rest = self.rest.iter().flat_map(|rest| &rest.entries);
+        let entries = std::iter::once(&self.first).chain(rest).take(places);
         entries.filter_map(|(_, entry)| entry.as_ref().map(|(_, note)| note))
     }
 
     /// Wakes the first waiter, and returns its note.
     #[inline]
     pub fn wake_first(&mut self, wakeups: &mut Wakeups) -> Option<N> {
-        let queue = self.0.as_mut()?;
-        let (waker, note) = queue.first.1.take()?;
-        queue.woken += 1;
-        if queue.rest.is_some() {
-            queue.close_gap();
+        let (waker, note) = self.first.1.take()?;
+        self.woken += 1;
+        if self.rest.is_some() {
+            self.close_gap();
         }
         wakeups.push(waker);
         Some(note)
@@ -173,9 +181,7 @@ impl<N> Waiters<N> {
             self.wake_first(wakeups);
         }
     }
-}
 
-impl<N> Queue<N> {
     #[inline]
     fn place_of(&mut self, waiter: &Waiter) -> Option<&mut Option<(Waker, N)>> {
         let ticket = waiter.ticket?;
@@ -210,23 +216,31 @@ impl<N> Queue<N> {
 /// Wakers collected under a lock. Dropping it wakes them, so declare it before the guard.
 #[derive(Debug, Default)]
 pub struct Wakeups {
-    first: Option<Waker>,
-    rest: Vec<Waker>,
+    /// The drop takes both if there is a first. So it is one test when there is nobody to wake.
+    first: ManuallyDrop<Option<Waker>>,
+    rest: ManuallyDrop<Vec<Waker>>,
 }
 
 impl Wakeups {
     /// Adds one to wake.
     #[inline]
     pub fn push(&mut self, waker: Waker) {
-        match self.first {
-            None => self.first = Some(waker),
+        match *self.first {
+            None => *self.first = Some(waker),
             Some(_) => self.rest.push(waker),
         }
     }
 
+    /// Whether there is nobody to wake.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
     /// Takes over those of `other`.
     pub fn append(&mut self, other: &mut Self) {
-        other.first.take().into_iter().chain(other.rest.drain(..)).for_each(|it| self.push(it));
+        let rest = std::mem::take(&mut *other.rest);
+        other.first.take().into_iter().chain(rest).for_each(|it| self.push(it));
     }
 
     fn wake(&mut self) {
@@ -236,7 +250,7 @@ impl Wakeups {
             wake(first);
         }
         if !self.rest.is_empty() {
-            self.rest.drain(..).for_each(wake);
+            std::mem::take(&mut *self.rest).into_iter().for_each(wake);
         }
     }
 }

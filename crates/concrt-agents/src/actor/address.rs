@@ -4,17 +4,19 @@ use std::borrow::Cow;
 use std::fmt;
 use std::future::poll_fn;
 
-use concrt_blocks::internal::{Taker, WeakInlet, WeakOutlet, network, prefetch};
+use concrt_blocks::internal::{Taker, WeakInlet, WeakOutlet, network_around, prefetch_block};
 use concrt_blocks::{BlockBuilder, Inlet, Network, Outlet, Target};
 
-use super::ask::{self, Asked};
+use super::ask;
+use super::ask::Asked;
 use crate::scheduler::internal::{Activity, world};
 use crate::scheduler::{Result, Wait, block_on};
 use crate::{Actor, AgentBuilder, AgentHandle, Reply, Restart};
 
 /// The way to an actor. It is a [`Target`], so it can be sent to and linked to, and the actor lives
-/// while a clone or a link does. But the mailbox closes when its last link or `Sender` ends, even while an
-/// address is held; an [isolated](concrt_blocks::LinkOptions::isolated) link does not do that. See [`Actor`] for an example.
+/// while a clone or a link does. But the mailbox closes when its last link or `Sender` ends, even
+/// while an address is held; an [isolated](concrt_blocks::LinkOptions::isolated) link does not do
+/// that. See [`Actor`] for an example.
 pub struct Address<M> {
     pub(super) inlet: Inlet<M>,
     pub(super) outlet: Outlet<M>,
@@ -25,8 +27,9 @@ impl<M: Send + 'static> Address<M> {
     /// Starts `actor` on the current scheduler, with a mailbox of 1024 and no restart.
     #[track_caller]
     pub fn spawn(actor: impl Actor<Message = M>) -> Self {
-        let mut actor = Some(actor);
-        let make = move || actor.take().expect("it never restarts");
+        // Without the box, the emptied closure would take as much memory as the state.
+        let mut actor = Some(Box::new(actor));
+        let make = move || *actor.take().expect("it never restarts");
         AgentBuilder::new().spawn_actor(
             BlockBuilder::new().bounded_buffer(),
             Restart::never(),
@@ -41,10 +44,11 @@ impl<M: Send + 'static> Address<M> {
 
     /// Closes the mailbox. The actor handles what is in it, and ends.
     pub fn close(&self) {
-        WeakInlet::of(&self.inlet).close();
+        self.inlet.block().close();
     }
 
-    /// Takes the messages that an actor which has ended did not handle. Before its end there are none.
+    /// Takes the messages that an actor which has ended did not handle. Before its end there are
+    /// none.
     ///
     /// # Panics
     /// Unless the actor was built with [`keep_unhandled`](AgentBuilder::keep_unhandled).
@@ -73,8 +77,8 @@ impl<M: Send + 'static> Address<M> {
         self.ask_async(request).block()
     }
 
-    /// The future form of [`ask`](Self::ask). Once sent, the message is handled even if this is dropped. If it
-    /// times out, the error tells what is stuck.
+    /// The future form of [`ask`](Self::ask). Once sent, the message is handled even if this is
+    /// dropped. If it times out, the error tells what is stuck.
     pub fn ask_async<R: Send + 'static>(&self, request: impl FnOnce(Reply<R>) -> M) -> Wait<'_, R> {
         ask::begin(&self.inlet, request, |_| Asked::Actor(Cow::Borrowed(&self.agent)))
     }
@@ -83,7 +87,7 @@ impl<M: Send + 'static> Address<M> {
 impl<M> Address<M> {
     /// Everything that is linked to its mailbox. The actor has a row in that network's profile.
     pub fn network(&self) -> Network {
-        network(&self.inlet)
+        network_around(self.inlet.block())
     }
 
     /// An address that does not keep the actor alive.
@@ -98,7 +102,7 @@ impl<M: Send + 'static> Target for Address<M> {
 
     #[inline]
     fn inlet(&self) -> &Inlet<M> {
-        prefetch(&self.inlet);
+        prefetch_block(&**self.inlet.block());
         &self.inlet
     }
 }
@@ -115,8 +119,8 @@ impl<M> fmt::Debug for Address<M> {
     }
 }
 
-/// An [`Address`] that does not keep its actor alive. With it two actors can know each other, and still end when
-/// nobody else does.
+/// An [`Address`] that does not keep its actor alive. With it two actors can know each other, and
+/// still end when nobody else does.
 ///
 /// ```
 /// # use concrt_agents::blocks::scheduler::BoxError;
@@ -144,7 +148,11 @@ impl<M> WeakAddress<M> {
         world::checkpoint();
         // Once there is an inlet, the mailbox cannot close for want of one.
         let (inlet, agent) = (self.inlet.upgrade(), self.agent.clone());
-        self.inlet.is_open().then(|| Address { inlet, outlet: self.outlet.upgrade(), agent })
+        self.inlet.block().is_open().then(|| Address {
+            inlet,
+            outlet: self.outlet.upgrade(),
+            agent,
+        })
     }
 }
 

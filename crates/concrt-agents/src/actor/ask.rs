@@ -31,10 +31,10 @@ use crate::{AgentHandle, Reply};
 /// ```
 ///
 /// # Errors
-/// The target's refusal of the message. If the `Reply` is dropped unused, the failure of the actor that had it,
-/// or that of the target if it has failed by then, and otherwise `NoReply`. `InvalidState` if an actor
-/// asks, and so closes a cycle of asks through a key of a registry that is stopping. For an actor, as
-/// [`Address::ask`](crate::Address::ask).
+/// The target's refusal of the message. If the `Reply` is dropped unused, the failure of the actor
+/// that had it, or that of the target if it has failed by then, and otherwise `NoReply`.
+/// `InvalidState` if an actor asks, and so closes a cycle of asks through a key of a registry that
+/// is stopping. For an actor, as [`Address::ask`](crate::Address::ask).
 pub fn ask<T: Target + ?Sized, R: Send + 'static>(
     target: &T,
     request: impl FnOnce(Reply<R>) -> T::In,
@@ -42,8 +42,8 @@ pub fn ask<T: Target + ?Sized, R: Send + 'static>(
     ask_async(target, request).block()
 }
 
-/// The future form of [`ask`]. Once sent, the message is handled even if this is dropped. If it times out,
-/// the error tells what is stuck.
+/// The future form of [`ask`]. Once sent, the message is handled even if this is dropped. If it
+/// times out, the error tells what is stuck.
 pub fn ask_async<T: Target + ?Sized, R: Send + 'static>(
     target: &T,
     request: impl FnOnce(Reply<R>) -> T::In,
@@ -52,10 +52,10 @@ pub fn ask_async<T: Target + ?Sized, R: Send + 'static>(
     begin(inlet, request, |message| {
         let addressee = Addressee::of(inlet, message);
         let actor = || {
-            let reader = Life::of_actor(addressee.reader()?)?;
+            let reader = Life::of_actor(receiver_of(&addressee)?)?;
             reader.has_mailbox(&*addressee.block()).then_some(AgentHandle(reader))
         };
-        match (!addressee.is_member()).then(actor).flatten() {
+        match (!addressee.is_routed()).then(actor).flatten() {
             Some(actor) => Asked::Actor(Cow::Owned(actor)),
             None => Asked::Other(addressee),
         }
@@ -66,7 +66,7 @@ pub fn ask_async<T: Target + ?Sized, R: Send + 'static>(
 pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
     inlet: &'a Inlet<M>,
     request: impl FnOnce(Reply<R>) -> M,
-    asked: impl FnOnce(&M) -> Asked<'a, M>,
+    asked: impl FnOnce(&M) -> Asked<'a>,
 ) -> Wait<'a, R> {
     let (reply, slot) = Reply::new();
     let message = request(reply);
@@ -84,20 +84,25 @@ pub(super) fn begin<'a, M: Send + 'static, R: Send + 'static>(
     })
 }
 
-pub(super) enum Asked<'a, M> {
+/// Who has last read the block that gets the message, or is about to.
+fn receiver_of(addressee: &Addressee<'_>) -> Option<Arc<dyn Activity>> {
+    addressee.block().receiver()?.upgrade()
+}
+
+pub(super) enum Asked<'a> {
     /// It may keep its mail when it ends, so its end is waited for beside the reply.
     Actor(Cow<'a, AgentHandle>),
     /// A block or a registry, which drop what they will not process.
-    Other(Addressee<'a, M>),
+    Other(Addressee<'a>),
 }
 
-impl<M: 'static> Asked<'_, M> {
+impl Asked<'_> {
     /// Whom a report names.
     fn party(&self) -> Arc<dyn Activity> {
         match self {
             Self::Actor(actor) => actor.0.clone(),
             Self::Other(it) => {
-                it.is_member().then(|| it.reader()).flatten().unwrap_or_else(|| it.block())
+                it.is_routed().then(|| receiver_of(it)).flatten().unwrap_or_else(|| it.block())
             }
         }
     }
@@ -106,7 +111,7 @@ impl<M: 'static> Asked<'_, M> {
     fn check_not_self(&self) -> Result<()> {
         match self {
             Self::Actor(actor) => check_not_self(&*actor.0),
-            Self::Other(it) if it.is_member() && with_activity(|_| ()).is_some() => {
+            Self::Other(it) if it.is_routed() && with_activity(|_| ()).is_some() => {
                 check_not_self(&*self.party())
             }
             Self::Other(_) => Ok(()),
@@ -116,7 +121,7 @@ impl<M: 'static> Asked<'_, M> {
     /// Whether the message is for the successor of a key's actor that is ending.
     fn is_behind_end(&self) -> bool {
         let Self::Other(it) = self else { return false };
-        let actor = it.is_member().then(|| Life::of_actor(it.reader()?)).flatten();
+        let actor = it.is_routed().then(|| Life::of_actor(receiver_of(it)?)).flatten();
         actor.is_some_and(|actor| !actor.has_mailbox(&*it.block()))
     }
 
@@ -161,7 +166,7 @@ impl<M: Send + 'static> Request<'_, M> {
 struct Ask<'a, M, R> {
     request: Request<'a, M>,
     slot: Arc<Slot<R>>,
-    asked: Asked<'a, M>,
+    asked: Asked<'a>,
     asking: Asking,
     /// For the actor's end.
     waiter: Waiter,

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use concrt_blocks::internal::{Name, Subscription, WeakInlet, mailbox, nonzero};
+use concrt_blocks::internal::{Name, WeakInlet, nonzero, plain_buffer};
 use concrt_blocks::{Outlet, Source};
 use once_cell::race::OnceBox;
 
 use super::Blueprint;
 use super::triggers::{After, Every, Notice, Pipe, Stem, Subscribed, Triggers};
+use crate::mailbox::{MAILBOX_CAPACITY, Subscription};
 use crate::scheduler::Result;
 use crate::scheduler::internal::world;
 use crate::span::Origin;
@@ -18,10 +19,10 @@ use crate::{Actor, Address, AgentHandle, Restart, Trigger, family};
 
 /// An actor, seen from its handler. It does not itself keep the actor alive.
 ///
-/// Its timers, futures, subscriptions and watches are *triggers*. They end when the actor ends or restarts,
-/// and they never keep it alive. A trigger's message needs no room in the mailbox, and is handled after
-/// those that were ready in there when it came due. A panic in a trigger's function or future counts as one in
-/// the handler.
+/// Its timers, futures, subscriptions and watches are *triggers*. They end when the actor ends or
+/// restarts, and they never keep it alive. A trigger's message needs no room in the mailbox, and is
+/// handled after those that were ready in there when it came due. A panic in a trigger's function
+/// or future counts as one in the handler.
 ///
 /// ```
 /// use std::time::Duration;
@@ -58,10 +59,11 @@ pub struct ActorContext<M> {
 }
 
 impl<M> ActorContext<M> {
-    /// The actor's own address, which keeps it alive like any other. To send to itself it should use
-    /// `send_unbounded`, since nobody else will make room.
+    /// The actor's own address, which keeps it alive like any other. To send to itself it should
+    /// use `send_unbounded`, since nobody else will make room.
     ///
-    /// Once the last other `Address` has been dropped the mailbox is closed, and this one cannot be sent to.
+    /// Once the last other `Address` has been dropped the mailbox is closed, and this one cannot be
+    /// sent to.
     pub fn address(&self) -> Address<M> {
         Address {
             inlet: self.inlet.upgrade(),
@@ -96,8 +98,8 @@ impl<M: Send + 'static> ActorContext<M> {
 
     /// Has the message that `tick` makes handled after each `period`, for the first time after one.
     ///
-    /// At most one tick waits, and those that the actor is too busy for are skipped. Ticks do not restart
-    /// the clock of [`stop_when_idle`](Self::stop_when_idle).
+    /// At most one tick waits, and those that the actor is too busy for are skipped. Ticks do not
+    /// restart the clock of [`stop_when_idle`](Self::stop_when_idle).
     ///
     /// # Panics
     /// If `period` is 0.
@@ -106,26 +108,28 @@ impl<M: Send + 'static> ActorContext<M> {
         self.triggers().add(Every::new(nonzero("period", period), tick))
     }
 
-    /// Runs `future` as a task beside the actor, and has its output handled. When the trigger ends first, the
-    /// future is dropped.
+    /// Runs `future` as a task beside the actor, and has its output handled. When the trigger ends
+    /// first, the future is dropped.
     ///
     /// A pipe that stems from mail or a subscription, directly or through other pipes, is work that
-    /// the actor has accepted. The actor is not idle while it runs, and handles its output before it
-    /// ends, unless it is stopped or fails. One that stems from `started` or a timer, such as an
+    /// the actor has accepted. The actor is not idle while it runs, and handles its output before
+    /// it ends, unless it is stopped or fails. One that stems from `started` or a timer, such as an
     /// accept loop, is dropped when the actor ends.
     pub fn pipe(&self, future: impl Future<Output = M> + Send + 'static) -> Trigger {
         world::before_spawn();
         self.triggers().add(Pipe::new(self.agent.0.clone(), future, self.stem()))
     }
 
-    /// Has the messages of `source` handled, as `wrap` makes them. Neither side's end or failure touches the
-    /// other.
+    /// Has the messages of `source` handled, as `wrap` makes them. Neither side's end or failure
+    /// touches the other.
     ///
-    /// A subscriber that is behind holds up the source, as a link does, and one that has ended holds up nobody.
-    /// So a broadcast that has had a subscriber drops its messages while it has no subscriber or link.
+    /// A subscriber that is behind holds up the source, as a link does, and one that has ended
+    /// holds up nobody. So a broadcast that has had a subscriber drops its messages while it has no
+    /// subscriber or link.
     ///
-    /// An actor that is closed or idle first handles what was published before then. After a restart,
-    /// a subscription that `started` renews goes on with the messages that the old one had left.
+    /// An actor that is closed or idle first handles what was published before then. After a
+    /// restart, a subscription that `started` renews goes on with the messages that the old one had
+    /// left.
     pub fn subscribe<T: Send + 'static>(
         &self,
         source: &dyn Source<Out = T>,
@@ -136,8 +140,8 @@ impl<M: Send + 'static> ActorContext<M> {
         self.triggers().add(Subscribed::new(subscription, wrap))
     }
 
-    /// Has the message that `notice` makes of its outcome handled when `agent` has ended, or soon if it has
-    /// already. That comes after everything that the agent has sent to this actor.
+    /// Has the message that `notice` makes of its outcome handled when `agent` has ended, or soon
+    /// if it has already. That comes after everything that the agent has sent to this actor.
     pub fn watch(
         &self,
         agent: &AgentHandle,
@@ -155,13 +159,14 @@ impl<M: Send + 'static> ActorContext<M> {
         self.triggers().stop_when_idle(limit);
     }
 
-    /// Starts an actor as a child of this one, on the same scheduler and with a mailbox of 1024. Like any actor
-    /// it ends when its last address has gone.
+    /// Starts an actor as a child of this one, on the same scheduler and with a mailbox of 1024.
+    /// Like any actor it ends when its last address has gone.
     ///
-    /// When the child fails and may not restart, this actor fails too, and so may restart with new children.
-    /// Before this actor ends or restarts its children end, youngest first. If its mailbox has closed they
-    /// handle their own mail first, and otherwise they are stopped. That stop also ends a send or an ask that has
-    /// to wait, except in `stopped`, where only a wait for this actor gives `Canceled`.
+    /// When the child fails and may not restart, this actor fails too, and so may restart with new
+    /// children. Before this actor ends or restarts its children end, youngest first. If its
+    /// mailbox has closed they handle their own mail first, and otherwise they are stopped. That
+    /// stop also ends a send or an ask that has to wait, except in `stopped`, where only a wait for
+    /// this actor gives `Canceled`.
     ///
     /// A child that holds this actor's [`address`](Self::address) keeps it alive, so give it a
     /// [weak one](Address::downgrade).
@@ -173,7 +178,8 @@ impl<M: Send + 'static> ActorContext<M> {
     ) -> Address<A::Message> {
         world::before_spawn();
         let (parent, name) = (&self.agent.0, Name::new(None, &"actor"));
-        let (place, (inlet, outlet)) = (parent.place.clone(), mailbox(name.clone(), &parent.place));
+        let (place, (inlet, outlet)) =
+            (parent.place.clone(), plain_buffer(name.clone(), &parent.place, MAILBOX_CAPACITY));
         let (tokio, origin, ties) = (parent.tokio.clone(), Origin::current(), Vec::new());
         let blueprint = Blueprint { name, place, tokio, origin, ties, restart, keeps_mail: false };
         blueprint.spawn(&inlet, &outlet, make, |child| Some(Box::new(family::adopt(parent, child))))

@@ -1,8 +1,8 @@
 //! Finds the cycle of waits that an ask closes.
 //!
 //! A message for a key whose actor is ending goes to the next actor, which starts only after that
-//! end. So if the ending actor waits for the asker, nobody has made a mistake and yet none can go on.
-//! Such an ask is refused. Any other cycle is the program's own, and a timeout may yet end it.
+//! end. So if the ending actor waits for the asker, nobody has made a mistake and yet none can go
+//! on. Such an ask is refused. Any other cycle is the program's own, and a timeout may yet end it.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use crate::scheduler::{ErrorKind, Result};
 /// A longer chain of waits is taken to be a cycle that the asker is not part of.
 const LONGEST_CHAIN: usize = 4096;
 
-/// Whether the wait of `asker`, which is on record, leads back to it. Of several that close a cycle at
-/// once, the last to be recorded is sure to find the others.
+/// Whether the wait of `asker`, which is on record, leads back to it. Of several that close a cycle
+/// at once, the last to be recorded is sure to find the others.
 ///
 /// # Errors
 /// `InvalidState` if it is a cycle of actors' asks through an actor that is ending.

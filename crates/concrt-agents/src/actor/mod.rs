@@ -23,10 +23,10 @@ use crate::scheduler::BoxError;
 
 /// State that handles messages one at a time. An idle actor has no thread and is never woken.
 ///
-/// It ends when it is stopped, when it fails and may not restart, or once its mailbox has closed and it
-/// has handled what was in it, with the results of the [pipes](ActorContext::pipe) that this began.
-/// The mailbox closes when the last [`Address`] and link have gone. It also
-/// closes when its last link or `Sender` ends, even while an `Address` is held.
+/// It ends when it is stopped, when it fails and may not restart, or once its mailbox has closed
+/// and it has handled what was in it, with the results of the [pipes](ActorContext::pipe) that this
+/// began. The mailbox closes when the last [`Address`] and link have gone. It also closes when its
+/// last link or `Sender` ends, even while an `Address` is held.
 ///
 /// ```
 /// use concrt_agents::blocks::{Target, scheduler::BoxError};
@@ -60,8 +60,8 @@ pub trait Actor: Send + Sized + 'static {
     /// What it is sent.
     type Message: Send + 'static;
 
-    /// Called before the first message, and again after each restart. An error or panic restarts the
-    /// actor, or fails it.
+    /// Called before the first message, and again after each restart. An error or panic restarts
+    /// the actor, or fails it.
     fn started(
         &mut self,
         _context: &ActorContext<Self::Message>,
@@ -76,8 +76,8 @@ pub trait Actor: Send + Sized + 'static {
         context: &ActorContext<Self::Message>,
     ) -> impl Future<Output = Result<(), BoxError>> + Send;
 
-    /// Called once when the actor ends, unless its own failure ends it. By then the mailbox is closed,
-    /// and its triggers and children have ended.
+    /// Called once when the actor ends, unless its own failure ends it. By then the mailbox is
+    /// closed, and its triggers and children have ended.
     fn stopped(&mut self) -> impl Future<Output = Result<(), BoxError>> + Send {
         async { Ok(()) }
     }

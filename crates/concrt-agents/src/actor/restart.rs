@@ -9,8 +9,8 @@ use crate::scheduler::internal::delay_after;
 
 /// Whether an actor that fails starts afresh. A restart keeps the mailbox and the address, and
 /// loses only the state and the message that was being handled. A panic in making the state, or a
-/// failure of [`started`](crate::Actor::started), is a failure like any other. If one of those comes when the mailbox
-/// has closed, the restarts so far count for good.
+/// failure of [`started`](crate::Actor::started), is a failure like any other. If one of those
+/// comes when the mailbox has closed, the restarts so far count for good.
 ///
 /// ```
 /// let patient = concrt_agents::Restart::at_most(3, std::time::Duration::from_secs(60));
@@ -34,11 +34,12 @@ impl Restart {
         Self { times, within, backoff: None }
     }
 
-    /// Makes it wait before each restart, while the mailbox goes on taking messages. Only the delays of `backoff`
-    /// count, and not its attempts.
+    /// Makes it wait before each restart, while the mailbox goes on taking messages. Only the
+    /// delays of `backoff` count, and not its attempts.
     ///
-    /// The delay doubles with each restart that is still within the span, so it falls back after a healthy spell.
-    /// The delays themselves are not part of the span. A stop ends a delay, and the actor with `Canceled`.
+    /// The delay doubles with each restart that is still within the span, so it falls back after a
+    /// healthy spell. The delays themselves are not part of the span. A stop ends a delay, and the
+    /// actor with `Canceled`.
     #[must_use]
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff: Some(backoff.attempts(1)), ..self }
@@ -46,14 +47,17 @@ impl Restart {
 
     /// `None` if it never restarts.
     pub(super) fn allowance(self) -> Option<Box<Allowance>> {
-        (self.times > 0)
-            .then(|| Box::new(Allowance { policy: self, recent: VecDeque::new(), ages: true }))
+        let (recent, left_out) = (VecDeque::new(), Duration::ZERO);
+        (self.times > 0).then(|| Box::new(Allowance { policy: self, recent, left_out, ages: true }))
     }
 }
 
 pub(super) struct Allowance {
     policy: Restart,
+    /// When the restarts that still count were, on a clock that stands still during the delays.
     recent: VecDeque<Instant>,
+    /// How far that clock is behind.
+    left_out: Duration,
     /// Whether restarts cease to count.
     pub(super) ages: bool,
 }
@@ -61,7 +65,8 @@ pub(super) struct Allowance {
 impl Allowance {
     /// Uses up one restart if there is one, and gives the delay before it.
     pub(super) fn take(&mut self, now: Instant) -> Option<Duration> {
-        let Self { policy: Restart { times, within, backoff }, recent, ages } = self;
+        let Self { policy: Restart { times, within, backoff }, recent, left_out, ages } = self;
+        let now = now - *left_out;
         while pop_front_if(recent, |then| *ages && now - *then >= *within).is_some() {}
         if recent.len() >= *times as usize {
             return None;
@@ -72,7 +77,7 @@ impl Allowance {
 
     /// Keeps `time` from ageing the restarts.
     pub(super) fn leave_out(&mut self, time: Duration) {
-        self.recent.iter_mut().for_each(|then| *then += time);
+        self.left_out += time;
     }
 }
 

@@ -1,7 +1,7 @@
 //! What an actor does with each message and cue of its mailbox.
 //!
-//! A call is boxed for the time that it runs, so an idle actor costs only its state. What follows a failure is
-//! boxed once more, so that the call for a message stays small.
+//! A call is boxed for the time that it runs, so an idle actor costs only its state. What follows a
+//! failure is boxed once more, so that the call for a message stays small.
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -9,10 +9,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use concrt_blocks::internal::{
-    Cue, Handler, Handling, Hosting, Name, Tie, WeakInlet, abandon, discard, dropping_state,
-    report_failure,
-};
+use concrt_blocks::internal::{Name, Phase, Tie, WeakInlet, dropping_state, note_abandoned};
 use concrt_blocks::{Inlet, Outlet};
 use once_cell::race::OnceBox;
 
@@ -22,6 +19,7 @@ use super::restart::Allowance;
 use super::triggers::{Fired, Occasion, Stem};
 use crate::family::{self, Family, Parting};
 use crate::life::{Life, Work, catch_async};
+use crate::mailbox::{Cue, Handler, Handling, Hosting, discard};
 use crate::scheduler::internal::{
     Activity, Place, TokioContext, catch, error, go_on, in_context, of, release_endings,
     take_turns, trace,
@@ -162,11 +160,14 @@ impl<A: Actor, F> Runner<A, F> {
     fn finish(&mut self, outcome: Result<()>) {
         let (supervised, cx, life) = (self.supervised.take(), &self.context, &self.context.agent.0);
         close_mailbox(cx, outcome.as_ref().err());
-        cx.triggers.get().inspect(|triggers| triggers.drop_kept());
+        if let Some(triggers) = cx.triggers.get() {
+            triggers.drop_kept();
+        }
         let outcome = collecting(|| {
             let failure = outcome.clone().err();
-            let dropped = dropping_state(&cx.outlet, failure.clone(), || {
-                // Those of `stopped` count as the state's, so that a run waits for the blocks that they close.
+            let dropped = dropping_state(cx.outlet.block(), failure.clone(), || {
+                // Those of `stopped` count as the state's, so that a run waits for the blocks that
+                // they close.
                 release_endings(failure.as_ref());
                 catch(|| life.tokio.in_scope(|| drop(supervised)))
             });
@@ -175,13 +176,15 @@ impl<A: Actor, F> Runner<A, F> {
             outcome
         });
         if let Err(failure) = &outcome {
-            report_failure(&cx.outlet, failure.clone());
+            life.host().report_failure(failure.clone());
         }
         if life.keeps_mail && (outcome.is_err() || life.is_canceling()) {
-            abandon(&cx.outlet, &**life);
+            note_abandoned(cx.outlet.block(), &**life);
         }
         life.returned(outcome.clone());
-        self.on_end.take().into_iter().for_each(|on_end| on_end(outcome.clone()));
+        if let Some(on_end) = self.on_end.take() {
+            on_end(outcome.clone());
+        }
     }
 }
 
@@ -196,8 +199,8 @@ impl<A: Actor, F> Drop for Runner<A, F> {
 
 fn close_mailbox<M>(cx: &ActorContext<M>, cause: Option<&Error>) {
     match cause {
-        None => cx.inlet.close(),
-        Some(cause) => cx.inlet.fail(cause.clone()),
+        None => cx.inlet.block().close(),
+        Some(cause) => cx.inlet.block().fail(Phase::Draining, cause.clone()),
     }
 }
 
@@ -206,7 +209,7 @@ fn end_mail<M>(cx: &ActorContext<M>, cause: Option<&Error>) {
     let life = &cx.agent.0;
     close_mailbox(cx, cause);
     if !life.keeps_mail && (cause.is_some() || life.is_canceling()) {
-        discard(&cx.inlet, &cx.outlet);
+        discard(cx.inlet.block(), cx.outlet.block());
         refuse_dropped(Some(&unanswered(cause, life)));
     }
 }
@@ -254,7 +257,7 @@ async fn plan<M: Send + 'static>(cue: Cue, cx: &ActorContext<M>) -> Step<M> {
     let (message, occasion) = match triggers.map_or(Ok(Fired::Nothing), |it| it.fire(position)) {
         Ok(Fired::Message(message, occasion)) => (message, occasion),
         Ok(Fired::Idle) => {
-            cx.inlet.close_if_empty();
+            cx.inlet.block().close_if_empty();
             return Step::Nothing;
         }
         Ok(Fired::Nothing) => return Step::Nothing,
@@ -320,7 +323,9 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
                     Ok(()) => return Continue(()),
                     Err(error) => {
                         // Once nobody can send to it, it is not to go on trying for ever.
-                        self.allowance.iter_mut().for_each(|it| it.ages = cx.inlet.is_open());
+                        self.allowance
+                            .iter_mut()
+                            .for_each(|it| it.ages = cx.inlet.block().is_open());
                         Change::after(error)
                     }
                 },
@@ -347,7 +352,8 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
         Ok(())
     }
 
-    /// Drops the state, and returns when it is time to make another. The error is the actor's outcome.
+    /// Drops the state, and returns when it is time to make another. The error is the actor's
+    /// outcome.
     async fn recover(&mut self, crash: Error, cx: &ActorContext<A::Message>) -> Result<()> {
         let (life, crashed) = (&cx.agent.0, Context::now());
         life.host().count(0, 1);
@@ -359,9 +365,12 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
             // After a wait, it could no longer be told why they were dropped.
             refuse_dropped(Some(&crash));
         }
-        // The children come first, since they would all end at once if the state dropped their addresses.
+        // The children come first, since they would all end at once if the state dropped their
+        // addresses.
         _ = part(cx, Parting::Stop, Some(&crash), delay.is_some()).await;
-        _ = dropping_state(&cx.outlet, Some(crash.clone()), || catch(|| drop(self.actor.take())));
+        _ = dropping_state(cx.outlet.block(), Some(crash.clone()), || {
+            catch(|| drop(self.actor.take()))
+        });
         refuse_dropped(Some(&crash));
         let outcome = match delay.filter(|_| !life.is_canceling()) {
             None => Err(crash),
@@ -388,7 +397,9 @@ impl<A: Actor, F: FnMut() -> A> Supervised<A, F> {
         let is_canceled = cause.as_ref().is_some_and(|it| it.kind() == ErrorKind::Canceled);
         let parting = if is_canceled { Parting::Stop } else { Parting::Close };
         let of_child = part(cx, parting, cause.as_ref(), false).await;
-        cx.agent.0.family().inspect(|family| family.enter_stopped());
+        if let Some(family) = cx.agent.0.family() {
+            family.enter_stopped();
+        }
         let actor = self.actor.as_mut().expect("only a crash drops the state");
         let stopped = cx.agent.0.judge(catch_async(pin!(async { actor.stopped().await })).await);
         let first = if is_canceled { of_child.or(cause) } else { cause.or(of_child) };

@@ -47,18 +47,28 @@ impl Activity for Life {
 
     fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
         self.state.lock().rest().waits.begin(awaited);
-        self.party().inspect(|party| party.begin_wait(kind));
-        self.host.iter().for_each(|host| host.note_wait(kind, true));
+        if let Some(party) = self.party() {
+            party.begin_wait(kind);
+        }
+        if let Some(host) = &self.host {
+            host.note_wait(kind, true);
+        }
     }
 
     fn end_wait(&self, kind: WaitKind) {
         self.state.lock().rest().waits.end();
-        self.party().inspect(|party| party.end_wait(kind));
-        self.host.iter().for_each(|host| host.note_wait(kind, false));
+        if let Some(party) = self.party() {
+            party.end_wait(kind);
+        }
+        if let Some(host) = &self.host {
+            host.note_wait(kind, false);
+        }
     }
 
     fn count_messages(&self, sent: usize, received: usize) {
-        self.party().inspect(|party| party.count_messages(sent, received));
+        if let Some(party) = self.party() {
+            party.count_messages(sent, received);
+        }
     }
 
     fn awaited(&self) -> Option<Awaited> {

@@ -9,20 +9,21 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use concrt_blocks::internal::{
-    Host, Name, Party, Tie, Tied, dropping_after, force, shed_messages, status_buffer,
+    Name, Party, Tie, Tied, dropping_after, force, shed_messages, status_buffer,
 };
 use concrt_blocks::{Block, OverwriteBuffer, Target};
 use once_cell::race::OnceBox;
 
 use crate::AgentStatus::{self, Canceled, Created, Done, Failed, Runnable, Started};
 use crate::family::Family;
+use crate::mailbox::Host;
 use crate::scheduler::internal::sync::atomic::AtomicBool;
 use crate::scheduler::internal::sync::atomic::Ordering::Release;
 use crate::scheduler::internal::sync::{Guard, Lock};
-use crate::scheduler::internal::world;
-use crate::scheduler::internal::{Activity, Hold, OpenWaits, Place, Waiter, Waiters, Wakeups};
-use crate::scheduler::internal::{TokioContext, catch, error, in_context, on_behalf_of, trace};
-use crate::scheduler::internal::{go_on, release_endings};
+use crate::scheduler::internal::{
+    Activity, Hold, OpenWaits, Place, TokioContext, Waiter, Waiters, Wakeups, catch, error, go_on,
+    in_context, on_behalf_of, release_endings, trace, world,
+};
 use crate::scheduler::{BoxError, Error, ErrorKind, Event, Result};
 use crate::span::{Origin, Span};
 
@@ -74,7 +75,8 @@ struct State {
     tokens: u32,
     /// Why it failed or was canceled; before that, why a token did.
     cause: Option<Box<Error>>,
-    waiters: Waiters,
+    /// Who waits for the end. It is made on first use.
+    waiters: Option<Box<Waiters>>,
     hold: Option<Hold>,
     rest: Option<Box<Rest>>,
 }
@@ -93,6 +95,12 @@ struct Rest {
 impl State {
     fn rest(&mut self) -> &mut Rest {
         self.rest.get_or_insert_default()
+    }
+
+    fn leave(&mut self, waiter: &mut Waiter) {
+        if let Some(waiters) = &mut self.waiters {
+            waiters.leave(waiter);
+        }
     }
 }
 
@@ -115,7 +123,7 @@ impl Life {
             has_returned: false,
             tokens: 0,
             cause: None,
-            waiters: Waiters::default(),
+            waiters: None,
             hold: Some(place.hold()),
             rest: body.map(|body| Box::new(Rest { body: Some(body), ..Rest::default() })),
         };
@@ -133,7 +141,9 @@ impl Life {
             lazy: OnceBox::new(),
         });
         for tied in ties.into_iter().map(|tie| tie.to(&life)) {
-            life.host.iter().for_each(|host| host.introduce(&tied));
+            if let Some(host) = &life.host {
+                host.introduce(&tied);
+            }
             life.state.lock().rest().ties.push(tied);
         }
         world::enrol(&life);
@@ -218,9 +228,13 @@ impl Life {
 
     /// The host knows first, so that a handler which has seen the stop is given no other message.
     pub(crate) fn stop(&self) {
-        self.host.iter().for_each(|host| host.stop());
+        if let Some(host) = self.host.clone() {
+            host.stop();
+        }
         self.interrupt_waits();
-        self.host.iter().for_each(|host| host.wake());
+        if let Some(host) = self.host.clone() {
+            host.wake_up();
+        }
     }
 
     pub(crate) fn begin_canceling(&self) {
@@ -247,7 +261,9 @@ impl Life {
         let waker = self.party().map(|party| party.begin_poll(cx.waker()));
         let mut cx = Context::from_waker(waker.as_ref().unwrap_or(cx.waker()));
         let poll = self.within(|| body.poll(&mut cx));
-        self.party().inspect(|party| party.end_poll());
+        if let Some(party) = self.party() {
+            party.end_poll();
+        }
         if poll.is_pending() {
             go_on();
         }
@@ -279,7 +295,9 @@ impl Life {
 
     /// The body has returned. Its error counts for more than that of a token which it dropped.
     pub(crate) fn returned(&self, outcome: Result<()>) {
-        self.party().inspect(|party| party.end());
+        if let Some(party) = self.party() {
+            party.end();
+        }
         let of_token = || self.state.lock().cause.as_deref().cloned();
         release_endings(outcome.clone().err().or_else(of_token).as_ref());
         let mut state = self.state.lock();
@@ -305,27 +323,49 @@ impl Life {
     /// Makes an agent whose body begins a stage beside the endpoints that it was built with.
     pub(crate) fn introduce_ties(&self, is_async: bool) {
         let ties = std::mem::take(&mut self.state.lock().rest().ties);
-        ties.into_iter().for_each(|tied| self.tie(tied, is_async));
+        for tied in ties {
+            self.tie(tied, is_async);
+        }
     }
 
     pub(crate) fn tie(&self, tied: Tied, is_async: bool) {
+        if tied.is_repeated() {
+            return;
+        }
         let party = || Party::of_agent(self.name().clone(), self.place.clone(), is_async);
         let party = self.lazy().party.get_or_init(party);
-        tied.introduce(party);
+        let (side, block) = tied.block();
+        party.attach(side, block);
+        let mut ties = self.take_ties_if_full();
+        ties.push(tied);
+
         let mut state = self.state.lock();
         let (has_returned, cause) = (state.has_returned, state.cause.clone());
-        let late = match state.status.is_final() {
-            true => Some(tied),
-            false => {
-                state.rest().ties.push(tied);
-                None
-            }
-        };
+        if !state.status.is_final() {
+            state.rest().ties.append(&mut ties);
+        }
         drop(state);
         if has_returned {
             party.end();
         }
-        late.into_iter().for_each(|tied| release(tied, cause.as_deref()));
+        for late in ties {
+            release(late, cause.as_deref());
+        }
+    }
+
+    /// Whenever the ties have filled their list, it takes them all and gives back those that still
+    /// matter. So an agent that serves one block after another does not keep them all.
+    fn take_ties_if_full(&self) -> Vec<Tied> {
+        let mut state = self.state.lock();
+        let list = &mut state.rest().ties;
+        if list.len() < list.capacity() {
+            return Vec::new();
+        }
+        let ties = std::mem::take(list);
+        drop(state);
+        let ties = Vec::from_iter(ties.into_iter().filter_map(Tied::unless_obsolete));
+        self.state.lock().rest().ties.reserve(2 * ties.len() + 1);
+        ties
     }
 
     fn end_if_due(&self, state: Guard<'_, State>) {
@@ -360,7 +400,8 @@ impl Life {
         self.move_to(status, self.state.lock());
     }
 
-    /// Sets and announces a status. One thread at a time sends to the port, so it sees them in order.
+    /// Sets and announces a status. One thread at a time sends to the port, so it sees them in
+    /// order.
     fn move_to<'a>(&'a self, status: AgentStatus, mut state: Guard<'a, State>) {
         state.status = status;
         let mut last = status;
@@ -380,7 +421,9 @@ impl Life {
         if last.is_final() {
             let (mut wakeups, hold) = (Wakeups::default(), state.hold.take());
             state.ended = true;
-            state.waiters.wake_all(&mut wakeups);
+            if let Some(waiters) = &mut state.waiters {
+                waiters.wake_all(&mut wakeups);
+            }
             drop(state);
             drop((wakeups, hold));
         }
@@ -420,15 +463,15 @@ impl Life {
     pub(crate) fn poll_end(&self, waiter: &mut Waiter) -> Poll<Result<()>> {
         let mut state = self.state.lock();
         if !state.ended {
-            state.waiters.enqueue(waiter, ());
+            state.waiters.get_or_insert_default().enqueue(waiter, ());
             return Poll::Pending;
         }
-        state.waiters.leave(waiter);
+        state.leave(waiter);
         Poll::Ready(state.cause.as_deref().cloned().map_or(Ok(()), Err))
     }
 
     pub(crate) fn leave(&self, waiter: &mut Waiter) {
-        self.state.lock().waiters.leave(waiter);
+        self.state.lock().leave(waiter);
     }
 }
 

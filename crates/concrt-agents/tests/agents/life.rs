@@ -413,7 +413,7 @@ fn a_stop_ends_the_calls_of_a_pipeline_on_the_results_that_it_has_taken() {
         let (this, jobs): (concrt_agents::AgentHandle, _) =
             (own.receive()?, UnboundedBuffer::new());
         jobs.send(0)?;
-        Ok(Pipeline::from_source(&jobs).map(|n| n).for_each(|n| {
+        Ok(Pipeline::from_source(&jobs).map(|n| n).capacity(1024).for_each(|n| {
             calls.send(n).unwrap();
             if n == 0 {
                 (1..=500).for_each(|n| jobs.send_and_wait(n).unwrap());
@@ -427,4 +427,25 @@ fn a_stop_ends_the_calls_of_a_pipeline_on_the_results_that_it_has_taken() {
     agent.start();
     assert_eq!(agent.join().unwrap_err().kind(), ErrorKind::Canceled);
     assert!(called.into_iter().eq([0, 1]));
+}
+
+#[test]
+fn an_agent_that_lives_long_keeps_no_ties_that_are_repeated_or_over() {
+    use concrt_testing::allocations::bytes;
+    if is_alone("life::an_agent_that_lives_long_keeps_no_ties_that_are_repeated_or_over", &[]) {
+        let (_setup, (lasting, results)) = (setup(2), channel::<u8>(1));
+        let server = Agent::new(move |cx| {
+            let before = bytes();
+            for _ in 0..10_000 {
+                let (reply, _receiver) = channel::<u8>(1);
+                cx.tie(&reply);
+                cx.tie(&lasting);
+            }
+            assert!(bytes() < before + 50_000, "{before} bytes, and then {}", bytes());
+            Err::<(), _>("planted".into())
+        });
+        drop(started(server));
+        let failure = results.receive().unwrap_err();
+        assert_eq!(failure.kind(), ErrorKind::Failed, "{failure}");
+    }
 }

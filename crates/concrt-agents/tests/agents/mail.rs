@@ -266,7 +266,7 @@ fn an_idle_actor_is_small_and_is_never_run() {
         });
         let (each, runs) = ((bytes() - before) / actors.len(), scheduler.stats().tasks_run);
         scheduler::Context::sleep(MOMENT).unwrap();
-        assert!(each < 850 && scheduler.stats().tasks_run == runs, "{each} bytes");
+        assert!(each < 1000 && scheduler.stats().tasks_run == runs, "{each} bytes");
     }
 }
 

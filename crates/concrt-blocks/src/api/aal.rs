@@ -11,7 +11,9 @@
 
 use concrt_scheduler::Result;
 
-use super::{SendError, Source, Target};
+use super::error::SendError;
+use super::source::Source;
+use super::target::Target;
 
 /// [`Target::send_and_wait`].
 ///

@@ -6,11 +6,12 @@ use std::task::{Poll, Waker};
 use concrt_scheduler::internal::{Awaited, Operation, WaitKind, wait_for, world};
 use concrt_scheduler::{Error, Result, Wait};
 
-use crate::core::{BlockStats, Condition, Node, OnRecord, Signal, Watch, signal};
-use crate::network::{Network, StallAlarm, explain};
+use crate::block::{self, BlockStats, Condition, OnRecord, Watch};
+use crate::observe::Network;
+use crate::observe::network::{StallAlarm, explain};
 
 /// A block that is out of users' reach.
-pub struct Hidden<'a>(pub(crate) &'a dyn Node);
+pub struct Hidden<'a>(pub(crate) &'a Arc<block::Block>);
 
 impl std::fmt::Debug for Hidden<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -43,32 +44,34 @@ pub trait Block: Sealed {
     /// Its accounts at one moment.
     fn stats(&self) -> BlockStats {
         world::checkpoint();
-        let node = self.hidden().0;
-        let parts: Vec<_> = node.parts().iter().map(|part| part.inspect(0).shown()).collect();
-        node.inspect(0).shown().followed_by(&parts).stats(node.name())
+        let block = self.hidden().0;
+        let parts: Vec<_> = block.parts().iter().map(|part| part.inspect(0).shown()).collect();
+        block.inspect(0).shown().followed_by(&parts).stats(block.name())
     }
 
     /// Everything that is linked to it. A block without a handle is freed when it finishes, so take
     /// this before the end if you want to see such a block afterwards.
     fn network(&self) -> Network {
-        Network::around(self.hidden().0.node())
+        Network::around(self.hidden().0.clone())
     }
 
     /// Refuses new input, senders that are waiting included, and discards nothing.
     ///
-    /// If a pipeline is still passing messages [`through`](crate::Pipeline::through) it, that run cannot
-    /// finish. So the block then fails with `InvalidState`, after the messages that it has.
+    /// If a pipeline is still passing messages [`through`](crate::Pipeline::through) it, that run
+    /// cannot finish. So the block then fails with `InvalidState`, after the messages that it has.
     fn close(&self) {
-        signal(self.hidden().0, Signal::CloseByUser);
+        self.hidden().0.close_by_user();
     }
 
     /// Stops it and everything linked to it at once, and drops and counts what they hold. A call
     /// that is running is not interrupted, but sees
     /// [`Context::is_canceling`](concrt_scheduler::Context::is_canceling).
     fn cancel(&self) {
-        let node = self.hidden().0;
-        signal(node, Signal::cancel(node));
-        node.parts().iter().for_each(|part| signal(&**part, Signal::cancel(node)));
+        let block = self.hidden().0;
+        block.cancel(block);
+        for part in block.parts().iter() {
+            part.cancel(block);
+        }
     }
 
     /// Waits until it is closed and has processed its input. Unread output does not delay that, and
@@ -101,11 +104,11 @@ pub(crate) struct Await {
 impl Await {
     /// A stall report says that it waits `verb` the block.
     pub(crate) fn new(
-        node: Arc<dyn Node>,
+        block: Arc<block::Block>,
         condition: Condition,
         verb: &'static &'static str,
     ) -> Self {
-        let (watch, record) = (Watch::new(node, condition), OnRecord::default());
+        let (watch, record) = (Watch::new(block, condition), OnRecord::default());
         Self {
             watch,
             verb,
@@ -131,10 +134,10 @@ impl Operation for Await {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         let Self { watch, verb, record, .. } = self;
-        record.note(WaitKind::Other, || Awaited::new(verb, Arc::downgrade(&watch.node) as _));
+        record.note(WaitKind::Other, || Awaited::new(verb, Arc::downgrade(&watch.block) as _));
         let poll = watch.poll(waker);
         if poll.is_pending() && std::mem::take(&mut self.reports_stalls) {
-            self.alarm.watch([watch.node.clone() as _]);
+            self.alarm.watch([watch.block.clone() as _]);
         }
         poll
     }
@@ -144,6 +147,6 @@ impl Operation for Await {
     }
 
     fn explain(&self, error: Error) -> Error {
-        explain(error, self.watch.node.clone())
+        explain(error, self.watch.block.clone())
     }
 }

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use concrt_scheduler::internal::wait_for;
 use concrt_scheduler::{BoxError, Error, ErrorKind, Result, Wait};
 
-use super::receiving::{Receive, Then, unless_closed};
-use super::{BlockBuilder, Source, Target};
-use crate::core::{Endpoint, Inlet, KeepOpen, Outlet, Side, Tie};
-use crate::network::Network;
+use super::builder::BlockBuilder;
+use super::receiving::{Next, Receive, unless_closed};
+use super::source::Source;
+use super::target::Target;
+use crate::block::{Endpoint, Inlet, KeepOpen, Outlet, Side, Tie};
+use crate::observe::Network;
 
 /// A bounded buffer with one sender and one receiver, either of which can be cloned.
 ///
@@ -35,8 +37,8 @@ pub fn channel<T: Send + 'static>(capacity: usize) -> (Sender<T>, Receiver<T>) {
 /// An input of a block, which closes when its last input ends. See [`channel`] for an example.
 ///
 /// The block fails instead, after what was sent, if a sender is dropped in a panic, or if its last
-/// clone is dropped by a call that fails, or with the function or state of a block or an agent that has
-/// failed or was canceled.
+/// clone is dropped by a call that fails, or with the function or state of a block or an agent that
+/// has failed or was canceled.
 pub struct Sender<T> {
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) inlet: Inlet<T>,
@@ -45,7 +47,7 @@ pub struct Sender<T> {
 impl<T> Sender<T> {
     #[track_caller]
     pub(crate) fn new(inlet: Inlet<T>) -> Self {
-        Self { endpoint: Endpoint::new(inlet.port.node(), Side::Sender), inlet }
+        Self { endpoint: Endpoint::new(inlet.block().clone(), Side::Sender), inlet }
     }
 
     /// Fails the block, as a failure upstream would: what was sent before is still processed and
@@ -69,7 +71,7 @@ impl<T> Receiver<T> {
     }
 
     pub(crate) fn made_at(site: &'static Location<'static>, outlet: Outlet<T>) -> Self {
-        Self { endpoint: Endpoint::made_at(site, outlet.port.node(), Side::Receiver), outlet }
+        Self { endpoint: Endpoint::made_at(site, outlet.block().clone(), Side::Receiver), outlet }
     }
 
     /// Fails the block and everything linked to it, at once.
@@ -79,7 +81,7 @@ impl<T> Receiver<T> {
 
     /// Waits for a message, or for `None` at the normal end.
     pub fn next_async(&self) -> Wait<'_, Option<T>> {
-        wait_for(Then(Receive::new(&self.outlet), unless_closed))
+        wait_for(Next(Receive::new(&self.outlet)))
     }
 }
 
@@ -87,9 +89,10 @@ impl<T> Receiver<T> {
 macro_rules! endpoint {
     ($name:ident, $port:ident) => {
         impl<T> $name<T> {
-            /// Everything that is linked to its block, as [`Block::network`](crate::Block::network) gives it.
+            /// Everything that is linked to its block, as [`Block::network`](crate::Block::network)
+            /// gives it.
             pub fn network(&self) -> Network {
-                Network::around(self.endpoint.node().clone())
+                Network::around(self.endpoint.block().clone())
             }
 
             /// Fails the block with `cause` as it is.
@@ -112,7 +115,7 @@ macro_rules! endpoint {
 
         impl<T> fmt::Debug for $name<T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_tuple(stringify!($name)).field(self.endpoint.node().name()).finish()
+                f.debug_tuple(stringify!($name)).field(self.endpoint.block().name()).finish()
             }
         }
     };

@@ -6,7 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use concrt_scheduler::internal::world;
 use concrt_scheduler::{Error, ErrorKind};
 
-/// A message that a target did not take, or that failed in [`send_and_wait`](crate::Target::send_and_wait), and why.
+/// A message that a target did not take, or that failed in
+/// [`send_and_wait`](crate::Target::send_and_wait), and why.
 ///
 /// ```
 /// use concrt_blocks::{BoundedBuffer, Target, scheduler::ErrorKind};
@@ -19,8 +20,8 @@ use concrt_scheduler::{Error, ErrorKind};
 /// ```
 pub struct SendError<T> {
     error: Error,
-    /// The lock makes the error `Sync`, so that `?` can box it, whatever the message is. It is `None`
-    /// if the message was admitted, and once the error is the cause of a failure.
+    /// The lock makes the error `Sync`, so that `?` can box it, whatever the message is. It is
+    /// `None` if the message was admitted, and once the error is the cause of a failure.
     message: Mutex<Option<T>>,
 }
 
@@ -68,9 +69,9 @@ impl<T> SendError<T> {
     /// ```
     ///
     /// # Errors
-    /// The reason, if [`send_and_wait`](crate::Target::send_and_wait) had its message admitted. Also if
-    /// this error was shared and has become the cause of a block's or an agent's failure. That drops the
-    /// message, so that a `Reply` or `Sender` in it keeps nobody waiting.
+    /// The reason, if [`send_and_wait`](crate::Target::send_and_wait) had its message admitted.
+    /// Also if this error was shared and has become the cause of a block's or an agent's failure.
+    /// That drops the message, so that a `Reply` or `Sender` in it keeps nobody waiting.
     pub fn try_into_inner(self) -> Result<T, Error> {
         self.message.into_inner().unwrap_or_else(PoisonError::into_inner).ok_or(self.error)
     }
@@ -91,7 +92,7 @@ impl<T> fmt::Display for SendError<T> {
 impl<T> std::error::Error for SendError<T> {
     /// Through it, [`Error::downcast_ref`] finds the first cause without knowing `T`.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        if crate::core::is_shedding() {
+        if crate::block::is_shedding() {
             let message = self.message.lock().unwrap_or_else(PoisonError::into_inner).take();
             drop(message);
         }

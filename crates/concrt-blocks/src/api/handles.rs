@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use concrt_scheduler::internal::Place;
 
-use super::block::{Hidden, Sealed};
-use super::{Block, BlockBuilder, Source, Sources, Target};
-use crate::core::{Inlet, Outlet, Setup, WhenUnread};
-use crate::kinds::latest::{self, Keep};
-use crate::kinds::select::join::JoinType;
-use crate::kinds::timer::Ticker;
+use super::block::{Block, Hidden, Sealed};
+use super::builder::BlockBuilder;
+use super::source::Source;
+use super::sources::Sources;
+use super::target::Target;
+use crate::block::{Inlet, Name, Outlet};
+use crate::hold::{JoinType, Keep, Ticker, latest};
+use crate::observe::setup;
 
 /// Declares a handle. It is a [`Target`] if it has an inlet, and a [`Source`] if it has an outlet.
 macro_rules! handle {
@@ -40,7 +42,7 @@ macro_rules! handle {
 
         impl<$($generic),+> Sealed for $name<$($generic),+> {
             fn hidden(&self) -> Hidden<'_> {
-                Hidden(&*self.$first.port)
+                Hidden(self.$first.block())
             }
         }
 
@@ -100,8 +102,9 @@ plain! {
 }
 
 plain! {
-    /// Keeps the latest value. `receive` copies it again and again; a link or [`Receiver`](crate::Receiver)
-    /// gets each value at most once, and a late or full one gets the latest.
+    /// Keeps the latest value. `receive` copies it again and again; a link or
+    /// [`Receiver`](crate::Receiver) gets each value at most once, and a late or full one gets the
+    /// latest.
     ///
     /// ```
     /// # use concrt_blocks::*;
@@ -120,8 +123,7 @@ pub fn status_buffer<T: Clone + Send + Sync + 'static>(
     name: &str,
     place: Place,
 ) -> OverwriteBuffer<T> {
-    let setup =
-        Setup { when_unread: WhenUnread::Drain, ..Setup::part_of(name, "status", &place, 1) };
+    let setup = setup(Name::new(Some(format!("{name} status").into()), &"status"), &place, 1);
     let (inlet, outlet) = latest::build(setup, Keep::Latest);
     OverwriteBuffer { inlet, outlet }
 }
@@ -142,8 +144,9 @@ plain! {
 }
 
 plain! {
-    /// Gives every message to every link and [`Receiver`](crate::Receiver) that wants it. The slowest
-    /// sets the pace, unless its link drops. With none of either, messages wait for the first.
+    /// Gives every message to every link and [`Receiver`](crate::Receiver) that wants it. The
+    /// slowest sets the pace, unless its link drops. With none of either, messages wait for the
+    /// first.
     ///
     /// ```
     /// # use concrt_blocks::*;
@@ -219,8 +222,8 @@ impl<T: Send + 'static> Call<T> {
 handle! {
     /// Gives a copy of a value after a delay, once or repeatedly. It is built stopped.
     ///
-    /// It does not drift. Ticks that fall due while one is untaken collapse into that one. The value
-    /// is cloned on the thread that fires all timers, so put a large one in an `Arc`.
+    /// It does not drift. Ticks that fall due while one is untaken collapse into that one. The
+    /// value is cloned on the thread that fires all timers, so put a large one in an `Arc`.
     ///
     /// ```
     /// # use concrt_blocks::*;
@@ -251,7 +254,8 @@ impl<T: Clone + Send + 'static> Timer<T> {
         self.ticker.start();
     }
 
-    /// Stops its clock until the next [`start`](Self::start). A tick that was due already still comes.
+    /// Stops its clock until the next [`start`](Self::start). A tick that was due already still
+    /// comes.
     pub fn pause(&self) {
         self.ticker.pause();
     }
@@ -279,7 +283,8 @@ handle! {
 }
 
 impl<T: Send + 'static> Choice<T> {
-    /// One on the current scheduler. With no source, or one named twice, it fails with `InvalidState`.
+    /// One on the current scheduler. With no source, or one named twice, it fails with
+    /// `InvalidState`.
     #[track_caller]
     pub fn new(sources: impl Sources<Any = T>) -> Self {
         BlockBuilder::new().choice(sources)
@@ -307,7 +312,8 @@ handle! {
 pub type MultitypeJoin<T> = Join<T>;
 
 impl<T: Send + 'static> Join<T> {
-    /// One on the current scheduler. With no source, or one named twice, it fails with `InvalidState`.
+    /// One on the current scheduler. With no source, or one named twice, it fails with
+    /// `InvalidState`.
     #[track_caller]
     pub fn new(sources: impl Sources<All = T>, join_type: JoinType) -> Self {
         BlockBuilder::new().join(sources, join_type)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use concrt_scheduler::Result;
 
-use crate::core::{Edge, Filter, Inlet, Outlet, Overflow, Terms, link};
+use crate::block::{Edge, Inlet, Outlet, Overflow, Predicate, Terms, Typed, link};
 
 /// The settings of a link.
 ///
@@ -21,7 +21,7 @@ use crate::core::{Edge, Filter, Inlet, Outlet, Overflow, Terms, link};
 #[must_use]
 pub struct LinkOptions<T> {
     isolated: bool,
-    filter: Option<Filter<T>>,
+    filter: Option<Box<dyn Typed<T, Predicate>>>,
     overflow: Overflow,
 }
 
@@ -37,7 +37,7 @@ impl<T> LinkOptions<T> {
     }
 
     /// Makes it take only the messages that `filter` wants. One that it wants waits for room in
-    /// this target, and may be shown to the filter again. The filter sees a run of messages before
+    /// this target, and may be shown to the filter again. The filter sees several messages before
     /// any of them reaches the target.
     pub fn filter(self, filter: impl Fn(&T) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Box::new(filter)), ..self }
@@ -48,9 +48,14 @@ impl<T> LinkOptions<T> {
         Self { overflow, ..self }
     }
 
-    pub(crate) fn link(self, source: &Outlet<T>, target: &Inlet<T>) -> Result<Link> {
+    pub(crate) fn link(self, source: &Outlet<T>, target: &Inlet<T>) -> Result<Link>
+    where
+        T: 'static,
+    {
         let Self { isolated, filter, overflow } = self;
-        link(source, target, Terms { filter, overflow, isolated, ..Terms::default() }).map(Link)
+        let filter = filter.map(|filter| filter.erase(source.of));
+        link(&source.any, &target.any, Terms { filter, overflow, isolated, ..Terms::default() })
+            .map(Link)
     }
 }
 

@@ -1,14 +1,17 @@
-//! Sending and receiving in runs, which pays for the block's lock once for many messages.
+//! Sending and receiving in chunks, which pays for the block's lock once for many messages.
 
+use std::borrow::{Borrow, BorrowMut};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use concrt_scheduler::internal::{Operation, wait_for};
 use concrt_scheduler::{Error, Result, Wait};
 
-use super::receiving::{Receive, Then};
-use super::{Receiver, Sender, Source};
-use crate::core::{Attempt, InPort, Offer, OnRecord, Queue, positive};
-use crate::network::explain;
+use super::endpoint::{Receiver, Sender};
+use super::receiving::{ReceiveMany, receive_many};
+use crate::block::{Block, Offer, OnRecord, positive};
+use crate::chunk::{Buffer, Chunk, Type};
+use crate::observe::network::explain;
 
 impl<T: Send + 'static> Sender<T> {
     /// Sends all of `messages` in order, waiting for room. Another sender's may come between them.
@@ -33,37 +36,64 @@ impl<T: Send + 'static> Sender<T> {
     /// The future form of [`send_many`](Self::send_many). If it times out or is dropped, those that
     /// were not admitted are still in `messages`.
     pub fn send_many_async<'a>(&'a self, messages: &'a mut Vec<T>) -> Wait<'a, ()> {
-        let (run, offer, record) =
-            (std::mem::take(messages).into(), Offer::default(), OnRecord::default());
-        wait_for(SendMany { port: &*self.inlet.port, run, home: messages, offer, record })
+        let (target, unsent) = (self.inlet.block(), Lent::new(messages));
+        wait_for(SendMany { target, unsent, offer: Offer::default(), record: OnRecord::default() })
     }
 }
 
-struct SendMany<'a, T> {
-    port: &'a dyn InPort<T>,
-    run: Queue<T>,
-    /// Where the rest of the run goes in the end.
+/// The messages of a user's vector as a chunk. They go back when this is dropped.
+struct Lent<'a, T: Send + 'static> {
+    chunk: Chunk,
     home: &'a mut Vec<T>,
+}
+
+impl<'a, T: Send + 'static> Lent<'a, T> {
+    fn new(home: &'a mut Vec<T>) -> Self {
+        let messages = Buffer::from_vec(Type::new(), std::mem::take(home));
+        Self { chunk: Chunk { messages, ..Chunk::default() }, home }
+    }
+}
+
+impl<T: Send + 'static> Borrow<Chunk> for Lent<'_, T> {
+    fn borrow(&self) -> &Chunk {
+        &self.chunk
+    }
+}
+
+impl<T: Send + 'static> BorrowMut<Chunk> for Lent<'_, T> {
+    fn borrow_mut(&mut self) -> &mut Chunk {
+        &mut self.chunk
+    }
+}
+
+impl<T: Send + 'static> Drop for Lent<'_, T> {
+    fn drop(&mut self) {
+        *self.home = std::mem::take(&mut self.chunk.messages).into_vec(Type::new());
+    }
+}
+
+struct SendMany<'a, T: Send + 'static> {
+    target: &'a Arc<Block>,
+    unsent: Lent<'a, T>,
     offer: Offer,
     record: OnRecord,
 }
 
-impl<T: Send> Operation for SendMany<'_, T> {
+impl<T: Send + 'static> Operation for SendMany<'_, T> {
     type Output = ();
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        self.offer.poll_admit(self.port, &mut self.run, &mut self.record, waker)
+        self.offer.poll_admit(self.target, &mut self.unsent.chunk, &mut self.record, waker)
     }
 
     fn explain(&self, error: Error) -> Error {
-        explain(error, self.port.node())
+        explain(error, self.target.clone())
     }
 }
 
-impl<T> Drop for SendMany<'_, T> {
+impl<T: Send + 'static> Drop for SendMany<'_, T> {
     fn drop(&mut self) {
-        *self.home = self.run.take_all().into();
-        self.offer.withdraw(self.port);
+        self.target.withdraw(&mut self.offer.permit);
     }
 }
 
@@ -72,14 +102,14 @@ impl<T: Send + 'static> Receiver<T> {
     /// `limit` in all, and returns how many that was. See [`Sender::send_many`] for an example.
     ///
     /// # Errors
-    /// Those of [`Source::receive`], and then it has appended nothing.
+    /// Those of [`Source::receive`](crate::Source::receive), and then it has appended nothing.
     ///
     /// # Panics
     /// If `limit` is 0.
     #[track_caller]
     pub fn receive_many(&self, messages: &mut Vec<T>, limit: usize) -> Result<usize> {
         let limit = positive("limit", limit);
-        self.receive().map(|first| self.append_ready(first, messages, limit))
+        receive_many(&self.outlet.any, &mut Lent::new(messages).chunk, limit)
     }
 
     /// The future form of [`receive_many`](Self::receive_many). Dropping it loses no message.
@@ -93,18 +123,6 @@ impl<T: Send + 'static> Receiver<T> {
         limit: usize,
     ) -> Wait<'a, usize> {
         let limit = positive("limit", limit);
-        let append =
-            move |first: Result<T>| first.map(|first| self.append_ready(first, messages, limit));
-        wait_for(Then(Receive::new(self.outlet()), append))
-    }
-
-    fn append_ready(&self, first: T, messages: &mut Vec<T>, limit: usize) -> usize {
-        messages.push(first);
-        let Some(Attempt::Got(mut reserved)) = (limit > 1).then(|| self.outlet().reserve()) else {
-            return 1;
-        };
-        let count = reserved.available().min(limit - 1);
-        reserved.take_into(count, messages);
-        1 + count
+        wait_for(ReceiveMany::new(&self.outlet.any, Lent::new(messages), limit))
     }
 }

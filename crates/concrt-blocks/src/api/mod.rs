@@ -6,6 +6,7 @@ mod builder;
 mod endpoint;
 mod error;
 mod handles;
+pub(crate) mod hooks;
 mod link;
 mod many;
 mod receiving;
@@ -20,8 +21,8 @@ mod target;
 
 pub(crate) use self::block::Await;
 pub use self::block::Block;
-pub(crate) use self::builder::Inherited;
 pub use self::builder::{BlockBuilder, Parallel, Serial, begin_in_order};
+pub(crate) use self::builder::{Inherited, least_capacity};
 pub use self::endpoint::{IntoIter, Receiver, Sender, channel};
 pub use self::error::SendError;
 pub use self::handles::{
@@ -29,8 +30,8 @@ pub use self::handles::{
     Timer, Transformer, UnboundedBuffer, status_buffer,
 };
 pub use self::link::{Link, LinkOptions};
-pub use self::receiving::Taker;
-pub(crate) use self::receiving::unless_closed;
+pub use self::receiving::{Reader, Taker};
+pub(crate) use self::receiving::{receive_many, unless_closed};
 pub use self::sending::Sending;
 #[cfg(feature = "futures")]
 pub use self::sink::SenderSink;

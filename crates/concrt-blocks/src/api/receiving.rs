@@ -1,19 +1,23 @@
-//! A receive that may have to wait.
+//! Waiting for messages.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, BorrowMut};
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use concrt_scheduler::internal::{Awaited, Operation, WaitKind, Waiter, of, wait_for};
+use concrt_scheduler::internal::{
+    Awaited, Interrupt, Operation, Ticket, WaitKind, Waiter, of, wait_for, world,
+};
 use concrt_scheduler::{Error, ErrorKind, Result, block_on};
 
-use crate::core::{Attempt, Condition, OnRecord, Outlet, Watch};
-use crate::network::explain;
+use crate::block::{
+    AnyOutlet, Attempt, Block, Condition, Destination, OnRecord, Outlet, ReaderCall, ReaderId,
+    Taking, Watch,
+};
+use crate::chunk::Chunk;
+use crate::observe::network::explain;
 
-/// A place among those who take from an outlet, which it owns or borrows. It can be used for one
-/// message after another.
+/// Takes messages as one of a block's *takers*, of whom one is woken for each message.
 #[derive(Debug)]
 pub struct Taker<T, O: Borrow<Outlet<T>>> {
     outlet: O,
@@ -21,36 +25,103 @@ pub struct Taker<T, O: Borrow<Outlet<T>>> {
     message: PhantomData<fn() -> T>,
 }
 
+/// Has `take` try for messages with `waiter`, and arms that unless it is likely to be needless.
+#[inline]
+fn take_or_wait<T>(
+    waiter: &mut Waiter,
+    waker: &Waker,
+    mut take: impl FnMut(&mut Waiter) -> Attempt<T>,
+) -> Poll<Result<T>> {
+    // One that has been woken usually finds its message, and need not clone the waker.
+    let mut is_armed = !waiter.has_ticket() || waiter.is_armed();
+    loop {
+        if is_armed {
+            waiter.arm(waker);
+        }
+        match take(waiter).into_poll() {
+            Poll::Pending if !is_armed => is_armed = true,
+            poll => return poll,
+        }
+    }
+}
+
 impl<T, O: Borrow<Outlet<T>>> Taker<T, O> {
-    /// It does nothing until polled.
+    /// It does not wait until it is polled.
     pub fn new(outlet: O) -> Self {
         Self { outlet, waiter: Waiter::default(), message: PhantomData }
     }
 
-    /// Takes the next message, or has `waker` woken when there may be one.
+    /// The outlet that it takes from.
+    pub fn outlet(&self) -> &Outlet<T> {
+        self.outlet.borrow()
+    }
+
+    /// Ready with the next message, or with the reason why there will be none.
     #[inline]
     pub fn poll_next(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let outlet = self.outlet.borrow();
-        // After a wake-up the message is nearly always there, and the waker need not be cloned.
-        if self.waiter.has_ticket()
-            && let Some(message) = outlet.port.take_as_woken(&mut self.waiter)
-        {
-            return Poll::Ready(Ok(message));
-        }
-        self.waiter.arm(waker);
-        outlet.port.poll_take(outlet.cursor.as_ref(), &mut self.waiter)
+        take_or_wait(&mut self.waiter, waker, |waiter| {
+            outlet.take(Taking { waiter: Some(waiter), ..Taking::default() })
+        })
+    }
+
+    /// Ends its wait, so that another taker gets the wake-up for the next message.
+    pub(crate) fn leave(&mut self) {
+        self.outlet.borrow().block().leave(Condition::Message, &mut self.waiter);
     }
 }
 
 impl<T, O: Borrow<Outlet<T>>> Drop for Taker<T, O> {
     fn drop(&mut self) {
-        if self.waiter.has_ticket() {
-            self.outlet.borrow().port.leave(Condition::Message, &mut self.waiter);
-        }
+        self.leave();
     }
 }
 
-/// A taker that the stall report knows of.
+/// A [`Taker`] for one of a block's readers. It is small, since very many may be idle.
+#[derive(Debug)]
+pub struct Reader<T> {
+    outlet: Outlet<T>,
+    ticket: Ticket,
+}
+
+impl<T> Reader<T> {
+    /// It does not wait until it is polled.
+    pub fn new(outlet: Outlet<T>) -> Self {
+        Self { outlet, ticket: Ticket::default() }
+    }
+
+    /// As [`Taker::poll_next`], for the reader with this `id`. It also tells whether the reader is
+    /// to measure the CPU time that it takes for the message.
+    #[inline]
+    pub fn poll_next(&mut self, id: ReaderId, waker: &Waker) -> Poll<Result<(T, bool)>> {
+        let mut call = ReaderCall { id, is_sampled: false };
+        let mut waiter = Waiter::resume(self.ticket);
+        let poll = take_or_wait(&mut waiter, waker, |waiter| {
+            let (waiter, reader) = (Some(waiter), Some(&mut call));
+            self.outlet.take(Taking { waiter, is_immediate: false, reader })
+        });
+        self.ticket = waiter.into_ticket();
+        poll.map_ok(|message| (message, call.is_sampled))
+    }
+
+    /// Ends its wait, so that another taker gets the wake-up for the next message.
+    pub fn leave(&mut self) {
+        let mut waiter = Waiter::resume(std::mem::take(&mut self.ticket));
+        self.outlet.block().leave(Condition::Message, &mut waiter);
+    }
+}
+
+impl<T> Drop for Reader<T> {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+fn note_receive(record: &mut OnRecord, block: &Block) {
+    record.note(WaitKind::Receive, || Awaited::new(&"to receive from", block.weak() as _));
+}
+
+/// The wait for one message.
 pub(crate) struct Receive<T, O: Borrow<Outlet<T>>>(Taker<T, O>, OnRecord);
 
 impl<T, O: Borrow<Outlet<T>>> Receive<T, O> {
@@ -65,10 +136,7 @@ impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
         let poll = self.0.poll_next(waker);
         if poll.is_pending() {
-            let port = &self.0.outlet.borrow().port;
-            self.1.note(WaitKind::Receive, || {
-                Awaited::new(&"to receive from", Arc::downgrade(&port.node()) as _)
-            });
+            note_receive(&mut self.1, self.0.outlet().block());
         }
         poll
     }
@@ -78,30 +146,99 @@ impl<T, O: Borrow<Outlet<T>> + Send> Operation for Receive<T, O> {
     }
 
     fn last_try(&mut self) -> Poll<Option<Result<T>>> {
-        self.0.outlet.borrow().try_take(false).into_last_try()
+        self.0.outlet().take(Taking::default()).into_last_try()
     }
 
     fn explain(&self, error: Error) -> Error {
-        explain(error, self.0.outlet.borrow().port.node())
+        explain(error, self.0.outlet().block().clone())
     }
 }
 
-/// A receive, and what is made of its outcome in the same poll.
-pub(super) struct Then<'a, T, F>(pub(super) Receive<T, &'a Outlet<T>>, pub(super) F);
+/// The wait for at least one message, of any type. It gives how many it has added to its chunk.
+pub(crate) struct ReceiveMany<'a, C: BorrowMut<Chunk>> {
+    outlet: &'a AnyOutlet,
+    into: C,
+    limit: usize,
+    waiter: Waiter,
+    record: OnRecord,
+}
 
-impl<T, R, F: FnMut(Result<T>) -> Result<R> + Send> Operation for Then<'_, T, F> {
-    type Output = R;
+fn take_many(
+    outlet: &AnyOutlet,
+    into: &mut Chunk,
+    limit: usize,
+    waiter: Option<&mut Waiter>,
+) -> Attempt<usize> {
+    let before = into.len();
+    let attempt =
+        outlet.take(Destination::Many(into, limit), Taking { waiter, ..Taking::default() });
+    attempt.map(|()| into.len() - before)
+}
 
-    fn poll(&mut self, waker: &Waker) -> Poll<Result<R>> {
-        self.0.poll(waker).map(&mut self.1)
+impl<'a, C: BorrowMut<Chunk> + Send> ReceiveMany<'a, C> {
+    pub(crate) fn new(outlet: &'a AnyOutlet, into: C, limit: usize) -> Self {
+        Self { outlet, into, limit, waiter: Waiter::default(), record: OnRecord::default() }
+    }
+}
+
+/// Adds up to `limit` messages to `into`, and waits if there is none.
+pub(crate) fn receive_many(outlet: &AnyOutlet, into: &mut Chunk, limit: usize) -> Result<usize> {
+    world::checkpoint();
+    Interrupt::check()?;
+    match take_many(outlet, into, limit, None) {
+        Attempt::Got(count) => Ok(count),
+        _ => wait_for(ReceiveMany::new(outlet, into, limit)).block(),
+    }
+}
+
+impl<C: BorrowMut<Chunk> + Send> Operation for ReceiveMany<'_, C> {
+    type Output = usize;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<usize>> {
+        let Self { outlet, into, limit, waiter, record } = self;
+        let take = |waiter: &mut Waiter| take_many(outlet, into.borrow_mut(), *limit, Some(waiter));
+        let poll = take_or_wait(waiter, waker, take);
+        if poll.is_pending() {
+            note_receive(record, outlet.block());
+        }
+        poll
     }
 
     fn is_interruptible(&self) -> bool {
         true
     }
 
-    fn last_try(&mut self) -> Poll<Option<Result<R>>> {
-        self.0.last_try().map(|last| last.map(&mut self.1))
+    fn last_try(&mut self) -> Poll<Option<Result<usize>>> {
+        take_many(self.outlet, self.into.borrow_mut(), self.limit, None).into_last_try()
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        explain(error, self.outlet.block().clone())
+    }
+}
+
+impl<C: BorrowMut<Chunk>> Drop for ReceiveMany<'_, C> {
+    fn drop(&mut self) {
+        self.outlet.block().leave(Condition::Message, &mut self.waiter);
+    }
+}
+
+/// The wait for one message, after which the normal end is no error.
+pub(super) struct Next<'a, T>(pub(super) Receive<T, &'a Outlet<T>>);
+
+impl<T> Operation for Next<'_, T> {
+    type Output = Option<T>;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<Option<T>>> {
+        self.0.poll(waker).map(unless_closed)
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+
+    fn last_try(&mut self) -> Poll<Option<Result<Option<T>>>> {
+        self.0.last_try().map(|last| last.map(unless_closed))
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -109,7 +246,7 @@ impl<T, R, F: FnMut(Result<T>) -> Result<R> + Send> Operation for Then<'_, T, F>
     }
 }
 
-/// An error of user code is always `Failed`, so `Closed` can only be the normal end.
+/// Gives `None` in place of the error that stands for a normal end.
 pub(crate) fn unless_closed<T>(received: Result<T>) -> Result<Option<T>> {
     match received {
         Err(end) if end.kind() == ErrorKind::Closed => Ok(None),
@@ -117,24 +254,25 @@ pub(crate) fn unless_closed<T>(received: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// The part of a blocking receive that comes after the receive window.
 #[inline(never)]
 pub(super) fn receive<T>(outlet: &Outlet<T>) -> Result<T> {
-    match outlet.try_take(false) {
+    match outlet.take(Taking::default()) {
         Attempt::Got(message) => Ok(message),
         _ => wait_for(Receive::new(outlet)).block(),
     }
 }
 
+/// It waits only for a rival receiver, who lets go of the output in a moment.
 pub(crate) fn try_receive<T>(outlet: &Outlet<T>) -> Result<T> {
-    let attempt = || match outlet.try_take(true) {
-        Attempt::Empty => Poll::Ready(Err(of(ErrorKind::Empty, Some(outlet.port.name())))),
+    let attempt = || match outlet.take(Taking { is_immediate: true, ..Taking::default() }) {
+        Attempt::Empty => Poll::Ready(Err(of(ErrorKind::Empty, Some(outlet.block().name())))),
         other => other.into_poll(),
     };
     if let Poll::Ready(outcome) = attempt() {
         return outcome;
     }
-    // Whether there is a message is known only when the claim on it is released.
-    let mut watch = Watch::new(outlet.port.node(), Condition::Arrival);
+    let mut watch = Watch::new(outlet.block().clone(), Condition::Arrival);
     block_on(poll_fn(|cx| {
         watch.renew(cx.waker());
         attempt()

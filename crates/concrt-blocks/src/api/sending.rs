@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use concrt_scheduler::internal::{Alarm, Interrupt, error, may_block, take_turns};
 use concrt_scheduler::{Error, ErrorKind, block_on};
 
-use super::SendError;
-use crate::core::{InPort, Inlet, Parcel};
-use crate::network::{Caller, explain, follow_message};
+use super::error::SendError;
+use crate::block::{Addressee, Inlet, PendingSend};
+use crate::observe::network::{Caller, explain, follow_message};
 
 /// Whether a send goes on to wait for its message to be processed.
 pub(super) enum Receipt {
@@ -40,8 +40,8 @@ type Processing = Pin<Box<dyn Future<Output = Result<(), Error>> + Send>>;
 /// ```
 #[must_use = "a send does nothing until it is awaited or blocked on"]
 pub struct Sending<'a, T> {
-    port: &'a dyn InPort<T>,
-    parcel: Parcel<T>,
+    target: &'a Inlet<T>,
+    send: PendingSend<T>,
     alarm: Alarm,
     interrupt: Interrupt,
     receipt: Receipt,
@@ -49,10 +49,10 @@ pub struct Sending<'a, T> {
 
 impl<'a, T> Sending<'a, T> {
     #[inline]
-    pub(super) fn new(inlet: &'a Inlet<T>, parcel: Parcel<T>, receipt: Receipt) -> Self {
+    pub(super) fn new(inlet: &'a Inlet<T>, send: PendingSend<T>, receipt: Receipt) -> Self {
         Self {
-            port: &*inlet.port,
-            parcel,
+            target: inlet,
+            send,
             alarm: Alarm::default(),
             interrupt: Interrupt::default(),
             receipt,
@@ -87,24 +87,24 @@ impl<'a, T> Sending<'a, T> {
 
     /// Abandons the send, and gives the message back unless it has been admitted.
     pub fn into_inner(mut self) -> Option<T> {
-        self.parcel.take()
+        self.send.take()
     }
 
     fn refuse(&mut self, reason: Error) -> SendError<T> {
         self.end();
-        SendError::new(self.parcel.take().expect("it was not admitted"), reason)
+        SendError::new(self.send.take().expect("it was not admitted"), reason)
     }
 
     fn end(&mut self) {
-        self.parcel.withdraw(self.port);
-        (self.alarm, self.interrupt) = Default::default();
+        self.send.withdraw(self.target);
+        (self.alarm, self.interrupt) = (Alarm::default(), Interrupt::default());
     }
 
     #[inline]
     fn step(&mut self, waker: &Waker) -> Poll<Result<(), SendError<T>>> {
         if matches!(self.receipt, Receipt::None)
-            && self.parcel.is_new()
-            && let Poll::Ready(admitted) = self.parcel.try_admit(self.port)
+            && self.send.is_new()
+            && let Poll::Ready(admitted) = self.send.try_admit(self.target)
         {
             return Poll::Ready(admitted.map_err(|reason| self.refuse(reason)));
         }
@@ -119,33 +119,39 @@ impl<'a, T> Sending<'a, T> {
             if matches!(self.receipt, Receipt::None) {
                 return Poll::Ready(Ok(()));
             }
-            let entered = self.parcel.entered().cloned();
-            let processed = follow_message(self.port.node(), number, entered, Caller::current());
+            let entered = self.send.entered().cloned();
+            let processed =
+                follow_message(self.target.block().clone(), number, entered, Caller::current());
             self.receipt = Receipt::Awaited(Mutex::new(Box::pin(processed)));
         }
     }
 
     /// Tells whether the caller would wait for itself.
     fn prepare_receipt(&mut self) -> bool {
-        self.parcel.track(self.port.has_members().then(Arc::default));
-        let key = self.parcel.message().and_then(|message| self.port.locate(message));
-        Caller::current()
-            .is(&key.and_then(|key| self.port.member(key)).unwrap_or_else(|| self.port.node()))
+        self.send.track(self.target.block().router().map(|_| Arc::default()));
+        let addressee = self.send.message().map(|message| Addressee::of(self.target, message));
+        addressee.is_some_and(|addressee| Caller::current().is(&addressee.block()))
     }
 
     fn poll_admit(&mut self, waker: &Waker) -> Poll<Result<u64, Error>> {
         let has_receipt = matches!(self.receipt, Receipt::Wanted);
-        if has_receipt && self.parcel.is_new() && self.prepare_receipt() {
+        if has_receipt && self.send.is_new() && self.prepare_receipt() {
             let cause = "a block's function or an actor cannot wait for itself to process a message; use `send_unbounded`";
-            return Poll::Ready(Err(error(ErrorKind::InvalidState, Some(self.port.name()), cause)));
+            return Poll::Ready(Err(error(
+                ErrorKind::InvalidState,
+                Some(self.target.block().name()),
+                cause,
+            )));
         }
-        match self.parcel.poll_admit(self.port, waker, has_receipt) {
+        match self.send.poll_admit(self.target, waker, has_receipt) {
             Poll::Pending => {
-                let refusal = self.interrupt.poll_refusal(|| self.port.node(), waker);
+                let refusal = self.interrupt.poll_refusal(|| self.target.block().clone(), waker);
                 if refusal.is_ready() {
                     return refusal.map(Err);
                 }
-                self.alarm.poll_give_up(waker).map(|reason| Err(explain(reason, self.port.node())))
+                self.alarm
+                    .poll_give_up(waker)
+                    .map(|reason| Err(explain(reason, self.target.block().clone())))
             }
             ready => ready,
         }
@@ -166,12 +172,12 @@ impl<T> Future for Sending<'_, T> {
 impl<T> Drop for Sending<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.parcel.withdraw(self.port);
+        self.send.withdraw(self.target);
     }
 }
 
 impl<T> fmt::Debug for Sending<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sending").field("to", self.port.name()).finish_non_exhaustive()
+        f.debug_struct("Sending").field("to", self.target.block().name()).finish_non_exhaustive()
     }
 }

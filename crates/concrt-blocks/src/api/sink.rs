@@ -1,8 +1,8 @@
 //! `Sink`, behind the feature `futures`.
 //!
-//! A sink cannot tell when its `send` is dropped, so no room may be kept for it: it is only told that
-//! its turn has come. If it then finds the room taken, as it always would beside a busy sender, it
-//! hands the message to a task, which can wait like any sender.
+//! A sink cannot tell when its `send` is dropped, so no room may be kept for it: it is only told
+//! that its turn has come. If it then finds the room taken, as it always would beside a busy
+//! sender, it hands the message to a task, which can wait like any sender.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -12,9 +12,10 @@ use std::task::{Context, Poll, ready};
 use concrt_scheduler::internal::{of, take_turns};
 use concrt_scheduler::{Error, ErrorKind, Event, Result, Task};
 
-use super::sending::Receipt;
-use super::{SendError, Sender, Sending};
-use crate::core::{Inlet, Parcel, dropping_after};
+use super::endpoint::Sender;
+use super::error::SendError;
+use super::sending::{Receipt, Sending};
+use crate::block::{Inlet, PendingSend, dropping_after};
 
 /// A [`Sender`] as a `Sink`. It holds at most one message until it is flushed, and closing it drops
 /// the sender. No room is kept for it, so the senders who wait beside it may overtake it once.
@@ -32,7 +33,7 @@ use crate::core::{Inlet, Parcel, dropping_after};
 pub struct SenderSink<T> {
     /// Or why it takes no more.
     sender: Result<Sender<T>, Error>,
-    parcel: Parcel<T>,
+    send: PendingSend<T>,
     handover: Option<Handover<T>>,
 }
 
@@ -43,12 +44,12 @@ struct Handover<T> {
 }
 
 impl<T: Send + 'static> Handover<T> {
-    fn new(inlet: Inlet<T>, parcel: Parcel<T>) -> Self {
-        let (place, dropped) = (inlet.port.place().clone(), Event::new());
+    fn new(inlet: Inlet<T>, send: PendingSend<T>) -> Self {
+        let (place, dropped) = (inlet.block().place().clone(), Event::new());
         let give_up = dropped.clone();
         let task = place.spawn(async move {
             let (mut sending, mut give_up) =
-                (pin!(Sending::new(&inlet, parcel, Receipt::None)), pin!(give_up.wait_async()));
+                (pin!(Sending::new(&inlet, send, Receipt::None)), pin!(give_up.wait_async()));
             poll_fn(|cx| {
                 if give_up.as_mut().poll(cx).is_ready() {
                     Poll::Ready(Ok(()))
@@ -71,7 +72,7 @@ impl<T> Drop for Handover<T> {
 impl<T: Send + 'static> Sender<T> {
     /// Makes a `Sink` of it. Needs the feature `futures`.
     pub fn into_sink(self) -> SenderSink<T> {
-        SenderSink { sender: Ok(self), parcel: Parcel::default(), handover: None }
+        SenderSink { sender: Ok(self), send: PendingSend::default(), handover: None }
     }
 }
 
@@ -88,19 +89,19 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
 
     fn start_send(mut self: Pin<&mut Self>, message: T) -> Result<(), SendError<T>> {
         assert!(
-            self.parcel.is_empty() && self.handover.is_none(),
+            self.send.is_empty() && self.handover.is_none(),
             "`start_send` needs a successful `poll_ready` before it"
         );
-        let Self { sender, parcel, .. } = &mut *self;
+        let Self { sender, send, .. } = &mut *self;
         let sender = match sender {
             Ok(sender) => sender,
             Err(closed) => return Err(SendError::new(message, closed.clone())),
         };
-        *parcel = Parcel::new(message, None);
-        parcel.set_tentative(true);
+        *send = PendingSend::new(message, None);
+        send.set_tentative(true);
         // A refusal is given by the flush, which must be the only one to ask a filter.
-        if sender.inlet.port.screen().is_none() {
-            _ = parcel.try_admit(&*sender.inlet.port);
+        if sender.inlet.block().filter().is_none() {
+            _ = send.try_admit(&sender.inlet);
         }
         Ok(())
     }
@@ -109,30 +110,31 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), SendError<T>>> {
-        let Self { sender: Ok(Sender { inlet, .. }), parcel, handover } = &mut *self else {
+        let Self { sender: Ok(Sender { inlet, .. }), send, handover } = &mut *self else {
             return Poll::Ready(Ok(()));
         };
-        if !parcel.is_empty() {
-            let had_turn = parcel.has_turn(&*inlet.port);
+        if !send.is_empty() {
+            let had_turn = send.has_turn(inlet);
             // The block may end at any moment, and the scheduler with it.
-            let _hold = had_turn.then(|| inlet.port.place().hold());
-            let poll = parcel.poll_admit(&*inlet.port, cx.waker(), false);
+            let _hold = had_turn.then(|| inlet.block().place().hold());
+            let poll = send.poll_admit(inlet, cx.waker(), false);
             if poll.is_pending() && !had_turn {
                 return Poll::Pending;
             }
-            parcel.withdraw(&*inlet.port);
+            send.withdraw(inlet);
             if let Poll::Ready(admitted) = poll {
-                let refused = admitted.err().zip(parcel.take());
+                let refused = admitted.err().zip(send.take());
                 return Poll::Ready(
                     refused
                         .map_or(Ok(()), |(reason, message)| Err(SendError::new(message, reason))),
                 );
             }
-            parcel.set_tentative(false);
-            *handover = Some(Handover::new(inlet.clone(), std::mem::take(parcel)));
+            send.set_tentative(false);
+            *handover = Some(Handover::new(inlet.clone(), std::mem::take(send)));
         }
         let Some(Handover { task, .. }) = handover else { return Poll::Ready(Ok(())) };
-        // An error says that this thread may not block, for which a sink has none. The task has the waker.
+        // An error says that this thread may not block, for which a sink has none. The task has the
+        // waker.
         let Ok(sent) = ready!(pin!(task.join_async()).poll(cx)) else { return Poll::Pending };
         *handover = None;
         Poll::Ready(sent)
@@ -152,7 +154,7 @@ impl<T: Send + 'static> futures_sink::Sink<T> for SenderSink<T> {
 impl<T> Drop for SenderSink<T> {
     fn drop(&mut self) {
         if let Ok(sender) = &self.sender {
-            self.parcel.withdraw(&*sender.inlet.port);
+            self.send.withdraw(&sender.inlet);
         }
     }
 }

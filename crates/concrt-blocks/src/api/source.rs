@@ -3,10 +3,11 @@
 use concrt_scheduler::internal::{Interrupt, go_on, wait_for, world};
 use concrt_scheduler::{Result, Wait};
 
+use super::endpoint::Receiver;
+use super::link::{Link, LinkOptions};
 use super::receiving::{Receive, receive, try_receive};
-use super::{Link, LinkOptions, Receiver, Target};
-use crate::core::{KeepOpen, Outlet};
-use crate::kinds::subscribe;
+use super::target::Target;
+use crate::block::{KeepOpen, Outlet};
 
 /// Something that gives messages.
 ///
@@ -39,10 +40,11 @@ pub trait Source {
     fn receive(&self) -> Result<Self::Out> {
         world::checkpoint();
         Interrupt::check()?;
-        self.outlet().port.take_lent().map_or_else(|| receive(self.outlet()), Ok)
+        self.outlet().take_lent(true).map_or_else(|| receive(self.outlet()), Ok)
     }
 
-    /// Takes a message if there is one now. One that a link's filter has yet to decline is not there.
+    /// Takes a message if there is one now. One that a link's filter has yet to decline is not
+    /// there.
     ///
     /// # Errors
     /// `Empty`; after the last message, `Closed` or the cause of the block's failure.
@@ -65,7 +67,7 @@ pub trait Source {
     where
         Self: Sized,
     {
-        Receiver::new(subscribe(self.outlet()))
+        Receiver::new(self.outlet().subscribe())
     }
 
     /// Passes messages on to `target`, and after them the end or failure of this block.

@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::iter::repeat;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use concrt_scheduler::internal::{Operation, WaitKind, wait_for};
 use concrt_scheduler::{Error, Result, Wait};
 
-use super::Source;
-use crate::core::{Attempt, Condition, OnRecord, Reservation, Watch};
-use crate::kinds::select::{BoxSet, List, Member, OneOf, Watched};
-use crate::network::explain_all;
+use super::source::Source;
+use crate::block::{Attempt, Condition, OnRecord, Reservation, Watch};
+use crate::chunk::Type;
+use crate::hold::select::{Combine, Label, Member, OneOf, Set, Watched, take_one, take_several};
+use crate::observe::network::explain_all;
 
 /// Several sources: a tuple of 2 to 8, an array, or a reference to a slice or `Vec`.
 ///
@@ -29,22 +31,29 @@ pub trait Sources: Sealed {
     type All: Send + 'static;
 
     #[doc(hidden)]
-    fn set(&self) -> Hidden<Self::Any, Self::All>;
+    fn set(&self) -> Hidden;
 }
 
 pub trait Sealed {}
 
 /// A set of sources that is out of users' reach.
-pub struct Hidden<Any, All>(pub(super) BoxSet<Any, All>);
+pub struct Hidden(pub(super) Set);
 
-impl<Any, All> fmt::Debug for Hidden<Any, All> {
+impl fmt::Debug for Hidden {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Hidden")
     }
 }
 
-fn member<S: Source>(source: &S) -> Member<S::Out> {
-    Member::new(source.outlet().clone(), source.keep_open())
+fn member<S: Source>(source: &S) -> Member {
+    Member::new(source.outlet().any.clone(), source.keep_open())
+}
+
+/// The set of sources that have one type.
+fn list<S: Source>(sources: &[S], combine: Combine) -> Hidden {
+    let label: Label =
+        |index, reserved, into| into.push(Type::new(), (index, take_one::<S::Out>(reserved)));
+    Hidden(Set { members: sources.iter().map(member).collect(), label, combine })
 }
 
 macro_rules! tuples {
@@ -55,8 +64,19 @@ macro_rules! tuples {
             type Any = OneOf<$($S::Out),+>;
             type All = ($($S::Out,)+);
 
-            fn set(&self) -> Hidden<Self::Any, Self::All> {
-                Hidden(Box::new(($(member(&self.$index),)+)))
+            fn set(&self) -> Hidden {
+                let label: Label = |index, reserved, into| {
+                    let labelled: Self::Any = match index {
+                        $($index => OneOf::$S(take_one(reserved)),)+
+                        _ => unreachable!("the index is a source's"),
+                    };
+                    into.push(Type::new(), labelled);
+                };
+                let combine: Combine = |sources, count, into| {
+                    let mut next = ($(take_several::<$S::Out>(&mut sources[$index], count),)+);
+                    (0..count).for_each(|_| into.push(Type::new(), ($(next.$index(),)+)));
+                };
+                Hidden(Set { members: vec![$(member(&self.$index)),+], label, combine })
             }
         }
     )+};
@@ -78,8 +98,14 @@ impl<S: Source, const N: usize> Sources for [S; N] {
     type Any = (usize, S::Out);
     type All = [S::Out; N];
 
-    fn set(&self) -> Hidden<Self::Any, Self::All> {
-        Hidden(Box::new(List::array(self.each_ref().map(member))))
+    fn set(&self) -> Hidden {
+        let combine: Combine = |sources, count, into| {
+            for _ in 0..count {
+                let all: Self::All = std::array::from_fn(|index| take_one(&mut *sources[index]));
+                into.push(Type::new(), all);
+            }
+        };
+        list(self, combine)
     }
 }
 
@@ -91,8 +117,13 @@ macro_rules! slices {
             type Any = (usize, S::Out);
             type All = Vec<S::Out>;
 
-            fn set(&self) -> Hidden<Self::Any, Self::All> {
-                Hidden(Box::new(List::vec(self.iter().map(member).collect())))
+            fn set(&self) -> Hidden {
+                list(self, |sources, count, into| {
+                    for _ in 0..count {
+                        let all: Self::All = sources.iter_mut().map(|it| take_one(&mut **it)).collect();
+                        into.push(Type::new(), all);
+                    }
+                })
             }
         }
     )+};
@@ -122,8 +153,8 @@ pub fn receive_any<S: Sources>(sources: S) -> Result<S::Any> {
     receive_any_async(sources).block()
 }
 
-/// The future form of [`receive_any`]. Dropping it loses no message. A message wakes only one of those
-/// who wait for it, so poll it when it is woken, or drop it.
+/// The future form of [`receive_any`]. Dropping it loses no message. A message wakes only one of
+/// those who wait for it, so poll it when it is woken, or drop it.
 pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
     let sources = Watched::new(sources.set().0, Condition::Message);
     wait_for(Several {
@@ -132,6 +163,7 @@ pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
         needs_all: false,
         missing: None,
         record: OnRecord::default(),
+        result: PhantomData,
     })
 }
 
@@ -163,28 +195,30 @@ pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
         needs_all: true,
         missing: None,
         record: OnRecord::default(),
+        result: PhantomData,
     })
 }
 
 /// It waits as a taker, so a message wakes only one of many who wait. If it needs all, it is the
 /// taker of one source that it lacks, and watches only for the end of the others.
-struct Several<Any, All, T> {
-    sources: Result<Watched<Any, All>>,
-    reserve: fn(&mut Watched<Any, All>) -> Attempt<Reservation<T>>,
+struct Several<T> {
+    sources: Result<Watched>,
+    reserve: fn(&mut Watched) -> Attempt<Reservation>,
     needs_all: bool,
     missing: Option<Watch>,
     record: OnRecord,
+    result: PhantomData<fn() -> T>,
 }
 
-impl<Any, All, T> Several<Any, All, T> {
+impl<T: Send + 'static> Several<T> {
     fn try_take(&mut self) -> Attempt<T> {
         let reserved =
             self.sources.as_mut().map_or_else(|error| Attempt::Ended(error.clone()), self.reserve);
-        reserved.map(|mut reserved| reserved.take())
+        reserved.map(|mut reserved| take_one(&mut *reserved))
     }
 }
 
-impl<Any, All, T> Operation for Several<Any, All, T> {
+impl<T: Send + 'static> Operation for Several<T> {
     type Output = T;
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
@@ -192,7 +226,7 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
         loop {
             let poll = self.try_take().into_poll();
             let (Poll::Pending, Ok(sources)) = (&poll, &mut self.sources) else { return poll };
-            let awaits_missing = |watch: &Watch| Arc::ptr_eq(&watch.node, sources.missing());
+            let awaits_missing = |watch: &Watch| Arc::ptr_eq(&watch.block, sources.missing());
             if self.needs_all && !self.missing.as_ref().is_some_and(awaits_missing) {
                 self.missing = Some(Watch::new(sources.missing().clone(), Condition::Message));
             } else if is_renewed {
@@ -200,7 +234,9 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
                 return Poll::Pending;
             }
             sources.renew(repeat(waker));
-            self.missing.iter_mut().for_each(|watch| watch.renew(waker));
+            if let Some(watch) = &mut self.missing {
+                watch.renew(waker);
+            }
             is_renewed = true;
         }
     }
@@ -210,7 +246,8 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
     }
 
     fn describe(&self) -> Option<String> {
-        let names: Vec<_> = self.sources.as_ref().ok()?.nodes().map(|node| node.name()).collect();
+        let names: Vec<_> =
+            self.sources.as_ref().ok()?.blocks().map(|block| block.name()).collect();
         Some(format!("to receive from {} of {names:?}", if self.needs_all { "all" } else { "any" }))
     }
 
@@ -219,6 +256,6 @@ impl<Any, All, T> Operation for Several<Any, All, T> {
     }
 
     fn explain(&self, error: Error) -> Error {
-        explain_all(error, self.sources.iter().flat_map(Watched::nodes).cloned())
+        explain_all(error, self.sources.iter().flat_map(Watched::blocks).cloned())
     }
 }

@@ -8,8 +8,9 @@ use std::task::{Context, Poll, Waker, ready};
 use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Awaited, Interrupt, WaitKind, take_turns, world};
 
-use super::{Receiver, unless_closed};
-use crate::core::{Condition, OnRecord, Outlet, Watch};
+use super::endpoint::Receiver;
+use super::receiving::unless_closed;
+use crate::block::{Condition, OnRecord, Outlet, Watch};
 
 /// A [`Receiver`] as a `Stream`. It ends when the block does, and yields a failure once.
 ///
@@ -48,16 +49,16 @@ fn poll_receive<T>(
     waiting: &mut Option<(Watch, OnRecord)>,
     waker: &Waker,
 ) -> Poll<Result<T>> {
-    let mut poll = outlet.try_take(false).into_poll();
+    let mut poll = outlet.take_now();
     if poll.is_pending() {
         let (watch, record) = waiting.get_or_insert_with(|| {
-            (Watch::new(outlet.port.node(), Condition::Arrival), OnRecord::default())
+            (Watch::new(outlet.block().clone(), Condition::Arrival), OnRecord::default())
         });
         record.note(WaitKind::Receive, || {
-            Awaited::new(&"to receive from", Arc::downgrade(&watch.node) as _)
+            Awaited::new(&"to receive from", Arc::downgrade(&watch.block) as _)
         });
         watch.renew(waker);
-        poll = outlet.try_take(false).into_poll();
+        poll = outlet.take_now();
     }
     waiting.take_if(|_| poll.is_ready());
     poll

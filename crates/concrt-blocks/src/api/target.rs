@@ -3,14 +3,16 @@
 use concrt_scheduler::ErrorKind;
 use concrt_scheduler::internal::{of, world};
 
-use super::sending::Receipt;
-use super::{SendError, Sender, Sending};
-use crate::core::{Entry, Inlet, Parcel, Refusal};
+use super::endpoint::Sender;
+use super::error::SendError;
+use super::sending::{Receipt, Sending};
+use crate::block::{Inlet, PendingSend, Refusal};
 
 /// Something that takes messages.
 ///
-/// Every refusal hands the message back with the reason: `Declined` by the block's filter, `Closed`,
-/// or the cause of the block's failure. To implement it, delegate [`inlet`](Self::inlet) to a block.
+/// Every refusal hands the message back with the reason: `Declined` by the block's filter,
+/// `Closed`, or the cause of the block's failure. To implement it, delegate [`inlet`](Self::inlet)
+/// to a block.
 ///
 /// ```
 /// use concrt_blocks::{Source, Target, UnboundedBuffer};
@@ -38,7 +40,7 @@ pub trait Target {
     #[inline]
     fn send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
         world::checkpoint();
-        self.inlet().port.try_admit(message).or_else(|refused| wait_for_room(self.inlet(), refused))
+        self.inlet().try_admit(message).or_else(|refused| wait_for_room(self.inlet(), refused))
     }
 
     /// Sends a message if there is room now.
@@ -47,17 +49,18 @@ pub trait Target {
     /// A refusal, or `Full`.
     fn try_send(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
         world::checkpoint();
-        self.inlet().port.try_admit(message).map_err(|refused| send_error(self.inlet(), refused))
+        self.inlet().try_admit(message).map_err(|refused| send_error(self.inlet(), refused))
     }
 
     /// Sends a message, and then waits until the block has processed it and has tried once to pass
-    /// the result on. For an actor's mailbox or a registry, it waits until the handler has returned.
+    /// the result on. For an actor's mailbox or a registry, it waits until the handler has
+    /// returned.
     ///
     /// # Errors
-    /// As [`send`](Self::send); the failure of the block or actor if that has failed on the message or
-    /// dropped it, and then [the message is gone](SendError::try_into_inner); and `InvalidState` from the
-    /// target's own code, and from inside one of our async tasks. An error that is skipped, sent to
-    /// `errors_to` or followed by a restart is no failure.
+    /// As [`send`](Self::send); the failure of the block or actor if that has failed on the message
+    /// or dropped it, and then [the message is gone](SendError::try_into_inner); and `InvalidState`
+    /// from the target's own code, and from inside one of our async tasks. An error that is
+    /// skipped, sent to `errors_to` or followed by a restart is no failure.
     fn send_and_wait(&self, message: Self::In) -> Result<(), SendError<Self::In>> {
         self.send_and_wait_async(message).block()
     }
@@ -75,12 +78,12 @@ pub trait Target {
     /// The future form of [`send`](Self::send).
     #[inline]
     fn send_async(&self, message: Self::In) -> Sending<'_, Self::In> {
-        Sending::new(self.inlet(), Parcel::new(message, None), Receipt::None)
+        Sending::new(self.inlet(), PendingSend::new(message, None), Receipt::None)
     }
 
     /// The future form of [`send_and_wait`](Self::send_and_wait). A timeout covers only admission.
     fn send_and_wait_async(&self, message: Self::In) -> Sending<'_, Self::In> {
-        Sending::new(self.inlet(), Parcel::new(message, None), Receipt::Wanted)
+        Sending::new(self.inlet(), PendingSend::new(message, None), Receipt::Wanted)
     }
 
     /// Makes an input of the block, which ends when the last clone of the sender is dropped. The
@@ -99,19 +102,20 @@ pub trait Target {
 /// # Errors
 /// A refusal.
 pub fn force<T>(inlet: &Inlet<T>, message: T) -> Result<(), SendError<T>> {
-    let admitted = inlet.port.admit(message, None, Entry::Force);
+    let admitted = inlet.force(message);
     admitted.map(drop).map_err(|refused| send_error(inlet, refused))
 }
 
-/// Sends a message if there is room now. Otherwise it gives the send that waits for room, or the refusal.
+/// Sends a message if there is room now. Otherwise it gives the send that waits for room, or the
+/// refusal.
 #[inline]
 pub fn try_admit<T>(
     inlet: &Inlet<T>,
     message: T,
 ) -> Option<concrt_scheduler::Result<Box<Sending<'_, T>>>> {
-    Some(match inlet.port.try_admit(message).err()? {
+    Some(match inlet.try_admit(message).err()? {
         (message, Refusal::Full(tag)) => {
-            Ok(Box::new(Sending::new(inlet, Parcel::new(message, Some(tag)), Receipt::None)))
+            Ok(Box::new(Sending::new(inlet, PendingSend::new(message, Some(tag)), Receipt::None)))
         }
         (_, Refusal::Final(reason)) => Err(reason),
     })
@@ -120,13 +124,15 @@ pub fn try_admit<T>(
 #[cold]
 fn wait_for_room<T>(inlet: &Inlet<T>, refused: (T, Refusal)) -> Result<(), SendError<T>> {
     let (message, Refusal::Full(tag)) = refused else { return Err(send_error(inlet, refused)) };
-    Sending::new(inlet, Parcel::new(message, Some(tag)), Receipt::None).block()
+    Sending::new(inlet, PendingSend::new(message, Some(tag)), Receipt::None).block()
 }
 
 #[cold]
 fn send_error<T>(inlet: &Inlet<T>, (message, refusal): (T, Refusal)) -> SendError<T> {
     match refusal {
-        Refusal::Full(_) => SendError::new(message, of(ErrorKind::Full, Some(inlet.port.name()))),
+        Refusal::Full(_) => {
+            SendError::new(message, of(ErrorKind::Full, Some(inlet.block().name())))
+        }
         Refusal::Final(reason) => SendError::new(message, reason),
     }
 }

@@ -1,11 +1,9 @@
 //! One limit on what the results of many stages weigh. Nothing here knows of blocks.
 //!
-//! A charged stage has a [`Share`] of a [`Budget`]. It charges each result as it is made, and lists the
-//! weights in the order in which the results leave. Whoever gets the results takes those weights along
-//! as [`Charges`], and releases them when it is done. The budget's lock is taken under a block's, so
-//! whom to wake is left in a `Wakeups`.
+//! A charged stage has a [`Share`] of a [`Budget`]. It charges each result as it is made. The
+//! [`Charge`] travels beside the result, and the next stage drops it when it is done with that. The
+//! budget's lock is taken under a block's, so whom to wake is left in a `Wakeups`.
 
-mod charges;
 mod pool;
 mod share;
 
@@ -15,14 +13,13 @@ use std::sync::Arc;
 use concrt_scheduler::internal::sync::Lock;
 use concrt_scheduler::internal::world;
 
-pub(crate) use self::charges::{Charges, Intake};
 pub(crate) use self::pool::Access;
 use self::pool::Pool;
-pub(crate) use self::share::{Charge, Members, Share, Weigh};
+pub(crate) use self::share::{Charge, Memberships, Share};
 
-/// A limit on the total weight of the results that [charged](crate::Pipeline::charge) stages have made,
-/// and that their next stages are not done with. Its clones are one budget, which any number of
-/// pipelines can share.
+/// A limit on the total weight of the results that [charged](crate::Pipeline::charge) stages have
+/// made, and that their next stages are not done with. Its clones are one budget, which any number
+/// of pipelines can share.
 ///
 /// ```
 /// use concrt_blocks::{Budget, Pipeline};

@@ -1,43 +1,42 @@
 //! What is charged to a budget, and whose turn it is when there is room again.
 //!
-//! Nobody knows what a result weighs before it is made, so no room is kept for anyone. The stages that
-//! were refused stand in a line instead. Its front is woken, and stays in the line for one run, so that
-//! the room goes to it and not to whoever is quickest.
+//! Nobody knows what a result weighs before it is made, so no room can be reserved. The stages that
+//! were refused stand in a line instead. The stage at its front is woken, and stays in the line for
+//! one step, so that the room goes to that stage and not to whichever is quickest.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::task::Waker;
 
 use concrt_scheduler::internal::Wakeups;
 use slab::Slab;
 
 use super::Totals;
-use super::charges::sum;
 
-/// What a stage may do.
+/// What a budget allows a stage to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Open,
-    /// It may make one result, since none of its own is outstanding and so none will free any room.
+    /// The budget is spent, but the stage may make one result. None of its own results is
+    /// outstanding, so it would otherwise wait for room that nobody is going to free.
     Exempt,
-    /// It is in the line.
+    /// The stage must wait, and now stands in the line.
     Refused,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StageId {
-    pub(super) pipeline: usize,
-    /// It rises with the flow.
-    pub(super) position: usize,
+    pipeline: usize,
+    /// Later stages of a pipeline have higher positions.
+    position: usize,
 }
 
-/// Weights are summed in a type that no sum overflows.
+/// A budget's state. Weights are summed as `u128`, which no sum of `usize`s overflows.
 pub(super) struct Pool {
     limit: u128,
     used: u128,
     peak: u128,
     pipelines: Slab<Pipeline>,
-    /// From the one that has stood there longest.
+    /// The stages that were refused, from the one that has waited longest.
     line: Vec<StageId>,
 }
 
@@ -48,27 +47,22 @@ struct Pipeline {
 }
 
 #[derive(Default)]
-pub(super) struct Stage {
-    /// The weight of the results that have no place in the order yet.
-    unlisted: u128,
-    /// The weights of those that wait to leave.
-    listed: VecDeque<usize>,
-    /// How many those are, with those that have left and are not released.
+struct Stage {
+    /// How many of its results are free to leave, or have left, and are still charged. Results
+    /// that wait for an earlier one do not count, since they cannot be released before that one.
     outstanding: usize,
-    /// Somebody takes the charges along with the results.
-    pub(super) has_taker: bool,
-    /// Its results go nowhere any more.
-    is_abandoned: bool,
+    /// The latest answer was [`Access::Exempt`].
     is_exempt: bool,
     place: Place,
 }
 
-/// In the line.
+/// A stage's place in the line.
 #[derive(Default)]
 enum Place {
     #[default]
     None,
     Waiting(Waker),
+    /// It is the stage's turn.
     Woken,
 }
 
@@ -87,12 +81,12 @@ impl Pool {
         self.pipelines.insert(Pipeline::default())
     }
 
+    /// Removes a pipeline that has nothing charged any more.
     pub(super) fn remove_pipeline(&mut self, pipeline: usize, wakeups: &mut Wakeups) {
-        let (left_over, in_line) = (self.pipelines.remove(pipeline).used, self.line.len());
-        self.used -= left_over;
+        self.pipelines.remove(pipeline);
+        let in_line = self.line.len();
         self.line.retain(|id| id.pipeline != pipeline);
-        // Its stages have usually seen to both. It may then be removed under a block's lock.
-        if left_over > 0 || self.line.len() < in_line {
+        if self.line.len() < in_line {
             self.wake_front(wakeups);
         }
     }
@@ -103,26 +97,24 @@ impl Pool {
         StageId { pipeline, position: stages.len() - 1 }
     }
 
-    pub(super) fn stage(&mut self, id: StageId) -> &mut Stage {
+    fn stage(&mut self, id: StageId) -> &mut Stage {
         &mut self.pipelines[id.pipeline].stages[id.position]
     }
 
-    /// With this much room there is no need to take turns.
+    /// Whether there is so much room that stages need not take turns.
     fn has_plenty(&self) -> bool {
         self.used <= self.limit / 2
     }
 
-    /// The pipeline that holds least comes first, and within it the latest stage.
-    fn rank(&self, id: StageId) -> impl Ord + use<> {
-        (self.pipelines[id.pipeline].used, Reverse(id.position))
-    }
-
-    /// Of the line, with a `newcomer` at its back.
+    /// The stage whose turn is next, if a `newcomer` joined the line. The pipeline that holds least
+    /// comes first, and within it the latest stage.
     fn front(&self, newcomer: Option<StageId>) -> Option<StageId> {
-        self.line.iter().copied().chain(newcomer).min_by_key(|&id| self.rank(id))
+        let rank = |id: &StageId| (self.pipelines[id.pipeline].used, Reverse(id.position));
+        self.line.iter().copied().chain(newcomer).min_by_key(rank)
     }
 
-    /// Asks whether a stage may begin a run. It `may_be_exempt` unless it has other calls to wait for.
+    /// Asks whether a stage may begin a step. It `may_be_exempt` unless it has other calls to wait
+    /// for. If it is refused, `waker` is woken when it should ask again.
     pub(super) fn enter(
         &mut self,
         id: StageId,
@@ -130,8 +122,8 @@ impl Pool {
         waker: &Waker,
         wakeups: &mut Wakeups,
     ) -> Access {
-        let is_open =
-            self.has_plenty() || (self.used < self.limit && self.front(Some(id)) == Some(id));
+        let has_turn = self.used < self.limit && self.front(Some(id)) == Some(id);
+        let is_open = has_turn || self.has_plenty();
         let stage = self.stage(id);
         stage.is_exempt = !is_open && may_be_exempt && stage.outstanding == 0;
         let is_in_line = !matches!(stage.place, Place::None);
@@ -140,19 +132,21 @@ impl Pool {
             return if is_open { Access::Open } else { Access::Exempt };
         }
         stage.place = Place::Waiting(waker.clone());
-        self.line.extend((!is_in_line).then_some(id));
+        if !is_in_line {
+            self.line.push(id);
+        }
         self.wake_front(wakeups);
         Access::Refused
     }
 
-    /// Ends the turn of a stage, if it has one.
+    /// Passes the turn on, if it is this stage's.
     pub(super) fn end_turn(&mut self, id: StageId, wakeups: &mut Wakeups) {
         if matches!(self.stage(id).place, Place::Woken) {
             self.leave_line(id, wakeups);
         }
     }
 
-    fn leave_line(&mut self, id: StageId, wakeups: &mut Wakeups) {
+    pub(super) fn leave_line(&mut self, id: StageId, wakeups: &mut Wakeups) {
         self.stage(id).place = Place::None;
         self.line.retain(|&other| other != id);
         self.wake_front(wakeups);
@@ -168,16 +162,21 @@ impl Pool {
 
     fn wake_front(&mut self, wakeups: &mut Wakeups) {
         if self.has_plenty() {
-            (0..self.line.len()).for_each(|index| self.wake(self.line[index], wakeups));
-        } else if self.used < self.limit {
-            self.front(None).into_iter().for_each(|front| self.wake(front, wakeups));
+            for index in 0..self.line.len() {
+                self.wake(self.line[index], wakeups);
+            }
+        } else if self.used < self.limit
+            && let Some(front) = self.front(None)
+        {
+            self.wake(front, wakeups);
         }
     }
 
-    /// Whether the run of a stage may make another result.
+    /// Whether a stage's running step may make another result.
     pub(super) fn may_go_on(&mut self, id: StageId) -> bool {
         let (has_room, has_rivals) = (self.used < self.limit, !self.line.is_empty());
-        let (has_plenty, stage) = (self.has_plenty(), self.stage(id));
+        let has_plenty = self.has_plenty();
+        let stage = self.stage(id);
         let has_turn = !has_rivals || matches!(stage.place, Place::Woken);
         has_plenty || (has_room && has_turn && !stage.is_exempt)
     }
@@ -186,75 +185,32 @@ impl Pool {
         self.stage(id).outstanding > 0
     }
 
+    pub(super) fn add_outstanding(&mut self, id: StageId) {
+        self.stage(id).outstanding += 1;
+    }
+
     pub(super) fn charge(&mut self, id: StageId, weight: usize) {
-        let weight = weight as u128;
-        self.stage(id).unlisted += weight;
-        self.pipelines[id.pipeline].used += weight;
-        self.used += weight;
+        self.pipelines[id.pipeline].used += weight as u128;
+        self.used += weight as u128;
         self.peak = self.peak.max(self.used);
     }
 
-    /// Gives results that are charged their places in the order.
-    pub(super) fn list(&mut self, id: StageId, weights: &[usize], wakeups: &mut Wakeups) {
-        let stage = self.stage(id);
-        stage.unlisted -= sum(weights);
-        stage.outstanding += weights.len();
-        stage.listed.extend(weights);
-        if stage.is_abandoned {
-            self.abandon(id, wakeups);
-        }
-    }
-
-    /// The weights of the next results. There are too few if the stage is abandoned.
-    pub(super) fn take(&mut self, id: StageId, count: usize) -> impl Iterator<Item = usize> {
-        let listed = &mut self.stage(id).listed;
-        listed.drain(..count.min(listed.len()))
-    }
-
-    /// Releases results that have left the stage, unless somebody takes their charges along.
-    pub(super) fn note_gone(&mut self, id: StageId, count: usize, wakeups: &mut Wakeups) {
-        if !self.stage(id).has_taker {
-            self.release_next(id, count, wakeups);
-        } else if !self.has_outstanding(id) {
-            // They were released before the stage knew that it had room, and so that it is exempt.
-            self.wake(id, wakeups);
-        }
-    }
-
-    fn release_next(&mut self, id: StageId, count: usize, wakeups: &mut Wakeups) {
-        let add = |(count, sum), weight| (count + 1, sum + weight as u128);
-        let (count, weight) = self.take(id, count).fold((0, 0), add);
-        self.release(id, count, weight, wakeups);
-    }
-
-    /// Releases results that were taken.
+    /// Takes back the charge of one result.
     pub(super) fn release(
         &mut self,
         id: StageId,
-        count: usize,
-        weight: u128,
+        weight: usize,
+        was_outstanding: bool,
         wakeups: &mut Wakeups,
     ) {
-        self.used -= weight;
-        self.pipelines[id.pipeline].used -= weight;
+        self.used -= weight as u128;
+        self.pipelines[id.pipeline].used -= weight as u128;
         let stage = self.stage(id);
-        stage.outstanding -= count;
-        if count > 0 && stage.outstanding == 0 {
+        stage.outstanding -= usize::from(was_outstanding);
+        if was_outstanding && stage.outstanding == 0 {
+            // The stage is exempt now, wherever it stands in the line.
             self.wake(id, wakeups);
         }
         self.wake_front(wakeups);
-    }
-
-    /// Releases the results that wait to leave, now and from now on.
-    pub(super) fn abandon(&mut self, id: StageId, wakeups: &mut Wakeups) {
-        self.stage(id).is_abandoned = true;
-        self.release_next(id, usize::MAX, wakeups);
-    }
-
-    /// For a stage that makes no more results. Those that it never listed were dropped.
-    pub(super) fn retire(&mut self, id: StageId, wakeups: &mut Wakeups) {
-        let unlisted = std::mem::take(&mut self.stage(id).unlisted);
-        self.leave_line(id, wakeups);
-        self.release(id, 0, unlisted, wakeups);
     }
 }

@@ -1,4 +1,4 @@
-//! One stage's side of a budget.
+//! One stage's side of a budget, and the charges of its results.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -8,15 +8,13 @@ use concrt_scheduler::internal::Wakeups;
 use super::pool::{Access, Pool, StageId};
 use super::{Budget, Totals};
 
-pub(crate) type Weigh<T> = Arc<dyn Fn(&T) -> usize + Send + Sync>;
-
-/// One run of a pipeline in one budget.
-struct Member {
+/// The place of one run of a pipeline in one budget. It lasts until the run's last charge is gone.
+struct Membership {
     budget: Budget,
     pipeline: usize,
 }
 
-impl Drop for Member {
+impl Drop for Membership {
     fn drop(&mut self) {
         let mut wakeups = Wakeups::default();
         self.budget.0.lock().remove_pipeline(self.pipeline, &mut wakeups);
@@ -25,33 +23,33 @@ impl Drop for Member {
 
 /// The budgets that one run of a pipeline is charged to.
 #[derive(Default)]
-pub(crate) struct Members(Vec<Arc<Member>>);
+pub(crate) struct Memberships(Vec<Arc<Membership>>);
 
-impl Members {
-    /// Call it for the stages in the order of the flow.
+impl Memberships {
+    /// Gives a stage its share of `budget`. Call it for the stages in the order of the flow.
     pub(crate) fn share(&mut self, budget: Budget) -> Share {
-        let known = self.0.iter().find(|member| Arc::ptr_eq(&member.budget.0, &budget.0));
-        let member = known.cloned().unwrap_or_else(|| {
+        let known = self.0.iter().find(|known| Arc::ptr_eq(&known.budget.0, &budget.0));
+        let membership = known.cloned().unwrap_or_else(|| {
             let pipeline = budget.0.lock().add_pipeline();
-            let member = Arc::new(Member { budget, pipeline });
-            self.0.push(member.clone());
-            member
+            let membership = Arc::new(Membership { budget, pipeline });
+            self.0.push(membership.clone());
+            membership
         });
-        let id = member.budget.0.lock().add_stage(member.pipeline);
-        Share { member, id }
+        let id = membership.budget.0.lock().add_stage(membership.pipeline);
+        Share { membership, id }
     }
 }
 
-/// Its methods are those of the [`Pool`], for one stage.
+/// One stage's access to a budget. Most methods are those of the [`Pool`], for that stage.
 #[derive(Clone)]
 pub(crate) struct Share {
-    member: Arc<Member>,
+    membership: Arc<Membership>,
     id: StageId,
 }
 
 impl Share {
-    pub(super) fn with<R>(&self, change: impl FnOnce(&mut Pool, StageId) -> R) -> R {
-        change(&mut self.member.budget.0.lock(), self.id)
+    fn with<R>(&self, change: impl FnOnce(&mut Pool, StageId) -> R) -> R {
+        change(&mut self.membership.budget.0.lock(), self.id)
     }
 
     pub(crate) fn totals(&self) -> Totals {
@@ -71,58 +69,50 @@ impl Share {
         self.with(|pool, id| pool.end_turn(id, wakeups));
     }
 
-    /// Whether it may give a result that it has already.
+    pub(crate) fn leave_line(&self, wakeups: &mut Wakeups) {
+        self.with(|pool, id| pool.leave_line(id, wakeups));
+    }
+
+    /// Whether the stage may give a result that it has gathered without asking the budget.
     pub(crate) fn may_give(&self) -> bool {
         self.with(|pool, id| pool.may_go_on(id) || !pool.has_outstanding(id))
     }
 
-    pub(crate) fn list(&self, weights: &[usize], wakeups: &mut Wakeups) {
-        self.with(|pool, id| pool.list(id, weights, wakeups));
-    }
-
-    pub(crate) fn note_gone(&self, count: usize, wakeups: &mut Wakeups) {
-        self.with(|pool, id| pool.note_gone(id, count, wakeups));
-    }
-
-    pub(crate) fn abandon(&self, wakeups: &mut Wakeups) {
-        self.with(|pool, id| pool.abandon(id, wakeups));
-    }
-
-    pub(crate) fn retire(&self, wakeups: &mut Wakeups) {
-        self.with(|pool, id| pool.retire(id, wakeups));
-    }
-}
-
-/// How a stage charges its results. Its methods run user code.
-pub(crate) struct Charge<T> {
-    pub(crate) share: Share,
-    pub(crate) weigh: Weigh<T>,
-}
-
-impl<T> Charge<T> {
-    /// Charges a result that is to be [listed](Share::list) later. It gives the weight, and whether the
-    /// run may go on.
-    pub(crate) fn add(&self, result: &T) -> (usize, bool) {
-        let weight = (self.weigh)(result);
-        self.share.with(|pool, id| {
+    /// Charges a result, and tells whether the running step may make another. A result that
+    /// `is_outstanding` need not wait for earlier ones before it leaves.
+    pub(crate) fn charge(&self, weight: usize, is_outstanding: bool) -> (Charge, bool) {
+        let may_go_on = self.with(|pool, id| {
             pool.charge(id, weight);
-            (weight, pool.may_go_on(id))
-        })
-    }
-
-    /// Charges the result that leaves next, and tells whether the run may go on.
-    pub(crate) fn add_next(&self, result: &T) -> bool {
-        let (weight, mut wakeups) = ((self.weigh)(result), Wakeups::default());
-        self.share.with(|pool, id| {
-            pool.charge(id, weight);
-            pool.list(id, &[weight], &mut wakeups);
+            if is_outstanding {
+                pool.add_outstanding(id);
+            }
             pool.may_go_on(id)
-        })
+        });
+        (Charge { share: self.clone(), weight, is_outstanding }, may_go_on)
     }
 }
 
-impl<T> Clone for Charge<T> {
-    fn clone(&self) -> Self {
-        Self { share: self.share.clone(), weigh: self.weigh.clone() }
+/// What one result has used of a budget. Dropping it gives that back and wakes stages that wait,
+/// so no block may be locked then.
+pub(crate) struct Charge {
+    share: Share,
+    weight: usize,
+    is_outstanding: bool,
+}
+
+impl Charge {
+    /// Notes that the result no longer waits for earlier ones.
+    pub(crate) fn set_outstanding(&mut self) {
+        if !std::mem::replace(&mut self.is_outstanding, true) {
+            self.share.with(Pool::add_outstanding);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        let mut wakeups = Wakeups::default();
+        let Self { weight, is_outstanding, .. } = *self;
+        self.share.with(|pool, id| pool.release(id, weight, is_outstanding, &mut wakeups));
     }
 }

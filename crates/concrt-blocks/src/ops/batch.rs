@@ -5,8 +5,8 @@ use std::time::Duration;
 use concrt_scheduler::Result;
 
 use super::batching::{Batching, Gathered};
-use crate::core::Gathers;
-use crate::exec::{Emitter, Event, Operator, Style};
+use crate::block::Gathers;
+use crate::stage::{Emitter, Event, Operator, Style};
 
 pub(crate) struct Batch<T> {
     limits: Batching<T>,
@@ -42,22 +42,17 @@ impl<T> Batch<T> {
     }
 }
 
-impl<T> Operator for Batch<T> {
+impl<T: Send + 'static> Operator for Batch<T> {
     type In = T;
     type Out = Vec<T>;
 
-    fn style(&self) -> Style {
-        Style::PULLED
-    }
-
-    fn gathers(&self) -> Option<Gathers> {
-        Some(Gathers::Batches)
-    }
+    const STYLE: Style = Style::PULLED;
+    const GATHERS: Option<Gathers> = Some(Gathers::Batches);
 
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, Vec<T>>) -> Result<()> {
         let weight = if self.is_weighted {
-            out.conditions.weight
+            out.weight()
         } else {
             self.limits.weigh(&message).inspect_err(|_| self.flush(out))?
         };

@@ -8,9 +8,8 @@ use concrt_scheduler::{Context, Result};
 use foldhash::quality::RandomState;
 
 use super::batching::{Batching, Gathered};
-use super::table::shrink;
-use crate::core::{Gathers, user_code};
-use crate::exec::{Emitter, Event, Operator, Style};
+use crate::block::{Gathers, user_code};
+use crate::stage::{Emitter, Event, Operator, Style};
 
 pub(crate) struct BatchByKey<K, T, F> {
     limits: Batching<T>,
@@ -34,8 +33,16 @@ struct Open<K, T> {
 
 impl<K: Hash + Eq + Clone, T, F: Fn(&T) -> K> BatchByKey<K, T, F> {
     pub(crate) fn new(limits: Batching<T>, capacity: usize, key: F) -> Self {
-        let (batches, numbers) = Default::default();
-        Self { limits, capacity, key, batches, numbers, next_number: 0, gathered: 0, timed: None }
+        Self {
+            limits,
+            capacity,
+            key,
+            batches: BTreeMap::new(),
+            numbers: HashMap::default(),
+            next_number: 0,
+            gathered: 0,
+            timed: None,
+        }
     }
 
     fn open(&mut self, key: K) -> u64 {
@@ -54,7 +61,9 @@ impl<K: Hash + Eq + Clone, T, F: Fn(&T) -> K> BatchByKey<K, T, F> {
     /// Hashing its key may panic, which must not lose the batch. So that comes first.
     fn flush(&mut self, number: u64, out: &mut Emitter<'_, (K, Vec<T>)>) {
         self.numbers.remove(&self.batches[&number].key);
-        shrink(&mut self.numbers);
+        if self.numbers.capacity() > 8 * self.numbers.len().max(16) {
+            self.numbers.shrink_to(2 * self.numbers.len());
+        }
         let open = self.batches.remove(&number).expect("it is open");
         self.give(open, out);
     }
@@ -126,17 +135,14 @@ impl<K: Hash + Eq + Clone, T, F: Fn(&T) -> K> BatchByKey<K, T, F> {
     }
 }
 
-impl<K: Hash + Eq + Clone, T, F: Fn(&T) -> K> Operator for BatchByKey<K, T, F> {
+impl<K: Hash + Eq + Clone + Send + 'static, T: Send + 'static, F: Fn(&T) -> K> Operator
+    for BatchByKey<K, T, F>
+{
     type In = T;
     type Out = (K, Vec<T>);
 
-    fn style(&self) -> Style {
-        Style::PULLED
-    }
-
-    fn gathers(&self) -> Option<Gathers> {
-        Some(Gathers::Batches)
-    }
+    const STYLE: Style = Style::PULLED;
+    const GATHERS: Option<Gathers> = Some(Gathers::Batches);
 
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, (K, Vec<T>)>) -> Result<()> {
         self.or_flush_all(out, |this, out| this.gather(message, out))

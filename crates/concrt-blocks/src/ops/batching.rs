@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use concrt_scheduler::Result;
 
-use crate::core::{DEFAULT_CAPACITY, positive, user_code};
+use crate::block::{DEFAULT_CAPACITY, positive, user_code};
 
 /// The default capacity for batches that only a weight or an age limits.
 const CAPACITY_WITHOUT_SIZE: usize = 64 * DEFAULT_CAPACITY;
@@ -43,8 +43,8 @@ impl<T> Batching<T> {
         Self { size: positive("size", size), max_age: None, max_weight: None }
     }
 
-    /// Lets a batch leave once its oldest message is `age` old and the next stage could start on it.
-    /// Until then it goes on filling, so with zero each batch is whatever has come meanwhile.
+    /// Lets a batch leave once its oldest message is `age` old and the next stage could start on
+    /// it. Until then it goes on filling, so with zero each batch is whatever has come meanwhile.
     pub fn max_age(self, age: Duration) -> Self {
         Self { max_age: Some(age), ..self }
     }

@@ -2,10 +2,11 @@
 
 use concrt_scheduler::{BoxError, Result};
 
-use crate::core::{Gathers, LinkDemand};
-use crate::exec::{Emitter, Event, Operator, Style, failed};
+use crate::block::{Gathers, LinkDemand};
+use crate::stage::{Emitter, Event, Operator, Style, failed};
 
-/// What a custom block does. Build the block with [`BlockBuilder::custom`](crate::BlockBuilder::custom).
+/// What a custom block does. Build the block with
+/// [`BlockBuilder::custom`](crate::BlockBuilder::custom).
 ///
 /// The methods are called one at a time and under no lock. An error or panic in any of them is
 /// treated like one in a transformer's function.
@@ -27,7 +28,9 @@ use crate::exec::{Emitter, Event, Operator, Style, failed};
 ///     }
 ///
 ///     fn on_demand(&mut self, out: &mut Emitter<'_, u8>) -> Result<(), BoxError> {
-///         self.0.pop().into_iter().for_each(|top| out.emit(top));
+///         if let Some(top) = self.0.pop() {
+///             out.emit(top);
+///         }
 ///         Ok(())
 ///     }
 ///
@@ -58,7 +61,8 @@ pub trait Behavior: Send + 'static {
     ) -> Result<(), BoxError>;
 
     /// Called when somebody would take a result and none is waiting, once the messages that came
-    /// earlier are handled. If it emits nothing, it is not called again until another method has been.
+    /// earlier are handled. If it emits nothing, it is not called again until another method has
+    /// been.
     ///
     /// For `try_receive`, which cannot wait for a worker, it runs on the caller's thread.
     fn on_demand(&mut self, out: &mut Emitter<'_, Self::Out>) -> Result<(), BoxError> {
@@ -73,8 +77,8 @@ pub trait Behavior: Send + 'static {
     /// Called once after the last message, even if a failure upstream ended the input.
     /// `on_demand` then drains what is [`held`](Self::held). Its error always fails the block.
     ///
-    /// Only in a cycle that is being [drained](crate::Network::drain) can more messages come afterwards,
-    /// and it is then called again after those.
+    /// Only in a cycle that is being [drained](crate::Network::drain) can more messages come
+    /// afterwards, and it is then called again after those.
     fn on_close(&mut self, out: &mut Emitter<'_, Self::Out>) -> Result<(), BoxError> {
         Ok(())
     }
@@ -94,13 +98,8 @@ impl<B: Behavior> Operator for Custom<B> {
     type In = B::In;
     type Out = B::Out;
 
-    fn style(&self) -> Style {
-        Style::OnDemand(LinkDemand::Room)
-    }
-
-    fn gathers(&self) -> Option<Gathers> {
-        Some(Gathers::Unknown)
-    }
+    const STYLE: Style = Style::OnDemand(LinkDemand::Room);
+    const GATHERS: Option<Gathers> = Some(Gathers::Unknown);
 
     #[inline]
     fn on_message(&mut self, message: B::In, out: &mut Emitter<'_, B::Out>) -> Result<()> {
@@ -112,7 +111,7 @@ impl<B: Behavior> Operator for Custom<B> {
             Event::Demand => self.0.on_demand(out),
             Event::Timer => self.0.on_timer(out),
             Event::Close => self.0.on_close(out),
-            Event::Resume | Event::Release => unreachable!("a behavior is told of neither"),
+            _ => unreachable!("a behavior is told of no other event"),
         };
         handled.map_err(failed)
     }

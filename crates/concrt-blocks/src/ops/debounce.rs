@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use concrt_scheduler::Result;
 
-use crate::core::{Gathers, discard};
-use crate::exec::{Emitter, Event, Operator, Style};
+use crate::block::{Gathers, discard};
+use crate::stage::{Emitter, Event, Operator, Style};
 
 pub(crate) struct Debounce<T> {
     quiet: Duration,
@@ -18,17 +18,12 @@ impl<T> Debounce<T> {
     }
 }
 
-impl<T> Operator for Debounce<T> {
+impl<T: Send + 'static> Operator for Debounce<T> {
     type In = T;
     type Out = T;
 
-    fn style(&self) -> Style {
-        Style::Eager
-    }
-
-    fn gathers(&self) -> Option<Gathers> {
-        Some(Gathers::Latest)
-    }
+    const STYLE: Style = Style::Eager;
+    const GATHERS: Option<Gathers> = Some(Gathers::Latest);
 
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {

@@ -6,39 +6,38 @@ use std::task::Poll;
 
 use concrt_scheduler::{ErrorKind, Result};
 
-use crate::core::{Entered, Inlet, Parcel, discard};
-use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
+use crate::block::{Entered, Inlet, PendingSend, discard};
+use crate::stage::{Emitter, Event, Operator, Style, Until, failed};
 
 /// Has `split` make of each message what goes to `target`, and what goes on once that is admitted.
 /// What the target's filter declines fails the stage, unless it is only a copy.
-pub(crate) fn divert<I, S, O>(
+pub(crate) fn divert<I: Send + 'static, S, O: Send + 'static>(
     target: Inlet<S>,
     entered: Option<Arc<Entered>>,
     split: impl FnMut(I) -> (Option<S>, Option<O>),
 ) -> impl Operator<In = I, Out = O> {
-    let mut parcel = Parcel::default();
-    parcel.track(entered);
-    Divert { target, split, parcel, waiting: None, message: PhantomData }
+    let mut send = PendingSend::default();
+    send.track(entered);
+    Divert { target, split, send, waiting: None, message: PhantomData }
 }
 
 struct Divert<I, S, O, F> {
     target: Inlet<S>,
     split: F,
-    parcel: Parcel<S>,
-    /// What goes on after the parcel, while that waits for room.
+    send: PendingSend<S>,
+    /// What goes on after the message that is sent, while that waits for room.
     waiting: Option<Option<O>>,
     message: PhantomData<fn(I)>,
 }
 
 impl<I, S, O, F> Divert<I, S, O, F> {
     fn wait(&mut self, onward: Option<O>, out: &mut Emitter<'_, O>) -> Result<()> {
-        let port = &*self.target.port;
-        let Poll::Ready(sent) = self.parcel.poll_admit(port, out.waker, false) else {
+        let Poll::Ready(sent) = self.send.poll_admit(&self.target, &out.step().waker, false) else {
             self.waiting = Some(onward);
             out.suspend(Until::Woken);
             return Ok(());
         };
-        self.parcel.withdraw(port);
+        self.send.withdraw(&self.target);
         self.conclude(sent.map(drop), onward, out)
     }
 
@@ -50,35 +49,37 @@ impl<I, S, O, F> Divert<I, S, O, F> {
         out: &mut Emitter<'_, O>,
     ) -> Result<()> {
         if let Err(refusal) = sent {
-            let refused = self.parcel.take();
+            let refused = self.send.take();
             match refusal.kind() {
                 ErrorKind::Declined if onward.is_some() => discard(refused),
                 ErrorKind::Declined | ErrorKind::Closed => return Err(failed(refusal.into())),
                 _ => return Err(refusal),
             }
         }
-        onward.into_iter().for_each(|result| out.emit(result));
+        if let Some(result) = onward {
+            out.emit(result);
+        }
         Ok(())
     }
 }
 
-impl<I, S, O, F: FnMut(I) -> (Option<S>, Option<O>)> Operator for Divert<I, S, O, F> {
+impl<I: Send + 'static, S, O: Send + 'static, F: FnMut(I) -> (Option<S>, Option<O>)> Operator
+    for Divert<I, S, O, F>
+{
     type In = I;
     type Out = O;
 
-    fn style(&self) -> Style {
-        Style::Async
-    }
+    const STYLE: Style = Style::Async;
 
     #[inline]
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
         let (aside, onward) = (self.split)(message);
         let Some(aside) = aside else { return self.conclude(Ok(()), onward, out) };
-        self.parcel.refill(aside);
-        if self.parcel.entered().is_some() {
+        self.send.refill(aside);
+        if self.send.entered().is_some() {
             return self.wait(onward, out);
         }
-        match self.parcel.try_admit(&*self.target.port) {
+        match self.send.try_admit(&self.target) {
             Poll::Ready(sent) => self.conclude(sent, onward, out),
             Poll::Pending => self.wait(onward, out),
         }
@@ -95,6 +96,6 @@ impl<I, S, O, F: FnMut(I) -> (Option<S>, Option<O>)> Operator for Divert<I, S, O
 
 impl<I, S, O, F> Drop for Divert<I, S, O, F> {
     fn drop(&mut self) {
-        self.parcel.withdraw(&*self.target.port);
+        self.send.withdraw(&self.target);
     }
 }

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 
 use concrt_scheduler::{BoxError, Result};
 
-use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
+use crate::stage::{Emitter, Event, Operator, Style, Until, failed};
 
-pub(crate) fn flat_map<I, O, R>(
+pub(crate) fn flat_map<I: Send + 'static, O: Send + 'static, R>(
     function: impl FnMut(I) -> Result<R, BoxError> + Send,
 ) -> impl Operator<In = I, Out = O>
 where
@@ -24,9 +24,9 @@ struct FlatMap<I, F, R> {
 
 impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
     /// An iterator that panics is never asked again.
-    #[inline]
+    #[inline(always)]
     fn emit(&mut self, mut results: R, out: &mut Emitter<'_, O>) -> Result<()> {
-        match if out.conditions.is_unread { Ok(true) } else { out.emit_from(&mut results) } {
+        match if out.step().is_unread { Ok(true) } else { out.emit_from(&mut results) } {
             // Keeping an empty one would hold up the next message, or the end, until there is room.
             Ok(is_through) if is_through || results.size_hint().1 == Some(0) => {}
             Ok(_) => {
@@ -34,8 +34,8 @@ impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
                 self.rest = Some(results);
             }
             Err(cause) => {
-                // If the error is skipped it goes on. Otherwise it is dropped with the failed block, so
-                // that a `Sender` in it fails too.
+                // If the error is skipped it goes on. Otherwise it is dropped with the failed
+                // block, so that a `Sender` in it fails too.
                 out.suspend(Until::Room);
                 self.rest = Some(results);
                 return Err(failed(cause));
@@ -45,7 +45,7 @@ impl<I, O, F, R: Iterator<Item = Result<O, BoxError>>> FlatMap<I, F, R> {
     }
 }
 
-impl<I, O, F, R> Operator for FlatMap<I, F, R>
+impl<I: Send + 'static, O: Send + 'static, F, R> Operator for FlatMap<I, F, R>
 where
     F: FnMut(I) -> Result<R, BoxError> + Send,
     R: Iterator<Item = Result<O, BoxError>> + Send,
@@ -53,9 +53,7 @@ where
     type In = I;
     type Out = O;
 
-    fn style(&self) -> Style {
-        Style::Eager
-    }
+    const STYLE: Style = Style::Eager;
 
     #[inline]
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
@@ -63,6 +61,7 @@ where
         self.emit(results, out)
     }
 
+    #[inline]
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, O>) -> Result<()> {
         self.rest.take_if(|_| event == Event::Resume).map_or(Ok(()), |rest| self.emit(rest, out))
     }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use concrt_scheduler::Result;
 
-use crate::core::{discard, trim};
-use crate::exec::{Emitter, Event, Operator, Style};
+use crate::block::{DEFAULT_CAPACITY, discard};
+use crate::stage::{Emitter, Event, Operator, Style};
 
 pub(crate) struct KeepLatest<T> {
     count: usize,
@@ -18,13 +18,11 @@ impl<T> KeepLatest<T> {
     }
 }
 
-impl<T> Operator for KeepLatest<T> {
+impl<T: Send + 'static> Operator for KeepLatest<T> {
     type In = T;
     type Out = T;
 
-    fn style(&self) -> Style {
-        Style::PULLED
-    }
+    const STYLE: Style = Style::PULLED;
 
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {
@@ -39,7 +37,9 @@ impl<T> Operator for KeepLatest<T> {
         // After the last message, none can be replaced any more.
         let count = if event == Event::Close { self.kept.len() } else { self.kept.len().min(1) };
         self.kept.drain(..count).for_each(|message| out.emit(message));
-        trim(&mut self.kept);
+        if self.kept.is_empty() {
+            self.kept.shrink_to(DEFAULT_CAPACITY);
+        }
         Ok(())
     }
 

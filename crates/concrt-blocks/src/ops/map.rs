@@ -1,14 +1,13 @@
 //! A function of one message: transformers, calls, and a pipeline's maps and filters.
 
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 use concrt_scheduler::{BoxError, Result};
 
-use crate::exec::{Emitter, Operator, Style, failed};
+use crate::stage::{Emitter, Operator, Style, failed};
 
 /// Gives what `function` returns, if anything.
-pub(crate) fn map<I, O>(
+pub(crate) fn map<I: Send + 'static, O: Send + 'static>(
     function: impl FnMut(I) -> Result<Option<O>, BoxError>,
 ) -> impl Operator<In = I, Out = O> {
     Map(function, PhantomData)
@@ -16,26 +15,22 @@ pub(crate) fn map<I, O>(
 
 struct Map<I, O, F>(F, PhantomData<fn(I) -> O>);
 
-impl<I, O, F: FnMut(I) -> Result<Option<O>, BoxError>> Operator for Map<I, O, F> {
+impl<I: Send + 'static, O: Send + 'static, F: FnMut(I) -> Result<Option<O>, BoxError>> Operator
+    for Map<I, O, F>
+{
     type In = I;
     type Out = O;
 
-    fn style(&self) -> Style {
-        Style::Function
-    }
+    const STYLE: Style = Style::Function;
 
     #[inline]
     fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
         // With `map_err` the result would share its bytes with an `Error`, and be copied piecemeal.
         match (self.0)(message) {
-            Ok(Some(result)) => out.emit(result),
+            Ok(Some(result)) => out.emit_last(result),
             Ok(None) => {}
             Err(cause) => return Err(failed(cause)),
         }
         Ok(())
-    }
-
-    fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, O>) -> Result<()> {
-        out.map_run(run, &mut self.0).map_err(failed)
     }
 }

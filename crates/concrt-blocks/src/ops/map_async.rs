@@ -1,80 +1,67 @@
-//! A future for each message, polled in a slot that is allocated once.
+//! A future for each message, polled in a place that is allocated once.
 
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use concrt_scheduler::internal::{InTokio, TokioContext, poll_as_task};
 use concrt_scheduler::{BoxError, Result};
 
-use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
+use crate::chunk::{Buffer, Type};
+use crate::stage::{Task, failed};
 
 /// Awaits what `function` returns, and gives what `result` makes of its output.
-pub(crate) fn map_async<I, O, R, U>(
-    function: impl FnMut(I) -> U + Send,
+pub(crate) fn map_async<'env, I, O, R, U>(
+    function: impl FnMut(I) -> U + Send + 'env,
     result: fn(R) -> Option<O>,
     tokio: TokioContext,
-) -> impl Operator<In = I, Out = O>
+) -> Box<dyn Task + 'env>
 where
-    U: Future<Output = Result<R, BoxError>> + Send,
+    I: Send + 'static,
+    O: Send + 'static,
+    R: 'env,
+    U: Future<Output = Result<R, BoxError>> + Send + 'env,
 {
-    MapAsync { code: InTokio::new((Box::pin(None), function), tokio), result, message: PhantomData }
+    let code = InTokio::new((Box::pin(None), function), tokio);
+    Box::new(MapAsync { code, result, message: PhantomData })
 }
 
 struct MapAsync<I, O, R, U, F> {
-    /// The slot and the function.
+    /// The place of the future, and the function.
     code: InTokio<(Pin<Box<Option<U>>>, F)>,
     result: fn(R) -> Option<O>,
     message: PhantomData<fn(I)>,
 }
 
-impl<I, O, R, U: Future<Output = Result<R, BoxError>>, F: FnMut(I) -> U> MapAsync<I, O, R, U, F> {
-    /// Polls the future, which it first makes if there is a message.
-    #[inline]
-    fn poll(&mut self, message: Option<I>, out: &mut Emitter<'_, O>) -> Result<()> {
+impl<I: Send + 'static, O: Send + 'static, R, U, F> Task for MapAsync<I, O, R, U, F>
+where
+    U: Future<Output = Result<R, BoxError>> + Send,
+    F: FnMut(I) -> U + Send,
+{
+    fn poll(
+        &mut self,
+        message: &mut Buffer,
+        results: &mut Buffer,
+        waker: &Waker,
+    ) -> Poll<Result<()>> {
         let poll = self.code.with(|(future, function)| {
-            let polled = poll_as_task(out.waker, || {
-                if let Some(message) = message {
+            let polled = poll_as_task(waker, || {
+                if let Some(message) = message.pop(Type::new()) {
                     future.set(Some(function(message)));
                 }
                 let future = future.as_mut().as_pin_mut().expect("it was made or is pending");
-                future.poll(&mut Context::from_waker(out.waker))
+                future.poll(&mut Context::from_waker(waker))
             });
-            let poll =
-                polled.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map_err(failed));
+            let poll = polled.map_or_else(|panic| Poll::Ready(Err(panic)), |it| it.map_err(failed));
             if poll.is_ready() {
                 future.set(None);
             }
             poll
         });
-        let Poll::Ready(outcome) = poll else {
-            out.suspend(Until::Woken);
-            return Ok(());
-        };
-        if let Some(result) = (self.result)(outcome?) {
-            out.emit(result);
-        }
-        Ok(())
-    }
-}
-
-impl<I, O, R, U, F> Operator for MapAsync<I, O, R, U, F>
-where
-    U: Future<Output = Result<R, BoxError>> + Send,
-    F: FnMut(I) -> U + Send,
-{
-    type In = I;
-    type Out = O;
-
-    fn style(&self) -> Style {
-        Style::Async
-    }
-
-    fn on_message(&mut self, message: I, out: &mut Emitter<'_, O>) -> Result<()> {
-        self.poll(Some(message), out)
-    }
-
-    fn on_event(&mut self, _: Event, out: &mut Emitter<'_, O>) -> Result<()> {
-        self.poll(None, out)
+        poll.map_ok(|output| {
+            if let Some(result) = (self.result)(output) {
+                results.push(Type::new(), result);
+            }
+        })
     }
 }

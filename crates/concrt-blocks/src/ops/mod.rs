@@ -1,4 +1,4 @@
-//! Blocks that compute. Each is an [`Operator`](crate::exec::Operator), in a file of its own.
+//! Blocks that compute. Each is an [`Operator`](crate::stage::Operator), in a file of its own.
 
 mod batch;
 mod batch_by_key;
@@ -7,16 +7,14 @@ mod custom;
 mod debounce;
 mod divert;
 mod flat_map;
-pub(crate) mod fold_by_key;
 mod keep_latest;
+mod keyed;
 mod map;
 mod map_async;
-mod map_by_key;
 mod sink;
 mod source;
 #[cfg(feature = "futures")]
 mod stream;
-mod table;
 mod take;
 mod throttle;
 
@@ -29,32 +27,34 @@ pub(crate) use self::debounce::Debounce;
 pub(crate) use self::divert::divert;
 pub(crate) use self::flat_map::flat_map;
 pub(crate) use self::keep_latest::KeepLatest;
+pub(crate) use self::keyed::fold_by_key;
+pub(crate) use self::keyed::map_by_key;
 pub(crate) use self::map::map;
 pub(crate) use self::map_async::map_async;
-pub(crate) use self::map_by_key::map_by_key;
 pub(crate) use self::sink::sink;
 pub(crate) use self::source::{Cutoff, source};
 #[cfg(feature = "futures")]
 pub(crate) use self::stream::Streamed;
-pub(crate) use self::table::{Keyed, Table, keying};
 pub(crate) use self::take::take;
 pub(crate) use self::throttle::Throttle;
 
 #[cfg(all(test, not(concrt_loom)))]
 mod tests {
-    use concrt_scheduler::internal::sync::atomic::AtomicBool;
-
     use super::*;
-    use crate::exec::{Conditions, Emitter, Event, Operator};
+    use crate::chunk::{Buffer, Chunk, Type};
+    use crate::stage::{Event, Lane};
 
     #[test]
     fn an_operator_needs_no_block() {
-        let (mut results, cut) = (Vec::new(), AtomicBool::new(false));
-        let (mut operator, mut sink) =
-            (flat_map(|count| Ok((0..count).map(Ok))), |n, _| results.push(n));
-        let conditions = Conditions { weight: 1, room: 2, is_unread: false, is_failing: false };
-        operator.on_message(9, &mut Emitter::new(&mut sink, &cut, conditions)).unwrap();
-        operator.on_event(Event::Resume, &mut Emitter::new(&mut sink, &cut, conditions)).unwrap();
-        assert_eq!(results, [0, 1, 2, 3]);
+        let operator = flat_map(|count: u8| Ok((0..count).map(Ok)));
+        let ((mut lane, _), mut results) =
+            (Lane::new(Some(Box::new(operator)), false), Chunk::default());
+        for (messages, event) in [(vec![9u8], None), (Vec::new(), Some(Event::Resume))] {
+            lane.tray.load(&mut Buffer::from_vec(Type::new(), messages));
+            (lane.step.event, lane.step.room) = (event, 2);
+            lane.call(None).unwrap();
+            lane.unload(&mut results, &mut Buffer::default());
+        }
+        assert_eq!(results.messages.into_vec(Type::<u8>::new()), [0, 1, 2, 3]);
     }
 }

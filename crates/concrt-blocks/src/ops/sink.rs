@@ -1,13 +1,12 @@
 //! A call with state, and a last step that runs only after a normal end.
 
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 
 use concrt_scheduler::{BoxError, Result};
 
-use crate::exec::{Emitter, Event, Operator, Style, failed};
+use crate::stage::{Emitter, Event, Operator, Style, failed};
 
-pub(crate) fn sink<I, S: Send>(
+pub(crate) fn sink<I: Send + 'static, S: Send>(
     state: S,
     each: impl FnMut(&mut S, I) -> Result<(), BoxError> + Send,
     finish: impl FnOnce(S) -> Result<(), BoxError> + Send,
@@ -21,7 +20,7 @@ struct Sink<I, S, E, F> {
     message: PhantomData<fn(I)>,
 }
 
-impl<I, S: Send, E, F> Operator for Sink<I, S, E, F>
+impl<I: Send + 'static, S: Send, E, F> Operator for Sink<I, S, E, F>
 where
     E: FnMut(&mut S, I) -> Result<(), BoxError> + Send,
     F: FnOnce(S) -> Result<(), BoxError> + Send,
@@ -29,9 +28,8 @@ where
     type In = I;
     type Out = ();
 
-    fn style(&self) -> Style {
-        Style::Function
-    }
+    const STYLE: Style = Style::Function;
+    const CLOSES: bool = true;
 
     #[inline]
     fn on_message(&mut self, message: I, _: &mut Emitter<'_, ()>) -> Result<()> {
@@ -39,13 +37,8 @@ where
         (self.each)(state, message).map_err(failed)
     }
 
-    fn on_run(&mut self, run: &mut VecDeque<I>, out: &mut Emitter<'_, ()>) -> Result<()> {
-        let (state, _) = self.open.as_mut().expect("no message follows the close");
-        out.map_run(run, |message| (self.each)(state, message).map(|()| None)).map_err(failed)
-    }
-
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, ()>) -> Result<()> {
-        let finished = self.open.take_if(|_| event == Event::Close && !out.conditions.is_failing);
+        let finished = self.open.take_if(|_| event == Event::Close && !out.step().is_failing);
         finished.map_or(Ok(()), |(state, finish)| finish(state).map_err(failed))
     }
 }

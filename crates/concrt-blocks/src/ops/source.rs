@@ -2,8 +2,8 @@
 
 use concrt_scheduler::{BoxError, Event};
 
-use super::flat_map;
-use crate::exec::Operator;
+use super::flat_map::flat_map;
+use crate::stage::Operator;
 
 /// What ends a source before it runs out.
 #[derive(Default)]
@@ -27,21 +27,40 @@ impl Cutoff {
     pub(super) fn count<T, E>(&mut self, item: &Result<T, E>) {
         self.limit = self.limit.map(|limit| limit - usize::from(item.is_ok()));
     }
+}
 
-    pub(crate) fn apply<T, E>(
-        mut self,
-        mut items: impl Iterator<Item = Result<T, E>>,
-    ) -> impl Iterator<Item = Result<T, E>> {
-        std::iter::from_fn(move || {
-            if self.is_reached() { None } else { items.next().inspect(|item| self.count(item)) }
-        })
+/// The items of an iterator, up to a cutoff.
+struct Items<I> {
+    items: I,
+    /// Most sources have none, and then pay one test for each item.
+    cutoff: Option<Box<Cutoff>>,
+}
+
+impl<T, I: Iterator<Item = Result<T, BoxError>>> Iterator for Items<I> {
+    type Item = I::Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<I::Item> {
+        if self.cutoff.as_ref().is_some_and(|cutoff| cutoff.is_reached()) {
+            return None;
+        }
+        let item = self.items.next()?;
+        if let Some(cutoff) = &mut self.cutoff {
+            cutoff.count(&item);
+        }
+        Some(item)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, self.items.size_hint().1)
     }
 }
 
-/// Gives all of `items` for its one message.
-pub(crate) fn source<T>(
+/// Gives `items` for its one message, as far as the `cutoff` allows.
+pub(crate) fn source<T: Send + 'static>(
     items: impl Iterator<Item = Result<T, BoxError>> + Send,
+    cutoff: Cutoff,
 ) -> impl Operator<In = (), Out = T> {
-    let mut items = Some(items);
+    let mut items = Some(Items { items, cutoff: (!cutoff.is_never()).then(|| Box::new(cutoff)) });
     flat_map(move |()| Ok(items.take().expect("it gets one message")))
 }

@@ -7,8 +7,8 @@ use concrt_scheduler::internal::{InTokio, Listener, TokioContext, poll_as_task};
 use concrt_scheduler::{BoxError, Result};
 use futures_core::Stream;
 
-use super::Cutoff;
-use crate::exec::{Emitter, Event, Operator, Style, Until, failed};
+use super::source::Cutoff;
+use crate::stage::{Emitter, Event, Operator, Style, Until, failed};
 
 /// Gives all of the stream for its one message.
 pub(crate) struct Streamed<S> {
@@ -26,7 +26,8 @@ impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
     }
 
     fn pull(&mut self, out: &mut Emitter<'_, T>) -> Result<()> {
-        let (mut cx, mut is_pending) = (Context::from_waker(out.waker), false);
+        let waker = out.step().waker.clone();
+        let (mut cx, mut is_pending) = (Context::from_waker(&waker), false);
         let Self { stream, cutoff, stops } = self;
         let is_through = stream.with(|stream| {
             let mut items = std::iter::from_fn(|| {
@@ -40,7 +41,7 @@ impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
                 };
                 item.inspect(|item| cutoff.count(item))
             });
-            poll_as_task(out.waker, || out.emit_from(&mut items))
+            poll_as_task(&waker, || out.emit_from(&mut items))
         })?;
         match is_through {
             Ok(true) if is_pending => out.suspend(Until::Woken),
@@ -51,19 +52,19 @@ impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
     }
 }
 
-impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Operator for Streamed<S> {
+impl<T: Send + 'static, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Operator
+    for Streamed<S>
+{
     type In = ();
     type Out = T;
 
-    fn style(&self) -> Style {
-        Style::Async
-    }
+    const STYLE: Style = Style::Async;
 
     fn on_message(&mut self, (): (), out: &mut Emitter<'_, T>) -> Result<()> {
         self.pull(out)
     }
 
     fn on_event(&mut self, event: Event, out: &mut Emitter<'_, T>) -> Result<()> {
-        if event == Event::Resume && !out.conditions.is_unread { self.pull(out) } else { Ok(()) }
+        if event == Event::Resume && !out.step().is_unread { self.pull(out) } else { Ok(()) }
     }
 }

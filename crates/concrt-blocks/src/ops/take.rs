@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use concrt_scheduler::Result;
 
-use crate::exec::{Emitter, Operator, Style};
+use crate::stage::{Emitter, Operator, Style};
 
 /// Passes on messages while `keep` wants them, and no more than `count`, which is at least 1.
-pub(crate) fn take<T>(
+pub(crate) fn take<T: Send + 'static>(
     count: Option<usize>,
     keep: impl FnMut(&T) -> bool,
 ) -> impl Operator<In = T, Out = T> {
@@ -20,23 +20,21 @@ struct Take<T, F> {
     message: PhantomData<fn(T) -> T>,
 }
 
-impl<T, F: FnMut(&T) -> bool> Operator for Take<T, F> {
+impl<T: Send + 'static, F: FnMut(&T) -> bool> Operator for Take<T, F> {
     type In = T;
     type Out = T;
 
-    fn style(&self) -> Style {
-        Style::Function
-    }
+    const STYLE: Style = Style::Function;
 
     #[inline]
     fn on_message(&mut self, message: T, out: &mut Emitter<'_, T>) -> Result<()> {
         let is_kept = (self.keep)(&message);
         self.left = self.left.map(|left| left.saturating_sub(1));
         if !is_kept || self.left == Some(0) {
-            out.cut_input();
+            out.want_no_more();
         }
         if is_kept {
-            out.emit(message)
+            out.emit_last(message)
         } else {
             out.count_dropped(1)
         }

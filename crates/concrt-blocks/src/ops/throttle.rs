@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use concrt_scheduler::internal::backports::{from_nanos, pop_front_if};
 use concrt_scheduler::{Context, Result};
 
-use crate::exec::{Emitter, Event, Operator, Style};
+use crate::stage::{Emitter, Event, Operator, Style};
 
 /// The bucket holds the tokens of this much time.
 const SAVED: Duration = Duration::from_millis(100);
@@ -109,13 +109,11 @@ impl<T> Throttle<T> {
     }
 }
 
-impl<T> Operator for Throttle<T> {
+impl<T: Send + 'static> Operator for Throttle<T> {
     type In = T;
     type Out = T;
 
-    fn style(&self) -> Style {
-        Style::DELAYING
-    }
+    const STYLE: Style = Style::DELAYING;
 
     #[inline]
     fn on_message(&mut self, message: T, _: &mut Emitter<'_, T>) -> Result<()> {

@@ -6,14 +6,15 @@ use super::Pipeline;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::ops::{Batch, BatchByKey, Batching};
+use crate::stage::Operators;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that gathers messages into batches. None is empty, and the last leaves when the
     /// input ends, even if that is in a failure.
     ///
-    /// A batch that is old enough leaves only when the next stage could start on it, so a slow stage gets
-    /// fewer and larger batches rather than a queue of small ones. The capacity counts messages, and a
-    /// batch that fills it leaves. That of the next stage counts batches, so it is worth lowering.
+    /// A batch that is old enough leaves only when the next stage could start on it, so a slow
+    /// stage gets fewer and larger batches rather than a queue of small ones. The capacity counts
+    /// messages, and a batch that fills a given one leaves. That of the next stage counts batches.
     ///
     /// ```
     /// use concrt_blocks::{Batching, Pipeline};
@@ -26,20 +27,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[doc(alias = "chunks", alias = "ready_chunks", alias = "groupedWithin")]
     pub fn batch(self, batching: Batching<T>) -> Pipeline<'env, Vec<T>> {
         let appetite = batching.fixed_size().map_or(Appetite::Unknown, Appetite::Each);
-        self.then(Stage::anywhere(
-            "batch",
-            Traits { appetite, ..traits(&batching) },
-            |settings, venue| {
-                let operator = Batch::new(batching.within(settings.capacity));
-                venue.serial(settings, operator);
-            },
-        ))
+        self.then(Stage::anywhere("batch", Traits { appetite, ..traits(&batching) }, |settings| {
+            Operators::one(Batch::new(batching.within(settings.capacity)))
+        }))
     }
 
-    /// As [`batch`](Self::batch), with a batch for each `key`. When those that are gathering fill the
-    /// capacity the oldest leaves, so give it room for a batch of each key that is in use at one time.
-    /// An eighth as many again may wait to be gathered. A batch that is past its age leaves before any
-    /// younger one.
+    /// As [`batch`](Self::batch), with a batch for each `key`. When those that are gathering fill
+    /// the capacity the oldest leaves. That is 1024 by default, or twice a batch's size if that is
+    /// more, so give it room for a batch of each key that is in use at one time. An eighth as many
+    /// again may wait to be gathered. A batch that is past its age leaves before any younger one.
     ///
     /// ```
     /// use concrt_blocks::{Batching, Pipeline};
@@ -54,11 +50,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         batching: Batching<T>,
         key: impl Fn(&T) -> K + Send + Sync + 'env,
     ) -> Pipeline<'env, (K, Vec<T>)> {
-        self.then(Stage::anywhere("batch_by_key", traits(&batching), |mut settings, venue| {
+        self.then(Stage::anywhere("batch_by_key", traits(&batching), |settings| {
+            settings.fix_capacity();
             let operator = BatchByKey::new(batching, settings.capacity, key);
             // With many keys it is always full, and would admit one message at a time.
-            settings.capacity = settings.capacity.saturating_add(settings.capacity / 8);
-            venue.serial(settings, operator);
+            settings.extra_capacity = settings.capacity / 8;
+            Operators::one(operator)
         }))
     }
 }

@@ -2,27 +2,32 @@
 
 use std::sync::Arc;
 
+use concrt_scheduler::Result;
+
 use super::Pipeline;
 use super::ends::Site;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
+use super::targets::{end_of, until};
 use crate::api::{BlockBuilder, Source, Target, Transformer};
-use crate::core::{Phase, Setup, Signal, WhenUnread, signal, signal_waker};
-use crate::kinds::{buffer, entrance};
+use crate::block::{Block, Condition, Phase, Setup, WhenUnread};
+use crate::chunk::Type;
+use crate::hold::buffer;
+use crate::observe::network::links;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Adds a block of your own as a stage, with the name and capacity that it was built with. If it is
-    /// [closed](crate::Block::close) before it has had all messages, the run fails.
+    /// Adds a block of your own as a stage, with the name and capacity that it was built with. If
+    /// it is [closed](crate::Block::close) before it has had all messages, the run fails.
     #[track_caller]
     pub fn through<B: Target<In = T> + Source>(self, block: B) -> Pipeline<'env, B::Out> {
         let (inlet, outlet, open) =
-            (block.inlet().clone(), block.outlet().clone(), block.keep_open());
-        let (through, reads) = (Some(inlet.port.node()), Some(outlet.port.node()));
-        let may_stop = inlet.port.inspect(0).may_stop;
+            (block.inlet().any.clone(), block.outlet().any.clone(), block.keep_open());
+        let (through, reads) = (Some(inlet.block().clone()), Some(outlet.block().clone()));
+        let may_stop = inlet.block().inspect(0).may_stop;
         let appetite = if may_stop { Appetite::TakeWhile } else { Appetite::Unknown };
         let traits = Traits { appetite, may_charge: false, has_block: false, ..Traits::PLAIN };
         let stage = Stage::new("through", traits, |_, assembly| {
-            assembly.through(inlet, outlet);
+            assembly.through(inlet, (outlet, Type::<B::Out>::new().element()));
             assembly.when_wiring(|| drop(open));
         });
         self.then(Stage { through, reads, ..stage })
@@ -30,12 +35,14 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 }
 
 impl<I: Send + 'static> BlockBuilder<I> {
-    /// Any chain of [`Pipeline`] stages as one block, which can be linked, sent to, closed and waited for.
+    /// Any chain of [`Pipeline`] stages as one block, which can be linked, sent to, closed and
+    /// waited for.
     ///
     /// The name, filter and capacity are those of a buffer at its entrance. Its stages run on its
-    /// scheduler, and follow its capacity and error policy unless they were given their own. An error
-    /// names the stage, and a network shows each. As in a flat map, results that nobody takes can hold up
-    /// the stages, and with them [`wait`](crate::Block::wait).
+    /// scheduler, and follow its error policy and any capacity that it was given, unless they have
+    /// their own. An error names the stage, and a network shows each. As in a flat map, results
+    /// that nobody takes can hold up the stages, and with them [`wait`](crate::Block::wait). Once
+    /// it is closed and nobody can read it, a merge in it takes no more from its other sources.
     ///
     /// ```
     /// use concrt_blocks::{Batching, Block, BlockBuilder, Source, Target};
@@ -56,8 +63,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     ) -> Transformer<I, O> {
         let (mut setup, inherited) = self.for_chain();
         let site = Site::InBlock(std::mem::take(&mut setup.ties));
-        let (inlet, head, set_parts) =
-            entrance::build(Setup { when_unread: WhenUnread::Stop, ..setup });
+        let (inlet, head) =
+            buffer::build_entrance(Setup { when_unread: WhenUnread::Stop, ..setup });
         let traits = Traits {
             inputs: 0,
             is_entrance: true,
@@ -68,28 +75,49 @@ impl<I: Send + 'static> BlockBuilder<I> {
         };
         let first = Stage::new("pipeline", traits, |mut settings, assembly| {
             // What it has admitted is in flight, so a clean stop only closes it.
-            let (stops, block) = (std::mem::take(&mut settings.cutoff.stops), head.port.node());
-            assembly
-                .targets
-                .when_set(stops, || signal_waker(Arc::downgrade(&block), || Signal::Close));
-            assembly.foreign_source(head, Vec::new(), true);
+            let (stops, block) = (std::mem::take(&mut settings.cutoff.stops), head.block().clone());
+            assembly.targets.when_set(stops, || Block::weak_waker(block.weak(), Block::close));
+            assembly.foreign_source((head, Type::<I>::new().element()), Vec::new(), true);
         });
         let pipeline = stages(Pipeline::begin(first));
         let may_stop = pipeline.stages.iter().any(|stage| stage.traits.appetite.may_stop());
         let outlet = match pipeline.launch(inherited, site, |outlet| outlet) {
             Ok((outlet, parts)) => {
-                set_parts(parts, may_stop);
+                close_junctions_when_unread(inlet.block(), &parts);
+                buffer::set_parts(inlet.block(), parts, may_stop);
                 outlet
             }
             Err(cause) => {
-                let port = &inlet.port;
-                let (_open, outlet) =
-                    buffer::build(Setup::part_of(port.name(), "exit", port.place(), 1));
-                signal(&**port, Signal::Fail(Phase::Halted, cause.clone()));
-                signal(&*outlet.port, Signal::Fail(Phase::Halted, cause));
+                let entrance = inlet.block();
+                let (_open, outlet) = buffer::build(Setup::part_of(entrance, "exit", 1));
+                entrance.fail(Phase::Halted, cause.clone());
+                outlet.block().fail(Phase::Halted, cause);
                 outlet
             }
         };
-        Transformer { inlet, outlet }
+        Transformer::of((inlet, outlet))
     }
+}
+
+/// A merge with a source that never ends would keep a pipeline alive that has neither a handle nor
+/// a link. So once nobody can read the last of its `parts`, each merge or zip among them is closed
+/// as soon as it has had all that came from the `entrance`.
+fn close_junctions_when_unread(entrance: &Arc<Block>, parts: &[Arc<Block>]) {
+    let is_junction = |part: &Block| links(&part.inspect(1).inputs).any(|link| link.pulled);
+    let earlier = std::iter::once(entrance).chain(parts).cloned();
+    let junctions = earlier.zip(parts.iter().cloned()).filter(|(_, part)| is_junction(part));
+    let junctions = Vec::from_iter(junctions);
+    let Some(exit) = parts.last().filter(|_| !junctions.is_empty()).cloned() else { return };
+
+    let close = async move || -> Result<()> {
+        until(exit, Condition::Unread).await?;
+        for (before, junction) in junctions {
+            end_of(before.clone()).await?;
+            until(before, Condition::Delivered(u64::MAX)).await?;
+            junction.close();
+        }
+        Ok(())
+    };
+    // A failure ends the junctions by itself.
+    entrance.place().spawn(async move { _ = close().await });
 }

@@ -5,15 +5,17 @@ use super::stage::{Stage, Traits};
 use super::targets::Feed;
 use crate::api::Target;
 use crate::ops::divert;
+use crate::stage::Operators;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that sends a copy of each message to `target`, unless its filter declines that.
     ///
-    /// The target is part of the job. It sets the pace, its failure fails the run, and the run returns
-    /// only once it has processed all that it was given. That includes an actor's handler, and the blocks
-    /// behind it, but not what is held up by results that nobody has read yet. From this call on the pipeline is one of its
-    /// inputs, which ends or fails when the whole run has. So the target closes then, unless it has
-    /// another input: keep a [`Sender`](crate::Sender) of one that is to serve several runs.
+    /// The target is part of the job. It sets the pace, its failure fails the run, and the run
+    /// returns only once it has processed all that it was given. That includes an actor's handler,
+    /// and the blocks behind it, but not what is held up by results that nobody has read yet. From
+    /// this call on the pipeline is one of its inputs, which ends or fails when the whole run has.
+    /// So the target closes then, unless it has another input: keep a [`Sender`](crate::Sender) of
+    /// one that is to serve several runs.
     ///
     /// ```
     /// use concrt_blocks::{Pipeline, Source, UnboundedBuffer};
@@ -46,8 +48,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let (feed, inlet) = (Feed::of(target.inlet()), target.inlet().clone());
         let entered = feed.entered.clone();
         let stage = Stage::new(kind, traits, |settings, assembly| {
-            let target = inlet.port.node();
-            let block = assembly.serial(&settings, divert(inlet, entered, split));
+            let target = inlet.block().clone();
+            let block = assembly.stage(settings, Operators::one(divert(inlet, entered, split)));
             assembly.targets.add_sender(block, target);
         });
         self.then(Stage { feeds: vec![feed], ..stage })
@@ -55,8 +57,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 }
 
 impl<'env, T: Send + 'static, E: Send + 'static> Pipeline<'env, Result<T, E>> {
-    /// Adds a stage that sends each `Err` to `target` and passes on each `Ok`. The target is part of the
-    /// job as that of [`tee`](Self::tee) is, so it has dealt with every error by the time the run returns.
+    /// Adds a stage that sends each `Err` to `target` and passes on each `Ok`. The target is part
+    /// of the job as that of [`tee`](Self::tee) is, so it has dealt with every error by the time
+    /// the run returns.
     ///
     /// ```
     /// use concrt_blocks::{Block, Call, Pipeline};

@@ -7,21 +7,22 @@ use concrt_scheduler::{Error, ErrorKind, Result};
 
 use super::stage::Stage;
 use super::targets::Targets;
-use crate::core::{Node, Phase};
-use crate::network::Downstream;
+use crate::block::{Block, Phase};
+use crate::observe::network::Downstream;
 
-/// It also tells `targets` of the blocks that the run passes through. The stages must have been planned.
+/// It also tells `targets` of the blocks that the run passes through. The stages must have been
+/// planned.
 pub(super) fn check(stages: &[Stage<'_>], targets: &mut Targets) -> Result<()> {
     // For each chain so far, the user's blocks whose end it waits for.
-    let mut chains: Vec<Vec<&Arc<dyn Node>>> = Vec::new();
+    let mut chains: Vec<Vec<&Arc<Block>>> = Vec::new();
     for Stage { kind, traits, options, through, reads, .. } in stages {
-        if let Some(modifier) = options.misfit {
+        if let Some(modifier) = options.invalid_option {
             let cause = format!("`{modifier}` does not fit a `{kind}` stage");
             return Err(error(ErrorKind::InvalidState, Some(&options.name.as_str().into()), cause));
         }
         let mut awaited = chains.split_off(chains.len() - traits.inputs).concat();
         if let Some(block) = through {
-            refusal(&**block).map_or(Ok(()), |refusal| Err(unwirable(&refusal)))?;
+            refusal(block).map_or(Ok(()), |refusal| Err(unwirable(&refusal)))?;
             check_not_fed(&awaited, targets.pass_through(block))?;
         }
         let has_other_end = options.pace.may_be_cut_short || !options.cutoff.stops.is_empty();
@@ -29,7 +30,7 @@ pub(super) fn check(stages: &[Stage<'_>], targets: &mut Targets) -> Result<()> {
         chains.push(awaited);
     }
     let awaited = chains.concat();
-    targets.feeds().iter().try_for_each(|feed| match refusal(&**feed.target()) {
+    targets.feeds().iter().try_for_each(|feed| match refusal(feed.target()) {
         Some(closed) if closed.kind() == ErrorKind::Closed => Err(unwirable(&closed)),
         Some(failure) => Err(failure),
         None => check_not_fed(&awaited, &feed.downstream),
@@ -37,7 +38,7 @@ pub(super) fn check(stages: &[Stage<'_>], targets: &mut Targets) -> Result<()> {
 }
 
 /// A block that the run feeds ends only after the run, so the run must not wait for its end.
-fn check_not_fed(awaited: &[&Arc<dyn Node>], fed: &Downstream) -> Result<()> {
+fn check_not_fed(awaited: &[&Arc<Block>], fed: &Downstream) -> Result<()> {
     let Some(block) = awaited.iter().find(|block| fed.contains(block)) else { return Ok(()) };
     let cause = format!(
         "the run both feeds {:?} and waits for its end; end the run with `until` or `take`, or link \
@@ -48,7 +49,7 @@ fn check_not_fed(awaited: &[&Arc<dyn Node>], fed: &Downstream) -> Result<()> {
 }
 
 /// Why `block` takes no messages, if it takes none.
-pub(super) fn refusal(block: &dyn Node) -> Option<Error> {
+pub(super) fn refusal(block: &Block) -> Option<Error> {
     let state = block.inspect(0);
     let closed = || of(ErrorKind::Closed, Some(block.name()));
     (state.phase != Phase::Open).then(|| state.cause.unwrap_or_else(closed))

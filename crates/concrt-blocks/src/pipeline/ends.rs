@@ -11,26 +11,26 @@ use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 use super::Pipeline;
 use super::assembly::{Assembly, Origin};
 use super::checks::{refusal, unwirable};
-use super::consume::Outset;
+use super::consume::PipelineStart;
 use super::scope::{Scope, scope};
 use super::stage::default_name;
 use super::targets::{Feed, Targets, end_of};
 use crate::api::{Await, Inherited, Receiver, Source, Target, channel, unless_closed};
-use crate::core::{
-    Condition, Endpoint, Node, Outlet, Owner, Phase, Signal, Terms, dropping_after, link, signal,
+use crate::block::{
+    AnyOutlet, Block, Condition, Endpoint, InputFilter, Owner, Phase, Terms, dropping_after, link,
 };
-use crate::kinds::subscribe;
-use crate::profile::report::Run;
+use crate::hold::subscribe;
+use crate::observe::profile::report::Run;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Runs the pipeline, and calls `f` on each result on this thread.
     ///
     /// It returns or unwinds only after every stage's closure is dropped, so it waits for calls
-    /// that are running, and for an iterator that blocks. One that waits through concrt is interrupted.
-    /// After a cancellation, or once its agent is asked to stop, it calls `f` no more.
+    /// that are running, and for an iterator that blocks. One that waits through concrt is
+    /// interrupted. After a cancellation, or once its agent is asked to stop, it calls `f` no more.
     ///
-    /// A [`Sender`](crate::Sender) that `f` owns ends as the run does, and the run waits for the block
-    /// that this closes.
+    /// A [`Sender`](crate::Sender) that `f` owns ends as the run does, and the run waits for the
+    /// block that this closes.
     ///
     /// # Errors
     /// The first failure of a stage, after the results before it; `InvalidState` in an async task;
@@ -49,12 +49,14 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// That error as `Failed`, and those of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn try_for_each(self, f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
-        self.run_here(&default_name("for_each").into(), None, f, |outset, f| outset.try_for_each(f))
+        self.run_here(&default_name("for_each").into(), None, f, |start, f| {
+            start.begin()?.try_for_each(f)
+        })
     }
 
-    /// Runs the pipeline as [`for_each`](Self::for_each) does, and makes a collection of the results.
-    /// One that stops early, as a `Result` does at an `Err`, ends the run. The messages in flight are then
-    /// dropped, as in a run that fails.
+    /// Runs the pipeline as [`for_each`](Self::for_each) does, and makes a collection of the
+    /// results. One that stops early, as a `Result` does at an `Err`, ends the run. The messages in
+    /// flight are then dropped, as in a run that fails.
     ///
     /// ```
     /// use std::collections::BTreeSet;
@@ -68,13 +70,14 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Those of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn collect<C: FromIterator<T>>(self) -> Result<C> {
-        self.run_here(&default_name("collect").into(), None, (), |outset, ()| {
-            outset.collect::<T, C>()
+        self.run_here(&default_name("collect").into(), None, (), |start, ()| {
+            start.begin()?.collect::<T, C>()
         })
     }
 
-    /// Runs the pipeline into `target`, which is part of the job as that of [`tee`](Self::tee) is. It is
-    /// the last target to learn of the run's end, so its last step follows the success of all others.
+    /// Runs the pipeline into `target`, which is part of the job as that of [`tee`](Self::tee) is.
+    /// It is the last target to learn of the run's end, so its last step follows the success of all
+    /// others.
     ///
     /// ```
     /// use concrt_blocks::{Batching, BlockBuilder, Pipeline};
@@ -88,49 +91,48 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     ///
     /// # Errors
-    /// Those of [`for_each`](Self::for_each); the target's failure; `Unrouted` if its filter declines a
-    /// result; and `InvalidState` if it is closed before it has got them all.
+    /// Those of [`for_each`](Self::for_each); the target's failure; `Unrouted` if its filter
+    /// declines a result; and `InvalidState` if it is closed before it has got them all.
     #[track_caller]
     pub fn send_to(self, target: &dyn Target<In = T>) -> Result<()> {
         let (name, target) = (default_name("send_to").into(), target.inlet());
         let feed = Feed::of(target);
         let entered = feed.entered.clone();
-        self.run_here(&name, Some(feed), (), |Outset { stages, assembly, .. }, ()| {
+        self.run_here(&name, Some(feed), (), |PipelineStart { stages, assembly, .. }, ()| {
             let mut assembly = assembly.build(stages)?;
-            let terms = Terms { share: assembly.take_share(), entered, ..Terms::default() };
+            let terms = Terms { entered, ..Terms::default() };
             // A buffer would set aside what the target declines.
-            let has_filter = target.port.screen().is_some_and(|screen| screen.filter.is_some());
-            let (outlet, ..) = assembly.take_end::<T>(has_filter);
-            let edge = link(&outlet, target, terms).map_err(|end| unwirable(&end))?;
+            let has_filter = target.block().filter().is_some_and(InputFilter::has_predicate);
+            let (outlet, ..) = assembly.take_end(has_filter);
+            let edge = link(&outlet, &target.any, terms).map_err(|end| unwirable(&end))?;
             // It keeps what the target leaves. A block that copies leaves nothing.
-            let rest = (!outlet.port.delivery().copies()).then(|| Receiver::new(outlet.clone()));
+            let rest = (!outlet.block().delivery().copies())
+                .then(|| Receiver::<T>::new(outlet.clone().typed()));
             assembly.scope.adopt_link(edge.clone());
             assembly.report_stalls();
             assembly.wire();
             let ended = Condition::InputEnded(edge.id);
-            let sent = Await::new(target.port.node(), ended, &"for its results to reach");
+            let sent = Await::new(target.block().clone(), ended, &"for its results to reach");
             let outcome = wait_for(sent.interruptible()).block().and_then(|()| {
-                let Some((closed, rest)) = refusal(&*target.port).zip(rest.as_ref()) else {
+                let Some((closed, rest)) = refusal(target.block()).zip(rest.as_ref()) else {
                     return Ok(());
                 };
                 let cause = format!("a result is left over, since {closed}");
                 let left_over = error(ErrorKind::InvalidState, Some(&name), cause);
                 unless_closed(rest.receive())?.map_or(Ok(()), |_| Err(left_over))
             });
-            outcome.inspect_err(|error| {
-                signal(&*outlet.port, Signal::Fail(Phase::Aborted, error.clone()))
-            })
+            outcome.inspect_err(|error| outlet.block().fail(Phase::Aborted, error.clone()))
         })
     }
 
-    /// Has `run` set the stages going and take the results, and then sees the stages and targets to their end.
-    /// The `consumer` is dropped when the run's outcome is known.
+    /// Has `run` set the stages going and take the results, and then sees the stages and targets to
+    /// their end. The `consumer` is dropped when the run's outcome is known.
     fn run_here<C, R>(
         mut self,
         name: &Arc<str>,
         last: Option<Feed>,
         mut consumer: C,
-        run: impl FnOnce(Outset<'_, 'env>, &mut C) -> Result<R>,
+        run: impl FnOnce(PipelineStart<'_, 'env>, &mut C) -> Result<R>,
     ) -> Result<R> {
         if may_block().is_err() {
             let advice = "it would block inside an async task; `start` the pipeline and await its receiver, or await `collect_async`";
@@ -146,8 +148,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let ran = catch_unwind(AssertUnwindSafe(|| {
             scope(|scope| {
                 let assembly = Assembly::new(inherited, scope, &mut targets, report.id());
-                let outset = Outset { name, stages, adaptation, is_placed, assembly };
-                as_one_wait(|| holding_back(|| run(outset, &mut consumer)))
+                let start = PipelineStart { name, stages, adaptation, is_placed, assembly };
+                as_one_wait(|| holding_back(|| run(start, &mut consumer)))
             })
         }));
         let mut outcome = ran.unwrap_or_else(|panic| {
@@ -169,14 +171,16 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 }
 
 impl<T: Send + 'static> Pipeline<'static, T> {
-    /// Runs the pipeline in the background. Dropping the receiver stops it, and discards what is queued.
+    /// Runs the pipeline in the background. Dropping the receiver stops it, and discards what is
+    /// queued.
     ///
     /// The receiver ends only once the targets of [`tee`](Self::tee) and
-    /// [`divert_errors`](Self::divert_errors) are through. If it is dropped sooner they fail with `Canceled`.
+    /// [`divert_errors`](Self::divert_errors) are through. If it is dropped sooner they fail with
+    /// `Canceled`.
     #[track_caller]
     pub fn start(self) -> Receiver<T> {
         let caller = Location::caller();
-        let attach = |outlet| Receiver::made_at(caller, subscribe(&outlet));
+        let attach = |outlet| Receiver::made_at(caller, subscribe(&outlet).typed());
         match self.launch(Inherited::default(), Site::Alone, attach) {
             Ok((receiver, _)) => receiver,
             Err(cause) => {
@@ -187,8 +191,8 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         }
     }
 
-    /// The future form of [`collect`](Self::collect). It starts the pipeline when it is first polled,
-    /// and stops it if it is dropped. It takes all results before it makes the collection.
+    /// The future form of [`collect`](Self::collect). It starts the pipeline when it is first
+    /// polled, and stops it if it is dropped. It takes all results before it makes the collection.
     ///
     /// ```
     /// use concrt_blocks::{Pipeline, scheduler::block_on};
@@ -214,14 +218,14 @@ impl<T: Send + 'static> Pipeline<'static, T> {
         }
     }
 
-    /// Sets it going with nobody to wait for it. Gives what `attach` makes of its end, and the blocks
-    /// that lead there from its entrance.
+    /// Sets it going with nobody to wait for it. Gives what `attach` makes of its end, and the
+    /// blocks that lead there from its entrance.
     pub(super) fn launch<R>(
         self,
         mut inherited: Inherited,
         site: Site,
-        attach: impl FnOnce(Outlet<T>) -> R,
-    ) -> Result<(R, Vec<Arc<dyn Node>>)> {
+        attach: impl FnOnce(AnyOutlet) -> R,
+    ) -> Result<(R, Vec<Arc<Block>>)> {
         inherited.group = self.group.or(inherited.group);
         let (scope, mut targets) = (Scope::unending(), Targets::new());
         let has_stops = self.stages.iter().any(|stage| !stage.options.cutoff.stops.is_empty());
@@ -239,17 +243,18 @@ impl<T: Send + 'static> Pipeline<'static, T> {
             };
         let is_supervised = has_stops || assembly.targets.outlast_stages() || site.has_ties();
         let (outlet, origin, lineage) = assembly.take_end(is_supervised);
-        let last = outlet.port.node();
+        let last = outlet.block().clone();
         if origin != Origin::Foreign {
+            last.allow_results_to_wait();
             if matches!(site, Site::Alone) {
                 assembly.report_stalls();
             }
             let alarm = std::mem::take(&mut assembly.targets.alarm).only_while_received_from();
-            signal(&*last, Signal::Exit(Box::new(alarm)));
+            last.mark_as_exit(Box::new(alarm));
         }
         let attached = attach(outlet);
         if is_supervised {
-            signal(&*last, Signal::Defer(true));
+            last.defer_end(true);
         }
         // The function of `with_network` may panic.
         let wired = catch_unwind(AssertUnwindSafe(|| assembly.wire()));
@@ -278,13 +283,16 @@ impl Site {
 
     fn end(self, outcome: &Result<()>) {
         if let (Self::InBlock(ties), Err(cause)) = (self, outcome) {
-            ties.iter().for_each(|tie| tie.fail_with(cause.clone()));
+            for tie in ties.iter() {
+                tie.fail_with(cause.clone());
+            }
         }
     }
 }
 
-/// Sees the targets to their end before the `last` stage, whose own end is deferred, lets its readers go.
-async fn supervise(last: Arc<dyn Node>, mut targets: Targets, site: Site) {
+/// Sees the targets to their end before the `last` stage, whose own end is deferred, lets its
+/// readers go.
+async fn supervise(last: Arc<Block>, mut targets: Targets, site: Site) {
     let mut outcome = end_of(last.clone()).await;
     let is_stopped = outcome.is_ok() && last.inspect(0).phase == Phase::Aborted;
     // A block whose last output ends has simply ended.
@@ -296,7 +304,7 @@ async fn supervise(last: Arc<dyn Node>, mut targets: Targets, site: Site) {
     let outcome = targets.finish(outcome).await;
     site.end(&outcome);
     if let (Err(cause), false) = (outcome, is_stopped) {
-        signal(&*last, Signal::Fail(Phase::Draining, cause));
+        last.fail(Phase::Draining, cause);
     }
-    signal(&*last, Signal::Defer(false));
+    last.defer_end(false);
 }

@@ -17,7 +17,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.serial("flat_map", Traits::EXPANDING, operator)
     }
 
-    /// As [`flat_map`](Self::flat_map), and an error from `f` or among its items fails the pipeline.
+    /// As [`flat_map`](Self::flat_map), and an error from `f` or among its items fails the
+    /// pipeline.
     ///
     /// ```
     /// use std::io::BufRead;
@@ -42,8 +43,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.serial("flat_map", Traits::EXPANDING, operator)
     }
 
-    /// As [`flat_map`](Self::flat_map) for up to `width` messages at a time. The items keep the order of
-    /// their messages, and only as many are made ahead as there is room for, however many each gives.
+    /// As [`flat_map`](Self::flat_map) for up to `width` messages at a time. The items keep the
+    /// order of their messages, and only as many are made ahead as there is room for, however many
+    /// each gives.
     ///
     /// ```
     /// let runs = concrt_blocks::Pipeline::new(1..=3).par_flat_map(2, |n| std::iter::repeat_n(n, n));
@@ -67,7 +69,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         })
     }
 
-    /// As [`par_flat_map`](Self::par_flat_map), and an error from `f` or among its items fails the pipeline.
+    /// As [`par_flat_map`](Self::par_flat_map), and an error from `f` or among its items fails the
+    /// pipeline.
     ///
     /// ```
     /// let rows = concrt_blocks::Pipeline::new(["1 2", "3"]).try_par_flat_map(2, |row| Ok(row.split(' ').map(str::parse)));

@@ -3,16 +3,20 @@
 use super::Pipeline;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits, sends_to};
-use crate::kinds::select::{merge, zip};
+use crate::chunk::Type;
+use crate::hold::select::{Combine, take_several};
+use crate::hold::select::{merge, zip};
 
 const JUNCTION: Traits =
     Traits { inputs: 2, appetite: Appetite::Zip, may_charge: false, ..Traits::PASSING };
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Gives the results of both pipelines as they come, from each in turn while both have some. Each
-    /// side keeps its order. It ends with the last side, and fails as soon as either has given its failure.
+    /// Gives the results of both pipelines as they come, from each in turn while both have some.
+    /// Each side keeps its order. It ends with the last side, and fails as soon as either has given
+    /// its failure.
     ///
-    /// Merges that follow each other directly are one stage, which takes from all their sides in turn.
+    /// Merges that follow each other directly are one stage, which takes from all their sides in
+    /// turn.
     ///
     /// ```
     /// use concrt_blocks::Pipeline;
@@ -32,12 +36,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let mut stage = Stage::new("merge", traits, move |settings, assembly| {
             let sides = Vec::from_iter((0..inputs).map(|_| {
                 if settings.gives_turns {
-                    assembly.gate_side::<T>();
+                    assembly.gate_side();
                 }
-                assembly.take_side::<T>()
+                assembly.take_side()
             }));
             let (outlets, lineages) = sides.into_iter().rev().unzip();
-            assembly.junction(merge::build(settings.setup(), outlets), lineages);
+            let element = Type::<T>::new().element();
+            let merged =
+                merge::build(assembly.setup(&settings, [element; 2]), outlets, settings.spec.limit);
+            assembly.junction((merged, element), lineages);
         });
         for mut earlier in earlier.into_iter().flatten() {
             stage.observers.append(&mut earlier.observers);
@@ -47,11 +54,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.beside(other).then(stage)
     }
 
-    /// Pairs the results of both pipelines in order. It ends with the first side to end, and stops the
-    /// other as [`take`](Self::take) does.
+    /// Pairs the results of both pipelines in order. It ends with the first side to end, and stops
+    /// the other as [`take`](Self::take) does.
     ///
-    /// A side's failure is not reported if the other ends there. It waits to learn that only from a side
-    /// that begins with iterators, since a block or a stream may stay quiet for good.
+    /// A side's failure is not reported if the other ends there. It waits to learn that only from a
+    /// side that begins with iterators, since a block or a stream may stay quiet for good.
     ///
     /// ```
     /// use concrt_blocks::Pipeline;
@@ -66,10 +73,21 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let causing_side = (0..2).find(|&side| sends_to(sides[side], sides[1 - side]));
         let traits = Traits { causing_side, ..JUNCTION };
         self.beside(other).then(Stage::new("zip", traits, |settings, assembly| {
-            let (right, left) = (assembly.take_side::<U>(), assembly.take_side::<T>());
+            let (right, left) = (assembly.take_side(), assembly.take_side());
             let may_go_quiet = [left.1.may_go_quiet, right.1.may_go_quiet];
-            let pairs = zip::build(settings.setup(), (left.0, right.0), may_go_quiet);
-            assembly.junction(pairs, vec![left.1, right.1]);
+            let pair: Combine = |sides, count, into| {
+                let mut left = take_several::<T>(&mut sides[0], count);
+                let mut right = take_several::<U>(&mut sides[1], count);
+                (0..count).for_each(|_| into.push(Type::new(), (left(), right())));
+            };
+            // One side may have to get far ahead before the other gives anything.
+            left.0.block().allow_results_to_wait();
+            right.0.block().allow_results_to_wait();
+            let element = Type::<(T, U)>::new().element();
+            let setup = assembly.setup(&settings, [element; 2]);
+            let pairs =
+                zip::build(setup, ([left.0, right.0], may_go_quiet), pair, settings.spec.limit);
+            assembly.junction((pairs, element), vec![left.1, right.1]);
         }))
     }
 

@@ -1,7 +1,6 @@
 //! The stages that keep a state for each key.
 
 use std::hash::Hash;
-use std::sync::Arc;
 use std::time::Duration;
 
 use concrt_scheduler::BoxError;
@@ -9,18 +8,16 @@ use concrt_scheduler::BoxError;
 use super::Pipeline;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
-use crate::core::nonzero;
-use crate::exec::OnError;
-use crate::ops::fold_by_key::{Folding, Periods, fold};
-use crate::ops::{Keyed, Table, keying, map, map_by_key};
-use crate::profile::Role;
+use crate::block::nonzero;
+use crate::ops::{fold_by_key, map_by_key};
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Adds a stage that calls `f` on each message with the state of its `key`, for up to `width` keys
-    /// at a time. The state is `None` at first, and `f` sets it back to that to have the key forgotten.
+    /// Adds a stage that calls `f` on each message with the state of its `key`, for up to `width`
+    /// keys at a time. The state is `None` at first, and `f` sets it back to that to have the key
+    /// forgotten.
     ///
-    /// The messages of a key keep their order. Keys with work take turns, so their results may overtake
-    /// each other, and a failure comes after a first part of each key's results.
+    /// The messages of a key keep their order. Keys with work take turns, so their results may
+    /// overtake each other, and a failure comes after a first part of each key's results.
     ///
     /// ```
     /// let payments = [("ada", 5), ("alan", 1), ("ada", 2)];
@@ -45,21 +42,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         K: Hash + Eq + Clone + Send + 'static,
     {
         let traits = Traits { may_reorder: false, ..Traits::MAPPING.wide(width) };
-        self.then(Stage::anywhere("map_by_key", traits, move |settings, venue| {
-            let shared = Arc::new((Table::new(), f));
-            let first = |intake| {
-                let keying = keying(key, intake);
-                map(move |message| Ok(Some(keying(message))))
-            };
-            venue.keyed(settings, first, Keyed::hash, move || map_by_key(shared.clone()));
-        }))
+        self.then(Stage::running("map_by_key", traits, map_by_key(key, f)))
     }
 
-    /// Adds a stage that folds the messages of each `key` into a state, for up to `width` keys at a time,
-    /// and gives the keys with their states, in no particular order, when the input ends.
+    /// Adds a stage that folds the messages of each `key` into a state, for up to `width` keys at a
+    /// time, and gives the keys with their states, in no particular order, when the input ends.
     ///
-    /// With `every`, it also gives them at the end of each such period since the start of the run, and
-    /// begins afresh. A key without messages gives nothing. Nor does a period in which the input or `fold` fails.
+    /// With `every`, it also gives them at the end of each such period since the start of the run,
+    /// and begins afresh. A key without messages gives nothing. Nor does a period in which the
+    /// input or `fold` fails.
     ///
     /// ```
     /// use std::collections::BTreeMap;
@@ -89,22 +80,14 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         nonzero("every", every.unwrap_or(Duration::MAX));
         let traits = Traits {
             may_reorder: false,
-            role: Some(Role::Fold),
+
             needs_timer: every.is_some(),
             appetite: if every.is_some() { Appetite::Unknown } else { Appetite::All },
             ..Traits::CALLING.wide(width)
         };
-        let functions = Arc::new((init, fold));
-        self.then(Stage::anywhere("fold_by_key", traits, move |settings, venue| {
-            let (shared, skips) = (Folding::new(), !matches!(settings.on_error, OnError::Fail));
-            let of_first = shared.clone();
-            let first = |intake| Periods::new(of_first, every, keying(key, intake));
-            venue.keyed(settings, first, Keyed::hash, move || {
-                let functions = functions.clone();
-                self::fold(shared.clone(), skips, move |state, message| {
-                    (functions.1)(state.get_or_insert_with(&functions.0), message);
-                })
-            });
-        }))
+        let fold =
+            move |state: &mut Option<S>, message| fold(state.get_or_insert_with(&init), message);
+        // The periods count from the start of the run.
+        self.then(Stage::anywhere("fold_by_key", traits, move |_| fold_by_key(every, key, fold)))
     }
 }

@@ -7,10 +7,10 @@ use concrt_scheduler::internal::{InTokio, TokioContext};
 
 use super::Pipeline;
 use super::stage::{Stage, Traits};
-use crate::core::discard;
-use crate::exec::failed;
-use crate::exec::lanes::build_local;
+use crate::block::discard;
+use crate::chunk::Type;
 use crate::ops::{map, map_async};
+use crate::stage::{Operators, failed};
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a stage that calls `f` on one message at a time.
@@ -31,7 +31,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.serial("map", Traits::MAPPING, map(move |message| f(message).map(Some)))
     }
 
-    /// Adds a stage that passes on only the messages that `keep` wants, and [`discard`]s the others.
+    /// Adds a stage that passes on only the messages that `keep` wants, and [`discard`]s the
+    /// others.
     #[track_caller]
     pub fn filter(self, mut keep: impl FnMut(&T) -> bool + Send + 'env) -> Self {
         let filter = map(move |message| {
@@ -89,9 +90,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 
     /// Adds a stage that has up to `width` of `f`'s futures in flight, and keeps their order.
     ///
-    /// They go on being polled while the next stage is busy. When one fails, those of later messages
-    /// are dropped. They are polled on the scheduler's workers, where they may not block. With the
-    /// feature `tokio` they are in the runtime in which this is called, or else the pipeline is run.
+    /// They go on being polled while the next stage is busy. When one fails, those of later
+    /// messages are dropped. They are polled on the scheduler's workers, where they may not block.
+    /// With the feature `tokio` they are in the runtime in which this is called, or else the
+    /// pipeline is run.
     ///
     /// ```
     /// use std::time::Duration;
@@ -124,19 +126,25 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.then(Stage::new("map_async", traits, move |settings, assembly| {
             let tokio = settings.tokio(tokio);
             let f = Arc::new(InTokio::new(f, tokio.clone()));
-            assembly.lanes(&settings, move || {
+            let factory = Box::new(move || {
                 let f = f.clone();
                 map_async(move |message| f(message), Some, tokio.clone())
             });
+            assembly.futures(
+                settings,
+                factory,
+                [Type::<T>::new().element(), Type::<U>::new().element()],
+            );
         }))
     }
 
-    /// As [`try_par_map`](Self::try_par_map), with a state for each lane that need not be `Send`, such
-    /// as a connection or an interpreter. A lane makes, uses and drops its state on one thread.
+    /// As [`try_par_map`](Self::try_par_map), with a state for each lane that need not be `Send`,
+    /// such as a connection or an interpreter. A lane makes, uses and drops its state on one
+    /// thread.
     ///
-    /// A lane begins when there is work for it, and then keeps its thread until the stage ends, but no
-    /// processor while it is idle. Every state is dropped before the run returns. A failure of `init`
-    /// fails the pipeline even if errors are skipped.
+    /// A lane begins when there is work for it, and then keeps its thread until the stage ends, but
+    /// no processor while it is idle. Every state is dropped before the run returns. A failure of
+    /// `init` fails the pipeline even if errors are skipped.
     ///
     /// ```
     /// use std::rc::Rc;
@@ -158,11 +166,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     ) -> Pipeline<'env, U> {
         let (traits, f) = (Traits::MAPPING.wide(width), Arc::new(f));
         self.then(Stage::new("map_local", traits, move |settings, assembly| {
-            let factory = assembly.scope.lend_local(move || {
-                let (f, mut state) = (f.clone(), init().map_err(failed)?);
-                Ok(map(move |message| f(&mut state, message).map(Some)))
-            });
-            assembly.append(build_local(settings.setup(), factory, settings.spec()), None);
+            assembly.stage(
+                settings,
+                Operators::local(move || {
+                    let (f, mut state) = (f.clone(), init().map_err(failed)?);
+                    Ok(map(move |message| f(&mut state, message).map(Some)))
+                }),
+            );
         }))
     }
 }

@@ -6,12 +6,12 @@ mod assembly;
 mod checks;
 mod consume;
 mod pacing;
+mod patrol;
 mod results;
 mod scope;
 mod settings;
 mod stage;
 mod targets;
-mod venue;
 
 // Its methods, in the order of their docs.
 mod sources;
@@ -50,12 +50,12 @@ use self::adaptive::Adaptation;
 use self::stage::{Stage, Traits};
 pub use self::targets::finally;
 pub use self::tuning::moving_after;
-use crate::exec::Operator;
+use crate::stage::{Operator, Operators};
 
 /// A chain of blocks, written like an iterator. Each stage runs on a worker, beside the others.
 ///
-/// Nothing runs until one of the ends is called, and then on the scheduler that is current there, unless
-/// it was put [`on`](Self::on) another.
+/// Nothing runs until one of the ends is called, and then on the scheduler that is current there,
+/// unless it was put [`on`](Self::on) another.
 ///
 /// | | |
 /// |---|---|
@@ -149,7 +149,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         traits: Traits,
         operator: impl Operator<In = T, Out = U> + Send + 'env,
     ) -> Pipeline<'env, U> {
-        self.then(Stage::anywhere(kind, traits, |settings, venue| venue.serial(settings, operator)))
+        self.then(Stage::running(kind, traits, Operators::one(operator)))
     }
 
     /// Adds a stage of up to `width` lanes, each of which `lane` makes around the one function `f`.
@@ -163,12 +163,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         lane: impl Fn(Arc<F>) -> P + Send + 'env,
     ) -> Pipeline<'env, P::Out>
     where
-        P: Operator<In = T, Out: Send + 'static> + Send + 'env,
+        P: Operator<In = T> + Send + 'env,
     {
         let f = Arc::new(f);
-        self.then(Stage::anywhere(kind, traits.wide(width), move |settings, venue| {
-            venue.lanes(settings, move || lane(f.clone()));
-        }))
+        let operators = Operators::each(move || lane(f.clone()));
+        self.then(Stage::running(kind, traits.wide(width), operators))
     }
 }
 

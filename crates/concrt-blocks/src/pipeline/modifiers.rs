@@ -4,20 +4,24 @@ use concrt_scheduler::ScheduleGroup;
 
 use super::Pipeline;
 use super::stage::{Options, Stage};
-use crate::core::positive;
-use crate::network::Network;
+use crate::block::positive;
+use crate::observe::Network;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Names the stage before. After [`through`](Self::through), whose block has its own name, the run
-    /// fails with `InvalidState`.
+    /// Names the stage before. After [`through`](Self::through), whose block has its own name, the
+    /// run fails with `InvalidState`.
     pub fn name(self, name: impl Into<String>) -> Self {
         let apply = |options: &mut Options| (options.name, options.is_named) = (name.into(), true);
         self.modify("name", |stage| stage.traits.has_block, apply)
     }
 
-    /// Sets the capacity of the stage before. The default is 1024, or twice the stage's width or batch size
-    /// if that is more. After [`through`](Self::through), whose block has its own capacity, the run fails
-    /// with `InvalidState`.
+    /// Sets how many messages the stage before may hold. Without it the stage chooses: it begins
+    /// with two for each lane, grows while that makes it faster, and shrinks while messages wait in
+    /// it for long. Give one where stages wait for each other's later messages, or to bound memory
+    /// exactly.
+    ///
+    /// After [`through`](Self::through), whose block has its own capacity, the run fails with
+    /// `InvalidState`.
     ///
     /// # Panics
     /// If `capacity` is 0.
@@ -27,11 +31,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.modify("capacity", |stage| stage.traits.has_block, |it| it.capacity = capacity)
     }
 
-    /// Lets the results of the stage before leave as they are finished. A failure then comes after any of them.
+    /// Lets the results of the stage before leave as they are finished. A failure then comes after
+    /// any of them.
     ///
-    /// It fits [`par_map`](Self::par_map), [`par_flat_map`](Self::par_flat_map), their fallible forms,
-    /// [`map_async`](Self::map_async) and [`map_local`](Self::map_local). After any other stage the run
-    /// fails with `InvalidState`.
+    /// It fits [`par_map`](Self::par_map), [`par_flat_map`](Self::par_flat_map), their fallible
+    /// forms, [`map_async`](Self::map_async) and [`map_local`](Self::map_local). After any other
+    /// stage the run fails with `InvalidState`.
     ///
     /// ```
     /// use concrt_blocks::{Pipeline, scheduler::Event};
@@ -56,12 +61,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
 
     /// Makes the stage before count its errors and panics and go on, rather than fail the run.
     ///
-    /// After an error among the items of a source or a flat map it goes on with the next item, so an
-    /// iterator that fails for ever never ends. A panic there loses the rest of that message's items, and
-    /// in a source it still fails the run.
+    /// After an error among the items of a source or a flat map it goes on with the next item, so
+    /// an iterator that fails for ever never ends. A panic there loses the rest of that message's
+    /// items, and in a source it still fails the run.
     ///
-    /// It fits [`try_new`](Self::try_new), `from_stream`, [`take_while`](Self::take_while), and every map,
-    /// filter, flat map and fold. After any other stage the run fails with `InvalidState`.
+    /// It fits [`try_new`](Self::try_new), `from_stream`, [`take_while`](Self::take_while), and
+    /// every map, filter, flat map and fold. After any other stage the run fails with
+    /// `InvalidState`.
     ///
     /// ```
     /// let numbers = concrt_blocks::Pipeline::new(["1", "two", "3"]).try_map(|text| Ok(text.parse()?));
@@ -76,8 +82,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         )
     }
 
-    /// Runs every stage, before this call or after it, on a scheduler or a group. A pipeline that is
-    /// merged or zipped into this one keeps its own, if it was given one.
+    /// Runs every stage, before this call or after it, on a scheduler or a group. A pipeline that
+    /// is merged or zipped into this one keeps its own, if it was given one.
     ///
     /// ```
     /// use concrt_blocks::Pipeline;
@@ -93,9 +99,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self
     }
 
-    /// Has `f` called with the pipeline's [`Network`], on the thread that runs or starts it, when it is
-    /// wired and before its first item. The network can be kept for a [`profile`](Network::profile)
-    /// during the run or after it, or to cancel the run. A pipeline that cannot run does not call `f`.
+    /// Has `f` called with the pipeline's [`Network`], on the thread that runs or starts it, when
+    /// it is wired and before its first item. The network can be kept for a
+    /// [`profile`](Network::profile) during the run or after it, or to cancel the run. A pipeline
+    /// that cannot run does not call `f`.
     ///
     /// ```
     /// let mut network = None;
@@ -120,7 +127,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         if fits(stage) {
             apply(&mut stage.options)
         } else {
-            _ = stage.options.misfit.get_or_insert(modifier)
+            _ = stage.options.invalid_option.get_or_insert(modifier)
         }
         self
     }

@@ -5,18 +5,20 @@ use std::time::Duration;
 use super::Pipeline;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
-use crate::core::{nonzero, positive};
+use crate::block::{Role, nonzero, positive};
 use crate::ops::{Debounce, KeepLatest, Throttle};
-use crate::profile::Role;
+use crate::stage::Operators;
 
 const THINNING: Traits = Traits { appetite: Appetite::All, ..Traits::PLAIN };
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Adds a stage that lets `count` messages pass `per` period, evenly spaced. It delays and never drops.
+    /// Adds a stage that lets `count` messages pass `per` period, evenly spaced. It delays and
+    /// never drops.
     ///
-    /// The first passes at once, and no stretch of one period holds more than `count`. It saves up for at
-    /// most a tenth of a second, and gives messages only when the next stage could start on one, so no pause
-    /// on either side is followed by a burst. A buffer as the next stage takes them while it has room.
+    /// The first passes at once, and no stretch of one period holds more than `count`. It saves up
+    /// for at most a tenth of a second, and gives messages only when the next stage could start on
+    /// one, so no pause on either side is followed by a burst. A buffer as the next stage takes
+    /// them while it has room.
     ///
     /// ```
     /// use std::time::{Duration, Instant};
@@ -36,12 +38,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let traits = Traits { role: Some(Role::Throttle), ..Traits::PASSING };
         let operator = Throttle::<T>::new(count, nonzero("per", per));
         self.then(Stage::new("throttle", traits, |settings, assembly| {
-            _ = assembly.serial(&settings, operator)
+            _ = assembly.stage(settings, Operators::one(operator))
         }))
     }
 
-    /// Adds a stage that gives the latest message once no other has come for `quiet`, or when the input
-    /// ends. The others count as dropped.
+    /// Adds a stage that gives the latest message once no other has come for `quiet`, or when the
+    /// input ends. The others count as dropped.
     ///
     /// ```
     /// let typed = concrt_blocks::Pipeline::new(["c", "co", "con"]);
@@ -51,12 +53,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn debounce(self, quiet: Duration) -> Self {
         self.then(Stage::new("debounce", THINNING, move |settings, assembly| {
-            assembly.serial(&settings, Debounce::<T>::new(quiet));
+            assembly.stage(settings, Operators::one(Debounce::<T>::new(quiet)));
         }))
     }
 
-    /// Adds a stage that never holds up its input. It keeps the newest `count` messages and counts the
-    /// others as dropped. The next stage takes from it only what it can start on, until the input ends.
+    /// Adds a stage that never holds up its input. It keeps the newest `count` messages and counts
+    /// the others as dropped. The next stage takes from it only what it can start on, until the
+    /// input ends.
     ///
     /// ```
     /// let mut shown = Vec::new();
@@ -72,9 +75,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn keep_latest(self, count: usize) -> Self {
         let operator = KeepLatest::<T>::new(positive("count", count));
         self.then(Stage::new("keep_latest", THINNING, move |mut settings, assembly| {
-            // Those that it keeps, and the one that it has given, leave the whole capacity to the input.
-            settings.capacity = settings.capacity.saturating_add(count).saturating_add(1);
-            assembly.serial(&settings, operator);
+            // Those that it keeps, and the one that it has given, leave the whole capacity to the
+            // input.
+            settings.extra_capacity = count.saturating_add(1);
+            assembly.stage(settings, Operators::one(operator));
         }))
     }
 }

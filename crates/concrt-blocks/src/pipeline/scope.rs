@@ -1,25 +1,24 @@
 //! Lets blocks, which are `'static`, run closures that borrow.
 //!
 //! Each operator is boxed with a token, which is dropped after it, and [`scope`] does not return or
-//! unwind until every token is gone. That is all that soundness rests on. The box's lifetime is
-//! erased rather than the closure's, so a stage costs no more dynamic calls than one that owns.
+//! unwind until every token is gone. That is all that soundness rests on.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use concrt_scheduler::internal::outwait;
 use concrt_scheduler::{Event, Result};
 
-use crate::core::{Edge, Gathers, Node, Signal, signal};
-use crate::exec::lanes::{Factory, LocalFactory};
-use crate::exec::{self, BoxOperator, Emitter, Operator, Style};
+use crate::block::{Block, Edge};
+use crate::chunk::{Buffer, Writer};
+use crate::stage::{BoxRun, Factory, LocalFactory, Operators, Run, Step, Task, TaskFactory};
 
 pub(super) struct Scope<'env> {
     token: Arc<Token>,
-    blocks: RefCell<Vec<Arc<dyn Node>>>,
+    blocks: RefCell<Vec<Arc<Block>>>,
     /// From the last to the first.
     links: RefCell<Vec<Arc<Edge>>>,
     /// Invariant, so that `'env` cannot shrink to something that ends inside [`scope`].
@@ -35,7 +34,8 @@ impl Drop for Token {
     }
 }
 
-/// Runs `body`, and then ends the blocks that it adopted and waits until their closures are dropped.
+/// Runs `body`, and then ends the blocks that it adopted and waits until their closures are
+/// dropped.
 pub(super) fn scope<'env, R>(body: impl FnOnce(&Scope<'env>) -> R) -> R {
     struct Outwait(Event);
     impl Drop for Outwait {
@@ -64,12 +64,12 @@ impl Scope<'static> {
 
 impl<'env> Scope<'env> {
     fn new(all_dropped: Event) -> Self {
-        let (blocks, links) = Default::default();
+        let (blocks, links) = (RefCell::default(), RefCell::default());
         Self { token: Arc::new(Token(all_dropped)), blocks, links, env: PhantomData }
     }
 
     /// Has `block` ended when the scope ends.
-    pub(super) fn adopt(&self, block: Arc<dyn Node>) {
+    pub(super) fn adopt(&self, block: Arc<Block>) {
         self.blocks.borrow_mut().push(block);
     }
 
@@ -80,95 +80,88 @@ impl<'env> Scope<'env> {
 
     /// The last is stopped first, so that none is told of an early end by the one before it.
     pub(super) fn stop(&self) {
-        // A failure may still be on its way upstream. It must get there before the stop does, and before
-        // the run returns.
-        self.links.take().iter().for_each(|edge| edge.tell_source_if_ended());
-        self.blocks.take().iter().rev().for_each(|block| signal(&**block, Signal::Stop));
+        // A failure may still be on its way upstream. It must get there before the stop does, and
+        // before the run returns.
+        for edge in self.links.take().iter() {
+            edge.tell_source_if_ended();
+        }
+        self.blocks.take().iter().rev().for_each(|block| block.stop());
     }
 
-    pub(super) fn lend<P: Operator + Send + 'env>(
-        &self,
-        operator: P,
-    ) -> BoxOperator<'static, P::In, P::Out> {
-        let lent: BoxOperator<'env, P::In, P::Out> =
-            Box::new(Lent { inner: operator, token: self.token.clone() });
-        // SAFETY: only the lifetime changes. `Lent` keeps the token until the operator is dropped, and
-        // `'env` is either `'static` or outlives a call of `scope`, which waits for the token.
+    /// Lets blocks run `operators`.
+    pub(super) fn lend(&self, operators: Operators<'env>) -> Operators<'static> {
+        let Operators { shape, keyer, first, factory, local_factory } = operators;
+        let lend = |operator: BoxRun<'env>| Box::new(self.with_token(operator)) as BoxRun<'env>;
+        let factory = factory.map(|factory| {
+            let mut factory = self.with_token(factory);
+            Box::new(move || Box::new(factory.make(|make| make())) as BoxRun<'env>) as Factory<'env>
+        });
+        let local_factory = local_factory.map(|factory| {
+            let factory = self.with_token(factory);
+            Arc::new(move || Ok(Box::new(factory.try_make(|make| make())?) as Box<dyn Run + 'env>))
+                as LocalFactory<'env>
+        });
+        let lent = Operators {
+            shape,
+            keyer: keyer.map(lend),
+            first: first.map(lend),
+            factory,
+            local_factory,
+        };
+        // SAFETY: only the lifetime changes. Each operator and factory keeps a token until it is
+        // dropped, and so does each operator that a factory makes. `'env` is either `'static` or
+        // outlives a call of `scope`, which waits for the tokens.
         unsafe { std::mem::transmute(lent) }
     }
 
-    /// As [`Scope::lend`], for each operator that `make` gives.
-    pub(super) fn lend_each<P: Operator + Send + 'env>(
-        &self,
-        make: impl FnMut() -> P + Send + 'env,
-    ) -> Factory<'static, P::In, P::Out> {
-        let mut factory = Lent { inner: make, token: self.token.clone() };
-        let lent: Factory<'env, P::In, P::Out> = Box::new(move || Box::new(factory.make()));
-        // SAFETY: as in `lend`. The factory has a token, and so has each of its operators.
+    /// As [`Scope::lend`], for the tasks of an async stage.
+    pub(super) fn lend_tasks(&self, factory: TaskFactory<'env>) -> TaskFactory<'static> {
+        let mut factory = self.with_token(factory);
+        let lent: TaskFactory<'env> = Box::new(move || Box::new(factory.make(|make| make())));
+        // SAFETY: as in `lend`.
         unsafe { std::mem::transmute(lent) }
     }
 
-    /// As [`Scope::lend_each`], for operators that stay on the thread that makes them.
-    pub(super) fn lend_local<P: Operator + 'env>(
-        &self,
-        make: impl Fn() -> Result<P> + Send + Sync + 'env,
-    ) -> LocalFactory<'static, P::In, P::Out> {
-        let factory = Lent { inner: make, token: self.token.clone() };
-        let lent: LocalFactory<'env, P::In, P::Out> =
-            Arc::new(move || Ok(Box::new(factory.try_make()?)));
-        // SAFETY: as in `lend_each`.
-        unsafe { std::mem::transmute(lent) }
+    fn with_token<T>(&self, inner: T) -> Lent<T> {
+        Lent { inner, token: self.token.clone() }
     }
 }
 
 /// Fields are dropped in order, even if the first panics.
+///
+/// A closure must use it through a method. Otherwise it would capture `inner` without the token.
 struct Lent<T> {
     inner: T,
     token: Arc<Token>,
 }
 
-impl<P, F: FnMut() -> P> Lent<F> {
-    fn make(&mut self) -> Lent<P> {
-        Lent { inner: (self.inner)(), token: self.token.clone() }
+impl<T> Lent<T> {
+    fn make<U>(&mut self, make: impl FnOnce(&mut T) -> U) -> Lent<U> {
+        Lent { inner: make(&mut self.inner), token: self.token.clone() }
+    }
+
+    fn try_make<U>(&self, make: impl FnOnce(&T) -> Result<U>) -> Result<Lent<U>> {
+        Ok(Lent { inner: make(&self.inner)?, token: self.token.clone() })
     }
 }
 
-impl<P, F: Fn() -> Result<P>> Lent<F> {
-    fn try_make(&self) -> Result<Lent<P>> {
-        Ok(Lent { inner: (self.inner)()?, token: self.token.clone() })
+impl<R: Run + ?Sized> Run for Lent<Box<R>> {
+    fn run(&mut self, tray: &mut Writer, step: &mut Step) -> Result<()> {
+        self.inner.run(tray, step)
+    }
+
+    fn holdings(&self) -> (usize, bool) {
+        self.inner.holdings()
     }
 }
 
-impl<P: Operator> Operator for Lent<P> {
-    type In = P::In;
-    type Out = P::Out;
-
-    fn style(&self) -> Style {
-        self.inner.style()
-    }
-
-    fn gathers(&self) -> Option<Gathers> {
-        self.inner.gathers()
-    }
-
-    #[inline]
-    fn on_message(&mut self, message: P::In, out: &mut Emitter<'_, P::Out>) -> Result<()> {
-        self.inner.on_message(message, out)
-    }
-
-    fn on_run(&mut self, run: &mut VecDeque<P::In>, out: &mut Emitter<'_, P::Out>) -> Result<()> {
-        self.inner.on_run(run, out)
-    }
-
-    fn on_event(&mut self, event: exec::Event, out: &mut Emitter<'_, P::Out>) -> Result<()> {
-        self.inner.on_event(event, out)
-    }
-
-    fn held(&self) -> usize {
-        self.inner.held()
-    }
-
-    fn has_ready(&self) -> bool {
-        self.inner.has_ready()
+impl Task for Lent<Box<dyn Task + '_>> {
+    fn poll(
+        &mut self,
+        message: &mut Buffer,
+        results: &mut Buffer,
+        waker: &Waker,
+    ) -> Poll<Result<()>> {
+        self.inner.poll(message, results, waker)
     }
 }

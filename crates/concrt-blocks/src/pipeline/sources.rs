@@ -9,8 +9,10 @@ use super::Pipeline;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
 use crate::api::Source;
+use crate::block::Role;
+use crate::chunk::Type;
 use crate::ops::source;
-use crate::profile::Role;
+use crate::stage::Operators;
 
 const SOURCE: Traits = Traits { inputs: 0, role: Some(Role::Source), ..Traits::PLAIN };
 const FALLIBLE_SOURCE: Traits = Traits { may_skip: true, ..SOURCE };
@@ -35,31 +37,28 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         items: impl IntoIterator<Item = Result<T, E>, IntoIter: Send + 'env>,
     ) -> Self {
         let items = items.into_iter().map(|item| item.map_err(Into::into));
-        Self::begin(Stage::anywhere("source", FALLIBLE_SOURCE, |mut settings, venue| {
-            match std::mem::take(&mut settings.cutoff) {
-                // A plain iterator keeps its `size_hint`, and the loop over it stays short.
-                cutoff if cutoff.is_never() => venue.source(settings, source(items)),
-                cutoff => venue.source(settings, source(cutoff.apply(items))),
-            }
+        Self::begin(Stage::anywhere("source", FALLIBLE_SOURCE, |settings| {
+            Operators::one(source(items, std::mem::take(&mut settings.cutoff)))
         }))
     }
 
     /// Starts with the messages of `source`, of which the pipeline is an output like any link.
     ///
-    /// If a later stage may stop early, it leaves the jobs that it does not need in a queue that others
-    /// can read. See [`take`](Self::take).
+    /// If a later stage may stop early, it leaves the jobs that it does not need in a queue that
+    /// others can read. See [`take`](Self::take).
     #[track_caller]
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
-        let (outlet, open) = (source.outlet().clone(), source.keep_open());
-        let reads = Some(outlet.port.node());
+        let (outlet, open) = (source.outlet().any.clone(), source.keep_open());
+        let reads = Some(outlet.block().clone());
         let traits = Traits { may_go_quiet: true, may_charge: false, role: None, ..SOURCE };
-        let stage = Stage::new("from_source", traits, |mut settings, assembly| {
+        let element = Type::<T>::new().element();
+        let stage = Stage::new("from_source", traits, move |mut settings, assembly| {
             assembly.when_wiring(|| drop(open));
             let stops = std::mem::take(&mut settings.cutoff.stops);
             if settings.is_controlled {
-                return assembly.gate(&settings, outlet, stops);
+                return assembly.gate(&settings, (outlet, element), stops);
             }
-            assembly.foreign_source(outlet, stops, false);
+            assembly.foreign_source((outlet, element), stops, false);
             if settings.needs_block {
                 assembly.relay(&settings);
             }
@@ -67,8 +66,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         Self::begin(Stage { reads, ..stage })
     }
 
-    /// Starts with the items of a stream whose first error fails the pipeline. It is polled on a worker
-    /// as there is room, and holds no thread while it is pending. Needs the feature `futures`.
+    /// Starts with the items of a stream whose first error fails the pipeline. It is polled on a
+    /// worker as there is room, and holds no thread while it is pending. Needs the feature
+    /// `futures`.
     ///
     /// ```
     /// use concrt_blocks::Pipeline;
@@ -87,19 +87,21 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         Self::begin(Stage::new("from_stream", traits, |mut settings, assembly| {
             let cutoff = std::mem::take(&mut settings.cutoff);
             let operator = crate::ops::Streamed::new(stream, cutoff, settings.tokio(tokio));
-            assembly.source(&settings, operator);
+            assembly.stage(settings, Operators::one(operator));
         }))
     }
 
-    /// Makes a clean stop possible: once `stop` is set, the sources before this are pulled no more, and
-    /// all that is in flight finishes. An iterator that blocks is not interrupted, and its item counts.
+    /// Makes a clean stop possible: once `stop` is set, the sources before this are pulled no more,
+    /// and all that is in flight finishes. An iterator that blocks is not interrupted, and its item
+    /// counts.
     ///
-    /// After a [`zip`](Self::zip), the side that is behind is first read on until it has a partner for all
-    /// that the other has pulled, which a [`capacity`](Self::capacity) on the other side bounds. A bare range,
-    /// such as `0..`, needs no partners. A queue or a stream that has nothing then counts as ended. So that
-    /// this leaves little without a partner, an iterator or a stream that is zipped with one is read only one
-    /// message ahead of its partners, as `Iterator::zip` would read it. A side that sends for its own partners
-    /// with [`tee`](Self::tee) is read ahead, and the stop waits for all of them.
+    /// After a [`zip`](Self::zip), the side that is behind is first read on until it has a partner
+    /// for all that the other has pulled, which a [`capacity`](Self::capacity) on the other side
+    /// bounds. A bare range, such as `0..`, needs no partners. A queue or a stream that has nothing
+    /// then counts as ended. So that this leaves little without a partner, an iterator or a stream
+    /// that is zipped with one is read only one message ahead of its partners, as `Iterator::zip`
+    /// would read it. A side that sends for its own partners with [`tee`](Self::tee) is read ahead,
+    /// and the stop waits for all of them.
     ///
     /// It is no stage, so a modifier after it is for the stage before it.
     ///

@@ -1,6 +1,5 @@
 //! A pipeline's stages before they are blocks.
 
-use std::any::Any;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -10,22 +9,22 @@ use super::assembly::Assembly;
 use super::pacing::{Appetite, Pace};
 use super::settings::Settings;
 use super::targets::{Epilogue, Feed};
-use super::venue::Venue;
+use crate::block::{Block, Role, Weigh, positive};
 use crate::budget::Budget;
-use crate::core::{Node, positive};
-use crate::exec::lanes::Hints;
-use crate::network::{Downstream, Network};
+use crate::observe::Network;
+use crate::observe::network::Downstream;
 use crate::ops::Cutoff;
-use crate::profile::Role;
+use crate::stage::{Hints, Operators};
 
 pub(super) enum Build<'env> {
     /// It needs a timer, a block or a thread.
     Blocks(Box<OnWorkers<'env>>),
+    /// It only runs operators, which it may do on the caller.
     Anywhere(Box<Anywhere<'env>>),
 }
 
 type OnWorkers<'env> = dyn FnOnce(Settings, &mut Assembly<'_, 'env>) + Send + 'env;
-type Anywhere<'env> = dyn FnOnce(Settings, Venue<'_, '_, 'env>) + Send + 'env;
+type Anywhere<'env> = dyn FnOnce(&mut Settings) -> Operators<'env> + Send + 'env;
 pub(super) type Observer<'env> = Box<dyn FnOnce(Network) + Send + 'env>;
 
 /// A pipeline is a list of these, in which each comes after those that feed it. The two sides of a
@@ -35,9 +34,9 @@ pub(super) struct Stage<'env> {
     pub(super) traits: Traits,
     pub(super) options: Options,
     /// The user's block that it needs to find open.
-    pub(super) through: Option<Arc<dyn Node>>,
+    pub(super) through: Option<Arc<Block>>,
     /// The user's block that it takes messages from.
-    pub(super) reads: Option<Arc<dyn Node>>,
+    pub(super) reads: Option<Arc<Block>>,
     /// The user's blocks that its results go to.
     pub(super) feeds: Vec<Feed>,
     pub(super) epilogues: Vec<Epilogue>,
@@ -58,7 +57,8 @@ pub(super) struct Traits {
     pub(super) is_entrance: bool,
     /// It is a source whose next message may never come, where an iterator gives its next or ends.
     pub(super) may_go_quiet: bool,
-    /// It is a zip, and this side sends its messages to a block from which the other reads their partners.
+    /// It is a zip, and this side sends its messages to a block from which the other reads their
+    /// partners.
     pub(super) causing_side: Option<usize>,
     /// It builds a block, or can, and so can be given a name and a capacity.
     pub(super) has_block: bool,
@@ -73,7 +73,7 @@ pub(super) struct Traits {
     pub(super) may_charge: bool,
     /// As it is set up it needs one, though its kind can do without.
     pub(super) needs_timer: bool,
-    /// The least default capacity.
+    /// The capacity that it begins with, if it is given none.
     pub(super) ample_capacity: usize,
     /// In a profile, unless that follows from the kind of its block.
     pub(super) role: Option<Role>,
@@ -124,10 +124,9 @@ pub(super) struct Options {
     pub(super) skips_errors: bool,
     pub(super) is_unordered: bool,
     pub(super) hints: Hints,
-    /// With the `Weigh` of its results.
-    pub(super) charge: Option<(Budget, Box<dyn Any + Send>)>,
+    pub(super) charge: Option<(Budget, Arc<dyn Weigh>)>,
     /// The first modifier that did not fit it.
-    pub(super) misfit: Option<&'static str>,
+    pub(super) invalid_option: Option<&'static str>,
     /// That of a source. A zip has the stops of its sources.
     pub(super) cutoff: Cutoff,
     pub(super) pace: Pace,
@@ -145,11 +144,12 @@ impl Options {
             (self.name, self.is_named) = (earlier.name, true);
         }
         self.capacity = self.capacity.max(earlier.capacity);
-        self.misfit = self.misfit.or(earlier.misfit);
+        self.invalid_option = self.invalid_option.or(earlier.invalid_option);
     }
 }
 
-/// Whether one of the `senders` sends messages to a block that one of the `readers` reads, or to one before it.
+/// Whether one of the `senders` sends messages to a block that one of the `readers` reads, or to
+/// one before it.
 pub(super) fn sends_to(senders: &[Stage<'_>], readers: &[Stage<'_>]) -> bool {
     senders.iter().flat_map(|stage| &stage.feeds).any(|feed| {
         let fed = Downstream::new();
@@ -181,15 +181,30 @@ impl<'env> Stage<'env> {
     pub(super) fn anywhere(
         kind: &'static str,
         traits: Traits,
-        build: impl FnOnce(Settings, Venue<'_, '_, 'env>) + Send + 'env,
+        build: impl FnOnce(&mut Settings) -> Operators<'env> + Send + 'env,
     ) -> Self {
         Self::with(kind, traits, Build::Anywhere(Box::new(build)))
+    }
+
+    /// As [`Stage::anywhere`], for operators that need none of the stage's settings.
+    #[track_caller]
+    pub(super) fn running(kind: &'static str, traits: Traits, operators: Operators<'env>) -> Self {
+        Self::anywhere(kind, traits, |_| operators)
     }
 
     #[track_caller]
     fn with(kind: &'static str, traits: Traits, build: Build<'env>) -> Self {
         let options = Options { name: default_name(kind), ..Options::default() };
-        let (through, reads, feeds, epilogues, observers) = Default::default();
-        Self { kind, traits, options, through, reads, feeds, epilogues, observers, build }
+        Self {
+            kind,
+            traits,
+            options,
+            through: None,
+            reads: None,
+            feeds: Vec::new(),
+            epilogues: Vec::new(),
+            observers: Vec::new(),
+            build,
+        }
     }
 }

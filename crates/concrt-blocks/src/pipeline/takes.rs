@@ -3,18 +3,18 @@
 use super::Pipeline;
 use super::pacing::Appetite;
 use super::stage::{Stage, Traits};
-use crate::core::{Signal, signal};
 use crate::ops::take;
+use crate::stage::Operators;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
-    /// Adds a stage that ends normally after `count` messages. It then stops the stages before it, and
-    /// what they hold is discarded. A failure that would have come later is not reported, unless it
-    /// has failed a block that the failing function holds the last `Sender` of.
+    /// Adds a stage that ends normally after `count` messages. It then stops the stages before it,
+    /// and what they hold is discarded. A failure that would have come later is not reported,
+    /// unless it has failed a block that the failing function holds the last `Sender` of.
     ///
-    /// From a queue that others can read, it takes no more than the same chain of iterators would. After a
-    /// stage whose number of results cannot be known, such as a flat map, that means one job at a time.
-    /// The sides of a [`merge`](Self::merge) take turns to pull.
-    /// An iterator is read ahead, unless each stage up to here gives one result for each message.
+    /// From a queue that others can read, it takes no more than the same chain of iterators would.
+    /// After a stage whose number of results cannot be known, such as a flat map, that means one
+    /// job at a time. The sides of a [`merge`](Self::merge) take turns to pull. An iterator is read
+    /// ahead, unless each stage up to here gives one result for each message.
     ///
     /// ```
     /// let odd = concrt_blocks::Pipeline::new(0u64..).filter(|n| n % 2 == 1);
@@ -29,13 +29,13 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             return self.serial("take", traits, operator);
         }
         self.then(Stage::new("take", traits, move |settings, assembly| {
-            let block = assembly.serial(&settings, operator);
-            assembly.when_wiring(move || signal(&*block, Signal::Close));
+            let block = assembly.stage(settings, Operators::one(operator));
+            assembly.when_wiring(move || block.close());
         }))
     }
 
-    /// As [`take`](Self::take), up to the first message that `keep` does not want, which is dropped.
-    /// From a queue that others can read, it takes one job at a time.
+    /// As [`take`](Self::take), up to the first message that `keep` does not want, which is
+    /// dropped. From a queue that others can read, it takes one job at a time.
     ///
     /// ```
     /// let squares = concrt_blocks::Pipeline::new(1u64..).map(|n| n * n);

@@ -13,17 +13,16 @@ use concrt_scheduler::{Error, Event, Result};
 use super::Pipeline;
 use super::checks::refusal;
 use crate::api::Await;
-use crate::core::{
-    Condition, Ending, Endpoint, Entered, Inlet, Node, Phase, Side, Signal, Watch, Witness,
-    sends_to, signal, waker,
+use crate::block::{
+    Block, Condition, Ending, Endpoint, Entered, Inlet, Phase, Side, Watch, Witness, waker,
 };
-use crate::network::{Caller, Downstream, StallAlarm};
+use crate::observe::network::{Caller, Downstream, StallAlarm};
 
 /// The last thing that a run waits for.
 pub(super) type Epilogue = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
-/// Has the run await `epilogue` after its stages and targets, however they ended. Its error counts if
-/// there is no other.
+/// Has the run await `epilogue` after its stages and targets, however they ended. Its error counts
+/// if there is no other.
 pub fn finally<'env, T: Send + 'static>(
     mut pipeline: Pipeline<'env, T>,
     epilogue: impl Future<Output = Result<()>> + Send + 'static,
@@ -36,7 +35,7 @@ pub fn finally<'env, T: Send + 'static>(
 pub(super) struct Feed {
     input: Arc<Endpoint>,
     has_run: bool,
-    /// If the target is a registry.
+    /// Set if the target has a router.
     pub(super) entered: Option<Arc<Entered>>,
     /// The target and what lies behind it, from the beginning of the run.
     pub(super) downstream: Arc<Downstream>,
@@ -46,15 +45,15 @@ impl Feed {
     #[track_caller]
     pub(super) fn of<T>(target: &Inlet<T>) -> Self {
         Self {
-            input: Endpoint::new(target.port.node(), Side::Sender),
+            input: Endpoint::new(target.block().clone(), Side::Sender),
             has_run: false,
-            entered: target.port.has_members().then(Arc::default),
+            entered: target.block().router().map(|_| Arc::default()),
             downstream: Downstream::new(),
         }
     }
 
-    pub(super) fn target(&self) -> &Arc<dyn Node> {
-        self.input.node()
+    pub(super) fn target(&self) -> &Arc<Block> {
+        self.input.block()
     }
 }
 
@@ -68,11 +67,12 @@ pub(super) struct Targets {
     /// In the order of the stages.
     feeds: Vec<Feed>,
     /// The stages that send to them.
-    senders: Vec<Arc<dyn Node>>,
+    senders: Vec<Arc<Block>>,
     /// They last as long as the run.
     watches: Vec<Box<dyn Send>>,
     pub(super) epilogues: Vec<Epilogue>,
-    /// What lies behind each block that the run passes through, with the number of that block's own parts.
+    /// What lies behind each block that the run passes through, with the number of that block's own
+    /// parts.
     passed: Vec<(Arc<Downstream>, usize)>,
     /// The blocks that have lost a `Sender` with a stage's function or with the consumer.
     released: Arc<Downstream>,
@@ -117,7 +117,7 @@ impl Targets {
     }
 
     /// Notes that the run passes through `block`, and gives what lies behind that already.
-    pub(super) fn pass_through(&mut self, block: &Arc<dyn Node>) -> &Downstream {
+    pub(super) fn pass_through(&mut self, block: &Arc<Block>) -> &Downstream {
         let behind = Downstream::new();
         behind.add(block, None);
         self.passed.push((behind, 1 + block.parts().len()));
@@ -125,7 +125,7 @@ impl Targets {
     }
 
     /// Has the run wait for the blocks that the function of `stage` closes when it is dropped.
-    pub(super) fn add_stage(&self, stage: &dyn Node) {
+    pub(super) fn add_stage(&self, stage: &Block) {
         self.released.observe(stage);
     }
 
@@ -134,19 +134,20 @@ impl Targets {
         self.released.clone()
     }
 
-    pub(super) fn report_stalls(&mut self, last: Arc<dyn Node>) {
+    pub(super) fn report_stalls(&mut self, last: Arc<Block>) {
         let targets = self.feeds.iter().map(|feed| feed.target().clone());
         self.alarm.watch([last].into_iter().chain(targets).map(|block| block as _));
     }
 
-    /// Notes that `stage` sends to `target`, whose failure is to halt it even while it has nothing to send.
-    pub(super) fn add_sender(&mut self, stage: Arc<dyn Node>, target: Arc<dyn Node>) {
-        sends_to(&stage, &target);
+    /// Notes that `stage` sends to `target`, whose failure is to halt it even while it has nothing
+    /// to send.
+    pub(super) fn add_sender(&mut self, stage: Arc<Block>, target: Arc<Block>) {
+        stage.sends_to(&target);
         let mut watch = Watch::new(target.clone(), Condition::Failed);
         self.senders.push(stage.clone());
         let halt = waker(move || {
             if let Some(cause) = target.inspect(0).cause {
-                signal(&*stage, Signal::Fail(Phase::Halted, cause));
+                stage.fail(Phase::Halted, cause);
             }
         });
         if watch.poll(&halt).is_ready() {
@@ -155,7 +156,8 @@ impl Targets {
         self.watches.push(Box::new(watch));
     }
 
-    /// Has the waker that `make` gives woken, on the thread that sets one of `events` during the run.
+    /// Has the waker that `make` gives woken, on the thread that sets one of `events` during the
+    /// run.
     pub(super) fn when_set(&mut self, events: Vec<Event>, make: impl FnOnce() -> Waker) {
         let Some(waker) = (!events.is_empty()).then(make) else { return };
         for mut listener in events.into_iter().map(Listener::new) {
@@ -167,18 +169,21 @@ impl Targets {
     }
 
     /// Stops the stages that send to them, but for the pipeline's `last`, which has yet to be read.
-    pub(super) fn stop_senders(&self, last: &Arc<dyn Node>) {
+    pub(super) fn stop_senders(&self, last: &Arc<Block>) {
         let earlier = self.senders.iter().filter(|stage| !Arc::ptr_eq(stage, last));
-        earlier.for_each(|stage| signal(&**stage, Signal::Stop));
+        earlier.for_each(|stage| stage.stop());
     }
 
     /// Passes on the failure of a run that nobody can wait for.
     pub(super) fn fail(self, cause: &Error) {
-        self.feeds.iter().for_each(|feed| feed.input.end(Ending::Failed(cause.clone())));
+        for feed in &self.feeds {
+            feed.input.end(Ending::Failed(cause.clone()));
+        }
     }
 
     /// Passes on the `outcome` of a run whose stages are ending, and waits until the targets have
-    /// processed what they were given. One's failure becomes the outcome for those that have not ended.
+    /// processed what they were given. One's failure becomes the outcome for those that have not
+    /// ended.
     pub(super) async fn end_feeds(&mut self, mut outcome: Result<()>) -> Result<()> {
         self.watches.clear();
         for stage in std::mem::take(&mut self.senders) {
@@ -191,13 +196,13 @@ impl Targets {
         }
         outcome = outcome.and(self.complete_beside().await);
         for feed in std::mem::take(&mut self.feeds) {
-            // The failure of a registry's key is not to come back and end all its other keys.
+            // The failure of one of a router's targets must not come back and end all the others.
             let is_its_own = feed.entered.as_ref().is_some_and(|entered| entered.losses() > 0);
             let failure = outcome.clone().err().filter(|_| !is_its_own);
             feed.downstream.refresh();
             feed.input.end(failure.map_or(Ending::Normal, Ending::Failed));
             // One that has other inputs stays open.
-            if refusal(&**feed.target()).is_some() {
+            if refusal(feed.target()).is_some() {
                 outcome = outcome.and(feed.downstream.complete(&self.caller).await);
             }
         }
@@ -223,8 +228,13 @@ impl Targets {
     }
 }
 
-/// Waits until `stage` would end if that were not deferred. Its failure does not count as seen by a user.
-pub(super) async fn end_of(stage: Arc<dyn Node>) -> Result<()> {
+/// Waits until `stage` would end if that were not deferred.
+pub(super) async fn end_of(stage: Arc<Block>) -> Result<()> {
+    until(stage, Condition::Through).await
+}
+
+/// Waits for a `condition` of `stage`. Its failure does not count as seen by a user.
+pub(super) async fn until(stage: Arc<Block>, condition: Condition) -> Result<()> {
     struct Unseen(Await);
 
     impl Operation for Unseen {
@@ -235,5 +245,5 @@ pub(super) async fn end_of(stage: Arc<dyn Node>) -> Result<()> {
         }
     }
 
-    wait_for(Unseen(Await::new(stage, Condition::Through, &"for the end of"))).await?
+    wait_for(Unseen(Await::new(stage, condition, &"for the end of"))).await?
 }

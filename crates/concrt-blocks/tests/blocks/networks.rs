@@ -154,6 +154,7 @@ fn the_picture_marks_failed_and_stuck_blocks_and_names_stay_text() {
         "{dot}"
     );
     assert!(dot.contains(r#"held 0\nFAILED"#) && dot.contains("b0 -> b1 [style=dashed]"), "{dot}");
+    assert!(dot.contains("\n  node [shape=box"), "{dot}");
 }
 
 /// Runs on a stack that no recursion over the network would fit in.

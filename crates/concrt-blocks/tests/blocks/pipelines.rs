@@ -158,7 +158,7 @@ fn in_an_async_task_it_is_refused_with_advice_that_fits() {
 fn after_a_cancel_for_each_begins_no_call_on_the_results_that_it_has_taken() {
     let (_setup, jobs, mut calls) = (setup(2), UnboundedBuffer::new(), 0);
     jobs.send(0).unwrap();
-    let outcome = Pipeline::from_source(&jobs).map(|n| n).for_each(|n| {
+    let outcome = Pipeline::from_source(&jobs).map(|n| n).capacity(1024).for_each(|n| {
         calls += 1;
         if n == 0 {
             send_all(&jobs, 1..=500);
@@ -175,7 +175,10 @@ fn dropping_the_receiver_discards_what_is_queued_and_only_closes_the_source() {
     let (_setup, jobs, began, release) =
         (setup(2), UnboundedBuffer::new(), Event::new(), Event::new());
     let (running, gate) = (began.clone(), release.clone());
-    let results = Pipeline::from_source(&jobs).map(move |_| (running.set(), gate.wait())).start();
+    let results = Pipeline::from_source(&jobs)
+        .map(move |_| (running.set(), gate.wait()))
+        .capacity(1024)
+        .start();
     let network = jobs.network();
     send_all(&jobs, 0..100);
     began.wait().unwrap();

@@ -124,3 +124,10 @@ fn a_panic_in_a_stages_destructor_fails_the_run_in_its_name() {
         assert_eq!((error.kind(), error.origin()), (ErrorKind::Panicked, Some("armed")));
     });
 }
+
+#[test]
+fn batches_of_any_length_pass_the_stages_after_them_on_the_caller() {
+    let batches = Pipeline::new(0..9).batch_by_key(Batching::new(3), |n| n % 2);
+    let lengths = internal::moving_after(batches.map(|(_, batch)| batch.len()), u64::MAX);
+    assert_eq!(lengths.collect::<Vec<_>>().unwrap(), [3, 3, 2, 1]);
+}

@@ -119,3 +119,20 @@ fn a_side_of_its_own_is_not_waited_for_as_if_it_held_the_blocks_messages() {
         assert_eq!(times, [(5, 2)]);
     });
 }
+
+#[test]
+fn one_that_is_dropped_finishes_its_messages_and_lets_go_of_a_source_that_it_merges() {
+    simulated(|| {
+        let (live, seen) = (Broadcast::new(), Arc::new(Mutex::new(Vec::new())));
+        let log = seen.clone();
+        let block = BlockBuilder::new().pipeline(|all| {
+            let merged = all.map(|n: u8| (sleep(5), n).1).merge(Pipeline::from_source(&live));
+            merged.batch(Batching::new(9)).map(move |batch| log.lock().unwrap().extend(batch))
+        });
+        [1, 2].into_iter().for_each(|n| block.send(n).unwrap());
+        drop(block);
+        sleep(1000);
+        assert_eq!((&*seen.lock().unwrap(), Arc::strong_count(&seen)), (&vec![1, 2], 1));
+        live.send(3).unwrap();
+    });
+}

@@ -201,8 +201,11 @@ fn freed_room_goes_to_the_later_stage() {
         let (budget, made) = (Budget::new(40), AtomicUsize::new(0));
         let (source, mut ahead) = ((0..50).inspect(|_| sleep(1)), Vec::new());
         let expand = |_| (0..10).inspect(|_| _ = made.fetch_add(1, SeqCst));
-        let stages =
-            Pipeline::new(source).charge(&budget, |_| 2).flat_map(expand).charge(&budget, |_| 1);
+        let stages = Pipeline::new(source)
+            .charge(&budget, |_| 2)
+            .flat_map(expand)
+            .capacity(1024)
+            .charge(&budget, |_| 1);
         let outcome =
             stages.for_each(|_| (sleep(2), ahead.push(made.load(SeqCst) - ahead.len())).1);
         assert!(outcome.is_ok() && ahead[100..400].iter().all(|&ahead| ahead > 15), "{ahead:?}");

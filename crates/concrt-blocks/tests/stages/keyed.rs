@@ -11,6 +11,7 @@ fn keys_with_work_take_turns() {
         let keys = Pipeline::new(std::iter::repeat_n("hot", 200).chain(["cold"]));
         let order: Vec<_> = keys
             .map_by_key(1, |&key| key, |_: &mut Option<()>, key| Ok((sleep(1), key).1))
+            .capacity(1024)
             .collect()
             .unwrap();
         assert!(order[..5].contains(&"cold"), "{order:?}");
@@ -141,4 +142,17 @@ fn periods_that_end_under_load_lose_and_repeat_nothing() {
         all.len() == 100
             && all.into_iter().all(|(key, all)| all.into_iter().eq((key..30_000).step_by(100)))
     );
+}
+
+#[test]
+fn a_fold_that_skips_many_panics_still_gives_each_key_once() {
+    simulated(|| {
+        let count = |sum: &mut u32, n: u32| match n / 20 % 2 {
+            0 => *sum += 1,
+            _ => resume_unwind(Box::new("planted")),
+        };
+        let sums = Pipeline::new(0..200).fold_by_key(2, None, |n| n % 20, || 0, count);
+        let sums: Vec<_> = sums.skip_errors().collect().unwrap();
+        assert_eq!(sums, Vec::from_iter((0..20).map(|key| (key, 5))));
+    });
 }

@@ -6,6 +6,7 @@ mod batches;
 mod blocking;
 mod blocks;
 mod budgets;
+mod capacity;
 mod discards;
 mod done;
 mod junctions;

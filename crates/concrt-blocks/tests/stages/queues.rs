@@ -299,3 +299,15 @@ fn a_behavior_that_closes_itself_fails_the_run_if_that_would_discard_shared_jobs
         });
     }
 }
+
+#[test]
+fn a_merge_goes_on_asking_a_zip_of_an_iterator_and_a_shared_queue_before_a_clean_stop() {
+    simulated(|| {
+        let ((sender, jobs), never) = (channel(9), scheduler::Event::new());
+        (0..9).for_each(|job| sender.send(job).unwrap());
+        let pairs = Pipeline::new((0..).map(|n: u8| n)).zip(Pipeline::from_source(&jobs));
+        let merged = pairs.merge(Pipeline::new([])).filter(|(n, _)| n % 2 == 0);
+        let results = merged.take(3).until(&never).collect::<Vec<_>>().unwrap();
+        assert_eq!((results, jobs.receive().unwrap()), (vec![(0, 0), (2, 2), (4, 4)], 5));
+    });
+}

@@ -41,7 +41,7 @@ pub use sleepers::Sleeper;
 pub(crate) use worker::here::{
     call_here, current_core, job_number, lend_processor, slice_is_over, yield_processor,
 };
-pub use worker::here::{has_processor, long_running, waits_so_far, watch};
+pub use worker::here::{has_processor, long_running, share_next, waits_so_far, watch};
 
 use crate::census::{self, Report, Resident};
 use crate::error::Result;

@@ -119,10 +119,16 @@ impl Processor {
         self.has_next || !self.deque.is_empty()
     }
 
+    /// Whether the running job has turned out slow. Any can, so in a simulation the seed decides.
+    #[inline(always)]
+    fn is_slow(&self) -> bool {
+        self.seat.is_slow() || world::choose(2) == Some(0)
+    }
+
     /// What [`Processor::push`] does in its most common case.
     #[inline(always)]
     pub(super) fn fill_run_next(&mut self, job: impl FnOnce() -> Option<Job>) -> Option<()> {
-        (!self.has_next && !self.seat.is_slow() && !world::is_inside()).then(|| {
+        (!self.has_next && !self.is_slow()).then(|| {
             self.has_next = true;
             let woken = &mut self.seat.next.lock().woken;
             woken.is_none().then(|| *woken = job())
@@ -137,14 +143,12 @@ impl Processor {
             .group
             .as_ref()
             .is_none_or(|group| group.node.is_none() || group.node == self.node());
-        // Any job can turn out slow, which in a simulation is for the seed to decide.
-        let is_slow = || self.seat.is_slow() || world::choose(2) == Some(0);
         let stays = match dispatch {
             Dispatch::Next | Dispatch::Keep => true,
             Dispatch::Later => job.group.is_none() && self.has_only_brief_work(core),
             Dispatch::Share => false,
         };
-        if !stays || !belongs || is_slow() {
+        if !stays || !belongs || self.is_slow() {
             return self.share(core, job, dispatch);
         }
         self.has_next = true;

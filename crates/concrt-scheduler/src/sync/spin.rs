@@ -17,8 +17,9 @@ use super::threads::{is_crowded, nap, yield_now};
 use crate::world::Exclusive;
 
 /// A lock that spins, then yields unless the machine is crowded, then naps. Nothing that can block
-/// may run under it.
+/// may run under it. The flag comes first, and so shares a cache line with the value's first fields.
 #[derive(Default)]
+#[repr(C)]
 pub struct Lock<T> {
     held: AtomicBool,
     value: UnsafeCell<T>,

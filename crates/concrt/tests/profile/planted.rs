@@ -252,8 +252,8 @@ fn a_stage_that_sleeps_on_too_few_workers_is_told_of_blocking() {
     let _setup = setup(1);
     let sleeping = |number| (std::thread::sleep(ms(5)), number).1;
     // In an emulator the first run of any code takes longer than these sleeps.
-    let [_, profile] =
-        [(); 2].map(|()| Pipeline::new(0..20).par_map(8, sleeping).name("a").profile(0));
+    let [_, profile] = [(); 2]
+        .map(|()| Pipeline::new(0..20).capacity(1024).par_map(8, sleeping).name("a").profile(0));
     assert_names(&profile, "too few workers", Some("a"), "Mark it as `blocking`");
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use concrt_blocks::Source;
-use concrt_blocks::internal::{Subscription, dropping_after};
+use concrt_blocks::internal::dropping_after;
 
 use super::timers::Reminder;
 use super::{LATE, Triggers};
 use crate::actor::reply::refuse_dropped;
+use crate::mailbox::Subscription;
 use crate::scheduler::internal::sync::MODEL;
 use crate::scheduler::internal::{catch, world};
 use crate::scheduler::{Error, ErrorKind, Task};
@@ -36,7 +37,9 @@ impl<M: Send + 'static> Triggers<M> {
     pub(in crate::actor) fn poll_last_ones(self: &Arc<Self>) -> Poll<bool> {
         if !std::mem::replace(&mut self.state.lock().has_mail_ended, true) {
             let ids = Vec::from_iter(self.state.lock().live.keys().copied());
-            ids.iter().for_each(|&id| self.note_end_of_mail(id));
+            for &id in ids.iter() {
+                self.note_end_of_mail(id);
+            }
             // A simulation reports a wait that never ends by itself.
             if self.state.lock().owed > 0 && !MODEL && !world::is_inside() {
                 self.add(Reminder::new());
@@ -68,7 +71,8 @@ impl<M: Send + 'static> Triggers<M> {
         }
     }
 
-    /// Ends them all, and returns once their futures have been dropped. A `Reply` in them gives `cause`.
+    /// Ends them all, and returns once their futures have been dropped. A `Reply` in them gives
+    /// `cause`.
     pub(in crate::actor) async fn clear(&self, cause: &Error, keeps_backlogs: bool) {
         let live = {
             let state = &mut *self.state.lock();

@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::{Subscription, dropping_after};
+use concrt_blocks::internal::dropping_after;
 
 use super::ending::{Remains, failure_in};
 use super::{Fired, Kind, Occasion, Stem, Then};
 use crate::AgentHandle;
 use crate::actor::reply::{collecting, refuse_dropped};
 use crate::life::Life;
+use crate::mailbox::Subscription;
 use crate::scheduler::internal::sync::Lock;
 use crate::scheduler::internal::{Activity, Listener, catch, in_context};
 use crate::scheduler::{Error, Event, Result, Task};

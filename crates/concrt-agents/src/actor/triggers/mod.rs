@@ -1,8 +1,9 @@
 //! What has an actor handle a message that is not in its mailbox.
 //!
-//! Each trigger has a waker of its own. When that is woken, the trigger joins the queue of those that are *due*,
-//! with the position behind the mail of that moment, and asks the host for a recall there. Its message is made
-//! only then, in the actor's own call. So there is nothing to take back when a trigger is canceled.
+//! Each trigger has a waker of its own. When that is woken, the trigger joins the queue of those
+//! that are *due*, with the position behind the mail of that moment, and asks the host for a recall
+//! there. Its message is made only then, in the actor's own call. So there is nothing to take back
+//! when a trigger is canceled.
 
 mod ending;
 mod events;
@@ -10,19 +11,16 @@ mod idle;
 mod timers;
 
 use std::any::Any;
-
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::task::{Poll, Wake, Waker};
 
-use concrt_blocks::internal::Host;
-
 use self::ending::Remains;
 pub(super) use self::events::{Notice, Pipe, Subscribed};
 use self::idle::Idle;
 pub(super) use self::timers::{After, Every};
-
+use crate::mailbox::Host;
 use crate::scheduler::internal::backports::pop_front_if;
 use crate::scheduler::internal::catch;
 use crate::scheduler::internal::sync::Lock;
@@ -43,10 +41,12 @@ trait Cancel: Send + Sync {
 }
 
 impl Trigger {
-    /// Ends it. Nothing from it is handled after this, though it may have come due, unless another thread than the
-    /// actor's calls this and the handling has begun.
+    /// Ends it. Nothing from it is handled after this, though it may have come due, unless another
+    /// thread than the actor's calls this and the handling has begun.
     pub fn cancel(self) {
-        self.triggers.upgrade().into_iter().for_each(|triggers| triggers.cancel(self.id));
+        if let Some(triggers) = self.triggers.upgrade() {
+            triggers.cancel(self.id);
+        }
     }
 }
 
@@ -122,7 +122,8 @@ pub(super) struct Triggers<M> {
 }
 
 struct State<M> {
-    /// By id. Ids are never used again, so a waker or a handle that outlives its trigger finds nothing.
+    /// By id. Ids are never used again, so a waker or a handle that outlives its trigger finds
+    /// nothing.
     live: BTreeMap<u64, Entry<M>>,
     next_id: u64,
     /// Ids, each with the position in the mail that it waits for, in order of that.
@@ -152,7 +153,9 @@ struct Bell<M> {
 
 impl<M> Wake for Bell<M> {
     fn wake(self: Arc<Self>) {
-        self.triggers.upgrade().into_iter().for_each(|triggers| triggers.make_due(self.id));
+        if let Some(triggers) = self.triggers.upgrade() {
+            triggers.make_due(self.id);
+        }
     }
 }
 
@@ -169,7 +172,7 @@ impl<M> Cancel for Triggers<M> {
             self.make_due(check);
         }
         if is_settled && has_mail_ended {
-            self.host.wake();
+            self.host.clone().wake_up();
         }
     }
 }
@@ -186,7 +189,11 @@ impl<M> Triggers<M> {
             let later = state.due.iter().rev().take_while(|&&(_, it)| it > position).count();
             state.due.insert(state.due.len() - later, (id, position));
             drop(guard);
-            if position == LATE { self.host.wake() } else { self.host.recall(position) }
+            if position == LATE {
+                self.host.clone().wake_up()
+            } else {
+                self.host.clone().recall(position)
+            }
         }
     }
 }
@@ -231,18 +238,23 @@ impl<M: Send + 'static> Triggers<M> {
         let state = &mut *self.state.lock();
         if let Some(entry) = state.live.get_mut(&id) {
             entry.armed = armed.take();
-            position.into_iter().for_each(|position| state.due.push_front((id, position)));
+            if let Some(position) = position {
+                state.due.push_front((id, position));
+            }
         }
     }
 
-    /// Fires the first that is due, if the actor has had the mail before it, which is all before `position`.
+    /// Fires the first that is due, if the actor has had the mail before it, which is all before
+    /// `position`.
     ///
     /// # Errors
     /// That of the trigger, such as a panic with no origin yet.
     pub(super) fn fire(self: &Arc<Self>, position: u64) -> Result<Fired<M>> {
         let fired = catch(|| self.fire_first(position)).and_then(|outcome| outcome);
         let next = self.state.lock().due.front().copied();
-        next.into_iter().for_each(|(_, position)| self.host.recall(position));
+        if let Some((_, position)) = next {
+            self.host.clone().recall(position);
+        }
         match fired? {
             Fired::Idle if !self.is_idle() => Ok(Fired::Nothing),
             fired => Ok(fired),
@@ -273,7 +285,9 @@ impl<M: Send + 'static> Triggers<M> {
             Then::End => self.cancel(id),
             Then::KeepTurn => self.put_back(id, (kind, waker), Some(position)),
             Then::Wait => {
-                self.state.lock().live.get_mut(&id).into_iter().for_each(|it| it.is_due = false);
+                if let Some(it) = self.state.lock().live.get_mut(&id) {
+                    it.is_due = false;
+                }
                 self.arm(id, (kind, waker));
             }
         }

@@ -72,7 +72,8 @@ impl<M, F: FnMut() -> M + Send + 'static> Kind<M> for Every<F> {
         self.timer.poll(waker)
     }
 
-    /// Every tick is a whole number of periods after the beginning, so late ones add up to no drift.
+    /// Every tick is a whole number of periods after the beginning, so late ones add up to no
+    /// drift.
     fn fire(&mut self) -> Result<(Fired<M>, Then)> {
         self.timer.check()?;
         let now = Context::now();
@@ -82,8 +83,8 @@ impl<M, F: FnMut() -> M + Send + 'static> Kind<M> for Every<F> {
     }
 }
 
-/// Says once why an actor whose mail has ended does not end. Nobody can tell a pipe that is slow from
-/// one that never ends.
+/// Says once why an actor whose mail has ended does not end. Nobody can tell a pipe that is slow
+/// from one that never ends.
 pub(super) struct Reminder(Timer);
 
 impl Reminder {

@@ -15,13 +15,19 @@ use concrt_scheduler::{Error, ScheduleGroup};
 
 pub use self::parallel::begin_in_order;
 use self::unfit::Setting;
-use super::{Choice, Join, Sender, Sources, Target, Timer};
-use crate::core::{DEFAULT_CAPACITY, Endpoint, Name, Screen, Setup, Side, WhenUnread, positive};
-use crate::exec::OnError;
-use crate::exec::lanes::{Hints, Order};
-use crate::kinds::select::choice;
-use crate::kinds::select::join::{self, JoinType};
-use crate::kinds::timer;
+use super::endpoint::Sender;
+use super::handles::{Choice, Join, Timer};
+use super::sources::Sources;
+use super::target::Target;
+use crate::block::{
+    DEFAULT_CAPACITY, Endpoint, InputFilter, KeyHash, Name, Predicate, Setup, Side, Typed, Weigh,
+    WhenUnread, positive,
+};
+use crate::chunk::Type;
+use crate::hold::select::{choice, join};
+use crate::hold::{JoinType, timer};
+use crate::observe::setup;
+use crate::stage::{Hints, OnError, Order};
 
 /// The mode of a [`BlockBuilder`] whose function handles one message at a time.
 #[derive(Debug)]
@@ -61,7 +67,9 @@ struct Options<I> {
     name: Option<Arc<str>>,
     group: Option<ScheduleGroup>,
     capacity: Option<usize>,
-    screen: Option<Box<Screen<I>>>,
+    filter: Option<Box<dyn Typed<I, Predicate>>>,
+    weight: Option<Box<dyn Typed<I, Box<dyn Weigh>>>>,
+    key: Option<Box<dyn Typed<I, KeyHash>>>,
     on_error: OnError,
     width: usize,
     order: Order,
@@ -78,12 +86,22 @@ pub(crate) struct Inherited {
 }
 
 impl<I> BlockBuilder<I> {
-    /// A serial block of capacity 1024, on the scheduler and group that are current when it is built.
+    /// A serial block of capacity 1024, on the scheduler and group that are current when it is
+    /// built.
     pub fn new() -> Self {
-        let (name, group, capacity, screen, on_error, hints, ties) = Default::default();
-        let (width, order) = (1, Order::Input);
-        let options =
-            Options { name, group, capacity, screen, on_error, width, order, hints, ties };
+        let options = Options {
+            name: None,
+            group: None,
+            capacity: None,
+            filter: None,
+            weight: None,
+            key: None,
+            on_error: OnError::Fail,
+            width: 1,
+            order: Order::Input,
+            hints: Hints::default(),
+            ties: Vec::new(),
+        };
         Self { options, mode: PhantomData }
     }
 
@@ -115,7 +133,7 @@ impl<I, M> BlockBuilder<I, M> {
     }
 
     /// Sets how many messages it admits, counting those that are queued, running, waiting for
-    /// earlier results, or not yet taken.
+    /// earlier results, or not yet taken. The default is 1024, or twice the width if that is more.
     ///
     /// It does not fit overwrite buffers, single assignments, timers, choices and non-greedy joins.
     ///
@@ -125,7 +143,7 @@ impl<I, M> BlockBuilder<I, M> {
     #[doc(alias = "BoundedCapacity")]
     pub fn capacity(mut self, capacity: usize) -> Self {
         self.options.capacity = Some(positive("capacity", capacity));
-        self.options.screen.iter_mut().for_each(|screen| screen.weight = None);
+        self.options.weight = None;
         self
     }
 
@@ -143,37 +161,39 @@ impl<I, M> BlockBuilder<I, M> {
         weight: impl Fn(&I) -> usize + Send + Sync + 'static,
     ) -> Self {
         let mut this = self.capacity(capacity);
-        this.screen().weight = Some(Box::new(weight));
+        this.options.weight = Some(Box::new(weight));
         this
     }
 
     /// Makes it decline the messages that `filter` does not want. The filter runs on the thread
     /// that offers a message. It does not fit timers, choices and joins, which are offered none.
     pub fn filter(mut self, filter: impl Fn(&I) -> bool + Send + Sync + 'static) -> Self {
-        self.screen().filter = Some(Box::new(filter));
+        self.options.filter = Some(Box::new(filter));
         self
     }
 
     /// Makes it count the errors and panics of its function and go on, rather than fail.
     ///
-    /// It does not fit a block without a function: a buffer, broadcast, batch, timer, choice or join.
+    /// It does not fit a block without a function: a buffer, broadcast, batch, timer, choice or
+    /// join.
     pub fn skip_errors(mut self) -> Self {
         self.options.on_error = OnError::Skip;
         self
     }
 
-    /// As [`skip_errors`](Self::skip_errors), but it also sends each error to `target`, waiting for room.
+    /// As [`skip_errors`](Self::skip_errors), but it also sends each error to `target`, waiting for
+    /// room.
     ///
-    /// The target belongs to the block's [`Network`](crate::Network). The block is one of its inputs,
-    /// which ends or fails when the block does, so keep a [`Sender`] of a target that is to outlive it.
-    /// If the target has closed or failed, an error fails the block.
+    /// The target belongs to the block's [`Network`](crate::Network). The block is one of its
+    /// inputs, which ends or fails when the block does, so keep a [`Sender`] of a target that is to
+    /// outlive it. If the target has closed or failed, an error fails the block.
     pub fn errors_to(mut self, target: &dyn Target<In = Error>) -> Self {
         self.options.on_error = OnError::Report(target.inlet().clone());
         self
     }
 
-    /// Binds `sender` to the block's outcome. Its input ends no sooner than the block, and fails with
-    /// the block's error if that fails or is canceled, even while other clones of it live.
+    /// Binds `sender` to the block's outcome. Its input ends no sooner than the block, and fails
+    /// with the block's error if that fails or is canceled, even while other clones of it live.
     ///
     /// ```
     /// use concrt_blocks::{Block, BlockBuilder, Source, Target, channel};
@@ -194,15 +214,14 @@ impl<I, M> BlockBuilder<I, M> {
 
     /// Takes it apart for a chain of blocks: the setup of the first, and what the others inherit.
     #[track_caller]
-    pub(crate) fn for_chain(mut self) -> (Setup<I>, Inherited) {
+    pub(crate) fn for_chain(mut self) -> (Setup, Inherited)
+    where
+        I: Send + 'static,
+    {
         let is_weighted = self.options.is_weighted();
         let (setup, Options { group, capacity, on_error, .. }) =
             (self.setup(&"pipeline", &[]), self.options);
         (setup, Inherited { group, capacity: capacity.filter(|_| !is_weighted), on_error })
-    }
-
-    fn screen(&mut self) -> &mut Screen<I> {
-        self.options.screen.get_or_insert_default()
     }
 
     fn place(&self) -> Place {
@@ -216,19 +235,49 @@ impl<I, M> BlockBuilder<I, M> {
 
     /// Takes the options that every kind has. The builder keeps the scheduler alive meanwhile.
     #[track_caller]
-    fn setup(&mut self, kind: &'static &'static str, unfit: &[Setting]) -> Setup<I> {
+    fn setup(&mut self, kind: &'static &'static str, unfit: &[Setting]) -> Setup
+    where
+        I: Send + 'static,
+    {
         self.options.refuse(unfit, kind);
-        let (place, Options { name, capacity, screen, ties, on_error, .. }) =
+        let filter = InputFilter {
+            predicate: self.options.filter.take().map(|it| it.erase(Type::new())),
+            weight: self.options.weight.take().map(|it| it.erase(Type::new())),
+            key: self.options.key.take().map(|it| it.erase(Type::new())),
+        };
+        let (place, Options { name, capacity, ties, on_error, width, hints, .. }) =
             (self.place(), &mut self.options);
-        let errors_to =
-            if let OnError::Report(target) = on_error { Some(target.port.node()) } else { None };
-        if let Some(target) = &errors_to {
-            ties.push(Endpoint::new(target.clone(), Side::Sender));
-        }
-        let capacity = capacity.unwrap_or(DEFAULT_CAPACITY);
-        let usual = Setup::new(Name::new(name.take(), kind), &place, capacity);
-        Setup { screen: screen.take(), ties: std::mem::take(ties), errors_to, ..usual }
+        let least = least_capacity(width.saturating_mul(2), *hints);
+        let usual = setup(
+            Name::new(name.take(), kind),
+            &place,
+            capacity.unwrap_or(least.max(DEFAULT_CAPACITY)),
+        );
+        complete(usual, filter, std::mem::take(ties), on_error)
     }
+}
+
+/// The part of [`BlockBuilder::setup`] that does not depend on the type of the messages.
+#[track_caller]
+fn complete(
+    mut setup: Setup,
+    filter: InputFilter,
+    mut ties: Vec<Arc<Endpoint>>,
+    on_error: &OnError,
+) -> Setup {
+    if let OnError::Report(target) = on_error {
+        setup.errors_to = Some(target.block().clone());
+        ties.push(Endpoint::new(target.block().clone(), Side::Sender));
+    }
+    let is_used = filter.has_predicate() || filter.has_weight() || filter.key.is_some();
+    setup.options.filter = is_used.then_some(filter);
+    Setup { ties, ..setup }
+}
+
+/// The least default capacity of a block for which `ample` is enough.
+pub(crate) fn least_capacity(ample: usize, hints: Hints) -> usize {
+    // A maximum width of `usize::MAX` is no wish to do without backpressure.
+    if hints.has_auto_width { ample.min(64 * DEFAULT_CAPACITY) } else { ample }
 }
 
 /// Blocks that nothing is sent to.
@@ -241,9 +290,8 @@ impl BlockBuilder<Infallible> {
         period: Option<Duration>,
         value: T,
     ) -> Timer<T> {
-        let Setup { name, place, ties, .. } =
-            self.setup(&"timer", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
-        let setup = Setup { ties, when_unread: WhenUnread::Unlink, ..Setup::new(name, &place, 1) };
+        let usual = self.setup(&"timer", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
+        let setup = Setup { capacity: 1, when_unread: WhenUnread::Unlink, ..usual };
         let (outlet, ticker) = timer::build(setup, after, period, value);
         Timer { outlet, ticker }
     }
@@ -252,7 +300,7 @@ impl BlockBuilder<Infallible> {
     #[track_caller]
     pub fn choice<S: Sources>(mut self, sources: S) -> Choice<S::Any> {
         let setup = self.setup(&"choice", &[Setting::Capacity, Setting::Filter, Setting::Errors]);
-        Choice { outlet: choice::build(setup, sources.set().0) }
+        Choice { outlet: choice::build(setup, sources.set().0).typed() }
     }
 
     /// A [`Join`] of `sources`. The capacity is how many results a greedy one makes ahead.
@@ -262,7 +310,7 @@ impl BlockBuilder<Infallible> {
             self.options.refuse(&[Setting::Capacity], "join(.., JoinType::NonGreedy)");
         }
         let setup = self.setup(&"join", &[Setting::Weight, Setting::Filter, Setting::Errors]);
-        Join { outlet: join::build(setup, sources.set().0, join_type) }
+        Join { outlet: join::build(setup, sources.set().0, join_type).typed() }
     }
 }
 

@@ -9,9 +9,10 @@ use foldhash::quality::RandomState;
 
 use super::unfit::Setting;
 use super::{BlockBuilder, Options, Parallel};
-use crate::api::{Call, Transformer};
-use crate::exec::lanes::{self, Factory, Order, Spec};
+use crate::api::handles::{Call, Transformer};
+use crate::block::{Role, Setup};
 use crate::ops::{map, map_async};
+use crate::stage::{Operators, Order, Spec, build_futures, build_stage};
 
 /// Has a block of futures call its function on one message at a time, in their order.
 pub fn begin_in_order<I>(mut builder: BlockBuilder<I, Parallel>) -> BlockBuilder<I, Parallel> {
@@ -23,7 +24,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
     /// Lets results leave as they are finished.
     pub fn unordered(mut self) -> Self {
         self.options.order = Order::Any;
-        self.options.screen.iter_mut().for_each(|screen| screen.key = None);
+        self.options.key = None;
         self
     }
 
@@ -34,19 +35,20 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
     ) -> Self {
         // Two keys with one hash merely wait for each other.
         let hasher = RandomState::default();
-        self.screen().key = Some(Box::new(move |message| hasher.hash_one(key(message))));
+        self.options.key = Some(Box::new(move |message: &I| hasher.hash_one(key(message))));
         self.options.order = Order::Key;
         self
     }
 
-    /// Says that its calls sleep, as [`Pipeline::blocking`](crate::Pipeline::blocking) does. It does not
-    /// fit a block of futures.
+    /// Says that its calls sleep, as [`Pipeline::blocking`](crate::Pipeline::blocking) does. It
+    /// does not fit a block of futures.
     pub fn blocking(mut self) -> Self {
         self.options.hints.is_blocking = true;
         self
     }
 
-    /// Makes the width a maximum, below which it chooses as [`Pipeline::auto_width`](crate::Pipeline::auto_width) says.
+    /// Makes the width a maximum, below which it chooses as
+    /// [`Pipeline::auto_width`](crate::Pipeline::auto_width) says.
     ///
     /// ```
     /// use std::time::Duration;
@@ -120,7 +122,7 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         self,
         function: impl Fn(I) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Call<I> {
-        self.mapping(&"call", || (), move |(), message| function(message).map(|()| None))
+        self.mapping(&"call", || (), move |(), message| function(message).map(|()| None::<()>))
             .into_call()
     }
 
@@ -142,15 +144,12 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         function: impl Fn(&mut S, I) -> Result<Option<O>, BoxError> + Send + Sync + 'static,
     ) -> Transformer<I, O> {
         let shared = Arc::new((init, function));
-        self.in_lanes(
-            kind,
-            Box::new(move || {
-                let (shared, mut state) = (shared.clone(), None);
-                Box::new(map(move |message| {
-                    (shared.1)(state.get_or_insert_with(&shared.0), message)
-                }))
-            }),
-        )
+        let lane = move || {
+            let (shared, mut state) = (shared.clone(), None);
+            map(move |message| (shared.1)(state.get_or_insert_with(&shared.0), message))
+        };
+        let (setup, spec) = self.setup_and_spec(kind);
+        Transformer::of(build_stage(setup, Operators::each(lane), spec, None))
     }
 
     #[track_caller]
@@ -166,25 +165,18 @@ impl<I: Send + 'static> BlockBuilder<I, Parallel> {
         self.options.refuse(&[Setting::Blocking], &format!("async {kind}"));
         let tokio = self.tokio();
         let function = Arc::new(InTokio::new(function, tokio.clone()));
-        self.in_lanes(
-            kind,
-            Box::new(move || {
-                let function = function.clone();
-                Box::new(map_async(move |message| function(message), result, tokio.clone()))
-            }),
-        )
+        let factory = Box::new(move || {
+            let function = function.clone();
+            map_async(move |message| function(message), result, tokio.clone())
+        });
+        let (setup, spec) = self.setup_and_spec(kind);
+        Transformer::of(build_futures(setup, factory, spec))
     }
 
     #[track_caller]
-    pub(super) fn in_lanes<O: Send + 'static>(
-        mut self,
-        kind: &'static &'static str,
-        factory: Factory<'static, I, O>,
-    ) -> Transformer<I, O> {
+    pub(super) fn setup_and_spec(mut self, kind: &'static &'static str) -> (Setup, Spec) {
         let (setup, Options { width, order, on_error, hints, .. }) =
             (self.setup(kind, &[]), self.options);
-        let (inlet, outlet) =
-            lanes::build(setup, factory, Spec::new(width, order, on_error, hints));
-        Transformer { inlet, outlet }
+        (setup, Spec { width, order, role: Role::Parallel, hints, ..Spec::serial(on_error) })
     }
 }

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use concrt_scheduler::BoxError;
 
-use super::{BlockBuilder, Setting};
-use crate::api::{
+use super::BlockBuilder;
+use super::unfit::Setting;
+use crate::api::handles::{
     BoundedBuffer, Broadcast, Call, OverwriteBuffer, SingleAssignment, Transformer, UnboundedBuffer,
 };
-use crate::core::DEFAULT_CAPACITY;
-use crate::exec::{BoxOperator, Operator, serial};
-use crate::kinds::latest::{self, Keep};
-use crate::kinds::{broadcast, buffer};
+use crate::block::{AnyInlet, AnyOutlet, DEFAULT_CAPACITY};
+use crate::chunk::clone_into;
+use crate::hold::{Keep, broadcast, buffer, latest};
 use crate::ops::{Batch, Batching, Behavior, Custom, flat_map, map, map_async, sink};
+use crate::stage::{Operators, Spec, Task, build_futures, build_stage};
 
 impl<I: Send + 'static> BlockBuilder<I> {
     /// A transformer that gives what `function` returns.
@@ -30,7 +31,10 @@ impl<I: Send + 'static> BlockBuilder<I> {
         self,
         mut function: impl FnMut(I) -> Result<O, BoxError> + Send + 'static,
     ) -> Transformer<I, O> {
-        self.serially(&"transformer", Box::new(map(move |message| function(message).map(Some))))
+        self.serially(
+            &"transformer",
+            Operators::one(map(move |message| function(message).map(Some))),
+        )
     }
 
     /// A transformer that awaits the future which `function` returns before it begins the next.
@@ -42,8 +46,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
-        let operator = map_async(function, Some, self.tokio());
-        self.in_one_lane(&"transformer", operator)
+        let task = map_async(function, Some, self.tokio());
+        self.in_one_slot(&"transformer", task)
     }
 
     /// A call of `function` on each message.
@@ -61,8 +65,11 @@ impl<I: Send + 'static> BlockBuilder<I> {
         self,
         mut function: impl FnMut(I) -> Result<(), BoxError> + Send + 'static,
     ) -> Call<I> {
-        self.serially(&"call", Box::new(map(move |message| function(message).map(|()| None))))
-            .into_call()
+        self.serially(
+            &"call",
+            Operators::one(map(move |message| function(message).map(|()| None::<()>))),
+        )
+        .into_call()
     }
 
     /// A call that awaits the future which `function` returns before it begins the next.
@@ -71,8 +78,8 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         U: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        let operator = map_async(function, |()| None, self.tokio());
-        self.in_one_lane(&"call", operator).into_call()
+        let task = map_async(function, |()| None::<()>, self.tokio());
+        self.in_one_slot(&"call", task).into_call()
     }
 
     /// A call with state and a last step, such as writing and then flushing. `finish` runs only
@@ -85,7 +92,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
         each: impl FnMut(&mut S, I) -> Result<(), BoxError> + Send + 'static,
         finish: impl FnOnce(S) -> Result<(), BoxError> + Send + 'static,
     ) -> Call<I> {
-        self.serially(&"call", Box::new(sink(state, each, finish))).into_call()
+        self.serially(&"call", Operators::one(sink(state, each, finish))).into_call()
     }
 
     /// A transformer that gives the items of what `function` returns, each only when there is room.
@@ -100,16 +107,17 @@ impl<I: Send + 'static> BlockBuilder<I> {
     {
         self.serially(
             &"flat_map",
-            Box::new(flat_map(move |message| Ok(function(message).into_iter().map(Ok)))),
+            Operators::one(flat_map(move |message| Ok(function(message).into_iter().map(Ok)))),
         )
     }
 
-    /// [`Pipeline::batch`](crate::Pipeline::batch) as a block. It gives batches of `size`, or fewer when
-    /// the block closes, or when the oldest message is `max_age` old and a taker could start on it.
+    /// [`Pipeline::batch`](crate::Pipeline::batch) as a block. It gives batches of `size`, or fewer
+    /// when the block closes, or when the oldest message is `max_age` old and a taker could start
+    /// on it.
     ///
     /// The capacity counts messages, and is at least twice `size` by default. A batch that fills it
-    /// leaves. With [`capacity_by`](Self::capacity_by) a batch counts only once it is given, and then
-    /// weighs as much as its messages.
+    /// leaves. With [`capacity_by`](Self::capacity_by) a batch counts only once it is given, and
+    /// then weighs as much as its messages.
     ///
     /// # Panics
     /// If `size` is 0.
@@ -117,7 +125,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     #[doc(alias = "BatchBlock")]
     pub fn batch(mut self, size: usize, max_age: Option<Duration>) -> Transformer<I, Vec<I>> {
         self.options.refuse(&[Setting::Errors], "batch");
-        let limits = max_age.into_iter().fold(Batching::new(size), Batching::max_age);
+        let limits = max_age.into_iter().fold(Batching::<I>::new(size), Batching::max_age);
         let capacity =
             *self.options.capacity.get_or_insert(limits.ample_capacity().max(DEFAULT_CAPACITY));
         let batch = if self.options.is_weighted() {
@@ -125,20 +133,20 @@ impl<I: Send + 'static> BlockBuilder<I> {
         } else {
             Batch::new(limits.within(capacity))
         };
-        self.serially(&"batch", Box::new(batch))
+        self.serially(&"batch", Operators::one(batch))
     }
 
     /// A block that does what `behavior` says.
     #[track_caller]
     pub fn custom<B: Behavior<In = I>>(self, behavior: B) -> Transformer<I, B::Out> {
-        self.serially(&"custom", Box::new(Custom(behavior)))
+        self.serially(&"custom", Operators::one(Custom(behavior)))
     }
 
     /// A [`BoundedBuffer`].
     #[track_caller]
     pub fn bounded_buffer(mut self) -> BoundedBuffer<I> {
         let (inlet, outlet) = buffer::build(self.setup(&"buffer", &[Setting::Errors]));
-        BoundedBuffer { inlet, outlet }
+        BoundedBuffer { inlet: inlet.typed(), outlet: outlet.typed() }
     }
 
     /// An [`UnboundedBuffer`]. It has a capacity only if it was given one.
@@ -146,7 +154,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
     pub fn unbounded_buffer(mut self) -> UnboundedBuffer<I> {
         self.options.capacity.get_or_insert(usize::MAX);
         let (inlet, outlet) = buffer::build(self.setup(&"buffer", &[Setting::Errors]));
-        UnboundedBuffer { inlet, outlet }
+        UnboundedBuffer { inlet: inlet.typed(), outlet: outlet.typed() }
     }
 
     /// An [`OverwriteBuffer`]. It is never full.
@@ -181,31 +189,37 @@ impl<I: Send + 'static> BlockBuilder<I> {
     where
         I: Clone,
     {
-        let (inlet, outlet) = broadcast::build(self.setup(&"broadcast", &[Setting::Errors]));
-        Broadcast { inlet, outlet }
+        let (inlet, outlet) =
+            broadcast::build(self.setup(&"broadcast", &[Setting::Errors]), clone_into::<I>);
+        Broadcast { inlet: inlet.typed(), outlet: outlet.typed() }
     }
 
     #[track_caller]
     fn serially<O: Send + 'static>(
         mut self,
         kind: &'static &'static str,
-        operator: BoxOperator<'static, I, O>,
+        operators: Operators<'static>,
     ) -> Transformer<I, O> {
-        let (inlet, outlet) = serial::build(self.setup(kind, &[]), operator, self.options.on_error);
-        Transformer { inlet, outlet }
+        let setup = self.setup(kind, &[]);
+        Transformer::of(build_stage(setup, operators, Spec::serial(self.options.on_error), None))
     }
 
     /// Futures run in lanes. With only one, their results cannot get out of order.
     #[track_caller]
-    fn in_one_lane<O: Send + 'static>(
+    fn in_one_slot<O: Send + 'static>(
         self,
         kind: &'static &'static str,
-        operator: impl Operator<In = I, Out = O> + Send + 'static,
+        task: Box<dyn Task>,
     ) -> Transformer<I, O> {
-        let mut operator = Some(operator);
-        self.parallel(1)
-            .unordered()
-            .in_lanes(kind, Box::new(move || Box::new(operator.take().expect("there is one lane"))))
+        let (mut task, (setup, spec)) = (Some(task), self.parallel(1).setup_and_spec(kind));
+        let factory = Box::new(move || task.take().expect("there is one slot"));
+        Transformer::of(build_futures(setup, factory, spec))
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Transformer<I, O> {
+    pub(crate) fn of((inlet, outlet): (AnyInlet, AnyOutlet)) -> Self {
+        Self { inlet: inlet.typed(), outlet: outlet.typed() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Refuses the options that a kind of block cannot honour.
 
 use super::Options;
-use crate::exec::OnError;
+use crate::stage::OnError;
 
 /// What one or two of the builder's methods set.
 #[derive(Clone, Copy)]
@@ -25,13 +25,12 @@ impl<I> Options<I> {
 
     /// The method that was called for `setting`, if one was.
     fn method_for(&self, setting: Setting) -> Option<&'static str> {
-        let screen = self.screen.as_deref();
         match (setting, &self.on_error) {
             (Setting::Capacity, _) => {
                 self.method_for(Setting::Weight).or(self.capacity.map(|_| "capacity"))
             }
-            (Setting::Weight, _) => screen?.weight.as_ref().map(|_| "capacity_by"),
-            (Setting::Filter, _) => screen?.filter.as_ref().map(|_| "filter"),
+            (Setting::Weight, _) => self.weight.as_ref().map(|_| "capacity_by"),
+            (Setting::Filter, _) => self.filter.as_ref().map(|_| "filter"),
             (Setting::Blocking, _) => self.hints.is_blocking.then_some("blocking"),
             (Setting::Errors, OnError::Fail) => None,
             (Setting::Errors, OnError::Skip | OnError::SkipUnlessPanicked) => Some("skip_errors"),

@@ -1,238 +1,145 @@
-//! A stage on the caller.
-//!
-//! Only [`Sink::push`] is compiled for each operator. For a map it is the function and a jump to the next.
+//! A stage on the caller. It has the lanes that its block would have, and gives them one message at
+//! a time.
 
-use concrt_scheduler::internal::sync::atomic::AtomicBool;
-use concrt_scheduler::internal::{go_on, holds_endings};
+use concrt_scheduler::internal::go_on;
 use concrt_scheduler::{Error, Result};
 
-use super::Shared;
-use crate::core::{Owner, Queue, blame, user_code};
-use crate::exec::direct::{self, Answer};
-use crate::exec::serial::Begun;
-use crate::exec::{BoxOperator, Emitter, Event, Input, OnError, Operator, Style};
+use crate::block::{Owner, blame, drop_each, user_code};
+use crate::chunk::{Buffer, Chunk};
 use crate::pipeline::assembly::Assembly;
 use crate::pipeline::settings::Settings;
-use crate::pipeline::venue::Staged;
+use crate::stage::{Begun, Event, Lane, OnError, Operators, Requests, Style};
 
-pub(super) type BoxLink<'a, 'env> = Box<dyn Link<'a, 'env> + 'a>;
-
-pub(super) trait Link<'a, 'env> {
-    /// Finishes what the later links have begun, and then its own, unless the chain is cut first.
-    fn resume(&mut self, shared: &Shared);
-
-    /// Whether it has finished all that it has begun.
-    fn is_through(&self) -> bool;
-
-    /// Tells it that its input has ended.
-    fn close(&mut self, is_failing: bool, shared: &Shared);
-
-    /// Drops the user's code, whose senders then end as their `owner` has, and gives the next link.
-    fn retire(self: Box<Self>, owner: Owner) -> (Option<BoxLink<'a, 'env>>, Result<()>);
-
-    /// Adds a block in its place, and gives the next link.
-    fn into_block(self: Box<Self>, assembly: &mut Assembly<'_, 'env>) -> Option<BoxLink<'a, 'env>>;
-}
-
-pub(super) trait Sink<'a, 'env, T>: Link<'a, 'env> {
-    /// Call it only while the chain is not cut, and so no link has anything left to finish.
-    fn push(&mut self, message: T, shared: &Shared);
-}
-
-/// How a link becomes a block.
-pub(in crate::pipeline) enum Rebuild<'env, I, O> {
-    Serial,
-    /// The function is given the operator if that is in the middle of a message.
-    Lanes(Box<BuildLanes<'env, I, O>>),
-}
-
-type BuildLanes<'env, I, O> =
-    dyn FnOnce(Settings, &mut Assembly<'_, 'env>, Option<BoxOperator<'env, I, O>>) + 'env;
-
-pub(super) struct Stage<'a, 'env, P: Operator> {
-    operator: P,
-    rest: Rest<'a, 'env, P::In, P::Out>,
-}
-
-/// All of a link that does not depend on its operator's type.
-struct Rest<'a, 'env, I, O> {
-    next: Box<dyn Sink<'a, 'env, O> + 'a>,
-    begun: Begun<O>,
-    depth: usize,
+pub(super) struct Link {
     settings: Settings,
-    rebuild: Rebuild<'env, I, O>,
+    /// What is left of them once the lanes have theirs.
+    operators: Operators<'static>,
+    lane: Lane,
+    keyer: Option<Lane>,
+    pub(super) begun: Begun,
+    /// Scratch space for the message of a call.
+    message: Chunk,
 }
 
-pub(super) fn of<'a, 'env, P: Operator>(
-    operator: P,
-    settings: Settings,
-    rebuild: Rebuild<'env, P::In, P::Out>,
-    depth: usize,
-    next: Box<dyn Sink<'a, 'env, P::Out> + 'a>,
-) -> Stage<'a, 'env, P> {
-    let begun = Begun { results: Queue::default(), is_suspended: false };
-    Stage { operator, rest: Rest { next, begun, depth, settings, rebuild } }
+/// What has come of a call, beside its results.
+pub(super) enum Verdict {
+    GoesOn,
+    /// The stage takes no more messages, and this is the outcome for the stages after it.
+    Ends(Result<()>),
 }
 
-impl<'a, 'env: 'a, P> Sink<'a, 'env, P::In> for Stage<'a, 'env, P>
-where
-    P: Staged<'env>,
-{
-    fn push(&mut self, message: P::In, shared: &Shared) {
-        let Self { operator, rest } = self;
-        if operator.style() != Style::Function {
-            return rest.handle(operator, Input::Message(message), false, shared);
-        }
-        let (mut result, cut) = (None, AtomicBool::new(false));
-        let keep = |made, _| result = Some(made);
-        let Answer { error, wants_no_more, .. } =
-            direct::call(|out| operator.on_message(message, out), keep, &cut, (0, false));
-        if error.is_some() || wants_no_more || holds_endings() {
-            rest.conclude(result, error, wants_no_more, shared);
-        } else if let Some(result) = result {
-            rest.next.push(result, shared);
+impl Link {
+    pub(super) fn new(settings: Settings, mut operators: Operators<'static>) -> Self {
+        let keyer = operators.keyer.take().map(|keyer| Lane::new(Some(keyer), false).0);
+        let (lane, _) = Lane::new(operators.next(), false);
+        Self {
+            settings,
+            operators,
+            lane,
+            keyer,
+            begun: Begun::default(),
+            message: Chunk::default(),
         }
     }
-}
 
-impl<'a, 'env: 'a, P> Link<'a, 'env> for Stage<'a, 'env, P>
-where
-    P: Staged<'env>,
-{
-    fn resume(&mut self, shared: &Shared) {
-        self.rest.next.resume(shared);
-        self.rest.finish(&mut self.operator, shared);
+    /// Whether its results are new items, as those of a source or an expansion are.
+    #[inline]
+    pub(super) fn makes_items(&self) -> bool {
+        self.operators.shape.style == Style::Eager || self.begun.is_suspended
     }
 
-    fn is_through(&self) -> bool {
-        self.rest.begun.results.is_empty() && !self.rest.begun.is_suspended
-    }
-
-    fn close(&mut self, is_failing: bool, shared: &Shared) {
-        self.rest.handle(&mut self.operator, Input::Event(Event::Close), is_failing, shared);
-    }
-
-    fn retire(self: Box<Self>, owner: Owner) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
-        self.rest.retire(Box::new(self.operator), owner)
-    }
-
-    fn into_block(self: Box<Self>, assembly: &mut Assembly<'_, 'env>) -> Option<BoxLink<'a, 'env>> {
-        self.rest.into_block(Box::new(self.operator), assembly)
-    }
-}
-
-impl<'a, 'env: 'a, I: Send + 'static, O: Send + 'static> Rest<'a, 'env, I, O> {
-    fn handle(
-        &mut self,
-        operator: &mut dyn Operator<In = I, Out = O>,
-        input: Input<I>,
-        is_failing: bool,
-        shared: &Shared,
-    ) {
-        self.call(operator, input, is_failing, shared);
-        self.finish(operator, shared);
-    }
-
-    /// Gives its results that wait, and the rest of its message's.
-    fn finish(&mut self, operator: &mut dyn Operator<In = I, Out = O>, shared: &Shared) {
-        while !shared.is_cut() {
-            if let Some((result, _)) = self.begun.results.pop() {
-                self.next.push(result, shared);
-                shared.count(1);
-            } else if self.begun.is_suspended {
-                self.call(operator, Input::Event(Event::Resume), false, shared);
-            } else {
-                return;
+    /// Calls the operator for the first message of `messages`.
+    #[inline]
+    pub(super) fn handle(&mut self, messages: &mut Chunk) -> Verdict {
+        // Its weight means nothing where there is no capacity.
+        drop(messages.columns.remove(1));
+        self.message.messages.append_first(&mut messages.messages);
+        if let Some(keyer) = &mut self.keyer {
+            keyer.step.keys.clear();
+            let keyed = step(keyer, None, &mut self.message.messages, &mut self.begun.results);
+            if let Err(error) = keyed {
+                let verdict = self.judge(error, false);
+                let dropped = drop_each(&mut || self.message.drop_first());
+                return dropped.map_or_else(|panic| self.judge(panic, false), |()| verdict);
             }
+            std::mem::swap(&mut self.lane.step.keys, &mut keyer.step.keys);
         }
+        let called =
+            step(&mut self.lane, None, &mut self.message.messages, &mut self.begun.results);
+        let requests = std::mem::take(&mut self.lane.step.requests);
+        if let Some(keyer) = self.keyer.as_mut().filter(|_| requests.prune && called.is_ok()) {
+            keyer.step.keys.clear();
+            return self.tell(Event::Prune, false);
+        }
+        self.conclude(called, &requests, false)
     }
 
-    fn call(
-        &mut self,
-        operator: &mut dyn Operator<In = I, Out = O>,
-        input: Input<I>,
-        is_failing: bool,
-        shared: &Shared,
-    ) {
-        let (is_close, room) = (matches!(input, Input::Event(Event::Close)), shared.sampler.room());
-        let Self { next, begun: Begun { results, .. }, .. } = self;
-        let gathers = operator.style().is_on_demand();
-        let call = |out: &mut Emitter<'_, O>| match input {
-            Input::Message(message) => operator.on_message(message, out),
-            Input::Event(event) => operator.on_event(event, out),
-        };
-        let answer = if gathers {
-            // It cannot be cut short, so its results wait here.
-            let keep = |result, weight| results.push(result, weight);
-            direct::call(call, keep, &shared.cut, (room, is_failing))
-        } else {
-            let next = &mut **next;
-            let push = move |result, _| next.push(result, shared);
-            direct::call(call, push, &shared.cut, (room, is_failing))
-        };
-        self.begun.is_suspended = answer.has_suspended;
-        let has_erred = answer.error.map(|error| self.fail(*error, is_close, shared)).is_some();
+    /// Calls the operator for an event.
+    #[inline]
+    pub(super) fn tell(&mut self, event: Event, is_failing: bool) -> Verdict {
+        if event == Event::Close && !self.operators.shape.closes {
+            return Verdict::GoesOn;
+        }
+        let lead = self.keyer.as_mut().unwrap_or(&mut self.lane);
+        lead.step.is_failing = is_failing;
+        let called = step(lead, Some(event), &mut self.message.messages, &mut self.begun.results);
+        let requests = std::mem::take(&mut lead.step.requests);
+        self.conclude(called, &requests, event == Event::Close)
+    }
+
+    #[inline]
+    fn conclude(&mut self, called: Result<()>, requests: &Requests, is_close: bool) -> Verdict {
+        self.begun.is_suspended = requests.suspend.is_some();
+        if let Err(error) = called {
+            return self.judge(error, is_close);
+        }
         go_on();
-        shared.count(room - answer.room_left + usize::from(has_erred));
+        if requests.wants_no_more { Verdict::Ends(Ok(())) } else { Verdict::GoesOn }
     }
 
     #[cold]
-    fn fail(&mut self, error: Error, is_close: bool, shared: &Shared) {
-        let Settings { on_error, name, .. } = &self.settings;
-        let policy = if is_close { &OnError::Fail } else { on_error };
-        if let Some(fatal) = direct::judge(policy, name, error) {
-            self.begun.is_suspended = false;
-            shared.end_at(self.depth, Err(fatal));
-        }
+    fn judge(&mut self, error: Error, is_close: bool) -> Verdict {
+        let policy = if is_close { &OnError::Fail } else { &self.settings.spec.on_error };
+        let Some(fatal) = policy.judge(&self.settings.name, error) else { return Verdict::GoesOn };
+        self.begun.is_suspended = false;
+        Verdict::Ends(Err(fatal))
     }
 
-    /// For a function that has failed, wants no more, or has dropped a `Sender`.
-    #[cold]
-    fn conclude(
-        &mut self,
-        result: Option<O>,
-        error: Option<Box<Error>>,
-        wants_no_more: bool,
-        shared: &Shared,
-    ) {
-        if error.is_none() {
-            go_on();
-        }
-        result.into_iter().for_each(|result| self.next.push(result, shared));
-        error.into_iter().for_each(|error| self.fail(*error, false, shared));
-        if wants_no_more {
-            shared.end_at(self.depth, Ok(()));
-        }
+    /// Drops the user's code, whose senders then end as their `owner` has. It fails if a destructor
+    /// panics.
+    pub(super) fn retire(self, owner: Owner) -> Result<()> {
+        let Self { settings, operators, lane, keyer, begun: Begun { mut results, .. }, .. } = self;
+        // One by one, since two panics in one `drop` would abort the process.
+        let code = || {
+            user_code(|| drop(keyer))
+                .and(user_code(|| drop(lane)))
+                .and(user_code(|| drop(operators)))
+        };
+        let dropped = owner.dropping(code).and(drop_each(&mut || results.drop_some()));
+        dropped.map_err(|panic| blame(&settings.name, panic))
     }
 
-    fn retire(
-        self,
-        operator: BoxOperator<'env, I, O>,
-        owner: Owner,
-    ) -> (Option<BoxLink<'a, 'env>>, Result<()>) {
-        let Self { next, begun: Begun { mut results, .. }, settings, rebuild, .. } = self;
-        // One by one, since two panics in one `drop` would abort.
-        let code = || user_code(|| drop(operator)).and(user_code(|| drop(rebuild)));
-        let dropped = std::iter::from_fn(|| results.pop())
-            .fold(owner.dropping(code), |so_far, it| so_far.and(user_code(|| drop(it))));
-        (Some(next), dropped.map_err(|panic| blame(&settings.name, panic)))
+    /// Adds a block that goes on where the link stands.
+    pub(super) fn into_block(self, assembly: &mut Assembly<'_, '_>) {
+        let Self { settings, mut operators, lane, keyer, begun, .. } = self;
+        (operators.first, operators.keyer) =
+            (lane.operator, keyer.and_then(|keyer| keyer.operator));
+        let block = assembly.build_lent(settings, operators, Some(begun));
+        assembly.append(block);
     }
+}
 
-    fn into_block(
-        self,
-        operator: BoxOperator<'env, I, O>,
-        assembly: &mut Assembly<'_, 'env>,
-    ) -> Option<BoxLink<'a, 'env>> {
-        let Self { next, begun, settings, rebuild, .. } = self;
-        match rebuild {
-            Rebuild::Serial => {
-                let block = settings.build_serial(assembly.scope, operator, Some(begun));
-                assembly.append(block, None);
-            }
-            Rebuild::Lanes(build) => {
-                build(settings, assembly, begun.is_suspended.then_some(operator))
-            }
-        }
-        Some(next)
-    }
+/// Takes one step of `lane`, for an event or else for the one message in `message`.
+#[inline]
+fn step(
+    lane: &mut Lane,
+    event: Option<Event>,
+    message: &mut Buffer,
+    results: &mut Chunk,
+) -> Result<()> {
+    lane.tray.load(message);
+    (lane.step.event, lane.step.room, lane.step.slots) = (event, 1, 1);
+    let called = lane.call(None);
+    lane.unload(results, message);
+    called
 }

@@ -1,52 +1,37 @@
 //! Decides when a chain moves to workers.
 //!
-//! It reads the clock after each *window* of items, and adds up what they took beyond the cost at which
-//! workers begin to pay. The move is for good, so no single window decides it: that may be a file being
-//! opened, or the thread losing its core.
+//! On the caller each item takes a step of each lane, where on workers a whole chunk does. So
+//! workers are always faster for each item, and the caller only saves the cost of starting them.
+//! The chain therefore moves once it has spent about that cost.
+//!
+//! The clock is read after each *window* of items. The move is for good, so the slowest window does
+//! not count: that may be a file being opened, or the thread losing its core.
 
-use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use concrt_scheduler::Context;
 use concrt_scheduler::internal::world;
 
 use super::Adaptation;
-use crate::profile::OnCaller;
+use crate::observe::profile::OnCaller;
 
-/// All times are in nanoseconds. An item that takes less than these two is not sure to be faster on workers.
-/// Between distant cores one that allocates loses up to here.
-const ITEM: f64 = 300.0;
-const ITEM_IN_STAGE: f64 = 15.0;
 /// About twice what it takes to build the blocks, wake the workers and see them to their end.
-const MOVE: f64 = 100_000.0;
-/// A longer window counts as this long, so that it is soon forgotten.
-const LONGEST: f64 = 20e6;
-/// A reading of the clock is under 1% of this.
-const WINDOW: f64 = 8_000.0;
+const MOVE: Duration = Duration::from_micros(100);
+
 /// It notices within so many items that they have turned heavy.
-const LONGEST_WINDOW: usize = 128;
-/// After a heavy window it times so many items singly, as those of an expansion may lie before the next.
-const WARY_ITEMS: u64 = 256;
+const LONGEST_WINDOW: u64 = 16;
 
 pub(super) struct Sampler {
-    /// How many more items the window has.
-    left: Cell<usize>,
-    /// How many it has had.
-    items: Cell<usize>,
-    state: Cell<State>,
-}
-
-#[derive(Clone, Copy)]
-struct State {
+    /// When the current window began, and at which count of items it ends.
     began: Instant,
-    break_even: f64,
-    /// What the latest windows took beyond that, since it was last nothing, and the most of any one.
-    excess: f64,
-    greatest: f64,
-    wary_until: u64,
-    /// The count of items at which it moves whatever they take.
+    window_end: u64,
+    items: u64,
+    /// The time of all windows that have ended, and of the slowest.
+    time: Duration,
+    slowest: Duration,
+    is_timed: bool,
+    /// The count of items at which the chain moves whatever they take.
     due: u64,
-    account: OnCaller,
 }
 
 /// In a simulation code takes no time, so for half the seeds the seed picks the item.
@@ -56,71 +41,38 @@ fn draw() -> Option<u64> {
 }
 
 impl Sampler {
-    pub(super) fn new(adaptation: Adaptation, stages: usize) -> Self {
-        let (break_even, due) = match adaptation {
-            Adaptation::ByCost => {
-                (ITEM + ITEM_IN_STAGE * stages as f64, draw().unwrap_or(u64::MAX))
-            }
-            Adaptation::After(items) => (f64::INFINITY, items),
+    pub(super) fn new(adaptation: Adaptation) -> Self {
+        let (is_timed, due) = match adaptation {
+            Adaptation::ByCost => (true, draw().unwrap_or(u64::MAX)),
+            Adaptation::After(items) => (false, items),
         };
-        let (began, account) = (Context::now(), OnCaller { runs: 1, ..OnCaller::default() });
-        let state =
-            State { began, break_even, excess: 0.0, greatest: 0.0, wary_until: 0, due, account };
-        Self { left: Cell::new(1), items: Cell::new(0), state: Cell::new(state) }
+        let (time, slowest) = (Duration::ZERO, Duration::ZERO);
+        Self { began: Context::now(), window_end: 1, items: 0, time, slowest, is_timed, due }
     }
 
-    /// How many items may be made before they are counted.
     #[inline]
-    pub(super) fn room(&self) -> usize {
-        self.left.get()
+    pub(super) fn count(&mut self, items: u64) {
+        self.items += items;
     }
 
-    /// Tells whether the window is over.
+    /// Call it when the items so far have gone through all stages.
     #[inline]
-    pub(super) fn count(&self, items: usize) -> bool {
-        self.items.set(self.items.get() + items);
-        self.left.set(self.left.get().saturating_sub(items));
-        self.left.get() == 0
+    pub(super) fn should_move(&mut self) -> bool {
+        self.items >= self.due || (self.items >= self.window_end && self.end_window(Context::now()))
     }
 
-    /// Ends the window, and begins the next.
-    pub(super) fn should_move(&self) -> bool {
-        let (mut state, items) = (self.state.get(), self.items.take());
-        let now = Context::now();
-        let took = (now - std::mem::replace(&mut state.began, now)).as_nanos() as u64 as f64;
-        let (should_move, window) = state.learn(items, took);
-        self.left.set(window);
-        self.state.set(state);
-        should_move
+    fn end_window(&mut self, now: Instant) -> bool {
+        let took = now - std::mem::replace(&mut self.began, now);
+        (self.time, self.slowest) = (self.time + took, self.slowest.max(took));
+        // While there has been one slow window, each further item may be the second.
+        let length = if self.slowest >= MOVE { 1 } else { self.items.min(LONGEST_WINDOW) };
+        self.window_end = self.items + length;
+        self.is_timed && self.time - self.slowest >= MOVE
     }
 
     pub(super) fn account(&self) -> OnCaller {
-        let State { began, mut account, .. } = self.state.get();
-        account.items += self.items.get() as u64;
-        account.time += (Context::now() - began).as_nanos() as f64;
-        account
-    }
-}
-
-impl State {
-    /// Tells whether to move after a window of so many `items`, and how many the next is to have.
-    fn learn(&mut self, items: usize, took: f64) -> (bool, usize) {
-        (self.account.items, self.account.time) =
-            (self.account.items + items as u64, self.account.time + took);
-        let excess = took.min(LONGEST) - self.break_even * items as f64;
-        if excess >= MOVE {
-            self.wary_until = self.account.items + WARY_ITEMS;
-        }
-        (self.excess, self.greatest) = match self.excess + excess {
-            ..=0.0 => (0.0, 0.0),
-            sum => (sum, self.greatest.max(excess)),
-        };
-        let until_due = self.due.saturating_sub(self.account.items);
-        // It grows slowly, in case the next items cost more.
-        let longest = if self.account.items < self.wary_until { 1 } else { LONGEST_WINDOW as u64 };
-        let longest = (4 * items).min(longest.min(until_due) as usize);
-        let fitting = (items as f64 * WINDOW / took.max(1.0)) as usize;
-        (self.excess - self.greatest >= MOVE || until_due == 0, fitting.min(longest).max(1))
+        let time = (self.time + (Context::now() - self.began)).as_nanos() as f64;
+        OnCaller { runs: 1, items: self.items, time, ..OnCaller::default() }
     }
 }
 
@@ -128,34 +80,29 @@ impl State {
 mod tests {
     use super::*;
 
-    /// The item after which a chain of three stages moves, if `cost` gives the nanoseconds of each.
-    fn moves_after(cost: impl Fn(u64) -> f64) -> Option<u64> {
-        let (mut state, mut window) = (Sampler::new(Adaptation::ByCost, 3).state.get(), 1);
-        while state.account.items < 1_000_000 {
-            let took = (state.account.items..).take(window).map(&cost).sum();
-            let should_move;
-            (should_move, window) = state.learn(window, took);
-            if should_move {
-                return Some(state.account.items);
-            }
-        }
-        None
+    /// The item after which a chain of so many `items` moves, if `cost` gives the nanoseconds of
+    /// each.
+    fn moves_after(items: u64, cost: impl Fn(u64) -> u64) -> Option<u64> {
+        let mut sampler = Sampler::new(Adaptation::ByCost);
+        let mut now = sampler.began;
+        (1..=items).find(|&item| {
+            now += Duration::from_nanos(cost(item));
+            sampler.items = item;
+            item >= sampler.window_end && sampler.end_window(now)
+        })
     }
 
     #[test]
     fn heavy_items_move_it_soon_wherever_they_begin() {
-        assert_eq!(moves_after(|_| 1e9), Some(2));
-        assert!(moves_after(|_| 2e3).is_some_and(|items| (55..75).contains(&items)));
-        let turned = moves_after(|item| if item < 500_000 { 5.0 } else { 1e6 });
-        assert!(turned.is_some_and(|items| (500_002..500_130).contains(&items)), "{turned:?}");
-        assert_eq!(moves_after(|item| if (1..100).contains(&item) { 5.0 } else { 1e9 }), Some(101));
-        assert!(moves_after(|item| if item % 1000 == 0 { 1e6 } else { 5.0 }).is_some());
+        assert_eq!(moves_after(9, |_| 1_000_000_000), Some(2));
+        assert!(moves_after(999, |_| 2_000).is_some_and(|items| (55..85).contains(&items)));
+        let turned = moves_after(999, |item| if item < 500 { 5 } else { 1_000_000 });
+        assert!(turned.is_some_and(|items| (501..520).contains(&items)), "{turned:?}");
     }
 
     #[test]
-    fn a_slow_start_or_a_lost_core_does_not_move_cheap_items() {
-        assert_eq!(moves_after(|_| 330.0), None);
-        assert_eq!(moves_after(|item| if item == 0 { 1e8 } else { 5.0 }), None);
-        assert_eq!(moves_after(|item| if item % 100_000 == 0 { 8e6 } else { 40.0 }), None);
+    fn a_slow_start_or_a_lost_core_does_not_move_a_short_run() {
+        assert_eq!(moves_after(500, |item| if item == 1 { 100_000_000 } else { 100 }), None);
+        assert_eq!(moves_after(500, |item| if item == 250 { 8_000_000 } else { 100 }), None);
     }
 }

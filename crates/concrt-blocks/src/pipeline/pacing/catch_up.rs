@@ -1,10 +1,11 @@
-//! A clean stop after a zip: the sources pause, the side that is behind catches up, and then they end.
+//! A clean stop after a zip: the sources pause, the side that is behind catches up, and then they
+//! end.
 
 use std::task::Waker;
 
 use super::pacer::{Demand, Pacer};
 use super::{ALL, Appetite};
-use crate::core::{Accounts, Gathers, Inspection, Signal, signal};
+use crate::block::{Accounts, Gathers, Inspection, Notice};
 
 /// Two flat maps may overtake each other for ever, so the lead may change sides only so often.
 const MOST_OVERTAKINGS: u32 = 1 << 12;
@@ -43,7 +44,8 @@ impl Pacer {
         }
     }
 
-    /// Whether the block at `index`, which is before the stopping `zip` or is that, has yet to move.
+    /// Whether the block at `index`, which is before the stopping `zip` or is that, has yet to
+    /// move.
     fn will_move(
         &self,
         index: usize,
@@ -88,7 +90,8 @@ impl Pacer {
             {
                 return false;
             }
-            // The counts only grow, so if two looks find them the same, nothing has moved in between.
+            // The counts only grow, so if two looks find them the same, nothing has moved in
+            // between.
             let accounts = Vec::from_iter(inspected().map(|(_, state)| state.accounts));
             if std::mem::replace(&mut self.catch_up.at_rest, accounts) != self.catch_up.at_rest {
                 return true;
@@ -99,7 +102,7 @@ impl Pacer {
             if let Some((index, _)) =
                 inspected().find(|(index, it)| is_gathering(it) && !self.blocks[*index].is_foreign)
             {
-                signal(&*self.blocks[index].node, Signal::Release);
+                self.blocks[index].block.notify(Notice::Release);
                 return true;
             }
         }

@@ -7,8 +7,8 @@
 //! - A clean stop comes after a zip. Then the side that is behind is read on until it has a partner
 //!   for all that the other side has pulled.
 //! - That side is a queue or a stream, so it may have no partners to give. Then the iterators and
-//!   streams of the other side are kept just one message ahead, from the start. They need that one to
-//!   learn of their own end, and because it may be what causes its partner.
+//!   streams of the other side are kept just one message ahead, from the start. They need that one
+//!   to learn of their own end, and because it may be what causes its partner.
 //!
 //! One task, the *pacer*, deals with all. Whenever a block changes, it works out from the last
 //! block to the first how many more messages each is sure to need, and raises the sources' limits.
@@ -21,7 +21,7 @@ mod turns;
 
 pub(super) use self::plan::{Pace, is_shared_queue, plan};
 pub(super) use self::roster::Roster;
-use crate::core::{Inspection, Phase};
+use crate::block::{Inspection, Phase};
 
 /// A number of messages that stands for no limit.
 const ALL: u64 = u64::MAX;
@@ -86,7 +86,8 @@ impl Appetite {
                 less(results.saturating_mul(count as u64), in_hand + gathered)
             }
             Self::Unknown => one_if_idle,
-            // While a junction is selecting, the messages that it has taken are in no block's accounts.
+            // While a junction is selecting, the messages that it has taken are in no block's
+            // accounts.
             Self::Merge | Self::Zip if state.running_for.is_some() => 0,
             Self::Merge => results.min(1),
             Self::Zip => results,

@@ -1,7 +1,8 @@
 //! The task that sets the limits of a pipeline's sources.
 //!
 //! It inspects the blocks one at a time, from the first to the last. A message that moves meanwhile
-//! is thus counted twice and never missed, so a limit can be too low for a moment but never too high.
+//! is thus counted twice and never missed, so a limit can be too low for a moment but never too
+//! high.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -10,13 +11,14 @@ use concrt_scheduler::internal::{Listener, Operation, wait_for};
 use concrt_scheduler::{Event, Result};
 
 use super::catch_up::CatchUp;
+use super::plan::Pace;
 use super::turns::Supply;
-use super::{ALL, Appetite, Pace, Restraint, less};
-use crate::core::{Accounts, Condition, Inspection, Limit, Node, Signal, Watch, signal};
+use super::{ALL, Appetite, Restraint, less};
+use crate::block::{Accounts, Block, Condition, Inspection, Notice, ResultLimit, Watch};
 
 /// One block of the pipeline.
 pub(super) struct PacedBlock {
-    pub(super) node: Arc<dyn Node>,
+    pub(super) block: Arc<Block>,
     /// The indices of the blocks that feed it, which all come before it.
     pub(super) inputs: Vec<usize>,
     pub(super) appetite: Appetite,
@@ -48,7 +50,8 @@ pub(super) struct Pacer {
 pub(super) struct Demand {
     /// Any more might be lost to a stage that stops early.
     pub(super) most: u64,
-    /// After a clean stop: so many are needed as partners, by the zip with this index or one before it.
+    /// After a clean stop: so many are needed as partners, by the zip with this index or one before
+    /// it.
     pub(super) owed: Option<(u64, usize)>,
     is_stepwise: bool,
 }
@@ -62,11 +65,11 @@ impl Pacer {
             restraints.push(restraint);
             listeners.extend(block.stops.iter().map(|stop| (index, Listener::new(stop.clone()))));
             if block.pace.is_limited() || !block.stops.is_empty() {
-                ends.push(Watch::new(block.node.clone(), Condition::Through));
+                ends.push(Watch::new(block.block.clone(), Condition::Through));
             }
         }
         let (count, last) = (blocks.len(), ends.last().expect("it has something to steer"));
-        let place = last.node.place().clone();
+        let place = last.block.place().clone();
         let pacer = Self {
             blocks,
             limits: vec![0; count],
@@ -87,7 +90,7 @@ impl Pacer {
         let holds_back = self.restraints.iter().any(|&it| it != Restraint::None);
         if holds_back || self.is_stopping.contains(&true) {
             for block in self.blocks.iter().filter(|block| block.pace.is_watched) {
-                let mut change = Watch::new(block.node.clone(), Condition::Change);
+                let mut change = Watch::new(block.block.clone(), Condition::Change);
                 change.renew(waker);
                 self.changes.push(change);
             }
@@ -96,7 +99,7 @@ impl Pacer {
 
     /// Inspects the blocks that matter.
     pub(super) fn look(&self) -> Vec<Option<Inspection>> {
-        let inspect = |block: &PacedBlock| block.pace.is_watched.then(|| block.node.inspect(0));
+        let inspect = |block: &PacedBlock| block.pace.is_watched.then(|| block.block.inspect(0));
         self.blocks.iter().map(inspect).collect()
     }
 
@@ -113,7 +116,7 @@ impl Pacer {
     /// Lets the block at `index` make so many `results` in all.
     pub(super) fn set_limit(&mut self, index: usize, results: u64, is_stepwise: bool) {
         self.limits[index] = results;
-        signal(&*self.blocks[index].node, Signal::Limit(Limit { results, is_stepwise }));
+        self.blocks[index].block.notify(Notice::Limit(ResultLimit { results, is_stepwise }));
     }
 
     /// Works out the demand on each block, from the last to the first.
@@ -140,7 +143,8 @@ impl Pacer {
                 matches!(block.appetite, Appetite::Unknown | Appetite::TakeWhile | Appetite::Merge);
             let mut demand = Demand {
                 most: needs(most),
-                // A stage that wants everything gets no more, or an endless source would never stop.
+                // A stage that wants everything gets no more, or an endless source would never
+                // stop.
                 owed: owed.map(|(count, zip)| {
                     (Some(needs(count)).filter(|&it| it != ALL).unwrap_or(0), zip)
                 }),
@@ -174,7 +178,7 @@ impl Pacer {
                 (accounts.delivered() + accounts.held()).saturating_sub(state.accounts.produced())
             }
             // It is inspected again, since the message that was seen before may have been paired.
-            _ => self.blocks[other].node.inspect(0).has_results.into(),
+            _ => self.blocks[other].block.inspect(0).has_results.into(),
         };
         let partners = partners.max((supplies[other] == Supply::Pulled).into());
         // If each side waits for the other, the left one begins, as that of an iterator's zip does.

@@ -4,10 +4,10 @@ use concrt_scheduler::Event;
 
 use super::{Appetite, Restraint};
 use crate::api::Inherited;
-use crate::core::Node;
-use crate::exec::OnError;
-use crate::network::links;
+use crate::block::Block;
+use crate::observe::network::links;
 use crate::pipeline::stage::Stage;
+use crate::stage::OnError;
 
 /// The part that one stage has in the pacing of its pipeline.
 #[derive(Clone, Default)]
@@ -24,7 +24,8 @@ pub(in crate::pipeline) struct Pace {
     pub(in crate::pipeline) takes_turns: bool,
     /// It is a source of mere numbers, so those that a zip leaves over are no work.
     pub(in crate::pipeline) only_counts: bool,
-    /// It is a source before a zip that has a clean stop. This ends it, when the sides have caught up.
+    /// It is a source before a zip that has a clean stop. This ends it, when the sides have caught
+    /// up.
     pub(in crate::pipeline) end: Option<Event>,
 }
 
@@ -45,7 +46,8 @@ impl Pace {
 struct Later {
     /// They use no more results than this.
     limit: Option<usize>,
-    /// One of them may want no more. The second also needs that none before that one wants everything.
+    /// One of them may want no more. The second also needs that none before that one wants
+    /// everything.
     may_stop: bool,
     needs_pace: bool,
     /// One of them is a zip with a clean stop.
@@ -83,7 +85,8 @@ pub(in crate::pipeline) fn plan(stages: &mut [Stage<'_>], inherited: &Inherited)
     laters.reverse();
     let may_lack_partners = may_lack_partners(stages, &laters);
 
-    // For each chain so far, how it is held back, and whether its messages have left the user's queue.
+    // For each chain so far, how it is held back, and whether its messages have left the user's
+    // queue.
     let mut chains: Vec<(Restraint, bool)> = Vec::new();
     let mut needs_pacer = false;
     for (index, Stage { traits, options, reads, .. }) in stages.iter_mut().enumerate() {
@@ -96,7 +99,7 @@ pub(in crate::pipeline) fn plan(stages: &mut [Stage<'_>], inherited: &Inherited)
             && traits.appetite == Appetite::Merge
             && inputs.contains(&(Restraint::Exact, true));
         if traits.inputs == 0 && !traits.is_entrance {
-            let is_read_exactly = |queue: &dyn Node| {
+            let is_read_exactly = |queue: &Block| {
                 is_shared_queue(queue) || (later.limit.is_some() && !queue.delivery().copies())
             };
             if later.needs_pace && reads.as_deref().is_some_and(is_read_exactly) {
@@ -117,7 +120,8 @@ pub(in crate::pipeline) fn plan(stages: &mut [Stage<'_>], inherited: &Inherited)
     needs_pacer
 }
 
-/// Tells for each stage whether it is on one side of a zip with a clean stop, whose other side may go quiet.
+/// Tells for each stage whether it is on one side of a zip with a clean stop, whose other side may
+/// go quiet.
 fn may_lack_partners(stages: &[Stage<'_>], laters: &[Later]) -> Vec<bool> {
     let mut may_lack_partners = vec![false; stages.len()];
     // The index at which each chain so far begins.
@@ -141,8 +145,9 @@ fn may_lack_partners(stages: &[Stage<'_>], laters: &[Later]) -> Vec<bool> {
     may_lack_partners
 }
 
-/// Whether others could take the messages that a pipeline, which holds one outlet of `source`, leaves there.
-pub(in crate::pipeline) fn is_shared_queue(source: &dyn Node) -> bool {
+/// Whether others could take the messages that a pipeline, which holds one outlet of `source`,
+/// leaves there.
+pub(in crate::pipeline) fn is_shared_queue(source: &Block) -> bool {
     let has_links = || links(&source.inspect(usize::MAX).outputs).next().is_some();
     !source.delivery().copies() && (source.handles().outlets() > 1 || has_links())
 }

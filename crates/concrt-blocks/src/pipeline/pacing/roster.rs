@@ -6,8 +6,9 @@ use concrt_scheduler::Event;
 use concrt_scheduler::internal::Hold;
 
 use super::pacer::{PacedBlock, Pacer};
-use super::{Appetite, Pace, Restraint};
-use crate::core::Node;
+use super::plan::Pace;
+use super::{Appetite, Restraint};
+use crate::block::Block;
 use crate::pipeline::stage::{Options, Traits};
 
 #[derive(Default)]
@@ -68,16 +69,16 @@ impl Roster {
     /// Adds a block that is fed by those with the `latest` indices, and leaves its own there.
     pub(in crate::pipeline) fn add(
         &mut self,
-        node: Arc<dyn Node>,
+        block: Arc<Block>,
         is_foreign: bool,
         latest: &mut Vec<usize>,
     ) {
         let inputs = std::mem::replace(latest, vec![self.blocks.len()]);
         let Part { appetite, pace, stops } = self.part.clone();
         if pace.is_limited() || !stops.is_empty() {
-            self.holds.push(node.place().hold());
+            self.holds.push(block.place().hold());
         }
-        self.blocks.push(PacedBlock { node, inputs, appetite, pace, is_foreign, stops });
+        self.blocks.push(PacedBlock { block, inputs, appetite, pace, is_foreign, stops });
     }
 
     /// Call it once the pipeline is wired.

@@ -1,12 +1,13 @@
 //! Shares the results that a merge is sure to need among its sides.
 //!
-//! A job that one side has pulled from a shared queue would be lost if the other sides gave the last
-//! results first. So each side ends in a gate, and a *turn* lets that gate pass one more result. A side
-//! pulls jobs only for its turn, and the merge's limit bounds the turns of all sides together.
+//! A job that one side has pulled from a shared queue would be lost if the other sides gave the
+//! last results first. So each side ends in a gate, and a *turn* lets that gate pass one more
+//! result. A side pulls jobs only for its turn, and the merge's limit bounds the turns of all sides
+//! together.
 
 use super::pacer::{Pacer, accounts};
 use super::{Appetite, Restraint};
-use crate::core::Inspection;
+use crate::block::Inspection;
 
 /// What a block could give if its limits allowed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +33,11 @@ impl Pacer {
             // A side that reads ahead may be busy for good, and must not keep a turn meanwhile.
             let is_held_back = self.restraints[index] == Restraint::Exact;
             let is_busy = state.is_active || state.has_timer || state.in_hand() > 0;
-            let inputs = block.inputs.iter().map(|&input| supplies[input]).filter(|_| is_held_back);
+            let supply_of = |&input: &usize| match supplies[input] {
+                Supply::Dry if self.is_paused(input, states) => Supply::Likely,
+                supply => supply,
+            };
+            let inputs = block.inputs.iter().map(supply_of).filter(|_| is_held_back);
             let of_inputs =
                 if block.appetite == Appetite::Zip { inputs.min() } else { inputs.max() };
             let own = if block.pace.is_limited()
@@ -48,6 +53,22 @@ impl Pacer {
             supplies[index] = own.max(of_inputs.unwrap_or(Supply::Dry));
         }
         supplies
+    }
+
+    /// Whether the block at `index` ends a side of a zip that is read one message ahead, and has
+    /// nothing only because its source has not been allowed to make that message.
+    fn is_paused(&self, index: usize, states: &[Option<Inspection>]) -> bool {
+        let is_at_limit = |&it: &usize| {
+            self.blocks[it].inputs.is_empty()
+                && states[it].as_ref().is_some_and(|state| {
+                    !state.has_ended && state.accounts.produced() >= self.limits[it]
+                })
+        };
+        let is_active = |&it: &usize| states[it].as_ref().is_some_and(|state| state.is_active);
+        self.restraints[index] == Restraint::OneAhead && {
+            let side = self.upstream(index);
+            side.iter().any(is_at_limit) && !side.iter().any(is_active)
+        }
     }
 
     /// Gives turns to the sides that can use one, and tells whether there were any.
@@ -87,12 +108,14 @@ impl Pacer {
         has_given
     }
 
-    /// Takes the turn from a `side` that was found dry, unless a job has come meanwhile. Only a look
-    /// after its gates have been shut can tell.
+    /// Takes the turn from a `side` that was found dry, unless a job has come meanwhile. Only a
+    /// look after its gates have been shut can tell.
     fn take_turn_back(&mut self, side: usize) {
         let gates = self.upstream(side).into_iter().filter(|&it| self.blocks[it].pace.is_limited());
         let limits = Vec::from_iter(gates.map(|gate| (gate, self.limits[gate])));
-        limits.iter().for_each(|&(gate, _)| self.set_limit(gate, 0, false));
+        for &(gate, _) in limits.iter() {
+            self.set_limit(gate, 0, false);
+        }
         let states = self.look();
         let is_dry = self.supplies(&states)[side] == Supply::Dry;
         for (gate, limit) in limits {

@@ -255,6 +255,12 @@ pub(in crate::runtime) fn is_needed() -> bool {
     needed.unwrap_or(false)
 }
 
+/// Lets other workers have the jobs that were to run next, because the running job has more to do.
+pub fn share_next() {
+    with(|here| here.processor.as_mut()?.demote_next(&here.core).then(|| here.core.clone()))
+        .inspect(|core| core.notify());
+}
+
 /// Says that the running job will not end soon, so that jobs it wakes go to other workers.
 pub fn long_running() {
     with_processor(|processor| {

@@ -1,0 +1,86 @@
+//! A block as the scheduler sees it while the block's own code runs.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::task::Waker;
+
+use concrt_scheduler::Event;
+use concrt_scheduler::internal::{Activity, Awaited, Dispatch, WaitKind, Wakeups};
+
+use super::commit::Effects;
+use super::endings::interruption::Interruption;
+use super::life::Phase;
+use super::waiting::condition::{Condition, Watch};
+use super::{Block, State};
+
+impl Block {
+    fn note_own_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Awaited>) {
+        let store = &mut self.lock().store;
+        store.waiting.note_wait(begins, awaited);
+        if kind == WaitKind::Send {
+            store.metering.count_send(begins);
+        }
+    }
+}
+
+impl Activity for Block {
+    fn name(&self) -> &Arc<str> {
+        self.name.get()
+    }
+
+    fn is_canceling(&self) -> bool {
+        self.lock().store.life.phase() >= Phase::Aborted
+    }
+
+    #[inline]
+    fn is_interrupted(&self) -> bool {
+        self.interruption().is_some_and(Interruption::has_begun)
+    }
+
+    fn interrupt(&self) -> Option<&Event> {
+        self.interruption().map(|interruption| &interruption.event)
+    }
+
+    fn watch_canceling(&self, waker: &Waker) -> Option<Box<dyn Send>> {
+        let mut watch = Watch::new(self.arc(), Condition::Doom);
+        watch.renew(waker);
+        Some(Box::new(watch))
+    }
+
+    fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
+        self.note_own_wait(kind, true, awaited);
+    }
+
+    fn end_wait(&self, kind: WaitKind) {
+        self.note_own_wait(kind, false, None);
+    }
+
+    fn awaited(&self) -> Option<Awaited> {
+        self.lock().store.waiting.awaited()
+    }
+
+    fn holds_back_endings(&self) -> bool {
+        true
+    }
+
+    fn related(&self, most: usize) -> Vec<Arc<dyn Activity>> {
+        let targets = self.router().map(|router| router.holding_up(most)).unwrap_or_default();
+        targets.into_iter().map(|target| target as _).collect()
+    }
+
+    fn reveal(&self) -> Option<Box<dyn Any>> {
+        Some(Box::new(self.arc()))
+    }
+
+    fn flush(&self, wakeups: &mut Wakeups) -> bool {
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        let found = store.life.phase() < Phase::Aborted && kind.flush(store);
+        if found {
+            let mut effects = Effects::restricted(Dispatch::Share);
+            self.commit_into(state, &mut effects);
+            wakeups.append(&mut effects.wakeups);
+        }
+        found
+    }
+}

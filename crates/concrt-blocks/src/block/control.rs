@@ -1,0 +1,172 @@
+//! What a block can be told, other than messages. Each method locks, changes and commits.
+
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+
+use concrt_scheduler::internal::{Dispatch, error, of};
+use concrt_scheduler::{Error, ErrorKind};
+
+use super::commit::Effects;
+use super::kind::{Delivery, Notice};
+use super::life::Phase;
+use super::links::edge::Passage;
+use super::links::table::Change;
+use super::store::Store;
+use super::{Block, State};
+
+impl Block {
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        self.commit(state);
+    }
+
+    /// Has the block refuse input, and process what it has.
+    pub fn close(&self) {
+        self.check_world();
+        self.change(|state| state.store.life.close());
+    }
+
+    /// A user's `close`. It is a failure if a run's messages are still passing through the block.
+    pub(crate) fn close_by_user(&self) {
+        self.check_world();
+        self.change(|State { store, .. }| {
+            if store.links.passage().is_none() {
+                return store.life.close();
+            }
+            let cause = "it was closed while a run was passing through it";
+            store.fail(Phase::Draining, error(ErrorKind::InvalidState, Some(self.name()), cause));
+        });
+    }
+
+    /// For a behavior that closes its own block. That ends a run early, unless jobs would be lost.
+    pub(crate) fn close_itself(&self, store: &mut Store) {
+        if store.links.passage() != Some(Passage::SharedJobs) {
+            return store.life.close();
+        }
+        let cause = "it closed itself while the stages before it had jobs of a shared queue; end \
+                     the run with `take_while` or `until`";
+        store.fail(Phase::Draining, error(ErrorKind::InvalidState, Some(self.name()), cause));
+    }
+
+    /// Closes the block, unless it has a message or a sender is waiting.
+    pub fn close_if_empty(&self) {
+        let mut state = self.lock();
+        let Store { accounts, admission, life, .. } = &mut state.store;
+        let holds_nothing = accounts.held() == 0 && admission.load() == 0;
+        if (holds_nothing || self.delivery() == Delivery::Latest)
+            && accounts.pending() == 0
+            && !admission.has_waiters()
+        {
+            life.close();
+            self.commit(state);
+        }
+    }
+
+    /// Has the block discard everything and end its inputs, which is no failure.
+    pub fn stop(&self) {
+        self.change(|state| state.store.life.stop());
+    }
+
+    /// Moves the block on to `phase` because of `cause`.
+    pub fn fail(&self, phase: Phase, cause: Error) {
+        self.check_world();
+        self.change(|state| state.store.fail(phase, cause));
+    }
+
+    /// A user's cancellation, of this block or of the one that it is a part of.
+    pub(crate) fn cancel(&self, whole: &Self) {
+        self.fail(Phase::Canceled, of(ErrorKind::Canceled, Some(whole.name())));
+    }
+
+    /// Tells the kind that something which it waits for has happened. The token is the kind's own.
+    /// It runs no destructor, since a waker may be called under any lock.
+    pub fn wake(&self, token: u64) {
+        let mut state = self.lock();
+        let State { kind, store } = &mut *state;
+        kind.notify(Notice::Wake(token), store);
+        self.commit_into(state, &mut Effects::restricted(Dispatch::Next));
+    }
+
+    pub(crate) fn notify(&self, notice: Notice) {
+        self.change(|State { kind, store }| kind.notify(notice, store));
+    }
+
+    /// Puts off the block's end, which until then can still become a failure, or allows it again.
+    /// Readers get the results meanwhile.
+    pub(crate) fn defer_end(&self, is_deferred: bool) {
+        self.change(|state| state.store.life.set_deferred(is_deferred));
+    }
+
+    /// Keeps the messages from the links, so that links which are made meanwhile begin at the same
+    /// message, or lets them pass again. Each `true` needs a `false`.
+    pub(crate) fn pause_offers(&self, is_paused: bool) {
+        self.change(|state| {
+            let cursor = state.first_for_a_new_link();
+            state.store.output.pause(is_paused, cursor);
+        });
+    }
+
+    /// Notes that a run which will pass through the block is being wired, or is no longer. Each
+    /// `true` needs a `false`.
+    pub(crate) fn expect_run(&self, begins: bool) {
+        self.change(|state| state.store.links.expect_run(begins));
+    }
+
+    /// Makes the block the last stage of a pipeline that nobody waits for. It keeps `keepsake`
+    /// until it retires.
+    pub(crate) fn mark_as_exit(&self, keepsake: Box<dyn Send>) {
+        self.change(|State { store, .. }| {
+            store.life.mark_as_exit();
+            store.links.keep(keepsake);
+        });
+    }
+
+    /// Tells the block that the target of the link with this `id` has granted it room.
+    pub(super) fn note_room(&self, id: u64) {
+        self.change(|state| state.store.output.change_routes(Change::Room(id)));
+    }
+
+    /// Call it when the number of inlets may have reached or left 0.
+    pub(super) fn recount_inlets(&self) {
+        self.change(|state| state.store.has_inlets = self.handles.has_inlets());
+    }
+
+    /// Has the block drop its results whenever it has no output.
+    pub(crate) fn forget_outlets(&self) {
+        self.change(|State { store, .. }| {
+            store.has_outlets = false;
+            store.waiting.note_lost_end();
+        });
+    }
+
+    /// A waker that calls [`Block::wake`] while the block lives.
+    pub(crate) fn waker(this: Weak<Self>, token: u64) -> Waker {
+        Self::weak_waker(this, move |block| block.wake(token))
+    }
+
+    /// A waker that calls `wake` while the block lives.
+    pub(crate) fn weak_waker(
+        this: Weak<Self>,
+        wake: impl Fn(&Self) + Send + Sync + 'static,
+    ) -> Waker {
+        waker(move || {
+            if let Some(block) = this.upgrade() {
+                wake(&block);
+            }
+        })
+    }
+}
+
+/// A waker that calls `wake`.
+pub(crate) fn waker(wake: impl Fn() + Send + Sync + 'static) -> Waker {
+    struct OnWake<F>(F);
+
+    impl<F: Fn()> Wake for OnWake<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    Arc::new(OnWake(wake)).into()
+}

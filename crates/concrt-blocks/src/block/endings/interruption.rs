@@ -1,0 +1,32 @@
+//! Ends the waits of a pipeline's source once its items are no longer wanted.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use concrt_scheduler::Event;
+
+#[derive(Default)]
+pub(crate) struct Interruption {
+    has_begun: AtomicBool,
+    pub(crate) event: Event,
+}
+
+/// Wakes the waits when it is dropped, which a block does under no lock.
+pub(crate) struct WakeOnDrop(Event);
+
+impl Interruption {
+    /// Gives what wakes the waits, the first time that it is called.
+    pub(crate) fn begin(&self) -> Option<WakeOnDrop> {
+        (!self.has_begun.swap(true, Relaxed)).then(|| WakeOnDrop(self.event.clone()))
+    }
+
+    #[inline]
+    pub(crate) fn has_begun(&self) -> bool {
+        self.has_begun.load(Relaxed)
+    }
+}
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}

@@ -1,0 +1,117 @@
+//! A link as both of its blocks see it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use concrt_scheduler::Result;
+
+use super::route::Route;
+use super::{End, history};
+use crate::block::Block;
+use crate::block::admission::entered::Entered;
+use crate::block::endings::signal::{Ending, Signal};
+use crate::block::observer::News;
+
+/// A new id for an input or output. Ids rise, so they also give the order of links.
+pub(crate) fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// It keeps both blocks alive until it ends.
+pub(crate) struct Edge {
+    pub(crate) id: u64,
+    pub(crate) source: Arc<Block>,
+    pub(crate) target: Arc<Block>,
+    /// It carries no endings.
+    pub(crate) isolated: bool,
+    /// The target is a join, which takes messages itself and finds out itself when they run out.
+    pub(crate) pulled: bool,
+    /// Set if it brings a run's messages to a block in the middle of that run.
+    pub(crate) passage: Option<Passage>,
+    /// Set if the target has a router.
+    pub(crate) entered: Option<Arc<Entered>>,
+    undone: AtomicBool,
+}
+
+/// What a run brings to a block that it passes through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Passage {
+    Plain,
+    /// Jobs that the stages before the block have read ahead from a shared queue.
+    SharedJobs,
+}
+
+impl Edge {
+    /// An ordinary link, not yet connected.
+    pub(super) fn new(source: Arc<Block>, target: Arc<Block>) -> Self {
+        Self {
+            id: next_id(),
+            source,
+            target,
+            isolated: false,
+            pulled: false,
+            passage: None,
+            entered: None,
+            undone: AtomicBool::new(false),
+        }
+    }
+
+    /// Makes `source` an input of `join`, unless that is closed.
+    pub(crate) fn pull(source: &Arc<Block>, join: &Arc<Block>) {
+        _ = Self { pulled: true, ..Self::new(source.clone(), join.clone()) }.connect(None);
+    }
+
+    /// Joins the two blocks. The source offers its messages along the `route`, if there is one.
+    pub(super) fn connect(self, route: Option<Box<Route>>) -> Result<Arc<Self>> {
+        // Once the target has its end, a panic would leave it an input that never ends.
+        self.source.check_world();
+        let edge = Arc::new(self);
+        edge.target.add_input(edge.id, End::Link(edge.clone()))?;
+
+        let observers = [&edge.source, &edge.target].map(|block| block.link_observers());
+        for observer in observers.into_iter().flatten() {
+            observer.linked(&edge);
+        }
+        edge.source.tell(News::Feeds(&edge.target));
+        edge.source.add_output(edge.id, End::Link(edge.clone()), route);
+        // If the target has ended the link meanwhile, its signal came before the source knew it.
+        edge.tell_source_if_ended();
+        Ok(edge)
+    }
+
+    /// If the target has ended the link, the source knows so afterwards, wherever the target's own
+    /// signal is.
+    pub(crate) fn tell_source_if_ended(&self) {
+        let state = self.target.lock();
+        if !state.store.links.has_input(self.id) {
+            let ending = state.store.life.ending();
+            drop(state);
+            self.source.signal(Signal::OutputEnded(self.id, ending));
+        }
+    }
+
+    /// Takes the link away without ending either block.
+    pub(crate) fn cut(&self) {
+        self.source.signal(Signal::OutputEnded(self.id, Ending::Unlinked));
+        self.target.signal(Signal::InputEnded(self.id, Ending::Unlinked));
+    }
+
+    /// Ends the link for both blocks, as if the other had closed.
+    pub(crate) fn end(&self) {
+        history::remember(self);
+        self.target.signal(Signal::InputEnded(self.id, Ending::Normal));
+        self.source.signal(Signal::OutputEnded(self.id, Ending::Normal));
+    }
+
+    /// As [`Edge::cut`], and a `Network` that remembers the link is to forget it.
+    pub(crate) fn undo(&self) {
+        self.undone.store(true, Relaxed);
+        self.cut();
+    }
+
+    pub(crate) fn is_undone(&self) -> bool {
+        self.undone.load(Relaxed)
+    }
+}

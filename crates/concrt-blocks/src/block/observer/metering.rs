@@ -1,0 +1,238 @@
+//! A block's side of its [`Meter`]. Each commit says what the lanes are doing, and the meter hears
+//! of it only if that has changed.
+
+use std::sync::Arc;
+
+use concrt_scheduler::internal::sync::MODEL;
+use concrt_scheduler::internal::{Usage, with_activity};
+
+use super::occupancy::{LaneCounts, Occupancy};
+use super::{Interests, Meter, News, Observer};
+use crate::block::accounts::Accounts;
+use crate::block::output::Claimant;
+use crate::block::store::Store;
+use crate::block::{Block, State};
+use crate::chunk::prefetch::prefetch;
+
+pub(crate) struct Metering {
+    /// Made at the first message, so that a block which has had none stays small.
+    meter: Option<Box<dyn Meter>>,
+    /// What a block with one lane last told the meter.
+    occupancy: Occupancy,
+    interests: Interests,
+    /// The observer has yet to hear of the first message.
+    is_new: bool,
+    is_sample_due: bool,
+    /// The [`scale`] of the depths that the timeline shows.
+    traced_scale: u16,
+    /// How many calls wait to send.
+    sends: u32,
+}
+
+/// It changes when one of the block's queues doubles or halves.
+fn scale(accounts: &Accounts) -> u16 {
+    (accounts.pending().leading_zeros() << 8 | accounts.held().leading_zeros()) as u16
+}
+
+impl Metering {
+    pub(crate) fn new(interests: Interests) -> Self {
+        Self {
+            meter: None,
+            occupancy: Occupancy::Starved,
+            interests,
+            is_new: false,
+            is_sample_due: false,
+            traced_scale: u16::MAX,
+            sends: 0,
+        }
+    }
+
+    pub(super) fn meter(&mut self) -> Option<&mut dyn Meter> {
+        self.meter.as_deref_mut()
+    }
+
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        self.interests.timeline
+    }
+
+    #[inline]
+    fn tell(&mut self, set: impl FnOnce(&mut dyn Meter) -> bool) {
+        if let Some(meter) = &mut self.meter {
+            self.is_sample_due = set(&mut **meter);
+        }
+    }
+
+    /// For a block with one lane.
+    #[inline]
+    pub(crate) fn set(&mut self, occupancy: Occupancy) {
+        if std::mem::replace(&mut self.occupancy, occupancy) != occupancy {
+            self.tell(|meter| meter.set(occupancy));
+        }
+    }
+
+    /// For a block whose row is its reader's.
+    #[inline]
+    pub(crate) fn set_sparsely(&mut self, occupancy: Occupancy) {
+        if std::mem::replace(&mut self.occupancy, occupancy) != occupancy {
+            self.tell(|meter| meter.set_sparsely(occupancy));
+        }
+    }
+
+    /// For a block that counts its lanes.
+    #[inline]
+    pub(crate) fn set_lanes(&mut self, lanes: &LaneCounts) {
+        self.tell(|meter| meter.set_lanes(lanes));
+    }
+
+    pub(crate) fn count_send(&mut self, begins: bool) {
+        self.sends = self.sends.saturating_add_signed(if begins { 1 } else { -1 });
+        if let Some(meter) = &mut self.meter {
+            meter.count_send(begins);
+        }
+    }
+
+    /// Whether a call waits for another block to take a message.
+    pub(crate) fn is_sending(&self) -> bool {
+        self.sends > 0
+    }
+
+    /// Whether the step that is about to begin is to have its CPU time measured.
+    #[inline]
+    pub(crate) fn take_sample(&mut self) -> bool {
+        // A model must take the same steps each time that it is run.
+        let meter = self.meter.as_mut().filter(|_| self.is_sample_due && !MODEL);
+        meter.map(|meter| self.is_sample_due = meter.begin_sample()).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn add_sample(&mut self, usage: Option<Usage>) {
+        if let Some((usage, meter)) = usage.zip(self.meter.as_mut()) {
+            meter.add_sample(usage);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        if let Some(meter) = &self.meter {
+            prefetch(&**meter);
+        }
+    }
+}
+
+impl Store {
+    /// Counts messages for the running agent, if that may be tied to the block.
+    #[inline]
+    pub(crate) fn count_for_agent(&self, sent: usize, received: usize) {
+        #[cold]
+        fn count(sent: usize, received: usize) {
+            with_activity(|activity| activity.count_messages(sent, received));
+        }
+        if self.has_agents {
+            count(sent, received);
+        }
+    }
+
+    /// Whether filters or clones are looking at the output.
+    #[inline]
+    pub(crate) fn is_offering(&self) -> bool {
+        self.output.claimant() == Some(Claimant::UserCode)
+    }
+
+    /// Whether the block would take no more input.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.admission.has_waiters() || self.admission.room() == 0
+    }
+
+    /// Whether results that nobody takes would keep the input out, or the block from ending.
+    #[inline]
+    pub(crate) fn needs_takers(&self) -> bool {
+        self.is_full() || (!self.life.is_open() && self.accounts.pending() == 0)
+    }
+
+    /// The occupancy of a block with one lane and no call. It is `idle` unless a turn is due.
+    #[inline]
+    pub(crate) fn occupancy(&self, idle: impl FnOnce() -> Occupancy) -> Occupancy {
+        if self.is_offering() {
+            Occupancy::Calling
+        } else if self.turns > 0 {
+            Occupancy::Runnable
+        } else {
+            idle()
+        }
+    }
+
+    /// The occupancy of a block with nothing to do, which `holds` results or does not.
+    #[inline]
+    pub(crate) fn idle(&self, holds: bool) -> Occupancy {
+        if holds && self.needs_takers() { Occupancy::Blocked } else { Occupancy::Starved }
+    }
+}
+
+impl State {
+    /// Tells the meter what the block is doing, and tells whether [`Block::report_news`] has any.
+    #[inline]
+    pub(crate) fn meter(&mut self, observer: &dyn Observer) -> bool {
+        let Self { kind, store } = self;
+        if store.metering.meter.is_none() && !store.begin_metering(observer) {
+            return false;
+        }
+        match store.readers.occupancy(&store.output) {
+            Some(occupancy) => store.metering.set_sparsely(occupancy),
+            None => kind.meter(store),
+        }
+        let Metering { is_new, interests, traced_scale, .. } = store.metering;
+        is_new || (interests.timeline && traced_scale != scale(&store.accounts))
+    }
+}
+
+impl Store {
+    /// Makes the meter if the block has begun its work, and tells whether it has.
+    #[cold]
+    fn begin_metering(&mut self, observer: &dyn Observer) -> bool {
+        let has_handled = self.readers.row().is_some_and(|(_, handled)| handled > 0);
+        let begins = (self.accounts.accepted() > 0 || has_handled) && !self.life.is_spent();
+        if begins {
+            self.metering.meter = Some(observer.meter());
+            self.metering.is_new = self.metering.interests.beginning;
+        }
+        begins
+    }
+}
+
+impl Block {
+    #[cold]
+    pub(crate) fn report_news(&self) {
+        let mut state = self.lock();
+        let Store { metering, accounts, .. } = &mut state.store;
+        let (is_new, is_traced) = (std::mem::take(&mut metering.is_new), metering.is_traced());
+        metering.traced_scale = scale(accounts);
+        drop(state);
+        if is_new {
+            self.tell(News::Began);
+        }
+        if is_traced {
+            self.tell(News::Depths);
+        }
+    }
+
+    /// Stops the meter of a block that has nothing left to do. The observer hears of that when the
+    /// garbage is dropped, which is before any wait for the block returns.
+    pub(crate) fn spend(&self, store: &mut Store) {
+        struct EndNotice(Arc<Block>);
+
+        impl Drop for EndNotice {
+            fn drop(&mut self) {
+                self.0.tell(News::Ended);
+            }
+        }
+
+        if store.life.spend() {
+            if let Some(meter) = store.metering.meter() {
+                meter.close();
+            }
+            store.garbage.add_all(store.metering.interests.end.then(|| EndNotice(self.arc())));
+        }
+    }
+}

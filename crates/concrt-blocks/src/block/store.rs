@@ -1,0 +1,295 @@
+//! The state that every block has, and the transitions that involve more than one of its parts.
+//!
+//! Nothing here acts on the outside. A transition only changes the state, and the commit that
+//! follows it wakes, schedules, signals and drops whatever the state calls for.
+
+use std::ops::Range;
+
+use concrt_scheduler::Error;
+use concrt_scheduler::internal::world;
+
+use super::accounts::Accounts;
+use super::admission::Admission;
+use super::admission::entry::Arrival;
+use super::endings::signal::Ending;
+use super::garbage::{Garbage, Values};
+use super::life::{Life, Phase};
+use super::links::{End, Links};
+use super::observer::Interests;
+use super::observer::metering::Metering;
+use super::output::Output;
+use super::output::readers::Readers;
+use super::sizing::Sizing;
+use super::waiting::Waiting;
+use super::window::WindowState;
+use crate::chunk::{Chunk, Weight};
+
+pub(crate) struct Store {
+    pub(crate) life: Life,
+    pub(crate) admission: Admission,
+    pub(crate) accounts: Accounts,
+    pub(crate) output: Output,
+    pub(crate) links: Links,
+    pub(crate) garbage: Garbage,
+    pub(crate) metering: Metering,
+    pub(super) waiting: Waiting,
+    pub(super) readers: Readers,
+    /// Set if the block chooses its own capacity.
+    pub(super) sizing: Option<Box<Sizing>>,
+    pub(super) windows: WindowState,
+    /// How many commits are dropping garbage right now.
+    pub(super) disposing: u32,
+    /// How many turns are sure to look for work. See [`turn`](super::turn).
+    pub(super) turns: u32,
+    /// An agent has been tied to the block, and the profile counts that agent's messages.
+    pub(super) has_agents: bool,
+    /// Whether any `Inlet` is left, and any `Outlet`.
+    pub(super) has_inlets: bool,
+    pub(super) has_outlets: bool,
+}
+
+/// How many results may wait in a block that makes them only as there is room.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    most: usize,
+    pub(crate) left: usize,
+}
+
+impl Room {
+    /// A block that was full waits for this much, so that it goes on in long steps.
+    pub(crate) fn is_ample(self) -> bool {
+        self.left > self.most / 2
+    }
+
+    pub(crate) fn at_most(self, results: u64) -> Self {
+        let results = usize::try_from(results).unwrap_or(usize::MAX);
+        Self { most: self.most.min(results), left: self.left.min(results) }
+    }
+}
+
+impl Store {
+    pub(super) fn new(
+        life: Life,
+        capacity: usize,
+        sizing: Option<Box<Sizing>>,
+        interests: Interests,
+    ) -> Self {
+        Self {
+            life,
+            admission: Admission::new(capacity),
+            accounts: Accounts::default(),
+            output: Output::default(),
+            links: Links::default(),
+            garbage: Garbage::default(),
+            metering: Metering::new(interests),
+            waiting: Waiting::default(),
+            readers: Readers::default(),
+            sizing,
+            windows: WindowState::default(),
+            disposing: 0,
+            turns: 0,
+            has_agents: false,
+            has_inlets: true,
+            has_outlets: true,
+        }
+    }
+
+    /// Moves on to `phase` because of `cause`. The first cause wins.
+    pub(crate) fn fail(&mut self, phase: Phase, cause: Error) {
+        self.garbage.add_all(self.life.fail(phase, cause));
+    }
+
+    /// Moves on to `phase` because a call has failed. In a pipeline, as in a chain of iterators,
+    /// that comes before a failure which is queued behind the call's message.
+    pub(crate) fn fail_at_message(&mut self, phase: Phase, cause: Error) {
+        if self.life.is_stopped_stage() {
+            return self.garbage.add(cause);
+        } else if self.life.is_draining_stage() {
+            self.correct_cause(cause.clone());
+        }
+        self.fail(phase, cause);
+    }
+
+    /// Notes for whoever waits for the message with this `number` that it has failed.
+    pub(crate) fn note_failed(&mut self, number: u64) {
+        self.waiting.note_failed(number);
+    }
+
+    /// Replaces the cause of the failure by that of an earlier message, which failed later.
+    pub(crate) fn correct_cause(&mut self, cause: Error) {
+        if let Some(replaced) = self.life.cause() {
+            world::mark_seen(replaced);
+        }
+        self.garbage.add_all(self.life.replace_cause(cause));
+    }
+
+    /// Ends the input normally, whatever was to follow.
+    pub(crate) fn want_no_more(&mut self) {
+        self.garbage.add_all(self.life.satisfy());
+    }
+
+    /// Has those woken who wait to learn whether their calls are doomed.
+    pub(crate) fn announce_doom(&mut self) {
+        self.waiting.note_doom();
+    }
+
+    /// Whether nobody can ever send to the block.
+    #[inline]
+    pub(super) fn is_unfed(&self) -> bool {
+        !self.has_inlets && !self.links.has_inputs()
+    }
+
+    /// Whether nobody can ever read the block's output.
+    #[inline]
+    pub(crate) fn is_unread(&self) -> bool {
+        !self.has_outlets && self.links.output_count() == 0
+    }
+
+    pub(crate) fn is_disposing(&self) -> bool {
+        self.disposing > 0
+    }
+
+    /// Drops the user's functions or state. If the block has failed, so do the senders among them.
+    pub(crate) fn retire(&mut self, values: impl Values) {
+        self.garbage.add_after(self.life.cause().cloned(), values);
+    }
+
+    /// As [`Store::retire`], for all messages of `chunk`.
+    pub(crate) fn retire_messages(&mut self, chunk: &mut Chunk) {
+        self.garbage.add_chunk(self.life.cause().cloned(), chunk);
+    }
+
+    #[inline]
+    pub(crate) fn count_accepted(&mut self, count: usize, weight: Weight) {
+        self.accounts.accept(count);
+        self.admission.add(weight);
+    }
+
+    /// For a kind that processes its messages in order.
+    #[inline]
+    pub(crate) fn count_next_processed(&mut self, count: usize, weight: Weight) {
+        let first = self.accounts.processed();
+        self.count_processed(first..first + count as u64, weight);
+    }
+
+    #[inline]
+    pub(crate) fn count_processed(&mut self, numbers: Range<u64>, weight: Weight) {
+        self.accounts.process((numbers.end - numbers.start) as usize);
+        self.admission.remove(weight);
+        self.waiting.settle(numbers);
+    }
+
+    pub(crate) fn count_dropped_input(&mut self, count: usize, weight: Weight) {
+        self.accounts.drop_input(count);
+        self.admission.remove(weight);
+    }
+
+    /// Drops messages that the block has accepted and will not process.
+    pub(crate) fn drop_input(&mut self, input: &mut Chunk) {
+        self.count_dropped_input(input.len(), input.weight());
+        self.retire_messages(input);
+    }
+
+    /// Adds the results that `fill` appends to the output, and gives their weight.
+    #[inline]
+    pub(crate) fn produce(&mut self, fill: impl FnOnce(&mut Chunk)) -> Weight {
+        let (count, weight) = self.output.append(fill);
+        self.accounts.produce(count);
+        self.admission.add(weight);
+        weight
+    }
+
+    /// Makes messages that have just been admitted the block's results, as a queue does.
+    #[inline]
+    pub(crate) fn pass_through(&mut self, mut arrival: Arrival<'_>) {
+        let count = arrival.len();
+        self.garbage.add_charges(arrival.take_charges());
+        let weight = self.produce(|output| arrival.append_to(output));
+        self.count_next_processed(count, weight);
+    }
+
+    #[inline]
+    pub(super) fn count_delivered(&mut self, count: usize, weight: Weight) {
+        self.accounts.deliver(count);
+        self.admission.remove(weight);
+    }
+
+    /// Drops the output that is not claimed.
+    pub(crate) fn drop_output(&mut self) {
+        for queue in self.output.queues().filter(|queue| !queue.is_empty()) {
+            self.accounts.drop_output(queue.len());
+            self.admission.remove(queue.weight());
+            self.garbage.add_chunk(self.life.cause().cloned(), queue);
+        }
+    }
+
+    /// The room for results of this `weight`. Within a capacity that was given, there is room for
+    /// no more than `most`.
+    #[inline]
+    pub(crate) fn room_for_results(&self, weight: usize, most: usize) -> Room {
+        let most = match &self.sizing {
+            Some(sizing) => sizing.room_for_results(),
+            None => (self.admission.capacity() / weight.max(1)).clamp(1, most),
+        };
+        Room { most, left: most.saturating_sub(self.accounts.held() as usize) }
+    }
+
+    /// Whether somebody would take a result now, and none is waiting.
+    pub(crate) fn has_demand(&self) -> bool {
+        self.output.is_empty()
+            && !self.output.is_claimed()
+            && (self.output.has_room_downstream() || self.waiting.has_receivers())
+    }
+
+    /// Whether a source that gives only on demand waits until this block could start on a message.
+    pub(crate) fn keeps_a_source_waiting(&self) -> bool {
+        self.waiting.awaits_readiness()
+    }
+
+    /// Whether a receiver that finds nothing never will.
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.life.is_exhausted() && self.output.is_drained()
+    }
+
+    pub(super) fn input_ended(&mut self, id: u64, ending: Ending) {
+        let Some((end, was_last)) = self.links.inputs().remove(id) else {
+            return self.garbage.add(ending);
+        };
+        self.waiting.note_lost_end();
+        if self.follow(end, ending, Phase::Draining) && was_last {
+            self.life.close();
+        }
+    }
+
+    pub(super) fn output_ended(&mut self, id: u64, ending: Ending, outlives_outputs: bool) {
+        let Some((end, was_last)) = self.links.outputs().remove(id) else {
+            return self.garbage.add(ending);
+        };
+        self.waiting.note_lost_end();
+        if end.is_routed() {
+            self.output.remove_route(id);
+        }
+        if self.follow(end, ending, Phase::Aborted) && was_last && !outlives_outputs {
+            self.life.lose_last_output();
+        }
+    }
+
+    /// Takes on a failure that comes along `end`, or tells whether a normal ending does.
+    fn follow(&mut self, end: End, ending: Ending, on_failure: Phase) -> bool {
+        let is_normal = end.counts() && matches!(ending, Ending::Normal);
+        match ending {
+            _ if !end.counts() => self.garbage.add(ending),
+            Ending::Normal | Ending::Unlinked => {}
+            Ending::Failed(_) if on_failure == Phase::Draining && self.life.is_satisfied() => {
+                self.garbage.add(ending);
+            }
+            Ending::Failed(cause) => self.fail(on_failure, cause),
+            Ending::Canceled(cause) => self.fail(Phase::Canceled, cause),
+        }
+        if let End::Link(edge) = end {
+            self.garbage.add(edge);
+        }
+        is_normal
+    }
+}

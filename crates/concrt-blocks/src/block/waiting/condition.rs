@@ -1,0 +1,271 @@
+//! What one can wait for in a block, and when that holds.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use concrt_scheduler::Result;
+use concrt_scheduler::internal::{Waiter, Wakeups};
+
+use super::Facts;
+use crate::block::kind::{Delivery, Gathers, Progress, Status};
+use crate::block::life::Phase;
+use crate::block::store::Store;
+use crate::block::{Block, State};
+
+/// A state of a block that somebody may wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// The block is closed and has processed its input.
+    Done,
+    /// The block drops everything, because of a cancellation or an end downstream.
+    Aborted,
+    /// The message with this number, which was admitted with a receipt, is processed or dropped.
+    Processed(u64),
+    /// The message with this number, which is processed, has no more results to come.
+    Finished(u64),
+    /// The messages before this number are processed or dropped. Only `Block::barrier` makes it.
+    ProcessedBefore(u64),
+    /// The block has looked at its sources since it was told to.
+    Probed,
+    /// This many of the block's results have left, or it has no more to give for now.
+    Delivered(u64),
+    /// The block could start on a message at once.
+    Ready,
+    /// The block has failed or was canceled.
+    Failed,
+    /// The input with this id has ended.
+    InputEnded(u64),
+    /// Nobody can ever read the block, or it has nothing more to give.
+    Unread,
+    /// The block would end now, if that were not deferred.
+    Through,
+    /// The links have been offered the results so far.
+    Offered,
+    /// No message is in flight in the block.
+    Idle,
+    /// The same, where its readers' calls count, and a timer for what it has gathered does not.
+    Quiet,
+    /// The block's readers are through with this many results, or never will be.
+    Handled(u64),
+    /// The block's readers have ended.
+    ReadersEnded,
+    /// The block has produced more than this many results, or is closed.
+    Beyond(u64),
+    /// It never holds. The waiter is woken when anything changes.
+    Change,
+    /// It never holds. The waiter is woken when more of the block's calls may be doomed.
+    Doom,
+    /// It never holds. The waiter is a *taker*, and must pass on a wake-up by leaving.
+    Message,
+    /// It never holds. The waiter is a *watcher*, and is woken when there may be something new to
+    /// receive.
+    Arrival,
+    /// It never holds. The waiter wants a message later, and is woken only when there will be none.
+    End,
+}
+
+/// A wait for a condition of one block.
+#[derive(Debug)]
+pub struct Watch {
+    pub(crate) block: Arc<Block>,
+    pub(crate) condition: Condition,
+    waiter: Waiter,
+}
+
+impl Watch {
+    /// It begins with the first poll.
+    pub fn new(block: Arc<Block>, condition: Condition) -> Self {
+        Self { block, condition, waiter: Waiter::default() }
+    }
+
+    /// Ready with the block's outcome so far, once the condition holds.
+    pub fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        self.waiter.arm(waker);
+        self.block.poll(self.condition, &mut self.waiter)
+    }
+
+    /// Waits for a condition that never holds. Look for messages after this, not before.
+    pub fn renew(&mut self, waker: &Waker) {
+        _ = self.poll(waker);
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.block.leave(self.condition, &mut self.waiter);
+    }
+}
+
+impl Block {
+    /// Where there are copies, or messages are made on demand, any waiting receiver may get one.
+    fn effective(&self, condition: Condition) -> Condition {
+        match condition {
+            Condition::Message if !self.delivery.is_queued() => Condition::Arrival,
+            condition => condition,
+        }
+    }
+
+    /// The condition that all which the block has admitted so far is processed.
+    pub(crate) fn barrier(&self) -> Condition {
+        let Store { accounts, waiting, .. } = &mut self.lock().store;
+        waiting.add_barrier(accounts.accepted(), accounts.pending());
+        Condition::ProcessedBefore(accounts.accepted())
+    }
+
+    /// What a wait for `condition` would give, if that holds now.
+    pub(crate) fn check(&self, condition: Condition) -> Option<Result<()>> {
+        let state = self.lock();
+        self.holds(&state, condition).then(|| self.outcome(&state, condition))
+    }
+
+    /// Ready if `condition` holds. Otherwise the armed `waiter` is woken when it may.
+    pub(crate) fn poll(&self, condition: Condition, waiter: &mut Waiter) -> Poll<Result<()>> {
+        self.check_world();
+        let (condition, mut state) = (self.effective(condition), self.lock());
+        // Every commit would wake a taker of a block that has ended.
+        let is_in_vain = condition == Condition::Message && state.store.has_ended();
+        if self.holds(&state, condition) || is_in_vain {
+            state.store.waiting.leave(condition, waiter);
+            let outcome = self.outcome(&state, condition);
+            if condition == Condition::Offered {
+                self.commit(self.offer_if_due(state));
+            }
+            return Poll::Ready(outcome);
+        }
+        state.store.waiting.enqueue(condition, waiter);
+        let is_demand =
+            matches!(condition, Condition::Message | Condition::Arrival | Condition::End);
+        if is_demand && state.kind.demand().is_some() {
+            self.commit(state);
+        }
+        Poll::Pending
+    }
+
+    /// Ends a wait, and passes on a wake-up that it has not used.
+    #[inline]
+    pub(crate) fn leave(&self, condition: Condition, waiter: &mut Waiter) {
+        if waiter.has_ticket() {
+            self.leave_waiting(self.effective(condition), waiter);
+        }
+    }
+
+    fn leave_waiting(&self, condition: Condition, waiter: &mut Waiter) {
+        let mut state = self.lock();
+        state.store.waiting.leave(condition, waiter);
+        // It may have been woken earlier, have waited again, and then taken from another source.
+        if condition == Condition::Message && state.store.waiting.has_takers() {
+            self.commit(state);
+        }
+    }
+
+    /// What a wait gives once its `condition` holds.
+    fn outcome(&self, state: &State, condition: Condition) -> Result<()> {
+        let store = &state.store;
+        match condition {
+            Condition::Processed(number) | Condition::Finished(number) => {
+                if store.waiting.has_failed(number) { Err(self.end(store)) } else { Ok(()) }
+            }
+            Condition::Handled(count) => self.outcome_of_handling(state, count),
+            Condition::ReadersEnded => match store.readers.failure() {
+                Some(failure) => Err(failure.clone()),
+                None => self.outcome_of_handling(state, u64::MAX),
+            },
+            _ => store.life.outcome(),
+        }
+    }
+
+    fn holds(&self, state: &State, condition: Condition) -> bool {
+        let State { kind, store } = state;
+        let Store { life, output, accounts, waiting, links, .. } = store;
+        let status = || kind.status(store);
+        let has_unfinished_before = |number| status().unfinished.is_some_and(|it| it < number);
+        match condition {
+            Condition::Done => life.is_done(),
+            Condition::Aborted => life.phase() >= Phase::Aborted,
+            Condition::Processed(number) => !waiting.is_pending(number),
+            Condition::ProcessedBefore(number) => {
+                !waiting.has_barrier(number) && !has_unfinished_before(number)
+            }
+            Condition::Finished(number) => !has_unfinished_before(number + 1),
+            Condition::Delivered(count) => {
+                let has_nothing =
+                    |it: Status| accounts.held() == 0 && !it.withholds && it.calls == 0;
+                accounts.gone() >= count || has_nothing(status())
+            }
+            Condition::Probed => !status().is_probing,
+            Condition::Ready => state.is_ready(),
+            Condition::Failed => life.cause().is_some(),
+            Condition::InputEnded(id) => !links.has_input(id),
+            Condition::Unread => store.is_unread() || life.is_exhausted(),
+            Condition::Through => {
+                let has_dropped_all = store.garbage.is_empty() && !store.is_disposing();
+                !life.is_open() && status().progress == Progress::Retired && has_dropped_all
+            }
+            // A claim that is out may have been taken before the latest result was there.
+            Condition::Offered => !(output.is_claimed() && output.has_links()),
+            Condition::Idle => {
+                let status = status();
+                (state.has_passed_all_on(&status) && !status.has_timer) || life.cause().is_some()
+            }
+            Condition::Quiet => state.is_quiet(&status()) || life.cause().is_some(),
+            Condition::Handled(count) => state.has_handled(count),
+            Condition::ReadersEnded => store.readers.all().all(|reader| reader.has_ended),
+            Condition::Beyond(count) => accounts.produced() > count || !life.is_open(),
+            Condition::Change
+            | Condition::Doom
+            | Condition::Message
+            | Condition::Arrival
+            | Condition::End => false,
+        }
+    }
+}
+
+impl State {
+    /// Whether the block has a call to make or to finish. A timer for what it has gathered does not
+    /// count.
+    pub(crate) fn is_working(&self, status: &Status) -> bool {
+        let is_gathering = status.gathers.is_some_and(|gathers| gathers != Gathers::Unknown);
+        status.busy_since.is_some()
+            || (status.has_timer && !is_gathering)
+            || status.awaited_budget.is_some()
+            || self.kind.outlook(&self.store).turns > 0
+    }
+
+    /// Whether the block has no input to process, and no result to give to a link.
+    fn has_passed_all_on(&self, status: &Status) -> bool {
+        let Store { output, accounts, .. } = &self.store;
+        let is_offering = output.is_claimed()
+            || output.is_offer_due()
+            || (output.has_links() && (!output.is_empty() || status.withholds));
+        let has_input = accounts.pending() > status.suspended as u64;
+        self.kind.delivery() == Delivery::Ticks
+            || !(self.is_working(status) || is_offering || has_input)
+    }
+
+    pub(crate) fn is_quiet(&self, status: &Status) -> bool {
+        self.has_passed_all_on(status) && self.has_handled(u64::MAX)
+    }
+
+    fn is_ready(&self) -> bool {
+        let Self { kind, store } = self;
+        store.life.is_open() && store.admission.is_free_for(1) && kind.status(store).could_start
+    }
+
+    /// Collects the wakers of those whose condition may hold now.
+    #[inline]
+    pub(crate) fn wake_waiters(&mut self, has_arrival: bool, wakeups: &mut Wakeups) {
+        let is_ready = self.store.waiting.awaits_readiness() && self.is_ready();
+        let store = &mut self.store;
+        let facts = Facts {
+            takeable: store.output.takeable(),
+            has_arrival,
+            has_ended: store.has_ended(),
+            is_ready,
+            is_closed: !store.life.is_open(),
+            has_failed: store.life.cause().is_some(),
+            is_aborted: store.life.phase() >= Phase::Aborted,
+            is_done: store.life.is_done(),
+        };
+        store.waiting.wake(facts, wakeups);
+    }
+}

@@ -1,0 +1,100 @@
+//! Keeps a wait where the stall report and the profile find it.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
+
+use concrt_scheduler::internal::sync::local;
+use concrt_scheduler::internal::world::note_wait;
+use concrt_scheduler::internal::{Activity, Awaited, WaitKind, with_activity};
+
+use crate::block::neighbors::Participant;
+
+local! {
+    static CONSUMER: RefCell<Option<Arc<dyn Participant>>> = RefCell::new(None);
+}
+
+/// Names the code that takes a pipeline's results on this thread, and gives the one before.
+///
+/// A consumer is no activity, since its waits and errors belong to whoever runs the pipeline. So
+/// its waits are put on record apart from those.
+pub(crate) fn set_consumer(consumer: Option<Arc<dyn Participant>>) -> Option<Arc<dyn Participant>> {
+    CONSUMER.try_with(|current| current.replace(consumer)).ok().flatten()
+}
+
+/// Lends `look` this thread's consumer, and tells whether there is one.
+fn with_consumer(look: impl FnOnce(&dyn Participant)) -> bool {
+    CONSUMER.try_with(|it| it.borrow().as_deref().map(look)).ok().flatten().is_some()
+}
+
+/// Keeps a wait on record with the activity that is in it.
+#[derive(Debug, Default)]
+pub struct OnRecord {
+    /// `None` until the wait has begun.
+    kind: Option<WaitKind>,
+    activity: Option<Weak<dyn Activity>>,
+    holds_up_consumer: bool,
+}
+
+impl OnRecord {
+    /// Records the wait with the current activity, the first time that it is called in one.
+    pub fn note(&mut self, kind: WaitKind, awaited: impl Fn() -> Awaited) {
+        note_wait(|| {
+            let Awaited { verb, object, .. } = awaited();
+            Some(format!("{verb} {:?}", object.upgrade()?.name()))
+        });
+        self.begin(kind, || Some(awaited()));
+    }
+
+    /// The same for the profile alone.
+    pub(crate) fn note_kind(&mut self, kind: WaitKind) {
+        self.begin(kind, || None);
+    }
+
+    fn begin(&mut self, kind: WaitKind, awaited: impl Fn() -> Option<Awaited>) {
+        if self.kind.replace(kind).is_none() {
+            self.holds_up_consumer = with_consumer(|consumer| {
+                consumer.note_own_wait(kind, true, awaited().map(|awaited| awaited.object));
+            });
+        }
+        if self.activity.is_none() {
+            self.activity = with_activity(|activity| {
+                activity.begin_wait(kind, awaited());
+                Arc::downgrade(activity)
+            });
+        }
+    }
+
+    /// Ends the wait, if it has begun.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        if self.kind.is_some() {
+            *self = Self::default();
+        }
+    }
+
+    /// Who is waiting.
+    pub fn party(&self) -> Option<Weak<dyn Activity>> {
+        self.activity.clone()
+    }
+}
+
+impl Drop for OnRecord {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(kind) = self.kind {
+            self.end(kind);
+        }
+    }
+}
+
+impl OnRecord {
+    #[inline(never)]
+    fn end(&self, kind: WaitKind) {
+        if let Some(activity) = self.activity.as_ref().and_then(Weak::upgrade) {
+            activity.end_wait(kind);
+        }
+        if self.holds_up_consumer {
+            with_consumer(|consumer| consumer.note_own_wait(kind, false, None));
+        }
+    }
+}

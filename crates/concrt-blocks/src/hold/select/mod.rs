@@ -1,0 +1,359 @@
+//! The kind of block that takes messages from other blocks itself: choices, joins, merges and zips.
+//!
+//! A [`Selector`] watches the sources, and wakes the block when one may have something. Whoever has
+//! taken the selector out of the block may use it.
+
+pub(crate) mod choice;
+pub(crate) mod join;
+pub(crate) mod merge;
+mod set;
+mod side;
+mod watched;
+pub(crate) mod zip;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use concrt_scheduler::internal::{busy_clock, in_context};
+use concrt_scheduler::{Error, ErrorKind, Result};
+
+pub use self::set::OneOf;
+pub(crate) use self::set::{Combine, Label, Member, Set, take_one, take_several};
+pub(crate) use self::watched::Watched;
+use crate::block::{
+    AnyOutlet, Arrival, Attempt, Block, Choices, Claimant, Cursor, Delivery, Description, Kind,
+    LinkDemand, Locked, Notice, Outlook, Phase, Progress, Reservation, Reserved, ResultLimit, Role,
+    Room, Setup, Status, Store, Strain, WhenUnread, user_code,
+};
+use crate::chunk::{Buffer, Chunk};
+
+trait Selector: Send {
+    /// Watches the sources again, and then reserves what they can give.
+    fn select(&mut self) -> Attempt<Reservation>;
+
+    /// Whether a source has been canceled.
+    fn is_canceled(&self) -> bool;
+
+    /// How many messages go into one result.
+    fn width(&self) -> usize;
+}
+
+/// The token of a wake-up after which the block looks at its sources even if it has no room, and so
+/// notices their end.
+pub(crate) const PROBE: u64 = 1;
+
+/// When the block takes messages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum When {
+    Once,
+    WhileRoom,
+    OnDemand,
+}
+
+struct Select {
+    when: When,
+    selector: Option<Box<dyn Selector>>,
+    /// Since when the selector has been out. With neither, the block has retired.
+    busy_since: Option<Duration>,
+    is_woken: bool,
+    /// The sources had a result when they were last asked.
+    is_ready: bool,
+    /// The latest results have used up the room.
+    was_filled: bool,
+    probe: Probe,
+    limit: u64,
+    /// The limit has ever risen by one at a time.
+    was_stepwise: bool,
+    /// Scratch space for the results of a step.
+    results: Chunk,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Probe {
+    None,
+    Due,
+    Running,
+}
+
+/// Builds the block, and then its selector, which needs the block to link to and to wake. The block
+/// makes no more results than `limit` until it is given another.
+fn build(
+    setup: Setup,
+    (when, limit): (When, u64),
+    selector: impl FnOnce(&Arc<Block>) -> Result<Box<dyn Selector>>,
+) -> AnyOutlet {
+    let is_stage = setup.when_unread == WhenUnread::Stop;
+    let when_unread = if is_stage { WhenUnread::Stop } else { WhenUnread::Unlink };
+    let (inlet, outlet) = Block::build(Setup { when_unread, ..setup }, |_, _| Select {
+        when,
+        selector: None,
+        busy_since: Some(busy_clock()),
+        is_woken: true,
+        is_ready: false,
+        was_filled: false,
+        probe: Probe::None,
+        limit,
+        was_stepwise: false,
+        results: Chunk::default(),
+    });
+    let block = inlet.into_block();
+    let selector = selector(&block);
+
+    let mut state = block.lock();
+    let (select, store) = state.split::<Select>();
+    select.busy_since = None;
+    match selector {
+        Ok(selector) => select.selector = Some(selector),
+        Err(error) => store.fail(Phase::Halted, in_context(error, block.name())),
+    }
+    block.commit(state);
+    outlet
+}
+
+impl Select {
+    /// How many results to take now.
+    fn wanted(&self, store: &Store) -> usize {
+        match self.when {
+            When::Once => 1,
+            When::WhileRoom => self.room(store).left.min(self.allowed(store)),
+            When::OnDemand => {
+                usize::from(store.output.is_empty() && store.output.has_room_downstream())
+            }
+        }
+    }
+
+    fn room(&self, store: &Store) -> Room {
+        store.room_for_results(1, usize::MAX)
+    }
+
+    /// How many more results the limit allows.
+    fn allowed(&self, store: &Store) -> usize {
+        usize::try_from(self.limit.saturating_sub(store.accounts.produced())).unwrap_or(usize::MAX)
+    }
+
+    fn has_work(&self, store: &Store) -> bool {
+        let is_due = match self.when {
+            When::Once => self.is_woken,
+            // Once full it waits for half of the room, so that it goes on in long steps.
+            When::WhileRoom => {
+                let room = self.room(store);
+                let has_room = if self.was_filled { room.is_ample() } else { room.left > 0 };
+                (self.is_woken && has_room) || self.probe == Probe::Due
+            }
+            When::OnDemand => {
+                !store.output.is_claimed()
+                    && (self.is_woken || (self.is_ready && self.wanted(store) > 0))
+            }
+        };
+        self.selector.is_some() && (is_due || !store.life.is_open())
+    }
+
+    fn awaits_demand(&self) -> bool {
+        self.when == When::OnDemand && self.is_ready
+    }
+
+    fn take_out(&mut self, store: &mut Store) -> Box<dyn Selector> {
+        if self.when == When::OnDemand {
+            store.output.claim(Claimant::UserCode);
+        }
+        if self.probe == Probe::Due {
+            self.probe = Probe::Running;
+        }
+        self.busy_since = Some(busy_clock());
+        self.selector.take().expect("it is in")
+    }
+
+    fn put_back(&mut self, selector: Box<dyn Selector>, results: usize, store: &mut Store) {
+        store.count_accepted(results * selector.width(), 0);
+        store.count_next_processed(results * selector.width(), 0);
+        (self.selector, self.busy_since) = (Some(selector), None);
+        if self.probe == Probe::Running {
+            self.probe = Probe::None;
+        }
+        if self.when == When::OnDemand {
+            store.output.release();
+        }
+    }
+}
+
+/// Ends `block` as its source has ended.
+fn follow(block: &Block, end: Error, selector: &dyn Selector) {
+    match end.kind() {
+        ErrorKind::Closed => block.close(),
+        _ if selector.is_canceled() => block.fail(Phase::Canceled, end),
+        _ => block.fail(Phase::Draining, end),
+    }
+}
+
+impl Kind for Select {
+    fn delivery(&self) -> Delivery {
+        if self.when == When::OnDemand { Delivery::Direct } else { Delivery::Results }
+    }
+
+    fn accept(&mut self, _: Arrival<'_>, _: &mut Store) {
+        unreachable!("it has no inlet");
+    }
+
+    fn outlook(&self, store: &Store) -> Outlook {
+        Outlook { turns: self.has_work(store).into(), ..Outlook::default() }
+    }
+
+    fn demand(&self) -> Option<LinkDemand> {
+        self.awaits_demand().then_some(LinkDemand::Room)
+    }
+
+    fn strain(&self, store: &Store) -> Strain {
+        let lacks_room = self.was_filled && self.is_ready && self.allowed(store) > 0;
+        Strain { lacks_room, ..Strain::default() }
+    }
+
+    fn status(&self, store: &Store) -> Status {
+        let has_retired = self.selector.is_none() && self.busy_since.is_none();
+        Status {
+            progress: if has_retired { Progress::Retired } else { Progress::Working },
+            could_start: store.accounts.held() == 0,
+            busy_since: self.busy_since,
+            withholds: self.awaits_demand(),
+            has_offer: self.is_ready,
+            is_probing: self.probe != Probe::None && !has_retired,
+            ..Status::default()
+        }
+    }
+
+    fn describe(&self) -> Description {
+        let choices = Choices { is_stepwise: self.was_stepwise, ..Choices::default() };
+        Description { choices, ..Description::of(Role::Holding) }
+    }
+
+    fn notify(&mut self, notice: Notice, store: &mut Store) {
+        match notice {
+            Notice::Limit(ResultLimit { results, is_stepwise }) => {
+                self.limit = results;
+                self.was_stepwise |= is_stepwise;
+                self.is_woken |= self.is_ready && results > 0;
+            }
+            Notice::Wake(token) => {
+                self.is_woken = true;
+                if token == PROBE {
+                    self.probe = Probe::Due;
+                }
+                if self.when == When::OnDemand {
+                    store.output.announce();
+                }
+            }
+            Notice::Idle => self.results.free_if_empty(),
+            _ => {}
+        }
+    }
+
+    fn may_give(&self, store: &Store, _: Option<&Cursor>) -> bool {
+        self.when == When::OnDemand
+            && store.life.is_open()
+            && (self.is_ready || self.is_woken || store.output.is_claimed())
+    }
+
+    fn work<'a>(block: &'a Arc<Block>, mut state: Locked<'a>) -> Locked<'a> {
+        let (select, store) = state.split::<Self>();
+        if !select.has_work(store) {
+            return state;
+        } else if !store.life.is_open() {
+            select.is_ready = false;
+            store.garbage.add(select.selector.take());
+            return state;
+        }
+        let (wanted, mut selector) = (select.wanted(store), select.take_out(store));
+        let mut results = std::mem::take(&mut select.results);
+        select.is_woken = false;
+        block.commit(state);
+
+        let take = |mut reserved: Reservation| {
+            // Once the block is closed or abandoned, what is sent to its sources is not for it.
+            let count = if block.is_open() { wanted.min(reserved.available()) } else { 0 };
+            reserved.take(count, &mut results.messages);
+        };
+        // To leave a copy untaken drops it, which is user code.
+        let attempt = block.catch(|| selector.select().map(take)).unwrap_or_else(Attempt::Ended);
+        if let Attempt::Ended(end) = &attempt {
+            follow(block, end.clone(), &*selector);
+        }
+
+        let mut state = block.lock();
+        let ((select, store), count) = (state.split::<Self>(), results.len());
+        select.put_back(selector, count, store);
+        store.produce(|output| output.append_all(&mut results));
+        select.results = results;
+        select.is_ready = matches!(attempt, Attempt::Got(()));
+        select.was_filled = select.room(store).left == 0;
+        match select.when {
+            When::Once if count > 0 => store.life.close(),
+            // With no room it has left messages, and nothing will announce those again.
+            When::WhileRoom => {
+                select.is_woken |= count > 0 || (select.is_ready && select.allowed(store) > 0)
+            }
+            _ => store.output.offer_again(),
+        }
+        state
+    }
+
+    /// A non-greedy join gives a taker the messages straight from its sources, so it never holds
+    /// any for one that has gone.
+    fn reserve(block: Arc<Block>, _: Option<&Cursor>) -> Attempt<Reservation> {
+        let mut state = block.lock_for_taking();
+        let (select, store) = state.split::<Self>();
+        let is_direct = select.when == When::OnDemand && store.life.is_open();
+        let is_free =
+            select.selector.is_some() && store.output.is_empty() && !store.output.is_claimed();
+        if !(is_direct && is_free) {
+            // The sources have not been asked, and tell nobody of what they already hold. So the
+            // taker must hear when whatever is in its way has gone, and this lock must be kept.
+            if is_direct && store.output.takeable() == 0 {
+                store.output.announce_release();
+            }
+            return block.reserve_queued(state);
+        }
+        let selector = Some(select.take_out(store));
+        drop(state);
+
+        let mut direct = Direct { reserved: None, selector, taken: 0, block };
+        let selector = direct.selector.as_deref_mut().expect("only the destructor takes it");
+        let attempt = selector.select();
+        if let Attempt::Ended(end) = &attempt {
+            follow(&direct.block, end.clone(), selector);
+        }
+        attempt.map(|reserved| {
+            direct.reserved = Some(reserved);
+            Box::new(direct) as _
+        })
+    }
+}
+
+/// A reservation of the sources, made through the join.
+struct Direct {
+    reserved: Option<Reservation>,
+    selector: Option<Box<dyn Selector>>,
+    taken: usize,
+    block: Arc<Block>,
+}
+
+impl Reserved for Direct {
+    fn available(&self) -> usize {
+        self.reserved.as_ref().map_or(0, |reserved| reserved.available())
+    }
+
+    fn take(&mut self, count: usize, into: &mut Buffer) {
+        self.taken += count;
+        self.reserved.as_mut().expect("one is available").take(count, into);
+    }
+}
+
+impl Drop for Direct {
+    fn drop(&mut self) {
+        _ = user_code(|| self.reserved = None);
+        let mut state = self.block.lock();
+        let (select, store) = state.split::<Select>();
+        select.put_back(self.selector.take().expect("only this takes it"), self.taken, store);
+        store.accounts.produce(self.taken);
+        store.accounts.deliver(self.taken);
+        self.block.commit(state);
+    }
+}

@@ -1,0 +1,31 @@
+//! One of the two sources of a merge or a zip.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::block::{AnyOutlet, Block, Condition, Edge, Phase, Watch};
+
+pub(super) struct Side {
+    watch: Watch,
+    waker: Waker,
+    outlet: AnyOutlet,
+}
+
+impl Side {
+    /// Makes `outlet`, whose block does not copy, an input of `block`.
+    pub(super) fn new(outlet: AnyOutlet, block: &Arc<Block>) -> Self {
+        Edge::pull(outlet.block(), block);
+        let waker = Block::waker(block.weak(), 0);
+        Self { watch: Watch::new(outlet.block().clone(), Condition::Arrival), waker, outlet }
+    }
+
+    /// Its outlet, whose next arrival will wake the block.
+    pub(super) fn watched(&mut self) -> &AnyOutlet {
+        self.watch.renew(&self.waker);
+        &self.outlet
+    }
+
+    pub(super) fn is_canceled(&self) -> bool {
+        self.watch.block.inspect(0).phase == Phase::Canceled
+    }
+}

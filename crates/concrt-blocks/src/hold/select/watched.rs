@@ -1,0 +1,114 @@
+//! The protocol for several sources: watch first, then try.
+//!
+//! Claims are only ever tried, never waited for while another is held, so there is no deadlock.
+//! They are tried in address order, so of two rivals one gets them all.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use concrt_scheduler::internal::{error, world};
+use concrt_scheduler::{ErrorKind, Result};
+
+use super::join::Adapter;
+use super::set::{Combined, Set};
+use crate::block::{Attempt, Block, Claimant, Condition, Phase, Reservation, Watch};
+
+pub(crate) struct Watched {
+    watches: Vec<Watch>,
+    set: Set,
+    by_address: Vec<usize>,
+    missing: usize,
+}
+
+impl Watched {
+    /// It watches each source for `condition`.
+    pub(crate) fn new(set: Set, condition: Condition) -> Result<Self> {
+        let blocks = Vec::from_iter(set.members.iter().map(|it| it.outlet.block().clone()));
+        let address = |&index: &usize| world::rank(Arc::as_ptr(&blocks[index]).addr());
+        let mut by_address: Vec<usize> = (0..blocks.len()).collect();
+        by_address.sort_by_key(address);
+        if blocks.is_empty() {
+            return Err(error(ErrorKind::InvalidState, None, "there is no source to receive from"));
+        }
+        if let Some(pair) =
+            by_address.windows(2).find(|pair| address(&pair[0]) == address(&pair[1]))
+        {
+            let cause = format!("{:?} is named twice among the sources", blocks[pair[0]].name());
+            return Err(error(ErrorKind::InvalidState, None, cause));
+        }
+        let watches = blocks.into_iter().map(|block| Watch::new(block, condition)).collect();
+        Ok(Self { watches, set, by_address, missing: 0 })
+    }
+
+    pub(super) fn adapted(&self, adapter: &Adapter<'_>) -> Result<Self> {
+        Self::new(self.set.adapted(adapter), Condition::Arrival)
+    }
+
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Arc<Block>> {
+        self.watches.iter().map(|watch| &watch.block)
+    }
+
+    /// Has each source wake its waker when the condition may hold.
+    pub(crate) fn renew<'a>(&mut self, wakers: impl IntoIterator<Item = &'a Waker>) {
+        self.watches.iter_mut().zip(wakers).for_each(|(watch, waker)| watch.renew(waker));
+    }
+
+    pub(super) fn peek_each(&self) -> impl Iterator<Item = Attempt<()>> {
+        self.set.members.iter().map(|member| member.outlet.peek())
+    }
+
+    /// Whether a source has been canceled. The kind of its error does not tell: a stopped agent
+    /// ends its messages with `Canceled`, and those are still delivered.
+    pub(super) fn is_canceled(&self) -> bool {
+        self.blocks().any(|block| block.inspect(0).phase == Phase::Canceled)
+    }
+
+    pub(super) fn reserve_one(&self, index: usize) -> Attempt<Reservation> {
+        self.set.reserve_one(index)
+    }
+
+    /// Reserves the lowest source that has a message.
+    pub(crate) fn reserve_any(&mut self) -> Attempt<Reservation> {
+        let mut best = None;
+        for index in 0..self.watches.len() {
+            match (self.set.reserve_one(index), &best) {
+                (Attempt::Ended(end), _) if end.kind() != ErrorKind::Closed => {
+                    return Attempt::Ended(end);
+                }
+                (got @ Attempt::Got(_), _) => return got,
+                (next, None | Some(Attempt::Ended(_)))
+                | (next @ Attempt::Busy(Claimant::Receiver), _) => best = Some(next),
+                _ => {}
+            }
+        }
+        best.expect("there is a source")
+    }
+
+    /// Reserves every source, or none.
+    pub(crate) fn reserve_all(&mut self) -> Attempt<Reservation> {
+        // A look at each first. It finds an ended source behind an empty one, and spares rivals a
+        // claim that could come to nothing.
+        let (mut worst, mut missing) = (Attempt::Got(()), 0);
+        for (index, look) in self.peek_each().enumerate() {
+            match (look, &worst) {
+                (Attempt::Ended(end), _) if end.kind() != ErrorKind::Closed => {
+                    return Attempt::Ended(end);
+                }
+                (Attempt::Got(()), _)
+                | (_, Attempt::Ended(_))
+                | (Attempt::Busy(_) | Attempt::Empty, Attempt::Empty) => {}
+                (worse, _) => (worst, missing) = (worse, index),
+            }
+        }
+        let order = self.by_address.iter().inspect(|&&index| missing = index);
+        let sources = order.map(|&index| (index, &self.set.members[index].outlet));
+        let attempt = worst.and_then(|()| Combined::reserve(sources, self.set.combine));
+        self.missing = missing;
+        attempt
+    }
+
+    /// The source that was in the way of the latest [`Watched::reserve_all`].
+    pub(crate) fn missing(&self) -> &Arc<Block> {
+        &self.watches[self.missing].block
+    }
+}

@@ -1,0 +1,18 @@
+//! A block's part in the end of a simulated world, and in the report of one that is stuck.
+
+use std::sync::Arc;
+
+use concrt_scheduler::internal::world::{Report, Resident};
+
+use super::stall::explain_world;
+use crate::block::Block;
+
+impl Resident for Block {
+    fn evict(self: Arc<Self>) {
+        self.cancel(&self);
+    }
+
+    fn report(self: Arc<Self>, report: &mut Report) {
+        report.add_party(self, explain_world);
+    }
+}

@@ -1,0 +1,319 @@
+//! An operator's way of giving results, and what it is told and can ask for during a step.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::Context;
+use concrt_scheduler::internal::go_on;
+
+use super::operator::{Event, Style};
+use crate::block::Weigh;
+use crate::budget::Share;
+use crate::chunk::{Chunk, Results};
+
+/// What an operator can suspend for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Until {
+    Room,
+    /// The step's waker is woken.
+    Woken,
+}
+
+/// What an operator has asked for.
+#[derive(Default)]
+pub(crate) struct Requests {
+    /// The outer `None` leaves the timer as it is.
+    pub(crate) timer: Option<Option<Instant>>,
+    pub(super) close: bool,
+    pub(crate) wants_no_more: bool,
+    pub(crate) suspend: Option<Until>,
+    pub(super) dropped: usize,
+    /// The stage's keyer is to get an [`Event::Prune`].
+    pub(crate) prune: bool,
+}
+
+/// How a stage charges its results to a budget.
+#[derive(Clone)]
+pub(crate) struct Charging {
+    pub(crate) share: Share,
+    pub(crate) weigh: Arc<dyn Weigh>,
+    /// Results need not wait for earlier ones before they leave.
+    pub(crate) leave_at_once: bool,
+}
+
+impl Charging {
+    /// Charges the last message of `results`, and tells whether the step may make another.
+    pub(super) fn charge_last(&self, results: &mut Chunk) -> bool {
+        let last = results.len() - 1;
+        let weight = self.weigh.weigh(results.get(last));
+        let (charge, may_go_on) = self.share.charge(weight, self.leave_at_once);
+        results.columns.set_charge(last, charge);
+        may_go_on
+    }
+}
+
+/// All that an operator works with during one step, apart from its tray.
+pub(crate) struct Step {
+    /// Set if the step is one call for this event, and has no messages.
+    pub(crate) event: Option<Event>,
+    /// How many results the step is likely to give.
+    pub(crate) slots: usize,
+    /// How many more results an eager operator may give.
+    pub(crate) room: usize,
+    /// Nobody can read the results.
+    pub(crate) is_unread: bool,
+    /// The input has ended in a failure.
+    pub(crate) is_failing: bool,
+    /// The weights of the step's messages, as far as any is not 1.
+    pub(super) weights: Vec<usize>,
+    /// The weight of the latest message, during an event.
+    pub(super) latest_weight: usize,
+    /// The keys of the step's messages, for a stage with a keyer.
+    pub(crate) keys: Vec<u64>,
+    pub(crate) waker: Waker,
+    pub(crate) requests: Requests,
+    /// Set if the results of this step are charged.
+    pub(super) charging: Option<Charging>,
+    /// Where a result gets its weight and charge, on its way to the tray.
+    pub(super) spill: Chunk,
+    /// An operator that gives on demand may give many results at once, and cannot be cut short.
+    /// Those for which its budget has no room wait here, uncharged.
+    pub(super) withheld: Chunk,
+    withholds: bool,
+    /// Every result needs a weight or a charge.
+    spills_all: bool,
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        Self {
+            event: None,
+            slots: 0,
+            room: 0,
+            is_unread: false,
+            is_failing: false,
+            weights: Vec::new(),
+            latest_weight: 1,
+            keys: Vec::new(),
+            waker: Waker::noop().clone(),
+            requests: Requests::default(),
+            charging: None,
+            spill: Chunk::default(),
+            withheld: Chunk::default(),
+            withholds: false,
+            spills_all: false,
+        }
+    }
+}
+
+impl Step {
+    /// The weight of the message at this `position` in the step, or during an event of the latest.
+    #[inline]
+    fn weight_at(&self, position: usize) -> usize {
+        self.weights.get(position).copied().unwrap_or(self.latest_weight)
+    }
+
+    /// Adds a result that has no slot, or needs a weight or a charge.
+    #[cold]
+    #[inline(never)]
+    fn spill_into<T>(&mut self, results: &mut Results<'_, T>, result: T, weight: Option<usize>) {
+        self.spill.push(results.of(), result);
+        if !self.finish_spilled(weight, results.position()) {
+            results.cut();
+        }
+        results.append(&mut self.spill);
+        if self.spills_all {
+            results.close_slots();
+        }
+    }
+
+    /// Weighs and charges the one result in `spill`, or moves it to `withheld`. It tells whether
+    /// the step may go on.
+    #[cold]
+    fn finish_spilled(&mut self, weight: Option<usize>, position: usize) -> bool {
+        self.spill.columns.set_weight(0, weight.unwrap_or_else(|| self.weight_at(position)));
+        let Some(charging) = &self.charging else { return true };
+        if self.withholds && !(self.withheld.is_empty() && charging.share.may_give()) {
+            self.withheld.append_all(&mut self.spill);
+            return false;
+        }
+        charging.charge_last(&mut self.spill)
+    }
+}
+
+/// A [`Behavior`](crate::Behavior)'s way to give results and to steer its block.
+pub struct Emitter<'a, T> {
+    results: Results<'a, T>,
+    step: &'a mut Step,
+}
+
+impl<'a, T> Emitter<'a, T> {
+    #[inline]
+    pub(super) fn new(mut results: Results<'a, T>, step: &'a mut Step, style: Style) -> Self {
+        // A function's results get the weights of its messages when the block collects them.
+        let is_weighted = !step.weights.is_empty() || step.latest_weight != 1;
+        step.spills_all = step.charging.is_some() || (is_weighted && style != Style::Function);
+        step.withholds = style.is_on_demand();
+        if step.spills_all {
+            results.close_slots();
+        }
+        Self { results, step }
+    }
+}
+
+impl<T> Emitter<'_, T> {
+    #[inline]
+    pub(super) fn finish_message(&mut self) {
+        self.results.finish_message();
+    }
+
+    #[inline]
+    pub(super) fn is_suspended(&self) -> bool {
+        self.step.requests.suspend.is_some()
+    }
+
+    /// Adds a result that is not published yet. Without a `weight` it weighs as much as the latest
+    /// message.
+    #[inline(always)]
+    fn add(&mut self, result: T, weight: Option<usize>) {
+        if self.results.has_slot() && weight.is_none_or(|weight| weight == 1) {
+            return self.results.push(result);
+        }
+        self.results.aside(|results| self.step.spill_into(results, result, weight));
+    }
+
+    /// Gives a result, whether or not the block has room. It weighs as much as the latest input.
+    #[inline]
+    pub fn emit(&mut self, result: T) {
+        self.add(result, None);
+        self.results.publish();
+    }
+
+    /// Has [`on_timer`](crate::Behavior::on_timer) called once after `delay`, in place of any
+    /// earlier request. `None` only withdraws that request.
+    pub fn set_timer(&mut self, delay: Option<Duration>) {
+        self.set_deadline(delay.and_then(|delay| Context::now().checked_add(delay)));
+    }
+
+    /// Closes the block. The messages that it has accepted are still handled.
+    ///
+    /// That ends a run which passes [`through`](crate::Pipeline::through) the block. The run fails
+    /// with `InvalidState` if stages before the block read ahead from a queue that others can read.
+    pub fn close(&mut self) {
+        self.step.requests.close = true;
+    }
+
+    /// Counts messages that the behavior has discarded on purpose, in the block's
+    /// [`dropped_output`](crate::BlockStats::dropped_output).
+    ///
+    /// ```
+    /// use concrt_blocks::scheduler::BoxError;
+    /// use concrt_blocks::{Behavior, Block, BlockBuilder, Emitter, Target};
+    ///
+    /// /// Passes on a reading only if it differs from the one before.
+    /// struct Changes(Option<u8>);
+    ///
+    /// impl Behavior for Changes {
+    ///     type In = u8;
+    ///     type Out = u8;
+    ///
+    ///     fn on_message(&mut self, reading: u8, out: &mut Emitter<'_, u8>) -> Result<(), BoxError> {
+    ///         if self.0.replace(reading) == Some(reading) { out.count_dropped(1) } else { out.emit(reading) }
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// let changes = BlockBuilder::new().custom(Changes(None));
+    /// [7, 7, 8].into_iter().try_for_each(|reading| changes.send(reading))?;
+    /// changes.close();
+    /// changes.wait()?;
+    /// assert_eq!((changes.stats().held, changes.stats().dropped_output), (2, 1));
+    /// # Ok::<(), BoxError>(())
+    /// ```
+    pub fn count_dropped(&mut self, count: usize) {
+        self.step.requests.dropped = self.step.requests.dropped.saturating_add(count);
+    }
+
+    /// Gives a function's result. Nothing that can panic may follow in the same call, since the
+    /// result is published only together with the end of its message.
+    #[inline]
+    pub(crate) fn emit_last(&mut self, result: T) {
+        self.add(result, Some(1));
+    }
+
+    #[inline]
+    pub(crate) fn emit_weighing(&mut self, result: T, weight: usize) {
+        self.add(result, Some(weight));
+        self.results.publish();
+    }
+
+    /// Gives the items of `results` while there is room, and tells whether that was all of them.
+    #[inline(always)]
+    pub(crate) fn emit_from<E>(
+        &mut self,
+        results: &mut impl Iterator<Item = Result<T, E>>,
+    ) -> Result<bool, E> {
+        // As a local, the room stays in a register.
+        let mut room = self.step.room;
+        let outcome = loop {
+            if room == 0 || self.results.is_cut() {
+                break Ok(false);
+            }
+            match results.next() {
+                Some(Ok(result)) => {
+                    go_on();
+                    self.emit(result);
+                    room -= 1;
+                }
+                Some(Err(error)) => break Err(error),
+                None => break Ok(true),
+            }
+        };
+        self.step.room = room;
+        outcome
+    }
+
+    /// Has the block end normally, and drop the messages after this one. It needs one lane.
+    pub(crate) fn want_no_more(&mut self) {
+        self.step.requests.wants_no_more = true;
+        self.results.cut();
+    }
+
+    /// As [`Emitter::set_timer`], for a point in time.
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.step.requests.timer = Some(deadline);
+    }
+
+    /// Holds back further messages until [`Event::Resume`] has returned without calling this. If
+    /// the call then fails and its error is skipped, it is resumed all the same.
+    pub(crate) fn suspend(&mut self, until: Until) {
+        self.step.requests.suspend = Some(until);
+    }
+
+    /// What the operator is told of its block.
+    #[inline]
+    pub(crate) fn step(&mut self) -> &mut Step {
+        self.step
+    }
+
+    /// The weight of the message in hand.
+    #[inline]
+    pub(crate) fn weight(&self) -> usize {
+        self.step.weight_at(self.results.position())
+    }
+
+    /// The key that the stage's keyer has given the message that is so far `ahead` of the one in
+    /// hand.
+    #[inline]
+    pub(crate) fn key(&self, ahead: usize) -> u64 {
+        self.step.keys.get(self.results.position() + ahead).copied().unwrap_or(0)
+    }
+}
+
+impl<T> fmt::Debug for Emitter<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Emitter").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,165 @@
+//! Lanes whose operators may not leave their threads.
+//!
+//! Each such operator lives on the stack of one long task, which takes steps as a turn would. Turns
+//! only summon the tasks. Between steps a task waits, and so keeps its thread but no processor.
+
+use std::sync::Arc;
+
+use concrt_scheduler::internal::{Dispatch, catch, on_behalf_of};
+use concrt_scheduler::{Context, Event, Result};
+
+use super::Stage;
+use super::plan::Plan;
+use super::step::take_step;
+use crate::block::{Block, Locked, Phase, Store, dropping_after, user_code};
+use crate::stage::operator::{LocalFactory, Run};
+
+pub(super) struct Tasks {
+    /// `None` once the block has retired.
+    factory: Option<LocalFactory<'static>>,
+    idle: Vec<Bell>,
+    alive: usize,
+    /// How many have yet to make their operators, which may take any time.
+    starting: usize,
+    /// How many are between steps and not idle, and so will look for one unasked.
+    coming: usize,
+}
+
+/// Wakes an idle task when it is dropped.
+struct Bell(Arc<Event>);
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}
+
+impl Tasks {
+    pub(super) fn new(factory: LocalFactory<'static>) -> Box<Self> {
+        Box::new(Self {
+            factory: Some(factory),
+            idle: Vec::new(),
+            alive: 0,
+            starting: 0,
+            coming: 0,
+        })
+    }
+
+    pub(super) fn are_alive(&self) -> bool {
+        self.alive > 0
+    }
+
+    /// Whether another task could be summoned, and would find one of so many `steps` left for it.
+    pub(super) fn are_too_few(&self, steps: usize, width: usize) -> bool {
+        if self.idle.is_empty() {
+            self.coming + self.starting < steps && self.alive < width
+        } else {
+            self.coming < steps
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, store: &mut Store) {
+        self.coming += self.idle.len();
+        store.garbage.add_all(std::mem::take(&mut self.idle));
+        store.retire(self.factory.take());
+    }
+}
+
+fn tasks<'a>(state: &'a mut Locked<'_>) -> &'a mut Tasks {
+    state.split::<Stage>().0.tasks.as_mut().expect("its lanes are local")
+}
+
+/// Wakes an idle task, or starts a new one.
+pub(super) fn summon<'a>(block: &'a Arc<Block>, mut state: Locked<'a>) -> Locked<'a> {
+    let tasks = tasks(&mut state);
+    let bell = tasks.idle.pop();
+    if bell.is_some() {
+        tasks.coming += 1;
+    } else {
+        (tasks.alive, tasks.starting) = (tasks.alive + 1, tasks.starting + 1);
+    }
+    drop(state);
+    if bell.is_none() {
+        let own = block.clone();
+        block.place().call(move || be_a_lane(&own));
+    }
+    drop(bell);
+    block.lock()
+}
+
+fn be_a_lane(block: &Arc<Block>) {
+    let factory = tasks(&mut block.lock()).factory.clone();
+    let make = || factory.as_ref().map(|make| make()).transpose();
+    let made = on_behalf_of(block, || user_code(make)).and_then(|made| made);
+    let mut state = block.lock();
+    tasks(&mut state).starting -= 1;
+    tasks(&mut state).coming += 1;
+    drop(state);
+
+    let (operator, outcome) = match made {
+        Ok(Some(mut operator)) => {
+            let outcome = serve(block, &mut *operator);
+            (Some(operator), outcome)
+        }
+        other => (None, other.map(drop)),
+    };
+    let outcome = outcome.map_err(|error| block.blame(error));
+    let mut state = block.lock();
+    if let Err(error) = outcome {
+        state.store.accounts.count_errors(1);
+        state.store.fail_at_message(Phase::Halted, error);
+    }
+    let cause = state.store.life.cause().cloned();
+    block.commit(state);
+
+    let dropped = dropping_after(cause, || block.catch(|| drop((operator, factory))));
+    let mut state = block.lock();
+    if let Err(panic) = dropped {
+        state.store.fail(Phase::Halted, panic);
+    }
+    tasks(&mut state).alive -= 1;
+    tasks(&mut state).coming -= 1;
+    block.commit(state);
+}
+
+/// Takes steps until the block retires, or the task may not wait. The task counts as coming before
+/// and after.
+fn serve(block: &Arc<Block>, operator: &mut dyn Run) -> Result<()> {
+    let bell = Arc::new(Event::new());
+    loop {
+        let mut state = block.lock();
+        let (stage, store) = state.split::<Stage>();
+        if stage.source.is_none() {
+            return Ok(());
+        }
+        // This task needs no summons, so it plans as a stage without tasks does.
+        let own_tasks = stage.tasks.take();
+        let plan = stage.enter(store).filter(|&(plan, _)| plan == Plan::Run);
+        stage.tasks = own_tasks;
+        tasks(&mut state).coming -= 1;
+
+        if let Some(plan) = plan {
+            let began = state.store.metering.is_traced().then(Context::now);
+            state = take_step(block, state, plan, Some(operator));
+            tasks(&mut state).coming += 1;
+            block.commit_as(state, Dispatch::Share);
+            block.report_turn(began);
+            // This call and the wait below unwind at the end of a simulated world.
+            catch(Context::yield_now)?;
+            continue;
+        }
+
+        tasks(&mut state).idle.push(Bell(bell.clone()));
+        block.commit(state);
+        if let Err(refusal) = catch(|| bell.wait()).and_then(|outcome| outcome) {
+            let mut state = block.lock();
+            let tasks = tasks(&mut state);
+            let own = tasks.idle.iter().position(|other| Arc::ptr_eq(&other.0, &bell));
+            tasks.coming += usize::from(own.is_some());
+            let own = own.map(|index| tasks.idle.remove(index));
+            drop((state, own));
+            return Err(refusal);
+        }
+        bell.reset();
+    }
+}

@@ -1,0 +1,274 @@
+//! How many messages a block takes for one step.
+//!
+//! Long steps spread the cost of a turn, and short ones keep results moving and workers fair. So a
+//! step is sized to take about [`TARGET`], from one reading of the clock on either side of it. In a
+//! simulation, where code takes no time, the seed picks the size.
+
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::Context;
+use concrt_scheduler::internal::sync::MODEL;
+use concrt_scheduler::internal::world;
+
+const TARGET: Duration = Duration::from_micros(250);
+/// Less than it costs to wake a worker, and to move the messages into its cache.
+const BRIEF: Duration = Duration::from_micros(8);
+
+/// A keyed call that takes less is *cheap*: not worth keeping apart from those of other lanes.
+const CHEAP_CALL: Duration = Duration::from_nanos(200);
+/// One that takes less than this is *short*: not worth sorting by key.
+const SHORT_CALL: Duration = Duration::from_micros(8);
+/// So many calls in a row must have been short for either to count.
+const SHORT_STREAK: u8 = 32;
+
+/// So many steps of one message cost about what the monitor takes to free the results behind a
+/// call.
+const LONGEST_PROBATION: u16 = 4096;
+
+pub(super) struct Pace {
+    limit: usize,
+    /// So many messages take too little time to be worth sharing among lanes.
+    least: usize,
+    /// A step takes the whole capacity only if that is brief.
+    most: usize,
+    /// Otherwise it takes at most half, so that the other half can fill meanwhile.
+    half: usize,
+    /// The capacity that those two follow from.
+    capacity: usize,
+    is_brief: bool,
+    /// The most messages of this type that stay in the cache.
+    longest: usize,
+    /// The latest step would have been longer with a larger capacity.
+    is_capped: bool,
+    /// Counts the steps, while some of its lone messages are to be timed.
+    lone_steps: u8,
+    short_streak: u8,
+    was_cheap: bool,
+    /// So many more steps are of one message, because a call has waited for results that its step
+    /// held back.
+    probation: u16,
+    /// How long the next such time is.
+    next_probation: u16,
+}
+
+impl Pace {
+    pub(super) fn new(longest: usize) -> Self {
+        Self {
+            limit: if MODEL { longest } else { 1 },
+            least: 1,
+            most: 1,
+            half: 1,
+            capacity: 1,
+            is_brief: false,
+            longest,
+            is_capped: false,
+            lone_steps: 0,
+            short_streak: 0,
+            was_cheap: false,
+            probation: 0,
+            next_probation: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn limit(&self) -> usize {
+        self.limit.min(self.most)
+    }
+
+    /// One lane's share of the capacity.
+    #[inline]
+    pub(super) fn most(&self) -> usize {
+        self.most
+    }
+
+    #[inline]
+    pub(super) fn longest(&self) -> usize {
+        self.longest
+    }
+
+    #[inline]
+    pub(super) fn is_capped(&self) -> bool {
+        self.is_capped
+    }
+
+    /// Whether so many messages are known to be worth another core.
+    #[inline]
+    pub(super) fn is_long(&self, count: usize) -> bool {
+        count > self.least && self.least < self.most
+    }
+
+    /// How many steps so many `ready` messages are worth.
+    #[inline]
+    pub(super) fn steps_for(&self, ready: usize) -> usize {
+        ready.div_ceil(self.least.min(self.limit()).max(1))
+    }
+
+    /// How many of `ready` messages a step takes that has to leave as many for each of the other
+    /// `lanes`.
+    pub(super) fn share(&self, ready: usize, lanes: usize) -> usize {
+        ready.div_ceil(lanes).max(self.least.min(ready)).min(self.limit())
+    }
+
+    /// Starts timing a step, unless it is a lone message and there is nothing to learn. A block
+    /// that counts as brief, or whose steps are all lone messages, times a few to find out whether
+    /// they are. `capacity` is that of the block for each lane.
+    #[inline]
+    pub(super) fn start(&mut self, available: usize, capacity: usize) -> Option<Instant> {
+        if std::mem::replace(&mut self.capacity, capacity) != capacity {
+            self.most = capacity.clamp(1, self.longest);
+            self.half = self.most.min(capacity.div_ceil(2).max(1));
+        }
+        if world::is_inside() {
+            self.draw();
+            return None;
+        }
+        let is_counted = self.most == 1 || self.is_brief;
+        self.lone_steps = self.lone_steps.wrapping_add(u8::from(is_counted));
+        ((available > 1 || (is_counted && self.lone_steps % 16 == 1)) && !MODEL).then(Context::now)
+    }
+
+    /// Short steps are as likely as long ones.
+    #[cold]
+    fn draw(&mut self) {
+        let choose = |bound: usize| world::choose(bound as u64).unwrap_or(0) as usize;
+        self.limit = 1 + choose(self.most.min(2 << choose(9)));
+        (self.least, self.is_brief) = (1 + choose(self.limit), choose(2) == 0);
+        self.extend_streak(self.limit.min(8), choose(16) > 0);
+        self.was_cheap = choose(2) == 0;
+    }
+
+    /// Learns from a step of `count` messages. The limit grows slowly, in case the next ones cost
+    /// more.
+    pub(super) fn learn(&mut self, count: usize, took: Duration) {
+        let fitting = count as u128 * TARGET.as_nanos() / took.as_nanos().max(1);
+        let is_brief = |count| fitting * BRIEF.as_nanos() >= count as u128 * TARGET.as_nanos();
+        self.is_brief = is_brief(self.half);
+        let most = if is_brief(self.most) { self.most } else { self.half };
+        self.limit = fitting.clamp(1, (self.limit * 16).min(most) as u128) as usize;
+        self.is_capped = count >= self.half && fitting > most as u128 && most < self.longest;
+        self.least =
+            (fitting * 2 * BRIEF.as_nanos() / TARGET.as_nanos()).min(self.most as u128) as usize;
+        if self.probation > 0 {
+            (self.limit, self.probation) = (1, self.probation - 1);
+        } else if count > 1 {
+            self.next_probation -= self.next_probation.div_ceil(8);
+        }
+        self.extend_streak(count, took < SHORT_CALL * count as u32);
+        // In a brief step the calls may be the lesser part.
+        self.was_cheap = took < CHEAP_CALL * count as u32 || (self.was_cheap && took < BRIEF);
+    }
+
+    fn extend_streak(&mut self, count: usize, is_short: bool) {
+        let count = count.min(SHORT_STREAK.into()) as u8;
+        self.short_streak = if is_short { self.short_streak.saturating_add(count) } else { 0 };
+    }
+
+    /// A call in a step has turned out slow.
+    pub(super) fn reset(&mut self) {
+        (self.limit, self.least, self.is_brief, self.short_streak) = (1, 1, false, 0);
+        self.is_capped = false;
+    }
+
+    /// It has held back results too, and may be waiting for what comes of them, as a source does
+    /// that is fed in answer to each. If that happens in step after step, the steps stay at one
+    /// message for ever longer.
+    pub(super) fn note_held_results(&mut self) {
+        // The step itself is yet to be learnt from.
+        self.probation = self.next_probation + 1;
+        self.next_probation = (self.next_probation * 8).clamp(1, LONGEST_PROBATION);
+    }
+
+    pub(super) fn are_calls_cheap(&self) -> bool {
+        self.are_calls_short() && self.was_cheap
+    }
+
+    pub(super) fn are_calls_short(&self) -> bool {
+        self.short_streak >= SHORT_STREAK
+    }
+
+    /// Whether even the longest step is likely to be over in a moment.
+    #[inline]
+    pub(super) fn is_brief(&self) -> bool {
+        self.is_brief
+    }
+}
+
+#[cfg(all(test, not(concrt_loom)))]
+mod tests {
+    use super::*;
+
+    fn paced(longest: usize, capacity: usize) -> Pace {
+        let mut pace = Pace::new(longest);
+        pace.start(0, capacity);
+        pace.lone_steps = 0;
+        pace
+    }
+
+    /// The limits of successive steps whose messages take `each`.
+    fn limits<const N: usize>(pace: &mut Pace, each: Duration) -> [usize; N] {
+        [(); N].map(|()| {
+            pace.learn(pace.limit(), each * pace.limit() as u32);
+            pace.limit()
+        })
+    }
+
+    #[test]
+    fn steps_grow_slowly_up_to_the_target_time_and_shrink_at_once() {
+        let mut pace = paced(1024, 1024);
+        assert_eq!(limits(&mut pace, TARGET / 100), [16, 100, 100]);
+        assert!(!pace.is_brief());
+        assert_eq!(limits(&mut pace, TARGET * 3), [1]);
+    }
+
+    #[test]
+    fn a_step_takes_half_the_capacity_unless_it_is_brief_and_stays_in_the_cache() {
+        let (mut small, mut bulky) = (paced(1024, 20), paced(8, 1024));
+        assert_eq!(limits(&mut small, TARGET / 100), [10, 10]);
+        assert_eq!(limits(&mut small, Duration::from_nanos(10)), [20, 20]);
+        assert_eq!(limits(&mut bulky, Duration::ZERO), [8, 8]);
+        assert!(small.is_brief());
+        small.reset();
+        assert_eq!((small.limit(), small.is_brief()), (1, false));
+    }
+
+    #[test]
+    fn steps_stay_at_one_message_for_ever_longer_while_each_longer_one_holds_results_back() {
+        let mut pace = paced(1024, 1024);
+        let lone_steps_after_a_hold_up = |pace: &mut Pace| {
+            pace.note_held_results();
+            std::iter::repeat_with(|| limits(pace, Duration::ZERO))
+                .take_while(|it| *it == [1])
+                .count()
+        };
+        let spells = [(); 7].map(|()| lone_steps_after_a_hold_up(&mut pace));
+        assert_eq!(spells, [1, 2, 9, 65, 513, 4097, 4097]);
+        limits::<64>(&mut pace, Duration::ZERO);
+        assert_eq!(lone_steps_after_a_hold_up(&mut pace), 1);
+    }
+
+    #[test]
+    fn lanes_share_what_is_ready_unless_it_is_over_in_a_moment() {
+        let mut pace = paced(1024, 1024);
+        assert_eq!(pace.share(10, 2), 1);
+        limits::<3>(&mut pace, Duration::from_micros(1));
+        assert_eq!([10, 20, 100, 1000].map(|ready| pace.share(ready, 2)), [10, 16, 50, 250]);
+    }
+
+    #[test]
+    fn a_lone_message_is_timed_only_now_and_then_where_all_are_lone_or_brief() {
+        let timed = |capacity, available| {
+            let mut pace = paced(1024, capacity);
+            (0..64).filter(|_| pace.start(available, capacity).is_some()).count()
+        };
+        assert_eq!([timed(1024, 2), timed(1024, 1), timed(1, 1)], [64, 0, 4]);
+
+        let mut pace = paced(1024, 4);
+        pace.learn(2, Duration::ZERO);
+        for _ in 0..16 {
+            if pace.start(1, 4).is_some() {
+                pace.learn(1, TARGET);
+            }
+        }
+        assert!(!pace.is_brief());
+    }
+}

@@ -1,0 +1,178 @@
+//! What a block of lanes finds out about its calls: whether they sleep, and how many are best at
+//! once.
+
+mod epoch;
+#[cfg(all(test, not(concrt_loom)))]
+mod models;
+mod retries;
+mod search;
+mod sleep;
+
+use concrt_scheduler::Context;
+use concrt_scheduler::internal::{Place, Retry};
+
+use self::epoch::{Epoch, Moment};
+use self::retries::Retries;
+use self::search::Search;
+use self::sleep::Sleep;
+use super::call::Sample;
+use crate::block::{Choices, Chosen};
+
+/// Unless it was told that its calls sleep, a block takes no more threads than this for them.
+const MOST_FOUND_SLEEPERS: usize = 512;
+
+/// What the user has said.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints {
+    pub(crate) is_blocking: bool,
+    pub(crate) has_auto_width: bool,
+    /// Its futures are made one at a time, in the order of their messages.
+    pub(crate) begins_in_order: bool,
+}
+
+pub(super) struct Tuning {
+    hints: Hints,
+    most: usize,
+    width: usize,
+    /// Its calls wait whatever the samples say.
+    is_known_to_wait: bool,
+    /// Sleep in the kernel that the scheduler does not see, and any sleep.
+    unseen_sleep: Sleep,
+    any_sleep: Sleep,
+    /// While it chooses the width for calls that wait.
+    searching: Option<Box<Searching>>,
+}
+
+struct Searching {
+    search: Search,
+    epoch: Epoch,
+    retries: Retries,
+}
+
+/// A scheduler takes back the processors that it has lent only for work that is queued, hence one
+/// more.
+fn width_for_computing(place: &Place) -> usize {
+    (place.concurrency() + 1).min(place.most_concurrency())
+}
+
+impl Tuning {
+    pub(super) fn new(most: usize, is_async: bool, mut hints: Hints, place: &Place) -> Self {
+        hints.is_blocking &= !is_async;
+        let is_known_to_wait = hints.is_blocking || is_async;
+        let mut this = Self {
+            hints,
+            most,
+            width: most,
+            is_known_to_wait,
+            unseen_sleep: Sleep::default(),
+            any_sleep: Sleep::default(),
+            searching: None,
+        };
+        this.choose_method(place);
+        this
+    }
+
+    /// How many calls it may make at once.
+    #[inline]
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Whether a step is to give up its processor, when so many others are `running`.
+    #[inline]
+    pub(super) fn sleeps(&self, running: usize) -> bool {
+        self.hints.is_blocking || (self.unseen_sleep.is_usual() && running < MOST_FOUND_SLEEPERS)
+    }
+
+    pub(super) fn add_sample(&mut self, sample: &Sample, place: &Place) {
+        match sample.usage {
+            _ if self.is_known_to_wait => {}
+            Some(usage) => {
+                let asleep = usage.elapsed - usage.awake;
+                let is_unseen = !sample.has_waited && place.replaces_blocked();
+                self.any_sleep.add(usage.elapsed, asleep);
+                self.unseen_sleep.add(usage.elapsed, asleep * u32::from(is_unseen));
+            }
+            // Where the system cannot tell, the search finds the processors' limit too.
+            None => self.is_known_to_wait = true,
+        }
+        self.choose_method(place);
+    }
+
+    fn choose_method(&mut self, place: &Place) {
+        let waits = self.is_known_to_wait || self.any_sleep.is_usual();
+        if self.hints.has_auto_width && !waits {
+            (self.searching, self.width) = (None, width_for_computing(place).min(self.most));
+        } else if self.hints.has_auto_width && self.searching.is_none() {
+            let (search, epoch) = (Search::new(self.most), Epoch::default());
+            self.searching =
+                Some(Box::new(Searching { search, epoch, retries: Retries::default() }));
+            self.width = 1;
+        }
+    }
+
+    /// Counts messages that it is through with, whatever came of them.
+    #[inline]
+    pub(super) fn count_finished(&mut self, count: usize) {
+        if let Some(searching) = &mut self.searching {
+            searching.epoch.count(count, 0);
+        }
+    }
+
+    /// Whether it is choosing the width for calls that wait.
+    pub(super) fn is_searching(&self) -> bool {
+        self.searching.is_some()
+    }
+
+    pub(super) fn count_failed(&mut self) {
+        if let Some(searching) = &mut self.searching {
+            searching.epoch.count(0, 1);
+        }
+    }
+
+    /// A try that is repeated after a delay counts as a call that has failed.
+    pub(super) fn count_retries(&mut self, mut retries: Vec<Retry>) {
+        if let Some(searching) = &mut self.searching {
+            searching.epoch.count(retries.len(), retries.len());
+            searching.retries.add(&mut retries);
+        }
+    }
+
+    /// The width that the user has given.
+    #[inline]
+    pub(super) fn most(&self) -> usize {
+        self.most
+    }
+
+    /// Tells the search how many calls are in flight, and whether only the width keeps more from
+    /// beginning.
+    pub(super) fn search_on(&mut self, in_flight: usize, is_saturated: bool) {
+        if let Some(Searching { search, epoch, retries }) = self.searching.as_deref_mut() {
+            let now = Context::now();
+            let width = observe(search, epoch, Moment { now, in_flight, is_saturated });
+            self.width = retries.narrow(width, now, in_flight);
+        }
+    }
+
+    pub(super) fn choices(&self) -> Choices {
+        let chosen = Chosen { width: self.width, is_for_waits: self.searching.is_some() };
+        Choices {
+            width: self.hints.has_auto_width.then_some(chosen),
+            has_found_sleep: self.unseen_sleep.is_usual(),
+            is_blocking: self.hints.is_blocking,
+            ..Choices::default()
+        }
+    }
+}
+
+/// Gives the width from now on.
+fn observe(search: &mut Search, epoch: &mut Epoch, moment: Moment) -> usize {
+    let (width, in_flight) = (search.width(), moment.in_flight);
+    if let Some(outcome) = epoch.observe(moment, search.terms()) {
+        search.learn(outcome);
+    }
+    if search.width() != width {
+        epoch.settle(in_flight.max(search.width()));
+    }
+    search.width()
+}

@@ -1,0 +1,36 @@
+//! Keeps room in a service for the calls that it has refused more than once.
+//!
+//! The search narrows only after many failures. Until then new calls would take all that the
+//! service allows, and one that waits to be tried again would be refused every time.
+
+use std::time::Instant;
+
+use concrt_scheduler::internal::Retry;
+
+#[derive(Default)]
+pub(super) struct Retries {
+    /// Those that wait, each with the most calls that may be in flight until it is tried.
+    waiting: Vec<(Instant, usize)>,
+    news: Vec<Retry>,
+}
+
+impl Retries {
+    pub(super) fn add(&mut self, retries: &mut Vec<Retry>) {
+        self.news.append(retries);
+    }
+
+    /// How much of `width` may be in flight, the calls that wait included.
+    ///
+    /// One failure may be chance, and closes one lane. After a second the limit is as many as were
+    /// being served then, and each further failure halves that.
+    pub(super) fn narrow(&mut self, width: usize, now: Instant, in_flight: usize) -> usize {
+        self.waiting.retain(|&(at, _)| at >= now);
+        let served = in_flight.saturating_sub(self.waiting.len() + self.news.len());
+        self.waiting.extend(self.news.drain(..).map(|Retry { failures, at }| match failures {
+            ..2 => (at, usize::MAX),
+            _ => (at, served.checked_shr(failures - 2).unwrap_or(0)),
+        }));
+        let open = width.saturating_sub(self.waiting.len());
+        self.waiting.iter().fold(open, |least, &(_, most)| least.min(most)).max(1)
+    }
+}
