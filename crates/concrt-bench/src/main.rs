@@ -28,6 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             scaling::growth::ROUND => {
                 return scaling::growth::print_round(&value()?, value()?.parse()?);
             }
+            harness::ROUND => return harness::print_round(&workloads::all(), &value()?, &value()?),
             harness::SPIN => return harness::spin(),
             workloads::actors::RESIDENT => {
                 return workloads::actors::print_resident_bytes(&value()?);

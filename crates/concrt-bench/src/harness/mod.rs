@@ -2,6 +2,7 @@
 
 mod crowd;
 mod measure;
+mod memory;
 mod outcome;
 
 use std::cell::LazyCell;
@@ -9,6 +10,7 @@ use std::rc::Rc;
 
 pub use self::crowd::{SPIN, spin};
 pub use self::measure::{Checksum, Figure, cpu_time, median, peak_bytes, time};
+pub use self::memory::{ROUND, print_round};
 pub use self::outcome::{Outcome, Row, Table};
 
 pub struct Settings {
@@ -39,6 +41,8 @@ pub struct Workload {
     pub contenders: Vec<Contender>,
 }
 
+const WITH_MEMORY: &[&str] = &["ns", "MB resident"];
+
 /// A contender's name and role, and what it does.
 pub type Entry = (&'static str, Role, fn() -> Checksum);
 
@@ -68,12 +72,21 @@ impl Workload {
         Self { name, contenders: self.contenders.into_iter().map(crowd).collect(), ..self }
     }
 
+    /// The same with the peak of memory as a second unit, for a workload that is only timed.
+    pub fn with_memory(self) -> Self {
+        Self { units: WITH_MEMORY, ..self }
+    }
+
     pub fn run(&self, settings: &Settings) -> Outcome {
         let is_chosen = |contender: &&Contender| {
             settings.only.as_ref().is_none_or(|only| only == contender.name)
         };
         let contenders: Vec<&Contender> = self.contenders.iter().filter(is_chosen).collect();
-        let round = || Vec::from_iter(contenders.iter().map(|contender| (contender.round)()));
+        let round_of = |contender: &&Contender| match self.units {
+            WITH_MEMORY => memory::round(self.name, contender.name).expect("the round succeeds"),
+            _ => (contender.round)(),
+        };
+        let round = || Vec::from_iter(contenders.iter().map(round_of));
         let _warm_up = round();
         let rounds: Vec<_> = (0..settings.rounds).map(|_| round()).collect();
         let table = |(column, &unit): (usize, _)| {

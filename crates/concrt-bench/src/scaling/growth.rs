@@ -6,8 +6,11 @@ use std::error::Error;
 use std::process::Command;
 use std::time::Duration;
 
-use concrt::blocks::Outlet;
+use concrt::BoxError;
+use concrt::agents::{ActorContext, Restart};
+use concrt::blocks::{Batching, Budget, Outlet};
 use concrt::prelude::*;
+use concrt::scheduler::Backoff;
 use concrt_testing::poll_once;
 
 use super::{Tally, time};
@@ -20,13 +23,16 @@ pub const ROUND: &str = "--growth-round";
 /// What there are many of, how many that usually is at most, and the time for each.
 type Kind = (&'static str, usize, fn(usize) -> f64);
 
-const KINDS: [Kind; 6] = [
+const KINDS: [Kind; 9] = [
     ("blocks", 10_000, blocks),
     ("links", 10_000, links),
     ("keys", 100_000, keys),
     ("actors", 100_000, actors),
     ("timers", 10_000, timers),
     ("waiters", 10_000, waiters),
+    ("latest", 20_000, latest),
+    ("batches", 20_000, batches),
+    ("restarts", 10_000, restarts),
 ];
 
 pub fn run(settings: &Settings) -> Result<(), Box<dyn Error>> {
@@ -74,6 +80,50 @@ fn keys(count: usize) -> f64 {
             .for_each(|nth| sum += nth)
             .expect("nothing fails");
         Checksum(sum)
+    })
+}
+
+/// Takes the results of a stage that gives many at once, under a budget with room for few.
+fn charged<T: Send + 'static>(count: usize, stage: Pipeline<'_, T>) -> f64 {
+    time(count as u64, Checksum(count as u64), || {
+        let mut results = 0;
+        stage.charge(&Budget::new(4), |_| 1).for_each(|_| results += 1).expect("nothing fails");
+        Checksum(results)
+    })
+}
+
+fn latest(count: usize) -> f64 {
+    charged(count, Pipeline::new(0..count).keep_latest(count))
+}
+
+/// Each key has one message, so all batches leave at the end.
+fn batches(count: usize) -> f64 {
+    let batches = Pipeline::new(0..count).batch_by_key(Batching::new(2), |&key| key);
+    charged(count, batches.capacity(2 * count))
+}
+
+/// One actor fails on each message, and all its restarts still count.
+fn restarts(count: usize) -> f64 {
+    struct Failing;
+
+    impl Actor for Failing {
+        type Message = ();
+
+        async fn handle(&mut self, (): (), _: &ActorContext<()>) -> Result<(), BoxError> {
+            Err("it always fails".into())
+        }
+    }
+
+    let moment = Duration::from_nanos(1);
+    let restart =
+        Restart::at_most(count as u32, Duration::MAX).backoff(Backoff::new(moment, moment));
+    time(count as u64, Checksum(count as u64), || {
+        let mailbox = UnboundedBuffer::new();
+        let actor = AgentBuilder::new().spawn_actor(mailbox.clone(), restart, || Failing);
+        (0..count).for_each(|_| actor.send(()).expect("it is alive"));
+        actor.close();
+        actor.agent().wait().expect("it restarts each time");
+        Checksum(mailbox.stats().delivered)
     })
 }
 

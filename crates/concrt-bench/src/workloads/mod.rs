@@ -5,6 +5,7 @@ mod advice;
 mod chains;
 #[cfg(feature = "etl")]
 pub mod etl;
+mod folds;
 mod fork_join;
 mod junctions;
 mod latency;
@@ -46,10 +47,12 @@ pub fn all() -> Vec<Workload> {
         stages::par_cheap(),
         stages::par_records(),
         stages::keyed(),
+        folds::fold_keys(),
+        folds::fold_many_keys(),
+        folds::word_strings(),
         stages::async_stage(),
         tuning::short(false),
         latency::lockstep(),
-        tuning::numbers(),
         tuning::records(),
         tuning::short(true),
         tuning::heavy(),

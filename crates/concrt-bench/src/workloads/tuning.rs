@@ -1,6 +1,5 @@
 //! Pipelines that choose for themselves. Each is shown beside the same pipeline that does not.
 
-use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -14,27 +13,6 @@ use crate::harness::Role::{Ours, Peer, Shown};
 use crate::harness::{Checksum, Entry, Workload};
 
 const ON_WORKERS: &str = "concrt, not adaptive";
-
-pub fn numbers() -> Workload {
-    const ITEMS: u64 = 2_000_000;
-    fn step<const STAGE: u64>(n: u64) -> u64 {
-        n.wrapping_mul(3) ^ STAGE
-    }
-    fn pipeline() -> Pipeline<'static, u64> {
-        let numbers = Pipeline::new((0..ITEMS).map(black_box));
-        numbers.map(step::<0>).map(step::<1>).map(step::<2>).map(step::<3>)
-    }
-    let serial = || {
-        let numbers = (0..ITEMS).map(black_box);
-        Checksum::of(numbers.map(step::<0>).map(step::<1>).map(step::<2>).map(step::<3>))
-    };
-    let entries: [Entry; _] = [
-        ("concrt", Ours, || sum_of(pipeline().adaptive())),
-        ("serial loop", Peer, serial),
-        (ON_WORKERS, Shown, || sum_of(pipeline())),
-    ];
-    Workload::timed("adaptive-numbers", ITEMS, serial, &entries)
-}
 
 pub fn records() -> Workload {
     let entries: [Entry; _] = [
