@@ -66,8 +66,11 @@ fn heavy_items_and_huge_expansions_run_in_flat_memory() {
         slow.wait().unwrap();
         assert!(*peak.lock().unwrap() < 11 * MEGABYTE, "{peak:?}");
 
-        let results = Pipeline::new([1_000_000_000u64]).flat_map(|n| 0..n).start();
+        let expansion = || Pipeline::new([1_000_000_000u64]).flat_map(|n| 0..n);
+        let results = expansion().capacity(1024).start();
         assert!(results.into_iter().take(100_000).all(|_| bytes() < MEGABYTE));
+        // A capacity of its own choice may grow to 256 KB, and several buffers have that size.
+        assert!(expansion().start().into_iter().take(1_000_000).all(|_| bytes() < 2 * MEGABYTE));
     }
 }
 
