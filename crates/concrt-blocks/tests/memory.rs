@@ -228,10 +228,10 @@ fn neither_one_late_key_nor_calls_that_panic_keep_the_memory_of_the_other_keys()
     {
         let (_setup, (_sender, quiet)) = (setup(2), channel(1));
         let keys = |keys: Vec<usize>| Pipeline::new(keys).merge(Pipeline::from_source(&quiet));
-        let toggle = |seen: &mut Option<u64>, _| Ok(*seen = seen.xor(Some(0)));
+        let toggle = |seen: &mut Option<u64>, _| Ok(std::mem::replace(seen, seen.xor(Some(0))));
         let all_but_the_last = keys((0..KEYS).chain(0..KEYS - 1).collect());
         let results = all_but_the_last.map_by_key(2, |&n| n, toggle).start();
-        (1..2 * KEYS).for_each(|_| results.receive().unwrap());
+        (1..2 * KEYS).for_each(|_| _ = results.receive().unwrap());
         concrt_testing::eventually(|| bytes() < MEGABYTE);
 
         let fail = |_: &mut Option<u8>, n| match n {

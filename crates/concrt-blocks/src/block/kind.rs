@@ -139,7 +139,7 @@ pub(crate) struct Outlook {
 /// What a block that sizes itself needs to know of its kind.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Strain {
-    /// How many lanes it has chosen to use, or 0 if it has none.
+    /// How many lanes it needs messages for, or 0 if it has none.
     pub(crate) lanes: usize,
     /// How many messages have been accepted and not begun.
     pub(crate) queued: usize,

@@ -353,7 +353,7 @@ impl Kind for FutureSet {
     fn strain(&self, _: &Store) -> Strain {
         let lanes = self.lanes();
         let is_starved = self.flow.free_lanes(lanes) > 0 && self.flow.available(lanes) == 0;
-        let (lanes, queued) = (self.flow.tuning.width(), self.flow.backlog.len());
+        let (lanes, queued) = (self.flow.tuning.lanes_to_feed(), self.flow.backlog.len());
         Strain { lanes, queued, is_starved, lacks_room: false }
     }
 

@@ -308,7 +308,7 @@ impl Kind for Stage {
             self.lead.delayed() == 0 && (is_idle || self.pace.is_capped())
         };
         Strain {
-            lanes: self.flow.tuning.width(),
+            lanes: self.flow.tuning.lanes_to_feed(),
             queued: self.queued() + self.lead.delayed(),
             is_starved,
             lacks_room: self.lacks_room(store),

@@ -138,6 +138,13 @@ impl Tuning {
         }
     }
 
+    /// How many lanes the capacity is to be enough for. A search needs room for all that it may
+    /// try, or it would take a lack of room for a limit of the service.
+    pub(super) fn lanes_to_feed(&self) -> usize {
+        // A maximum width of `usize::MAX` is no wish to do without backpressure.
+        if self.is_searching() { self.most.min(1 << 15) } else { self.width }
+    }
+
     /// The width that the user has given.
     #[inline]
     pub(super) fn most(&self) -> usize {
