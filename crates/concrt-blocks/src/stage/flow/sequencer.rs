@@ -48,9 +48,13 @@ impl Sequencer {
         store: &mut Store,
     ) {
         if numbers.start != self.head || self.head >= stop {
+            // They join the messages just before them, unless a failure lies between.
+            let before = self.early.range(..=numbers.start).next_back();
+            let joins = before.filter(|(_, it)| it.end == numbers.start && numbers.start < stop);
+            let first = joins.map_or(numbers.start, |(&first, _)| first);
             let new = || Early { end: 0, weight: 0, results: self.spare.pop().unwrap_or_default() };
-            let early = self.early.entry(numbers.start).or_insert_with(new);
-            (early.end, early.weight) = (numbers.end, weight);
+            let early = self.early.entry(first).or_insert_with(new);
+            (early.end, early.weight) = (numbers.end, early.weight + weight);
             self.waiting += results.len();
             return early.results.append_all(results);
         }
