@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use concrt_blocks::internal::{OnRecord, StallAlarm, stall_report};
+use crate::scheduler::internal::OnRecord;
+use concrt_blocks::internal::{StallAlarm, stall_report};
 
 use crate::AgentHandle;
 use crate::life::Life;

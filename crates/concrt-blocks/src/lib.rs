@@ -52,10 +52,10 @@ pub mod internal {
     };
     pub use crate::api::{Reader, Taker, begin_in_order, force, status_buffer, try_admit};
     pub use crate::block::{
-        Addressee, Block, Condition, Delivery, Door, KeepOpen, Name, Neighbor, OnRecord,
-        Participant, Phase, ReaderId, ReaderNews, Refusal, Refused, Remains, Router, Side, Tag,
-        Targets, Tie, Tied, Watch, WeakInlet, dropping_after, nonzero, owner_failure, positive,
-        shed_messages, user_code,
+        Addressee, Block, Condition, Delivery, Door, KeepOpen, Name, Neighbor, Participant, Phase,
+        ReaderId, ReaderNews, Refusal, Refused, Remains, Router, Side, Tag, Targets, Tie, Tied,
+        Watch, WeakInlet, dropping_after, nonzero, owner_failure, positive, shed_messages,
+        user_code,
     };
     pub use crate::chunk::prefetch::{prefetch, prefetch_block};
     pub use crate::observe::Party;

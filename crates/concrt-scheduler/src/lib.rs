@@ -67,7 +67,8 @@ pub mod internal {
     pub use crate::tokio::{InTokio, TokioContext, as_one_wait};
     pub use crate::trace::{complain, trace};
     pub use crate::wait::{
-        Interrupt, Operation, WaitsLeft, block_regardless, may_block, outwait, take_turns, wait_for,
+        Interrupt, OnRecord, Operation, WaitObserver, WaitsLeft, block_regardless, may_block,
+        outwait, set_consumer, take_turns, wait_for,
     };
     pub use crate::waiters::{Ticket, Waiter, Waiters, Wakeups};
 

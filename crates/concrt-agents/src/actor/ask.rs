@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, OnRecord, StallAlarm, try_admit};
+use crate::scheduler::internal::OnRecord;
+use concrt_blocks::internal::{Addressee, Asking, FOR_A_REPLY, StallAlarm, try_admit};
 use concrt_blocks::{Inlet, Sending, Target};
 
 use super::cycles::is_in_cycle;

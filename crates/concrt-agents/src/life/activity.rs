@@ -46,6 +46,9 @@ impl Activity for Life {
     }
 
     fn begin_wait(&self, kind: WaitKind, awaited: Option<Awaited>) {
+        if kind == WaitKind::Event {
+            return;
+        }
         self.state.lock().rest().waits.begin(awaited);
         if let Some(party) = self.party() {
             party.begin_wait(kind);
@@ -56,6 +59,9 @@ impl Activity for Life {
     }
 
     fn end_wait(&self, kind: WaitKind) {
+        if kind == WaitKind::Event {
+            return;
+        }
         self.state.lock().rest().waits.end();
         if let Some(party) = self.party() {
             party.end_wait(kind);

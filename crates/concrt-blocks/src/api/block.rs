@@ -6,9 +6,10 @@ use std::task::{Poll, Waker};
 use concrt_scheduler::internal::{Awaited, Operation, WaitKind, wait_for, world};
 use concrt_scheduler::{Error, Result, Wait};
 
-use crate::block::{self, BlockStats, Condition, OnRecord, Watch};
+use crate::block::{self, BlockStats, Condition, Watch};
 use crate::observe::Network;
 use crate::observe::network::{StallAlarm, explain};
+use concrt_scheduler::internal::OnRecord;
 
 /// A block that is out of users' reach.
 pub struct Hidden<'a>(pub(crate) &'a Arc<block::Block>);

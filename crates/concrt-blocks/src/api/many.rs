@@ -9,9 +9,10 @@ use concrt_scheduler::{Error, Result, Wait};
 
 use super::endpoint::{Receiver, Sender};
 use super::receiving::{ReceiveMany, receive_many};
-use crate::block::{Block, Offer, OnRecord, positive};
+use crate::block::{Block, Offer, positive};
 use crate::chunk::{Buffer, Chunk, Type};
 use crate::observe::network::explain;
+use concrt_scheduler::internal::OnRecord;
 
 impl<T: Send + 'static> Sender<T> {
     /// Sends all of `messages` in order, waiting for room. Another sender's may come between them.

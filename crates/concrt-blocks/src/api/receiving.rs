@@ -11,11 +11,11 @@ use concrt_scheduler::internal::{
 use concrt_scheduler::{Error, ErrorKind, Result, block_on};
 
 use crate::block::{
-    AnyOutlet, Attempt, Block, Condition, Destination, OnRecord, Outlet, ReaderCall, ReaderId,
-    Taking, Watch,
+    AnyOutlet, Attempt, Block, Condition, Destination, Outlet, ReaderCall, ReaderId, Taking, Watch,
 };
 use crate::chunk::Chunk;
 use crate::observe::network::explain;
+use concrt_scheduler::internal::OnRecord;
 
 /// Takes messages as one of a block's *takers*, of whom one is woken for each message.
 #[derive(Debug)]

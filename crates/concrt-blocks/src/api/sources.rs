@@ -10,10 +10,11 @@ use concrt_scheduler::internal::{Operation, WaitKind, wait_for};
 use concrt_scheduler::{Error, Result, Wait};
 
 use super::source::Source;
-use crate::block::{Attempt, Condition, OnRecord, Reservation, Watch};
+use crate::block::{Attempt, Condition, Reservation, Watch};
 use crate::chunk::Type;
 use crate::hold::select::{Combine, Label, Member, OneOf, Set, Watched, take_one, take_several};
 use crate::observe::network::explain_all;
+use concrt_scheduler::internal::OnRecord;
 
 /// Several sources: a tuple of 2 to 8, an array, or a reference to a slice or `Vec`.
 ///

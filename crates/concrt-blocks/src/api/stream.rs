@@ -10,7 +10,8 @@ use concrt_scheduler::internal::{Awaited, Interrupt, WaitKind, take_turns, world
 
 use super::endpoint::Receiver;
 use super::receiving::unless_closed;
-use crate::block::{Condition, OnRecord, Outlet, Watch};
+use crate::block::{Condition, Outlet, Watch};
+use concrt_scheduler::internal::OnRecord;
 
 /// A [`Receiver`] as a `Stream`. It ends when the block does, and yields a failure once.
 ///

@@ -16,6 +16,9 @@ use super::{Block, State};
 impl Block {
     fn note_own_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Awaited>) {
         let store = &mut self.lock().store;
+        if kind == WaitKind::Event {
+            return store.waiting.note_event_wait(begins);
+        }
         store.waiting.note_wait(begins, awaited);
         if kind == WaitKind::Send {
             store.metering.count_send(begins);

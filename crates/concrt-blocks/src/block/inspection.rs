@@ -62,6 +62,8 @@ pub(crate) struct Inspection {
     pub(crate) is_active: bool,
     /// A call of it is running, and not waiting in a send, a receive or an ask.
     pub(crate) is_calling: bool,
+    /// Every such call waits for an `Event`, and there is one.
+    pub(crate) awaits_only_events: bool,
     /// A sender has been told of room, and is on its way.
     pub(crate) has_grants: bool,
     /// It has a result for the next taker, in its output or on demand.
@@ -152,6 +154,7 @@ impl Block {
         let accounts = store.accounts.with_processed(status.suspended);
         let reader = store.readers.occupancy(&store.output);
         let busy_since = status.busy_since.or(store.readers.busy_since());
+        let calls = status.calls.saturating_sub(store.waiting.waits());
         Inspection {
             accounts,
             phase: store.life.phase(),
@@ -166,7 +169,9 @@ impl Block {
                 || store.output.is_claimed()
                 || store.output.is_offer_due()
                 || store.is_disposing(),
-            is_calling: status.calls > store.waiting.waits() || store.is_offering(),
+            is_calling: calls > 0 || store.is_offering(),
+            awaits_only_events: (1..=store.waiting.event_waits()).contains(&calls)
+                && !store.is_offering(),
             has_grants: store.life.is_open() && store.admission.has_grants(),
             has_results: store.accounts.held() > status.kept as u64 || status.withholds,
             has_offer: status.has_offer,

@@ -105,8 +105,6 @@ pub(crate) use self::output::take::{Attempt, Destination, Taking};
 pub(crate) use self::sizing::Sizing;
 pub(crate) use self::store::{Room, Store};
 pub use self::waiting::condition::{Condition, Watch};
-pub use self::waiting::record::OnRecord;
-pub(crate) use self::waiting::record::set_consumer;
 use self::window::Windows;
 
 /// The capacity of a block that is built by hand and was given none.

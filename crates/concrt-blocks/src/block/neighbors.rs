@@ -3,8 +3,6 @@
 use std::any::Any;
 use std::sync::{Arc, Weak};
 
-use concrt_scheduler::internal::{Activity, WaitKind};
-
 use super::Block;
 use super::observer::News;
 
@@ -15,9 +13,6 @@ pub trait Participant: Any + Send + Sync {
 
     /// Whether the blocks that it is tied to are to count the messages that it sends and receives.
     fn counts_by_blocks(&self) -> bool;
-
-    /// Notes that its code begins or ends a wait for the `awaited` activity.
-    fn note_own_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Weak<dyn Activity>>);
 }
 
 /// A stage beside a block.

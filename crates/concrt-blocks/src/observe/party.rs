@@ -11,10 +11,9 @@ use concrt_scheduler::internal::{Activity, Place, Stopwatch, WaitKind};
 
 use super::profile::report::Slice;
 use super::profile::{Ledger, Metered, OnCaller, Reading};
-use crate::block::{
-    Block, Description, Neighbor, Occupancy, Participant, Role, RunId, Side, set_consumer,
-};
+use crate::block::{Block, Description, Neighbor, Occupancy, Participant, Role, RunId, Side};
 use crate::observe::profile::report;
+use concrt_scheduler::internal::{WaitObserver, set_consumer};
 
 /// An agent that has tied an endpoint, a reader that is no row of its block, or the consumer of a
 /// pipeline.
@@ -40,6 +39,8 @@ struct State {
     on_caller: OnCaller,
     /// What the code of a consumer waits for, in a send, a receive or an ask of its own.
     awaited: Option<Weak<dyn Activity>>,
+    /// How many waits for an `Event` the code of a consumer is in.
+    event_waits: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,6 +107,7 @@ impl Party {
             blocks: Vec::new(),
             on_caller: OnCaller::default(),
             awaited: None,
+            event_waits: 0,
         });
         let (sent, received) = (AtomicU64::new(0), AtomicU64::new(0));
         let this = Arc::new(Self { name, role, place, sent, received, state });
@@ -219,6 +221,11 @@ impl Party {
         self.role == Role::Consumer
             && state.occupancy() == Occupancy::Calling
             && state.awaited.is_none()
+            && state.event_waits == 0
+    }
+
+    pub(crate) fn awaits_an_event(&self) -> bool {
+        self.lock().event_waits > 0
     }
 
     pub(crate) fn awaited(&self) -> Option<Arc<dyn Activity>> {
@@ -242,9 +249,17 @@ impl Participant for Party {
     fn counts_by_blocks(&self) -> bool {
         self.role == Role::Agent
     }
+}
 
+impl WaitObserver for Party {
     fn note_own_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Weak<dyn Activity>>) {
-        self.lock().awaited = awaited;
+        let mut state = self.lock();
+        match kind {
+            WaitKind::Event if begins => state.event_waits += 1,
+            WaitKind::Event => state.event_waits = state.event_waits.saturating_sub(1),
+            _ => state.awaited = awaited,
+        }
+        drop(state);
         match kind {
             WaitKind::Send if begins => self.begin_wait(kind),
             WaitKind::Send => self.end_wait(kind),
@@ -258,7 +273,7 @@ impl Participant for Party {
 /// It is no activity, since its waits and errors belong to whoever runs the pipeline.
 pub(crate) struct Consumer {
     party: Arc<Party>,
-    outer: Option<Arc<dyn Participant>>,
+    outer: Option<Arc<dyn WaitObserver>>,
 }
 
 impl Consumer {

@@ -77,6 +77,37 @@ fn a_run_that_is_stuck_for_lack_of_room_gets_that_of_a_block_built_by_hand() {
 }
 
 #[test]
+fn a_call_or_a_consumer_that_waits_for_an_event_from_a_later_message_gets_room() {
+    use scheduler::Event;
+    type Run = fn(Pipeline<'static, u32>, Event) -> scheduler::Result<()>;
+    let runs: [Run; 5] = [
+        |items, last| items.try_map(move |_| Ok(last.wait()?)).for_each(drop),
+        |items, last| items.par_map(2, move |_| Event::all([&last]).block()).for_each(drop),
+        |items, last| items.map(|n| n).for_each(|_| _ = Event::any([&last]).block()),
+        |items, last| {
+            let wait = move |_| {
+                let last = last.clone();
+                async move { Ok(last.wait_async().await?) }
+            };
+            items.map_async(2, wait).for_each(drop)
+        },
+        |items, last| {
+            let results = items.try_map(move |_| Ok(last.wait()?)).start();
+            results.into_iter().try_for_each(|result| result)
+        },
+    ];
+    simulated(|| {
+        for run in runs {
+            let last = Event::new();
+            let signal = last.clone();
+            let items = (0..=200).inspect(move |&n| _ = (n == 200).then(|| signal.set()));
+            run(Pipeline::new(items), last.clone()).unwrap();
+            assert!(last.is_set());
+        }
+    });
+}
+
+#[test]
 fn a_program_may_send_many_messages_first_and_read_them_later() {
     sim::check(5, || {
         let (sender, jobs) = channel(1);

@@ -127,6 +127,8 @@ pub enum WaitKind {
     Receive,
     /// For a block to take a message, or to process it.
     Send,
+    /// For an event. Anyone may set one, so profiles and stall reports count this as running.
+    Event,
     /// For a block or an agent to end or to answer.
     Other,
 }

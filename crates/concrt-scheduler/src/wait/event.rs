@@ -4,7 +4,8 @@ use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
 
-use super::{Operation, Wait, block_regardless, wait_for};
+use super::{OnRecord, Operation, Wait, block_regardless, wait_for};
+use crate::activity::WaitKind;
 use crate::error::{ErrorKind, Result, abort_on_panic, error};
 use crate::event::{Event, Listener};
 
@@ -19,19 +20,19 @@ impl Event {
 
     /// The future form of [`wait`](Self::wait).
     pub fn wait_async(&self) -> Wait<'_, ()> {
-        wait_for(Listener::new(self))
+        wait_on_record(Listener::new(self))
     }
 
     /// Waits until one of `events` is set, and gives its index; on a tie, the lowest.
     /// With no event at all it fails with `InvalidState`.
     #[doc(alias = "wait_for_multiple")]
     pub fn any<'a>(events: impl IntoIterator<Item = &'a Event>) -> Wait<'a, usize> {
-        wait_for(Any(events.into_iter().map(Listener::new).collect()))
+        wait_on_record(Any(events.into_iter().map(Listener::new).collect()))
     }
 
     /// Waits until it finds all of `events` set at the same moment.
     pub fn all<'a>(events: impl IntoIterator<Item = &'a Event>) -> Wait<'a, ()> {
-        wait_for(All { events: events.into_iter().collect(), missing: None })
+        wait_on_record(All { events: events.into_iter().collect(), missing: None })
     }
 }
 
@@ -40,6 +41,37 @@ pub fn outwait(event: &Event) {
     let mut listener = Listener::new(event);
     let what = "for the calls that borrow from it to return";
     abort_on_panic(|| block_regardless(what, |waker| listener.poll_set(waker)));
+}
+
+fn wait_on_record<'a, O: Operation + 'a>(operation: O) -> Wait<'a, O::Output> {
+    wait_for(EventWait { operation, record: OnRecord::default() })
+}
+
+/// What all waits for events share. They can be interrupted, and they are on record, so that a
+/// pipeline can tell a call that waits for a later message from one that is slow.
+struct EventWait<O> {
+    operation: O,
+    record: OnRecord,
+}
+
+impl<O: Operation> Operation for EventWait<O> {
+    type Output = O::Output;
+
+    fn poll(&mut self, waker: &Waker) -> Poll<Result<O::Output>> {
+        let poll = self.operation.poll(waker);
+        if poll.is_pending() {
+            self.record.note_kind(WaitKind::Event);
+        }
+        poll
+    }
+
+    fn describe(&self) -> Option<String> {
+        self.operation.describe()
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
 }
 
 impl Operation for Listener<&Event> {
@@ -51,10 +83,6 @@ impl Operation for Listener<&Event> {
 
     fn describe(&self) -> Option<String> {
         Some(format!("for {}", self.event().describe()))
-    }
-
-    fn is_interruptible(&self) -> bool {
-        true
     }
 }
 
@@ -78,10 +106,6 @@ impl Operation for Any<'_> {
     fn describe(&self) -> Option<String> {
         let more = self.0.len() - 1;
         Some(format!("{}, or any of {more} more", self.0.first()?.describe()?))
-    }
-
-    fn is_interruptible(&self) -> bool {
-        true
     }
 }
 
@@ -110,9 +134,5 @@ impl Operation for All<'_> {
 
     fn describe(&self) -> Option<String> {
         self.missing.as_ref()?.describe()
-    }
-
-    fn is_interruptible(&self) -> bool {
-        true
     }
 }

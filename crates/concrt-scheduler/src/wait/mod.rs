@@ -7,6 +7,7 @@ mod blocking;
 mod budget;
 mod event;
 mod interrupt;
+mod record;
 mod timeout;
 
 use std::fmt;
@@ -22,6 +23,7 @@ pub(crate) use budget::with_budget;
 pub use budget::{WaitsLeft, take_turns};
 pub use event::outwait;
 pub use interrupt::Interrupt;
+pub use record::{OnRecord, WaitObserver, set_consumer};
 pub(crate) use timeout::Timeout;
 
 use crate::census::{mark_seen, note_wait};

@@ -13,8 +13,8 @@ use super::filter::Tag;
 use crate::block::Block;
 use crate::block::handles::Inlet;
 use crate::block::links::time_limit::TimeLimit;
-use crate::block::waiting::record::OnRecord;
 use crate::chunk::{Chunk, Single, Slot};
+use concrt_scheduler::internal::OnRecord;
 
 /// The state of a send, apart from its target. Withdraw it before it is dropped.
 pub(crate) struct PendingSend<T> {

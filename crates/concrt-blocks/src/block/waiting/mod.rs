@@ -4,7 +4,6 @@
 //! message. Everyone else waits in a queue for one condition, which is woken as a whole.
 
 pub(super) mod condition;
-pub(super) mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -52,6 +51,8 @@ struct Others {
     barriers: BTreeMap<u64, u64>,
     /// The waits that the block's own calls are in.
     waits: OpenWaits,
+    /// How many waits for an `Event` those calls are in, beside the other waits.
+    event_waits: usize,
     abandoned_by: Option<Arc<str>>,
 }
 
@@ -276,6 +277,15 @@ impl Waiting {
     pub(crate) fn note_wait(&mut self, begins: bool, awaited: Option<Awaited>) {
         let waits = &mut self.others().waits;
         if begins { waits.begin(awaited) } else { waits.end() }
+    }
+
+    pub(crate) fn note_event_wait(&mut self, begins: bool) {
+        let count = &mut self.others().event_waits;
+        if begins { *count += 1 } else { *count -= 1 }
+    }
+
+    pub(crate) fn event_waits(&self) -> usize {
+        self.others.as_ref().map_or(0, |others| others.event_waits)
     }
 
     pub(crate) fn waits(&self) -> usize {

@@ -10,7 +10,8 @@ use concrt_scheduler::Result;
 use concrt_scheduler::internal::{Awaited, Interrupt, Operation, WaitKind, with_activity};
 
 use super::survey::{address, links};
-use crate::block::{Accounts, Block, Condition, Edge, Inspection, OnRecord, StagePosition, Watch};
+use crate::block::{Accounts, Block, Condition, Edge, Inspection, StagePosition, Watch};
+use concrt_scheduler::internal::OnRecord;
 
 /// The blocks that cannot go on while some code waits: the one whose function it is, or those
 /// that it is the reader of.

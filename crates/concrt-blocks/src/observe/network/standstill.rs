@@ -40,9 +40,10 @@ pub(crate) fn standstill(stages: &[Arc<Block>]) -> Option<Standstill> {
 
         if let Some(block) = as_block(&*party) {
             let state = block.inspect(usize::MAX);
-            if state.is_calling || state.has_timer || state.ticks {
+            if (state.is_calling && !state.awaits_only_events) || state.has_timer || state.ticks {
                 return None;
             }
+            has_waiting_code |= state.awaits_only_events;
             accounts.push(state.accounts);
             if is_awaited {
                 unvisited.extend(links(&state.inputs).map(|it| (it.source.clone() as _, true)));
@@ -63,6 +64,7 @@ pub(crate) fn standstill(stages: &[Arc<Block>]) -> Option<Standstill> {
                 if party.is_consuming() {
                     return None;
                 }
+                has_waiting_code |= party.awaits_an_event();
                 awaited.extend(party.awaited());
             }
         }

@@ -3,26 +3,30 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use concrt_scheduler::internal::sync::local;
-use concrt_scheduler::internal::world::note_wait;
-use concrt_scheduler::internal::{Activity, Awaited, WaitKind, with_activity};
+use crate::activity::{Activity, Awaited, WaitKind, with_activity};
+use crate::census::note_wait;
+use crate::sync::local;
 
-use crate::block::neighbors::Participant;
+/// Code that is no activity, but whose waits are put on record all the same.
+pub trait WaitObserver: Send + Sync {
+    /// Notes that the code begins or ends a wait for the `awaited` activity.
+    fn note_own_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Weak<dyn Activity>>);
+}
 
 local! {
-    static CONSUMER: RefCell<Option<Arc<dyn Participant>>> = RefCell::new(None);
+    static CONSUMER: RefCell<Option<Arc<dyn WaitObserver>>> = RefCell::new(None);
 }
 
 /// Names the code that takes a pipeline's results on this thread, and gives the one before.
 ///
 /// A consumer is no activity, since its waits and errors belong to whoever runs the pipeline. So
 /// its waits are put on record apart from those.
-pub(crate) fn set_consumer(consumer: Option<Arc<dyn Participant>>) -> Option<Arc<dyn Participant>> {
+pub fn set_consumer(consumer: Option<Arc<dyn WaitObserver>>) -> Option<Arc<dyn WaitObserver>> {
     CONSUMER.try_with(|current| current.replace(consumer)).ok().flatten()
 }
 
 /// Lends `look` this thread's consumer, and tells whether there is one.
-fn with_consumer(look: impl FnOnce(&dyn Participant)) -> bool {
+fn with_consumer(look: impl FnOnce(&dyn WaitObserver)) -> bool {
     CONSUMER.try_with(|it| it.borrow().as_deref().map(look)).ok().flatten().is_some()
 }
 
@@ -45,8 +49,8 @@ impl OnRecord {
         self.begin(kind, || Some(awaited()));
     }
 
-    /// The same for the profile alone.
-    pub(crate) fn note_kind(&mut self, kind: WaitKind) {
+    /// Records a wait that has no activity as its object.
+    pub fn note_kind(&mut self, kind: WaitKind) {
         self.begin(kind, || None);
     }
 
@@ -66,7 +70,7 @@ impl OnRecord {
 
     /// Ends the wait, if it has begun.
     #[inline]
-    pub(crate) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         if self.kind.is_some() {
             *self = Self::default();
         }
