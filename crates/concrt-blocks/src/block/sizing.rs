@@ -135,6 +135,11 @@ impl Sizing {
         self.chosen() > self.start()
     }
 
+    /// Whether the stage lacks room that a block built by hand would have.
+    fn is_cramped(&self, is_full: bool, strain: Strain) -> bool {
+        (is_full || strain.lacks_room) && self.size < DEFAULT_CAPACITY
+    }
+
     fn start(&self) -> usize {
         self.least.max(self.lanes.saturating_mul(2))
     }
@@ -204,8 +209,7 @@ impl Store {
             sizing.halve_if_overdue(accounts, strain.queued);
         }
 
-        let is_cramped = (is_full || strain.lacks_room) && sizing.size < DEFAULT_CAPACITY;
-        let needs_patrol = is_cramped || sizing.has_grown();
+        let needs_patrol = sizing.is_cramped(is_full, strain) || sizing.has_grown();
         if needs_patrol && !std::mem::replace(&mut sizing.has_called_patrol, true) {
             wakeups.push(sizing.patrol.clone());
         }
@@ -239,11 +243,13 @@ impl Block {
     /// Looks at the size for a patrol, which the block wakes again when there is news.
     pub(crate) fn visit(&self) -> Option<Visit> {
         let State { kind, store } = &mut *self.lock();
-        let is_cramped = kind.strain(store).lacks_room || store.admission.has_waiters();
+        let (is_full, strain) = (store.admission.has_waiters(), kind.strain(store));
         let sizing = store.sizing.as_mut().filter(|_| !store.life.is_exhausted())?;
         sizing.has_called_patrol = false;
-        let is_cramped = is_cramped && sizing.size < DEFAULT_CAPACITY;
-        Some(Visit { is_cramped, has_grown: sizing.has_grown() })
+        Some(Visit {
+            is_cramped: sizing.is_cramped(is_full, strain),
+            has_grown: sizing.has_grown(),
+        })
     }
 
     fn change_sizing(&self, change: impl FnOnce(&mut Sizing, &mut dyn Kind, &mut Store)) {
