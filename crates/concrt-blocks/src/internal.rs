@@ -42,7 +42,7 @@ pub mod reports {
 
 /// Checks and collections that both layers use.
 pub mod support {
-    pub use crate::block::user_code;
+    pub use crate::block::{nonzero, positive, user_code};
     pub use crate::stage::{NumberMap, trim_map_above};
 }
 

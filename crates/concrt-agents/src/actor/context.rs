@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use concrt_blocks::internal::readers::{Name, Phase, WeakInlet, buffer_with_capacity};
 use concrt_blocks::internal::runtime::simulation;
+use concrt_blocks::internal::support::nonzero;
 use concrt_blocks::scheduler::{Error, Result};
 use concrt_blocks::{Outlet, Source};
 use once_cell::race::OnceBox;
@@ -130,8 +131,7 @@ impl<M: Send + 'static> ActorContext<M> {
     /// If `period` is 0.
     #[track_caller]
     pub fn every(&self, period: Duration, tick: impl FnMut() -> M + Send + 'static) -> Trigger {
-        assert!(!period.is_zero(), "`period` must be longer than 0");
-        self.triggers().add(Every::new(period, tick))
+        self.triggers().add(Every::new(nonzero("period", period), tick))
     }
 
     /// Runs `future` as a separate task, and delivers its output to the actor. If the trigger ends

@@ -18,6 +18,7 @@ use concrt_blocks::internal::readers::wait_until_done;
 use concrt_blocks::internal::routers::routing_block;
 use concrt_blocks::internal::runtime::simulation;
 use concrt_blocks::internal::runtime::tokio::InTokio;
+use concrt_blocks::internal::support::positive;
 use concrt_blocks::scheduler::{Result, Wait};
 use concrt_blocks::{Inlet, Target};
 use foldhash::fast::RandomState;
@@ -94,7 +95,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, M: Send + 'static> Registry<K, M> {
         restart: Restart,
         make: impl Fn(&K) -> A + Send + Sync + 'static,
     ) -> Self {
-        assert!(capacity > 0, "`mailbox_capacity` must be at least 1");
+        let capacity = positive("mailbox_capacity", capacity);
         assert!(
             options.keeps_mail != Some(true),
             "the option `keep_unhandled` does not fit a registry"

@@ -9,7 +9,6 @@ use concrt_scheduler::internal::activity::{Activity, Awaited, WaitKind};
 use concrt_scheduler::internal::jobs::Dispatch;
 use concrt_scheduler::internal::waits::Wakeups;
 
-use super::commit::Effects;
 use super::endings::interruption::Interruption;
 use super::life::Phase;
 use super::waiting::condition::{Condition, Watch};
@@ -83,9 +82,7 @@ impl Activity for Block {
         let BlockState { kind, store } = &mut *state;
         let found = store.life.phase() < Phase::Aborted && kind.flush(store);
         if found {
-            let mut effects = Effects::restricted(Dispatch::Share);
-            self.commit_into(state, &mut effects);
-            wakeups.append(&mut effects.wakeups);
+            wakeups.append(&mut self.commit_restricted(state, Dispatch::Share));
         }
         found
     }

@@ -44,21 +44,12 @@ pub(super) struct Effects {
     pub(super) signals: Signals,
     /// How the first turn that is needed is queued.
     pub(super) dispatch: Dispatch,
-    /// Set if the caller may be the monitor, or may hold a lock that a destructor needs. The commit
-    /// then runs no user code, and queues a turn for whatever needs some.
-    pub(super) is_restricted: bool,
 }
 
 impl Effects {
     #[inline]
     pub(super) fn new(dispatch: Dispatch) -> Self {
-        let wakeups = Wakeups::default();
-        let signals = Signals::new();
-        Self { wakeups, signals, dispatch, is_restricted: false }
-    }
-
-    pub(super) fn restricted(dispatch: Dispatch) -> Self {
-        Self { is_restricted: true, ..Self::new(dispatch) }
+        Self { wakeups: Wakeups::default(), signals: Signals::new(), dispatch }
     }
 }
 
@@ -83,6 +74,17 @@ impl Block {
         }
     }
 
+    /// Commits without running any user code, for a caller that may be the monitor or may hold a
+    /// lock that a destructor needs. Whatever needs user code is left to a turn. The waiters are
+    /// woken when the result is dropped.
+    #[inline]
+    pub(super) fn commit_restricted(&self, state: Locked<'_>, dispatch: Dispatch) -> Wakeups {
+        let mut wakeups = Wakeups::default();
+        let is_restricted = true;
+        self.wake_and_schedule(state, dispatch, &mut wakeups, is_restricted);
+        wakeups
+    }
+
     /// The commit of a block that is closed, or has something to end or to drop.
     #[cold]
     fn commit_endings(&self, state: Locked<'_>, dispatch: Dispatch) {
@@ -94,14 +96,10 @@ impl Block {
     /// Commits, but leaves the wake-ups and the signals in `effects` for the caller to deliver.
     pub(super) fn commit_into<'a>(&'a self, mut state: Locked<'a>, effects: &mut Effects) {
         loop {
-            let is_ending = !state.store.has_nothing_to_end() && !effects.is_restricted;
+            let is_ending = !state.store.has_nothing_to_end();
             let leftovers = is_ending.then(|| self.wind_down(&mut state, &mut effects.signals));
-            self.wake_and_schedule(
-                state,
-                effects.dispatch,
-                &mut effects.wakeups,
-                effects.is_restricted,
-            );
+            let is_restricted = false;
+            self.wake_and_schedule(state, effects.dispatch, &mut effects.wakeups, is_restricted);
             match leftovers.and_then(|leftovers| self.dispose(leftovers, effects)) {
                 Some(again) => state = again,
                 None => return,

@@ -6,7 +6,6 @@ use std::task::{Wake, Waker};
 use concrt_scheduler::internal::jobs::Dispatch;
 use concrt_scheduler::{Error, ErrorKind};
 
-use super::commit::Effects;
 use super::kind::{Delivery, Notice};
 use super::life::Phase;
 use super::links::edge::RunTraffic;
@@ -36,10 +35,7 @@ impl Block {
                 return store.life.close();
             }
             let cause = "it was closed while a run was passing through it";
-            store.fail(
-                Phase::Draining,
-                Error::new(ErrorKind::InvalidState, cause).with_origin(self.name().clone()),
-            );
+            self.fail_instead_of_closing(store, cause);
         });
     }
 
@@ -51,10 +47,12 @@ impl Block {
         }
         let cause = "it closed itself while the stages before it had jobs of a shared queue; end \
                      the run with `take_while` or `until`";
-        store.fail(
-            Phase::Draining,
-            Error::new(ErrorKind::InvalidState, cause).with_origin(self.name().clone()),
-        );
+        self.fail_instead_of_closing(store, cause);
+    }
+
+    fn fail_instead_of_closing(&self, store: &mut Store, cause: &'static str) {
+        let error = Error::new(ErrorKind::InvalidState, cause).with_origin(self.name().clone());
+        store.fail(Phase::Draining, error);
     }
 
     /// Closes the block, unless it has a message or a sender is waiting.
@@ -97,7 +95,7 @@ impl Block {
         let mut state = self.lock();
         let BlockState { kind, store } = &mut *state;
         kind.notify(Notice::Wake(token), store);
-        self.commit_into(state, &mut Effects::restricted(Dispatch::Next));
+        self.commit_restricted(state, Dispatch::Next);
     }
 
     pub(crate) fn notify(&self, notice: Notice) {
@@ -138,7 +136,7 @@ impl Block {
     pub(super) fn note_room(&self, id: u64) {
         let mut state = self.lock();
         state.store.output.change_routes(Change::Room(id));
-        self.commit_into(state, &mut Effects::restricted(Dispatch::Next));
+        self.commit_restricted(state, Dispatch::Next);
     }
 
     /// Updates the state after the number of inlets may have reached or left 0.

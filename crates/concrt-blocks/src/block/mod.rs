@@ -130,7 +130,7 @@ pub(crate) const DEFAULT_CAPACITY: usize = 1024;
 /// # Panics
 /// If `value` is 0.
 #[track_caller]
-pub(crate) fn positive(argument: &str, value: usize) -> usize {
+pub fn positive(argument: &str, value: usize) -> usize {
     assert!(value > 0, "`{argument}` must be at least 1");
     value
 }
@@ -140,7 +140,7 @@ pub(crate) fn positive(argument: &str, value: usize) -> usize {
 /// # Panics
 /// If the duration is zero.
 #[track_caller]
-pub(crate) fn nonzero(argument: &str, value: Duration) -> Duration {
+pub fn nonzero(argument: &str, value: Duration) -> Duration {
     assert!(!value.is_zero(), "`{argument}` must be longer than 0");
     value
 }

@@ -29,7 +29,6 @@ use concrt_scheduler::internal::jobs::Dispatch;
 use concrt_scheduler::internal::waits::Wakeups;
 
 use super::accounts::Accounts;
-use super::commit::Effects;
 use super::kind::{Kind, Notice, Pressure};
 use super::store::Store;
 use super::{Block, BlockState, DEFAULT_CAPACITY};
@@ -283,7 +282,7 @@ impl Block {
             store.admission.set_capacity(sizing.capacity(store.accounts.held()));
             store.sizing = Some(sizing);
             // The caller may be the timer's thread.
-            self.commit_into(state, &mut Effects::restricted(Dispatch::Share));
+            self.commit_restricted(state, Dispatch::Share);
         }
     }
 

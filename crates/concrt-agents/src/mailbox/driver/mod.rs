@@ -15,21 +15,18 @@
 //!
 //! The core's handler refers to the actor's `Life`, which refers to the driver. This cycle keeps
 //! the driver alive until the actor ends, and the last turn drops the core.
-//!
-//! # Profiling
-//!
-//! If the mailbox is one plain buffer in the actor's own group, the actor uses that buffer's row in
-//! the profile, which costs no memory and no extra lock. Otherwise it has a [`SeparateRow`].
+
+mod input;
+mod profile;
 
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use concrt_blocks::internal::endings::{Side, Tied};
 use concrt_blocks::internal::readers::{
-    Block, Condition, Name, OutputSnapshot, ReaderEvent, ReaderId, ReaderPoller, Watch, prefetch,
+    Block, Name, OutputSnapshot, ReaderEvent, ReaderId, ReaderPoller, Watch, prefetch,
     prefetch_block,
 };
-use concrt_blocks::internal::reports::{ExternalStage, Neighbor, TraceSlice};
 use concrt_blocks::internal::runtime::activity::{Activity, WaitKind};
 use concrt_blocks::internal::runtime::clock::Stopwatch;
 use concrt_blocks::internal::runtime::jobs::{Dispatch, Poller, Spawner, Turn, WaitsLeft};
@@ -39,6 +36,8 @@ use concrt_blocks::internal::support::user_code;
 use concrt_blocks::scheduler::Error;
 use concrt_blocks::{Inlet, Outlet};
 
+use self::input::Input;
+use self::profile::SeparateRow;
 use super::handler::{Call, Driver, Handler, Signal};
 
 /// The value of `callback_at` while no callback is requested.
@@ -64,14 +63,6 @@ struct MailboxDriver<M> {
     separate_row: Option<Box<SeparateRow>>,
 }
 
-/// An actor's own row in the profile, and what else the driver cannot take from `last_block`.
-struct SeparateRow {
-    /// The blocks of the mailbox, from first to last.
-    blocks: Vec<Arc<Block>>,
-    row: Arc<ExternalStage>,
-    spawner: Spawner,
-}
-
 struct DriverState<M> {
     /// `None` before the start, during a turn and after the end.
     core: Option<DriverCore<M>>,
@@ -94,16 +85,6 @@ enum HandlerState<M> {
     Unstarted(Box<dyn Handler<M>>),
     Idle(Box<dyn Handler<M>>),
     InCall(Call<M>),
-}
-
-/// What the handler is called with next.
-enum Input<M> {
-    Message {
-        message: M,
-        /// Whether the profile wants the CPU time of this call.
-        is_sampled: bool,
-    },
-    Signal(Signal),
 }
 
 /// Why a turn has ended.
@@ -177,19 +158,6 @@ impl<M: Send + 'static> UnstartedDriver<M> {
     }
 }
 
-impl SeparateRow {
-    fn new(first: &Arc<Block>, last: &Arc<Block>, spawner: &Spawner, name: &Name) -> Self {
-        let row = ExternalStage::of_reader(name.get().clone(), spawner.clone());
-        row.attach(Side::Receiver, last);
-        if !Arc::ptr_eq(&first.last_part(), last) {
-            first.add_neighbor(Neighbor::ReadAt(Arc::downgrade(last)));
-        }
-        let mut blocks = [vec![first.clone()], first.parts(), vec![last.clone()]].concat();
-        blocks.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        Self { blocks, row, spawner: spawner.clone() }
-    }
-}
-
 impl<M: Send + 'static> Wake for MailboxDriver<M> {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
@@ -258,52 +226,8 @@ impl<M: Send + 'static> MailboxDriver<M> {
         }
     }
 
-    fn notify_block(&self, news: ReaderEvent) {
-        self.last_block.report_reader(self.reader_id, news);
-    }
-
-    /// Passes on news that only the profile needs, if the actor uses the block's row.
-    #[inline]
-    fn notify_shared_row(&self, news: ReaderEvent) {
-        if self.separate_row.is_none() {
-            self.notify_block(news);
-        }
-    }
-
-    /// Calls [`Self::drive`], and records the turn in the profile's timeline.
-    #[inline]
-    fn drive_in_shared_row(&self, core: &mut DriverCore<M>, waker: &Waker) -> TurnEnd {
-        let slice = TraceSlice::begin();
-        let end = self.drive(core, waker);
-        if let Some(slice) = slice {
-            slice.end(self.last_block.name());
-        }
-        end
-    }
-
-    /// Calls [`Self::drive`], and accounts for the turn in `row`. An idle actor counts there as
-    /// waiting to receive.
-    fn drive_in_separate_row(
-        &self,
-        row: &Arc<ExternalStage>,
-        core: &mut DriverCore<M>,
-        waker: &Waker,
-    ) -> TurnEnd {
-        row.end_wait(WaitKind::Receive);
-        let profiled_waker = row.begin_poll(waker);
-        let end = self.drive(core, &profiled_waker);
-        match end {
-            TurnEnd::Waiting => {
-                if let Some(HandlerState::Idle(_)) = core.handler {
-                    row.begin_wait(WaitKind::Receive);
-                }
-            }
-            // The wake-up shows the row that the actor is runnable.
-            TurnEnd::Yielded => profiled_waker.wake(),
-            TurnEnd::ActorEnded => row.end(),
-        }
-        row.end_poll();
-        end
+    fn notify_block(&self, event: ReaderEvent) {
+        self.last_block.report_reader(self.reader_id, event);
     }
 
     /// Makes calls until one is pending, the input runs out, the actor ends, or it is time to
@@ -370,79 +294,6 @@ impl<M: Send + 'static> MailboxDriver<M> {
                 return TurnEnd::Yielded;
             }
         }
-    }
-
-    /// Polls for the handler's next input. A stop comes before everything else.
-    #[inline]
-    fn poll_input(
-        &self,
-        reader: &mut ReaderPoller<M>,
-        busy_block: &mut Option<Box<Watch>>,
-        waker: &Waker,
-    ) -> Poll<Input<M>> {
-        // The watch is dropped first, since the request for a message could wake it needlessly.
-        *busy_block = None;
-        if self.is_stopped.load(Relaxed) {
-            Poll::Ready(Input::Signal(Signal::Stop))
-        } else if self.callback_at.load(Relaxed) == NO_CALLBACK {
-            self.poll_mail(reader, waker)
-        } else {
-            self.poll_mail_or_callback(reader, busy_block, waker)
-        }
-    }
-
-    #[inline]
-    fn poll_mail(&self, reader: &mut ReaderPoller<M>, waker: &Waker) -> Poll<Input<M>> {
-        reader.poll_next(self.reader_id, waker).map(|next| match next {
-            Ok((message, is_sampled)) => {
-                if let Some(separate) = &self.separate_row {
-                    separate.row.count_messages(0, 1);
-                }
-                Input::Message { message, is_sampled }
-            }
-            Err(error) => Input::Signal(Signal::end_of_mail(error)),
-        })
-    }
-
-    /// Polls for the next input while a callback is requested.
-    ///
-    /// The callback is due when its position is reached. It is also due when the mailbox is empty
-    /// and all its blocks are idle, since the position may be too high ever to be reached. The end
-    /// of the mail comes before a callback, or a stream of callbacks could hide it from the
-    /// handler.
-    fn poll_mail_or_callback(
-        &self,
-        reader: &mut ReaderPoller<M>,
-        busy_block: &mut Option<Box<Watch>>,
-        waker: &Waker,
-    ) -> Poll<Input<M>> {
-        let OutputSnapshot { taken, has_ended, .. } = OutputSnapshot::of(&self.last_block);
-        if has_ended || self.callback_at.load(Relaxed) > taken {
-            if let input @ Poll::Ready(_) = self.poll_mail(reader, waker) {
-                return input;
-            }
-            *busy_block = self.watch_busy_block(waker);
-            if busy_block.is_some() {
-                return Poll::Pending;
-            }
-            // A block may have produced its last message just before it was found idle.
-            if let input @ Poll::Ready(_) = self.poll_mail(reader, waker) {
-                return input;
-            }
-        }
-        let requested = self.callback_at.swap(NO_CALLBACK, Relaxed);
-        Poll::Ready(Input::Signal(Signal::Callback(requested.max(taken))))
-    }
-
-    /// Finds the mailbox's first block that is not idle, and has `waker` woken when it is.
-    fn watch_busy_block(&self, waker: &Waker) -> Option<Box<Watch>> {
-        for block in self.blocks() {
-            let mut idle = Box::new(Watch::new(block.clone(), Condition::Idle));
-            if idle.poll(waker).is_pending() {
-                return Some(idle);
-            }
-        }
-        None
     }
 }
 
