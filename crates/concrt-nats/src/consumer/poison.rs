@@ -78,14 +78,14 @@ impl Quarantine {
     pub(super) fn triage(&mut self, arrival: Arrival) -> Triage {
         let Arrival { key, deliveries, is_last_delivery, has_dead_letters } = arrival;
         let excess = deliveries.saturating_sub(self.normal_deliveries);
-        if excess > 0 {
-            self.expects_suspected_jobs = true;
-        } else if deliveries <= 1 {
-            self.expects_suspected_jobs = false;
-        }
         if excess == 0 {
-            Triage::Normal
-        } else if is_last_delivery {
+            if deliveries <= 1 {
+                self.expects_suspected_jobs = false;
+            }
+            return Triage::Normal;
+        }
+        self.expects_suspected_jobs = true;
+        if is_last_delivery {
             // After one more crash, the server would never deliver the job again, and no worker
             // would learn of it.
             if has_dead_letters { Triage::DeadLetter } else { Triage::Normal }
@@ -106,10 +106,17 @@ impl Quarantine {
 
     /// Returns the nak delay for a postponed job with this many `deliveries`, if it is suspected
     /// too and so must not be held while another job is in quarantine. Otherwise each crash would
-    /// raise its count along with the poison message's.
-    pub(super) fn eviction_delay(&self, deliveries: u32, ack_wait: Duration) -> Option<Duration> {
+    /// raise its count along with the poison message's. A job on its last delivery stays, since it
+    /// would not come back.
+    pub(super) fn eviction_delay(
+        &self,
+        deliveries: u32,
+        max_deliver: u32,
+        ack_wait: Duration,
+    ) -> Option<Duration> {
         let is_suspected = deliveries > self.normal_deliveries;
-        is_suspected.then(|| ack_wait.saturating_mul(QUARANTINE_DELIVERIES))
+        (is_suspected && deliveries < max_deliver)
+            .then(|| ack_wait.saturating_mul(QUARANTINE_DELIVERIES))
     }
 
     /// The most messages that a pull may ask for.
@@ -168,6 +175,14 @@ mod tests {
         let actual = [5, 6, 10, 11, 200].map(|deliveries| triage(arrival(0, deliveries)));
         assert_eq!(actual, [Normal, Quarantined, Quarantined, DeadLetter, Quarantined]);
         assert_eq!(triage(Arrival { has_dead_letters: false, ..arrival(0, 11) }), Quarantined);
+    }
+
+    #[test]
+    fn a_suspected_job_is_evicted_unless_it_is_on_its_last_delivery() {
+        let quarantine = Quarantine::new(3, 7);
+        let is_evicted =
+            |deliveries| quarantine.eviction_delay(deliveries, 7, Duration::ZERO).is_some();
+        assert_eq!([5, 6, 7].map(is_evicted), [false, true, false]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! Normally jobs start in order of arrival, up to the limit. While the circuit breaker has paused
 //! the worker, or a job is in quarantine, they are *isolated*: only one is in the pipeline at a
-//! time.
+//! time. If the pipeline stalls on that one job, jobs are never isolated again.
 
 use std::sync::Arc;
 
@@ -66,9 +66,11 @@ impl ConsumerDriver {
     /// Gives back the postponed jobs that are suspected too, so that they do not share in a crash
     /// of the quarantined job.
     fn evict_suspected_postponed_jobs(&mut self) {
+        let ack_wait = self.config().ack_wait;
+        let max_deliver = self.config().max_deliver();
         for (due, key) in self.jobs.postponed.clone() {
-            let ack_wait = self.config().ack_wait;
-            if let Some(delay) = self.quarantine.eviction_delay(self.deliveries(key), ack_wait) {
+            let deliveries = self.deliveries(key);
+            if let Some(delay) = self.quarantine.eviction_delay(deliveries, max_deliver, ack_wait) {
                 self.jobs.postponed.remove(&(due, key));
                 self.give_back(key, Some(delay.max(self.time_until(due))));
             }
