@@ -64,7 +64,7 @@ fn check_hidden_interfaces(package: &str, file: &SourceFile) -> Result {
     for path in paths(&file.text) {
         let Some(position) = path.iter().position(|name| *name == "internal") else { continue };
         let is_allowed = match path[..position] {
-            // A crate may name its own.
+            // A crate may name its own. `concrt-resource` re-exports its own from `manager`.
             [] | ["crate" | "$crate" | "manager"] => true,
             [layer] => HIDDEN_INTERFACES.contains(&(package, layer)),
             _ => false,

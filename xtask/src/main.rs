@@ -42,6 +42,10 @@ const PORTABLE_FEATURES: &str =
 /// Enables every example, and its tests.
 const EXAMPLE_FEATURES: &str = "--features=gzip,log-report,nats,sales,tokio";
 
+/// Selects the program of the stress run.
+const STRESS_PROGRAM: [&str; 3] =
+    ["--package=concrt-testing", "--features=chains,sim", "--bin=stress"];
+
 const USAGE: &str = "usage: cargo xtask COMMAND
   test-all                             every check that must pass
   bench [WORKLOAD...] [--runs N]       concrt beside other libraries; `scaling` and `growth` run the sweeps
@@ -99,8 +103,7 @@ fn bench(sh: &Shell, arguments: &[String]) -> Result {
 }
 
 fn stress(sh: &Shell, arguments: &[String]) -> Result {
-    let program = ["--package=concrt-testing", "--features=chains,sim", "--bin=stress"];
-    Ok(cmd!(sh, "cargo run --profile=stress {program...} -- {arguments...}").run()?)
+    Ok(cmd!(sh, "cargo run --profile=stress {STRESS_PROGRAM...} -- {arguments...}").run()?)
 }
 
 /// Returns `cargo test` for the whole workspace but the benchmarks. Its callers share one build,

@@ -2,7 +2,7 @@
 
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{PUBLISHED, Result, packages, rebuilt_std};
+use crate::{PUBLISHED, Result, STRESS_PROGRAM, packages, rebuilt_std};
 
 /// These tests limit the address space, use up the mappings or descriptors, fork beside running
 /// threads, or bound the resident memory. None of that works under a sanitizer.
@@ -20,10 +20,7 @@ pub fn run(sh: &Shell) -> Result {
             .args(["--tests", "--no-fail-fast", "--"])
             .args(SKIPPED.map(|test| format!("--skip={test}")))
             .run()?;
-        cargo(sh, "run", sanitizer)?
-            .args(["--package=concrt-testing", "--features=chains,sim", "--bin=stress"])
-            .args(["--", "--minutes", "1"])
-            .run()?;
+        cargo(sh, "run", sanitizer)?.args(STRESS_PROGRAM).args(["--", "--minutes", "1"]).run()?;
     }
     Ok(())
 }

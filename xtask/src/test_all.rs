@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Many tests mostly wait, so the tests are built first and run while the other checks compute.
-//! `MODELS` and `LINTS` run at the lowest priority, because some tests measure time.
+//! The builds of `MODELS` and `LINTS` run at the lowest priority, because some tests measure time.
 //!
 //! Cargo locks `target/debug` while it builds, but not while it runs tests. `MODELS` builds in
 //! other directories, and so never waits for that lock.

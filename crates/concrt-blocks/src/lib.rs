@@ -3,6 +3,7 @@
 
 // Each of these imports only from those before it.
 mod backports;
+mod std_lock;
 mod budget;
 mod chunk;
 mod block;

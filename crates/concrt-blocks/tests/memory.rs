@@ -111,9 +111,8 @@ fn eight_pipelines_that_expand_a_hundredfold_stay_within_one_budget() {
             });
             is_spent.set();
         });
-        let resident = concrt_testing::status_of("/proc/self", "VmHWM").unwrap();
-        let kilobytes: usize = resident.trim_end_matches(" kB").parse().unwrap();
-        assert!(kilobytes * 1024 < 100_000_000 && budget.used() == 0, "{resident}, {budget:?}");
+        let kilobytes = concrt_testing::peak_kilobytes(std::process::id()).unwrap();
+        assert!(kilobytes * 1024 < 100_000_000 && budget.used() == 0, "{kilobytes} kB, {budget:?}");
     }
 }
 

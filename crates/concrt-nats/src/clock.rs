@@ -14,12 +14,12 @@ pub(crate) type Ticks = u64;
 
 /// Converts `duration` to ticks, rounding up.
 pub(crate) const fn to_ticks(duration: Duration) -> Ticks {
-    let in_whole_seconds = duration.as_secs().saturating_mul(10);
-    in_whole_seconds.saturating_add(duration.subsec_millis().div_ceil(100) as u64)
+    let ticks = duration.as_millis().div_ceil(TICK.as_millis());
+    if ticks > Ticks::MAX as u128 { Ticks::MAX } else { ticks as Ticks }
 }
 
 pub(crate) fn to_duration(ticks: Ticks) -> Duration {
-    Duration::from_millis(ticks.saturating_mul(100))
+    Duration::from_millis(ticks.saturating_mul(TICK.as_millis() as u64))
 }
 
 /// Returns an interval that first ticks after one `period`, and does not catch up on missed ticks.

@@ -21,6 +21,7 @@ pub(crate) enum Command {
     Settle(JobKey, Outcome),
     /// Stops pulling, and gives back the jobs that are not in the pipeline.
     Stop,
-    /// Stops, and replies once the server has confirmed every outcome so far.
+    /// Stops, releases the pipeline's blocks, and replies once the server has confirmed every
+    /// outcome so far.
     Flush(oneshot::Sender<DriverResult>),
 }

@@ -135,7 +135,6 @@ impl<T> Envelope<Vec<T>> {
     ///
     /// # Panics
     /// Unless the envelope was merged from as many envelopes as it has values.
-    #[track_caller]
     pub fn unmerge(self) -> Vec<Envelope<T>> {
         let Self { value: values, mut receipt } = self;
         let receipts = receipt.call(|receipt| {

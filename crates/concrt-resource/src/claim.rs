@@ -21,7 +21,8 @@ impl Claim {
         Self { min: 1, max: usize::MAX, priority: 0, demand: usize::MAX }
     }
 
-    /// Sets how many cores the claim gets whatever others ask for. If necessary, they are shared.
+    /// Sets how many cores the claim gets whatever others ask for, up to the whole core budget. If
+    /// necessary, they are shared.
     pub fn with_min(self, min: usize) -> Self {
         Self { min, ..self }
     }
@@ -47,7 +48,7 @@ impl Claim {
         self.with_demand(other.demand)
     }
 
-    /// How many cores the claim always gets.
+    /// How many cores the claim always gets, if the core budget has that many.
     pub fn min(&self) -> usize {
         self.min
     }

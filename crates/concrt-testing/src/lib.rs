@@ -16,6 +16,7 @@ mod process;
 mod proptest_config;
 #[cfg(any(feature = "chains", feature = "model"))]
 mod sinks;
+mod system;
 pub mod threads;
 mod tracked;
 
@@ -32,6 +33,7 @@ pub use process::{
     test_name,
 };
 pub use proptest_config::properties;
+pub use system::{concrt_threads, peak_kilobytes, signal, status_of, threads_named};
 pub use tracked::{Tracked, Tracker};
 
 /// A timeout that is meant to expire.
@@ -121,34 +123,11 @@ pub fn send_all<T: Target>(target: &T, messages: impl IntoIterator<Item = T::In>
     }
 }
 
-/// The directories in `/proc` of the threads whose names begin with `prefix`. There are none
-/// outside Linux.
-pub fn threads_named(prefix: &str) -> Vec<std::path::PathBuf> {
-    let tasks = std::fs::read_dir("/proc/self/task")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|task| task.path());
-    tasks
-        .filter(|task| {
-            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with(prefix))
-        })
-        .collect()
-}
-
-/// Like [`threads_named`], for the threads that concrt has started.
-pub fn concrt_threads() -> Vec<std::path::PathBuf> {
-    // The main thread is named after the program, whose name may also begin with "concrt".
-    let main_thread = std::process::id().to_string();
-    let mut threads = threads_named("concrt");
-    threads.retain(|thread| !thread.ends_with(&main_thread));
-    threads
-}
-
-/// The value of `field` in the kernel's report of a thread or process.
-pub fn status_of(task: impl AsRef<std::path::Path>, field: &str) -> Option<String> {
-    let status = std::fs::read_to_string(task.as_ref().join("status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+/// Checks that `text` contains each of `parts`.
+#[track_caller]
+pub fn assert_says(text: &(impl ToString + ?Sized), parts: &[&str]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from: {text}");
+    }
 }

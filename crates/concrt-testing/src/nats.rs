@@ -16,10 +16,7 @@ pub struct Running(pub Child);
 impl Running {
     /// Sends the program the signal with this name, such as `STOP`.
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -s {name} {}", self.0.id());
-        assert!(
-            Command::new("sh").args(["-c", &script]).status().is_ok_and(|status| status.success())
-        );
+        crate::signal(&self.0, name);
     }
 }
 
@@ -77,7 +74,8 @@ impl Server {
         }
     }
 
-    /// Sends each node the signal with this name, and waits until it has exited.
+    /// Sends each node the signal with this name, and waits until it has exited. After `KILL` it
+    /// also removes the store's message indexes, so that no node restarts on a stale one.
     pub fn end(&mut self, signal: &str) {
         for node in &mut self.nodes {
             node.end(signal);
@@ -124,7 +122,8 @@ impl Node {
         self.process.as_ref().expect("it is running").signal(name);
     }
 
-    /// Sends the node the signal with this name, and waits until it has exited.
+    /// Sends the node the signal with this name, and waits until it has exited. After `KILL` it
+    /// also removes the store's message indexes, so that no node restarts on a stale one.
     pub fn end(&mut self, signal: &str) {
         let mut process = self.process.take().expect("it is running");
         process.signal(signal);

@@ -114,7 +114,7 @@ impl<A: Actor, F> ActorHandler<A, F> {
         }
         life.finish(outcome.clone());
         if let Some(on_end) = self.on_end.take() {
-            on_end(outcome.clone());
+            on_end(outcome);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use concrt_agents::blocks::scheduler::{BoxError, Context, Event, sim};
 use concrt_agents::blocks::{BlockBuilder, Target};
 use concrt_agents::{Actor, ActorContext, Address, AgentBuilder, Reply, Restart};
+pub use concrt_testing::assert_says;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -61,14 +62,6 @@ pub fn restart_always() -> Restart {
 
 pub fn sleep(time: Duration) {
     Context::sleep(time).unwrap();
-}
-
-#[track_caller]
-pub fn assert_says(text: &impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is missing from: {text}");
-    }
 }
 
 /// The events of a test, each with its virtual time.

@@ -8,7 +8,7 @@ use concrt_scheduler::internal::waits::wait_for;
 use concrt_scheduler::{Result, Wait};
 
 use super::condition_wait::ConditionWait;
-use crate::block::{self, BlockStats, Condition};
+use crate::block::{self, BlockStats};
 use crate::observe::Network;
 
 /// The engine's block behind a handle. The wrapper keeps that type out of the public API.
@@ -71,8 +71,8 @@ pub trait Block: Sealed {
         self.engine_block().0.close_by_user();
     }
 
-    /// Stops the block and all blocks linked to it at once. The messages that they hold are
-    /// dropped, and counted as dropped.
+    /// Stops the block and all blocks linked to it at once, except across isolated links. The
+    /// messages that they hold are dropped, and counted as dropped.
     ///
     /// A call that is running is not interrupted, but can check
     /// [`Context::is_canceling`](concrt_scheduler::Context::is_canceling).
@@ -97,11 +97,6 @@ pub trait Block: Sealed {
 
     /// The future form of [`wait`](Self::wait). If it times out, the error describes what is stuck.
     fn wait_async(&self) -> Wait<'_, ()> {
-        let end = ConditionWait::new(
-            self.engine_block().0.last_part(),
-            Condition::Done,
-            &"for the end of",
-        );
-        wait_for(end.reporting_stalls())
+        wait_for(ConditionWait::for_end(self.engine_block().0.last_part()))
     }
 }

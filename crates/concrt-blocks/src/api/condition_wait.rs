@@ -39,9 +39,9 @@ impl ConditionWait {
         }
     }
 
-    /// Makes the wait print the stall report if it hangs.
-    pub(crate) fn reporting_stalls(self) -> Self {
-        Self { reports_stalls: true, ..self }
+    /// Creates the wait for the end of `block`, which prints the stall report if it hangs.
+    pub(crate) fn for_end(block: Arc<Block>) -> Self {
+        Self { reports_stalls: true, ..Self::new(block, Condition::Done, &"for the end of") }
     }
 
     /// Makes the wait end with `Canceled` when the waiting agent is asked to stop.

@@ -63,7 +63,7 @@ impl<T> Receiver<T> {
         }
     }
 
-    /// Fails the block and all blocks linked to it, at once.
+    /// Fails the block and all blocks linked to it at once, except across isolated links.
     pub fn fail(self, cause: impl Into<BoxError>) {
         self.endpoint.fail(ErrorKind::Failed, cause.into());
     }

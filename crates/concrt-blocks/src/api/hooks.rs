@@ -11,8 +11,8 @@ use concrt_scheduler::{Error, Result, Wait};
 use super::condition_wait::ConditionWait;
 use super::handles::OverwriteBuffer;
 use crate::block::{
-    AnyOutlet, Attempt, Block, Condition, Cursor, Delivery, Inlet, LinkConfig, Name, Outlet, Owner,
-    Router, Setup, TakeOptions, Tie,
+    AnyOutlet, Attempt, Block, Cursor, Delivery, Inlet, LinkConfig, Name, Outlet, Owner, Router,
+    Setup, TakeOptions, Tie,
 };
 use crate::chunk::Type;
 use crate::hold::{Keep, broadcast, buffer, latest, routing, subscribe, subscribe_on};
@@ -53,9 +53,7 @@ pub fn routing_block<R: Router>(
 
 /// Waits until `block` is closed and has processed its input.
 pub fn wait_until_done<'a>(block: &Arc<Block>) -> Wait<'a, ()> {
-    wait_for(
-        ConditionWait::new(block.clone(), Condition::Done, &"for the end of").reporting_stalls(),
-    )
+    wait_for(ConditionWait::for_end(block.clone()))
 }
 
 /// Returns the network of all blocks that are linked to `block`.

@@ -127,7 +127,7 @@ impl<T> Drop for ReaderPoller<T> {
 }
 
 /// Records for the stall reports that the current activity waits to receive from `block`.
-fn record_receive(record: &mut OnRecord, block: &Block) {
+pub(super) fn record_receive(record: &mut OnRecord, block: &Block) {
     record.note(WaitKind::Receive, || Awaited::new(&"to receive from", block.weak() as _));
 }
 

@@ -11,7 +11,7 @@ use concrt_scheduler::internal::waits::{OnRecord, Operation, wait_for};
 use concrt_scheduler::{Error, Result, Wait};
 
 use super::source::Source;
-use crate::block::{Attempt, Condition, Reservation, Watch};
+use crate::block::{Attempt, Condition, Watch};
 use crate::chunk::Type;
 use crate::hold::select::{
     Combine, Label, OneOf, SetMember, SourceSet, WatchedSources, take_one, take_several,
@@ -173,7 +173,6 @@ pub fn receive_any_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::Any> {
     let sources = WatchedSources::new(sources.set().0, Condition::Message);
     wait_for(ReceiveFromSet {
         sources,
-        reserve: WatchedSources::reserve_any,
         needs_all: false,
         missing: None,
         record: OnRecord::default(),
@@ -208,7 +207,6 @@ pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
     let sources = WatchedSources::new(sources.set().0, Condition::End);
     wait_for(ReceiveFromSet {
         sources,
-        reserve: WatchedSources::reserve_all,
         needs_all: true,
         missing: None,
         record: OnRecord::default(),
@@ -224,7 +222,6 @@ pub fn receive_all_async<'a, S: Sources + 'a>(sources: S) -> Wait<'a, S::All> {
 struct ReceiveFromSet<T> {
     /// The error is that of an invalid set of sources.
     sources: Result<WatchedSources>,
-    reserve: fn(&mut WatchedSources) -> Attempt<Reservation>,
     needs_all: bool,
     /// In a wait for all: the wait at the source that had no message in the latest attempt.
     missing: Option<Watch>,
@@ -235,7 +232,8 @@ struct ReceiveFromSet<T> {
 impl<T: Send + 'static> ReceiveFromSet<T> {
     fn try_take(&mut self) -> Attempt<T> {
         let reserved = match &mut self.sources {
-            Ok(sources) => (self.reserve)(sources),
+            Ok(sources) if self.needs_all => sources.reserve_all(),
+            Ok(sources) => sources.reserve_any(),
             Err(error) => Attempt::Ended(error.clone()),
         };
         reserved.map(|mut reserved| take_one(&mut *reserved))

@@ -2,16 +2,14 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use concrt_scheduler::Result;
-use concrt_scheduler::internal::activity::{Awaited, WaitKind};
 use concrt_scheduler::internal::simulation;
 use concrt_scheduler::internal::waits::{Interrupt, OnRecord, poll_cooperatively};
 
 use super::endpoint::Receiver;
-use super::receiving::closed_to_none;
+use super::receiving::{closed_to_none, record_receive};
 use crate::block::{Condition, Outlet, Watch};
 
 /// A [`Receiver`] as a `Stream`. The stream ends when the block does. If the block fails, the last
@@ -61,9 +59,7 @@ fn poll_receive<T>(
         let (watch, record) = waiting.get_or_insert_with(|| {
             (Watch::new(outlet.block().clone(), Condition::Arrival), OnRecord::default())
         });
-        record.note(WaitKind::Receive, || {
-            Awaited::new(&"to receive from", Arc::downgrade(&watch.block) as _)
-        });
+        record_receive(record, outlet.block());
         watch.renew(waker);
         poll = outlet.take_now();
     }

@@ -1,7 +1,7 @@
 //! The stages of a profile that are not blocks: agents, readers and the consumers of pipelines.
 //!
 //! A block derives what it is doing from its own state at each commit. Code outside the engine has
-//! no commits, so it reports its polls and waits to a [`ExternalStage`], which keeps a meter for
+//! no commits, so it reports its polls and waits to an [`ExternalStage`], which keeps a meter for
 //! it.
 //!
 //! The lock of an external stage may be taken under a block's lock. No block is locked under it.
@@ -10,7 +10,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Wake, Waker};
 use std::thread::{self, ThreadId};
 
@@ -21,9 +21,11 @@ use concrt_scheduler::internal::waits::{WaitObserver, set_consumer};
 
 use super::profile::report::{self, TraceSlice};
 use super::profile::{AdaptiveStats, Metered, Reading, TimeMeter};
+use super::weak_list::push_purging;
 use crate::block::{
     Block, Description, Meter, Neighbor, Occupancy, Participant, Role, RunId, Side,
 };
+use crate::std_lock::lock;
 
 /// A stage of a profile that is not a block: an agent that has tied an endpoint, a reader that
 /// does not share its block's row, or the consumer of a pipeline.
@@ -162,9 +164,8 @@ impl ExternalStage {
             .expect("only external stages implement the trait")
     }
 
-    /// The mutex is std's, so a simulation never switches threads here.
     fn lock(&self) -> MutexGuard<'_, ExternalState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Applies `change` unless the stage has ended, and passes the new state to the meter. Begins a
@@ -200,16 +201,7 @@ impl ExternalStage {
 
     /// Records that the stage sends to `block` or receives from it, as `side` says.
     pub fn attach(self: &Arc<Self>, side: Side, block: &Arc<Block>) {
-        let mut state = self.lock();
-        // Purge freed blocks only when the list is full, and then leave room for as many again as
-        // remain. That keeps the amortized cost constant.
-        if state.blocks.len() == state.blocks.capacity() {
-            state.blocks.retain(|(_, block)| block.strong_count() > 0);
-            let count = state.blocks.len();
-            state.blocks.reserve(count);
-        }
-        state.blocks.push((side, Arc::downgrade(block)));
-        drop(state);
+        push_purging(&mut self.lock().blocks, side, block);
         block.add_neighbor(Neighbor::Participant(self.clone()));
         match side {
             Side::Sender => report::stages_connected(self.clone(), block.clone()),

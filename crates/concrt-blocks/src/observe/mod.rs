@@ -2,11 +2,9 @@
 //!
 //! The engine does not depend on this module. It reports events to one [`Observer`], which is
 //! implemented here, and returns a copy of a block's state on request.
-//!
-//! Each submodule imports only from those before it: `graph`, `profile`, `external_stage`,
-//! `network`.
 
 // Each of these imports only from those before it.
+mod weak_list;
 mod graph;
 pub(crate) mod profile;
 mod external_stage;

@@ -43,14 +43,7 @@ impl Server {
     /// Sends Ctrl-C, checks that the server ends cleanly, and returns its standard error.
     #[cfg(unix)]
     fn interrupt(mut self) -> String {
-        let id = self.process.id().to_string();
-        assert!(
-            std::process::Command::new("sh")
-                .args(["-c", r#"kill -INT "$0""#, &id])
-                .status()
-                .unwrap()
-                .success()
-        );
+        concrt_testing::signal(&self.process, "INT");
         let mut output = String::new();
         let mut errors = String::new();
         self.process.stderr.take().unwrap().read_to_string(&mut errors).unwrap();

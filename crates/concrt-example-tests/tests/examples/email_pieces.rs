@@ -4,7 +4,6 @@
 mod text;
 
 use std::io::{self, Read, Write};
-use std::process::Stdio;
 
 use concrt_testing::watchdog;
 use text::{Dictionary, Reader, push_uppercase};
@@ -110,8 +109,7 @@ fn many_pieces_come_out_in_order_before_an_error() {
 #[test]
 fn a_finished_word_comes_out_while_the_next_character_is_incomplete() {
     let _watchdog = watchdog();
-    let mut command = example("email_pipeline");
-    let mut child = command.arg("-").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = crate::support::spawn_piped("email_pipeline");
     let mut input = child.stdin.take().unwrap();
     let mut results = child.stdout.take().unwrap();
     for (part, expected) in

@@ -55,10 +55,9 @@ fn summary(command: &mut Command) -> String {
 }
 
 #[track_caller]
-fn assert_failed(Output { status, stdout, stderr }: Output, cause: &str) {
-    let error = String::from_utf8(stderr).unwrap();
-    let is_clear = stdout.is_empty() && error.lines().count() == 1 && error.contains(cause);
-    assert!(status.code() == Some(1) && is_clear, "{status}: {error}");
+fn assert_failed(output: Output, cause: &str) {
+    crate::support::assert_reports_failure(&output, cause);
+    assert!(output.stdout.is_empty(), "{output:?}");
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -216,10 +215,10 @@ fn a_huge_line_is_not_held_and_ctrl_c_ends_a_job_whose_input_is_quiet_or_ends_wi
             input.write_all(&[b'x'; 1 << 20]).unwrap();
         }
         input.write_all(LOG.repeat(1000).as_bytes()).unwrap();
-        let peak = crate::support::peak_kilobytes(&job);
+        let peak = concrt_testing::peak_kilobytes(job.id()).unwrap();
         assert!(peak < 50_000, "{peak} kB");
 
-        Command::new("sh").args(["-c", "kill -INT $0"]).arg(job.id().to_string()).status().unwrap();
+        concrt_testing::signal(&job, "INT");
         // Wait until the signal has been delivered.
         eventually(|| {
             status_of(format!("/proc/{}", job.id()), "ShdPnd")

@@ -1,7 +1,7 @@
 //! Starts the examples, and checks how they end.
 
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use tempfile::TempDir;
 
@@ -30,19 +30,15 @@ pub fn output_of(command: &mut Command) -> Vec<u8> {
 /// Runs a command that must exit with code 1, and print one line that contains `cause`.
 #[track_caller]
 pub fn assert_fails_with(command: &mut Command, cause: &str) {
-    let output = command.output().unwrap();
-    let error = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        output.status.code() == Some(1) && error.lines().count() == 1 && error.contains(cause),
-        "{error}"
-    );
+    assert_reports_failure(&command.output().unwrap(), cause);
 }
 
-/// Returns the most memory that a running process has had resident, in kilobytes.
-#[cfg(target_os = "linux")]
-pub fn peak_kilobytes(process: &Child) -> usize {
-    let peak = concrt_testing::status_of(format!("/proc/{}", process.id()), "VmHWM").unwrap();
-    peak.trim_end_matches(" kB").parse().unwrap()
+/// Checks that a program has exited with code 1, and has printed one line that contains `cause`.
+#[track_caller]
+pub fn assert_reports_failure(Output { status, stderr, .. }: &Output, cause: &str) {
+    let error = String::from_utf8_lossy(stderr);
+    let is_clear = error.lines().count() == 1 && error.contains(cause);
+    assert!(status.code() == Some(1) && is_clear, "{status}: {error}");
 }
 
 /// Pipes `megabytes` of the repeated `pattern` through an example, which must succeed and print
@@ -59,7 +55,7 @@ pub fn peak_kilobytes_on(name: &str, pattern: &[u8; 5], megabytes: usize) -> usi
     for _ in 0..megabytes {
         input.write_all(&megabyte).unwrap();
     }
-    let peak = peak_kilobytes(&child);
+    let peak = concrt_testing::peak_kilobytes(child.id()).unwrap();
     drop(input);
     assert!(child.wait().unwrap().success() && reader.join().unwrap() > 0, "{name}");
     peak

@@ -49,7 +49,8 @@ pub(super) struct Jobs {
     pub(super) ready: VecDeque<JobKey>,
     /// The jobs that failed with `retry_after`, by the time at which they are due.
     pub(super) postponed: BTreeSet<(Ticks, JobKey)>,
-    /// The jobs that failed during a pause of the circuit breaker, and wait for its end.
+    /// The jobs that failed during a pause of the circuit breaker. Each waits until it serves as a
+    /// probe, or the pause ends.
     pub(super) parked: VecDeque<JobKey>,
 }
 

@@ -28,8 +28,8 @@ const LOST_AFTER: Ticks = to_ticks(Duration::from_secs(2));
 /// The smallest batch that is worth pulling while another pull is open. Pulls overlap so that the
 /// server need not wait for the next one.
 const MIN_OVERLAPPING_BATCH: usize = 160;
-/// The most bytes that one pull may deliver. The server disconnects a client with 64 MiB waiting to
-/// be sent, and several pipelines may share a client.
+/// The byte limit that the open pulls share. A pull for a single message is exempt. The server
+/// disconnects a client with 64 MiB waiting to be sent, and several pipelines may share a client.
 const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]

@@ -114,11 +114,11 @@ impl Watchdog {
 impl OldestJob {
     /// Samples the profile, and classifies the period since the last sample.
     fn sample(&mut self, network: &Network, starts: u64, has_long_call: bool) {
-        let profile = network.profile();
-        let sample = Sample { profile: profile.clone(), starts };
-        let Some(earlier) = self.last_sample.replace(sample) else { return };
+        let earlier = self.last_sample.take();
+        let sample = self.last_sample.insert(Sample { profile: network.profile(), starts });
+        let Some(earlier) = earlier else { return };
 
-        let recent = profile.since(&earlier.profile);
+        let recent = sample.profile.since(&earlier.profile);
         let half_period = to_duration(SAMPLE_PERIOD) / 2;
         let is_busy =
             recent.stages().iter().any(|stage| stage.busy > half_period && !stage.is_source);

@@ -291,7 +291,9 @@ impl PublisherDriver {
                 // same lookup again at once. The next resend starts it instead.
                 let captures_subject = stream.captures(&subject);
                 self.streams.push(stream);
-                self.send_pending(|_, pending| captures_subject && !pending.was_sent);
+                if captures_subject {
+                    self.send_pending(|_, pending| !pending.was_sent);
+                }
             }
             Ok(None) => {
                 let refused = self.remove_pending(|pending| {

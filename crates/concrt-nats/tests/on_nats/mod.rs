@@ -219,6 +219,5 @@ fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 
 #[track_caller]
 fn assert_says<T>(outcome: concrt::Result<T>, parts: &[&str]) {
-    let error = outcome.err().expect("it fails").to_string();
-    assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+    concrt_testing::assert_says(&outcome.err().expect("it fails"), parts);
 }

@@ -5,7 +5,7 @@
 use std::process::{Command, Stdio};
 
 use concrt_testing::nats::Running;
-use concrt_testing::{status_of, test_name};
+use concrt_testing::{peak_kilobytes, test_name};
 
 use super::*;
 
@@ -34,11 +34,11 @@ fn worker(server: &Server) -> Running {
 }
 
 /// Stops `worker`, and returns its peak of resident memory in KiB.
-fn finish(mut worker: Running) -> Option<u64> {
-    let peak = status_of(format!("/proc/{}", worker.0.id()), "VmHWM");
+fn finish(mut worker: Running) -> Option<usize> {
+    let peak = peak_kilobytes(worker.0.id());
     drop(worker.0.stdin.take());
     assert!(worker.0.wait().unwrap().success());
-    peak.map(|peak| peak.trim_end_matches(" kB").parse().unwrap())
+    peak
 }
 
 #[test]

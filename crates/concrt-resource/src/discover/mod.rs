@@ -1,7 +1,7 @@
 //! Asks the operating system which CPUs the process may use, and how many it can keep busy.
 //!
-//! Pinning the main thread would change both answers. So each is read once and cached, before this
-//! crate pins any thread.
+//! Pinning the main thread would change both answers. So each is cached before this crate pins any
+//! thread. Only `refresh_quota` reads the core budget again, on a thread that is not pinned.
 //!
 //! The feature `hwloc` selects the backend, `hwloc.rs` or `flat.rs`. Each has `topology`, which
 //! describes the machine, and `bind`, which pins the calling thread to several CPUs.

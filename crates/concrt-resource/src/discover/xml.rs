@@ -91,7 +91,8 @@ impl Document {
             Ok(element.try_get_attribute(name)?.map(|found| found.value.into()))
         };
         let required = |name| -> Result<String> {
-            attribute(name)?.ok_or(format!("the element before byte {offset} has no {name}").into())
+            attribute(name)?
+                .ok_or_else(|| format!("the element before byte {offset} has no {name}").into())
         };
         let os_index = || -> Result<usize> {
             let index = required("os_index")?;

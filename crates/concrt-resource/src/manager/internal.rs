@@ -27,8 +27,7 @@ pub fn refresh_quota(manager: &ResourceManager) -> Option<impl FnOnce() + Send +
     }
     let ((), listeners) = manager.change_without_notifying(|clients| {
         manager.0.budget.store(budget, Relaxed);
-        manager.recompute_owned(clients);
-        manager.recompute_granted(clients);
+        manager.recompute_shares(clients);
     });
     notify_later(listeners)
 }
@@ -47,8 +46,7 @@ pub fn renew_claim(lease: &Lease, claim_for: impl FnOnce(usize) -> Claim) {
         let index = lease.index_in(clients);
         let claim = &mut clients.list[index].claim;
         *claim = claim_for(manager.budget()).with_demand_of(claim);
-        manager.recompute_owned(clients);
-        manager.recompute_granted(clients);
+        manager.recompute_shares(clients);
     });
 }
 

@@ -104,8 +104,7 @@ impl ResourceManager {
             clients.next_id += 1;
             let listener = Arc::new(on_change);
             clients.list.push(Client { id, claim, owned: vec![], granted: vec![], listener });
-            self.recompute_owned(clients);
-            self.recompute_granted(clients);
+            self.recompute_shares(clients);
             id
         });
         Lease { manager: self.clone(), id }
@@ -143,10 +142,12 @@ impl ResourceManager {
         (result, listeners)
     }
 
-    /// Divides the CPUs among all clients, as if each had unlimited demand.
-    fn recompute_owned(&self, clients: &mut Clients) {
+    /// Works out which CPUs each client owns, as if all had unlimited demand, and then what each is
+    /// granted.
+    fn recompute_shares(&self, clients: &mut Clients) {
         let all = clients.list.iter_mut();
         self.divide(all.map(|client| (client.claim.with_demand(usize::MAX), &mut client.owned)));
+        self.recompute_granted(clients);
     }
 
     /// Grants each idle client the CPUs that it owns, and divides all the CPUs among the busy ones.
@@ -165,8 +166,8 @@ impl ResourceManager {
     /// Replaces the share of each claim with a new one, which keeps as many of its CPUs as
     /// possible.
     fn divide<'a>(&self, claims_and_shares: impl Iterator<Item = (Claim, &'a mut Vec<Cpu>)>) {
-        let (claims, shares): (Vec<_>, Vec<_>) = claims_and_shares.unzip();
-        let previous: Vec<_> = shares.iter().map(|share| share.to_vec()).collect();
+        let (claims, mut shares): (Vec<_>, Vec<_>) = claims_and_shares.unzip();
+        let previous: Vec<_> = shares.iter_mut().map(|share| std::mem::take(*share)).collect();
         let new_shares = allot(&self.0.topology, self.budget(), &claims, &previous);
         for (share, new_share) in shares.into_iter().zip(new_shares) {
             *share = new_share;
@@ -236,8 +237,7 @@ impl Drop for Lease {
         // The closure returns the client, so that its listener is dropped outside the lock.
         self.manager.change(|clients| {
             let client = clients.list.remove(self.index_in(clients));
-            self.manager.recompute_owned(clients);
-            self.manager.recompute_granted(clients);
+            self.manager.recompute_shares(clients);
             client
         });
     }

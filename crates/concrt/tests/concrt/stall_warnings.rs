@@ -5,7 +5,7 @@ use std::time::Duration;
 use concrt::BoxError;
 use concrt::agents::{ActorContext, Reply, Restart};
 use concrt::prelude::*;
-use concrt::scheduler::Context;
+use concrt::scheduler::{Context, Event};
 use concrt_testing::{send_all, stderr_of_own_process};
 
 /// Longer than it takes for a stall to be reported.
@@ -47,6 +47,7 @@ fn a_stall_is_reported_once_unless_a_call_runs_or_a_timer_is_set() {
         std::thread::spawn(move || {
             endless().throttle(1, PAST_THE_REPORT).capacity(1).for_each(drop)
         });
+        std::thread::spawn(move || endless().for_each(|_| _ = Event::new().wait()));
         std::thread::sleep(PAST_THE_REPORT);
         return;
     };

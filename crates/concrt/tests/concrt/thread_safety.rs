@@ -11,7 +11,8 @@ use concrt::agents::{ActorContext, Registry, Reply, WeakAddress};
 use concrt::blocks::{Batching, Inlet, Outlet, Receiver, SendError, Sender, Sending};
 use concrt::parallel::{Combinable, CriticalSection};
 use concrt::prelude::*;
-use concrt::scheduler::{Backoff, Task, Wait};
+use concrt::resource::{Lease, ResourceManager, Topology};
+use concrt::scheduler::{Backoff, Context, Error, ScheduleGroup, Task, Wait};
 
 /// A message that is `Send`, but not `Sync`, `Unpin` or `Clone`.
 type OnlySend = (Cell<u8>, PhantomPinned, Box<dyn Send>);
@@ -36,6 +37,14 @@ fn handles_can_be_shared_though_their_messages_are_only_send() {
     );
     assert_implement!([Send] Agent<M>, Pipeline<'_, M>, Reply<M>, Task<M>);
     assert_implement!([Future + Send + Unpin] Sending<'_, M>, Wait<'_, M>);
+}
+
+#[test]
+fn schedulers_and_resources_can_be_shared_on_every_platform() {
+    assert_implement!([Clone + Send + Sync + Unpin]
+        Context, Error, Event, Policy, ResourceManager, ScheduleGroup, Scheduler, Topology,
+    );
+    assert_implement!([Send] Lease);
 }
 
 #[test]

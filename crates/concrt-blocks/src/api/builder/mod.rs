@@ -114,7 +114,7 @@ impl<I, M> BlockBuilder<I, M> {
 
     /// Sets how many messages the block may hold. That counts messages which are queued or being
     /// processed, and results which wait for earlier results or have not been taken. The default is
-    /// 1024, or twice the width if that is more.
+    /// 1024, or twice the width if that is more. With `auto_width` the default is at most 65,536.
     ///
     /// Does not apply to overwrite buffers, single assignments, timers, choices and non-greedy
     /// joins.

@@ -73,7 +73,7 @@ impl<I> BlockOptions<I> {
 
     /// Whether the capacity is a total weight.
     pub(super) fn is_weighted(&self) -> bool {
-        self.method_for(OptionKind::Weight).is_some()
+        self.weight.is_some()
     }
 }
 

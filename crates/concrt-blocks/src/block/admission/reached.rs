@@ -4,7 +4,7 @@
 //! own messages, and of no others, keeps this record.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use concrt_scheduler::Error;
 use concrt_scheduler::internal::simulation::sort_key;
@@ -12,6 +12,7 @@ use foldhash::fast::RandomState;
 
 use crate::block::Block;
 use crate::block::waiting::condition::Condition;
+use crate::std_lock::lock;
 
 /// The record is not pruned while it has no more targets than this.
 const FEW: usize = 64;
@@ -35,7 +36,7 @@ struct Reached {
 
 impl ReachedTargets {
     fn lock(&self) -> MutexGuard<'_, Reached> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Records that the sender's message is the one with this `number` in `target`.

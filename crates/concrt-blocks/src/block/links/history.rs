@@ -7,13 +7,14 @@
 //! Components are a union-find forest. Each has a lock of its own, which may be taken under a
 //! block's. No other lock is taken under it, except that a merge locks two in address order.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use concrt_scheduler::internal::simulation::sort_key;
 use once_cell::race::OnceBox;
 
 use super::edge::Edge;
 use crate::block::Block;
+use crate::std_lock::lock;
 
 /// A block's component. The block has none until one of its links has ended.
 #[derive(Default)]
@@ -43,7 +44,7 @@ struct EndedLink {
 
 impl Component {
     fn lock(&self) -> MutexGuard<'_, Node> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// The root that `block` belongs to. It may have been merged again by the time it is locked.

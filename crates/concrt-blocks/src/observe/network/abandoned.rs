@@ -14,6 +14,7 @@ use concrt_scheduler::internal::sync::fork::PerProcess;
 use concrt_scheduler::internal::sync::{Mutex, PerWorld};
 
 use crate::block::Block;
+use crate::observe::weak_list::push_purging;
 
 /// How many of the most recently abandoned blocks a report examines.
 const MAX_EXAMINED: usize = 1024;
@@ -43,14 +44,7 @@ pub(crate) fn add(block: &Arc<Block>, reader: &dyn Activity) {
         block.abandon(reader.name().clone());
         let list = list();
         let mut list = list.lock();
-        // Purge freed blocks only when the list is full, and then leave room for as many again as
-        // remain. That keeps the amortized cost constant.
-        if list.len() == list.capacity() {
-            list.retain(|(_, block)| block.strong_count() > 0);
-            let count = list.len();
-            list.reserve(count);
-        }
-        list.push((COUNT.fetch_add(1, Relaxed), Arc::downgrade(block)));
+        push_purging(&mut list, COUNT.fetch_add(1, Relaxed), block);
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,7 @@ use super::stall::StallReport;
 use super::survey::{address, as_block, links};
 use crate::block::{Accounts, Neighbor};
 use crate::observe::external_stage::ExternalStage;
+use crate::std_lock::lock;
 
 /// How long a stall must last before it is reported.
 const REPORT_AFTER: Duration = Duration::from_secs(10);
@@ -89,7 +90,7 @@ struct Stall {
 
 impl StallDetector {
     fn lock(&self) -> MutexGuard<'_, DetectorState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Sets the timer for the next check. If no timer thread can be started, the checks stop.
@@ -193,7 +194,8 @@ fn counts_if_stalled(starts: Vec<Arc<dyn Activity>>) -> Option<Vec<Accounts>> {
             match neighbor {
                 Neighbor::Participant(stage) => {
                     let stage = ExternalStage::downcast(stage);
-                    if stage.is_running_consumer() {
+                    // Code that concrt cannot see may set the event.
+                    if stage.is_running_consumer() || stage.awaits_an_event() {
                         return None;
                     }
                     unvisited.extend(stage.awaited());

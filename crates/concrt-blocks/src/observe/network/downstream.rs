@@ -5,7 +5,7 @@
 //! before the messages are sent, and kept until the wait is over.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use concrt_scheduler::Result;
 
@@ -18,6 +18,7 @@ use crate::block::{
     SenderObserver,
 };
 use crate::observe::graph::flow_order;
+use crate::std_lock::lock;
 
 /// The graph of blocks downstream of a run. It only grows.
 ///
@@ -54,7 +55,7 @@ impl Downstream {
     }
 
     fn lock(&self) -> MutexGuard<'_, DownstreamGraph> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Adds a block that the run sends to, and all the blocks downstream of it.

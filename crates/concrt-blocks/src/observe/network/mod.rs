@@ -4,8 +4,6 @@
 //! the others may change. To establish that nothing moves, the code compares the blocks' message
 //! counts from two passes: the counts only grow, so equal counts mean that no message has moved.
 //!
-//! Each file imports only from those above it:
-//!
 //! | file | its job |
 //! |---|---|
 //! | `survey` | finds and inspects the blocks that are linked to one block |

@@ -148,7 +148,7 @@ impl<'a> Shutdown<'a> {
             .all(|SurveyedBlock { block, state }| state.is_quiet || caller.contains(block));
         if counts != previous_counts || !is_quiet || !self.actions.is_empty() {
             for surveyed in &survey.blocks {
-                self.plan_quiet(surveyed);
+                self.plan_quiet(surveyed, &caller);
             }
             self.progress = ShutdownProgress::Draining(counts);
             return;
@@ -179,13 +179,17 @@ impl<'a> Shutdown<'a> {
     }
 
     /// Plans to wait until no message is in flight in a block, unless the block is the caller's.
-    fn plan_quiet(&mut self, SurveyedBlock { block, state }: &SurveyedBlock) {
+    fn plan_quiet(
+        &mut self,
+        SurveyedBlock { block, state }: &SurveyedBlock,
+        caller: &CallerBlocks,
+    ) {
         // A join and its sources look idle until the join is woken for their messages. That wake-up
         // may still be on its way, so send another.
         if links(&state.inputs).any(|link| link.pulled) {
             self.actions.push_back(ShutdownAction::WakeJoin(block.clone()));
         }
-        if !CallerBlocks::current().contains(block) {
+        if !caller.contains(block) {
             self.plan_await(block, Condition::Quiet);
         }
     }
@@ -200,12 +204,13 @@ impl<'a> Shutdown<'a> {
                 edge.cut();
             }
         }
+        let caller = CallerBlocks::current();
         let mut blocks: Vec<_> = survey.blocks.iter().zip(components).collect();
         blocks.sort_by_key(|&(_, component)| component);
         for (surveyed, _) in blocks.into_iter().filter(|&(_, &component)| component < end) {
-            self.plan_quiet(surveyed);
+            self.plan_quiet(surveyed, &caller);
             self.actions.push_back(ShutdownAction::Close(surveyed.block.clone()));
-            self.plan_quiet(surveyed);
+            self.plan_quiet(surveyed, &caller);
         }
     }
 

@@ -6,7 +6,7 @@
 //! that ended longest ago are reduced to totals in a [`Summary`], and released.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use concrt_scheduler::internal::simulation::sort_key;
 
@@ -15,6 +15,7 @@ use super::summary::Summary;
 use super::survey::{Survey, SurveyedBlock, address};
 use crate::block::{Block, Edge, LinkObserver};
 use crate::observe::profile::Metered;
+use crate::std_lock::lock;
 
 /// This many of the latest ended blocks are never summarized.
 const KEPT_BLOCKS: usize = 256;
@@ -53,7 +54,7 @@ impl NetworkTracker {
     }
 
     fn lock(&self) -> MutexGuard<'_, Remembered> {
-        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.remembered)
     }
 
     /// Surveys the network, without the blocks in the summary. The tracker then remembers what the
@@ -85,7 +86,7 @@ impl NetworkTracker {
     pub(super) fn stages(&self, survey: &Survey) -> ProfileStages {
         let stages = ProfileStages::around(survey);
         let unlinked = stages.all[survey.blocks.len()..].to_vec();
-        let mut locked = self.unlinked_stages.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = lock(&self.unlinked_stages);
         let previous = std::mem::replace(&mut *locked, unlinked);
         drop(locked);
         drop(previous);

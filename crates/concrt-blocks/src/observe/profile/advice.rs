@@ -3,7 +3,7 @@
 use super::analysis::Profile;
 use super::diagnosis::Diagnosis;
 use super::row::{Row, total_cpu};
-use super::text::{COLUMNS, fit, width};
+use super::text::{COLUMNS, fit, percent, width};
 use crate::block::{Limit, Role};
 
 /// A call that takes fewer nanoseconds than this mostly pays for passing its message.
@@ -191,9 +191,4 @@ fn advice_for_loaded(row: &Row, elapsed: f64) -> Advice<'_> {
 
 fn has_cheap_calls(row: &Row) -> bool {
     row.times().busy < CHEAP_CALL * row.reading.messages() as f64
-}
-
-/// Returns `time` as a whole percentage of `elapsed`, at most 100.
-fn percent(time: f64, elapsed: f64) -> f64 {
-    (100.0 * time / elapsed).min(100.0).round()
 }

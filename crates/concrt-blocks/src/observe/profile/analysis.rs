@@ -97,8 +97,9 @@ impl Profile {
     /// Returns the stage with the most busy time for each lane that it could use. When the cores
     /// are full, returns the stage with the most CPU time instead.
     ///
-    /// Returns `None` if no stage was busy for a millisecond and a tenth of the time, or if the
-    /// results waited for a reader that is not a stage.
+    /// Returns `None` if no stage was busy for a millisecond and a tenth of the time, if the results
+    /// waited for a reader that is not a stage, or if a stage mostly waited for cores that other
+    /// work had.
     pub fn bottleneck(&self) -> Option<&StageProfile> {
         self.diagnosis.bottleneck().map(|index| &self.stages[index])
     }

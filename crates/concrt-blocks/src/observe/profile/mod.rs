@@ -3,8 +3,6 @@
 //! Nothing here touches a block. Each stage keeps a [`TimeMeter`] and returns a [`Reading`] on
 //! request, and a [`Profile`] is computed from readings. Times of type `f64` are in nanoseconds.
 //!
-//! Each file imports only from those above it:
-//!
 //! | file | its job |
 //! |---|---|
 //! | `text` | fits names into a terminal's columns |

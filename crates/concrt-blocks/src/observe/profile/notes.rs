@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::adaptive::AdaptiveStats;
 use super::reading::Reading;
-use super::text::{COLUMNS, fit, width};
+use super::text::{COLUMNS, fit, percent, width};
 use crate::block::Chosen;
 
 /// Returns the lines about one stage, in a profile that covers `elapsed` nanoseconds.
@@ -28,7 +28,7 @@ pub(super) fn notes(reading: &Reading, elapsed: f64) -> Vec<String> {
     if choices.has_found_sleep {
         add(" has found that its calls sleep, so it gives each lane a thread.");
     }
-    let waited = (100.0 * reading.times.over_budget / elapsed).min(100.0).round();
+    let waited = percent(reading.times.over_budget, elapsed);
     if waited > 0.0 {
         add(&format!(" waited for its budget {waited}% of the time."));
     }

@@ -5,6 +5,11 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 /// The maximum width of a profile's lines.
 pub(super) const COLUMNS: usize = 100;
 
+/// Returns `time` as a whole percentage of `elapsed`, at most 100.
+pub(super) fn percent(time: f64, elapsed: f64) -> f64 {
+    (100.0 * time / elapsed).min(100.0).round()
+}
+
 /// Returns `name` with control characters escaped, in at most `columns` columns. A default name
 /// loses its directories. A name that is still too long has its middle replaced by `..`.
 pub(super) fn fit(name: &str, columns: usize) -> String {

@@ -1,4 +1,4 @@
-//! Folds each key's messages into a state, and returns the states at the end of a period or of the
+//! Folds each key's messages into a state, and emits the states at the end of a period or of the
 //! input.
 //!
 //! The lanes only fold. The keyer gets the stage's events, and only while no message is in a lane

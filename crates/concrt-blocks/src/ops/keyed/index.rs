@@ -127,7 +127,7 @@ impl<K: Hash + Eq, S> Index<K, S> {
         self.states.numbers.store(self.keys.len(), Relaxed);
     }
 
-    /// Forgets the keys that have no state, and returns the others the lowest numbers, so that the
+    /// Forgets the keys that have no state, and gives the others the lowest numbers, so that the
     /// highest cells can go. Numbers that are `busy` stay as they are.
     pub(super) fn prune(&mut self, busy: &[u64]) {
         self.states.vacated.store(0, Relaxed);

@@ -12,7 +12,7 @@
 //! The stage makes three promises instead, and the block's lock orders one user after another:
 //!
 //! - A number is in the step of at most one lane, which makes one call at a time.
-//! - An [`Event::Prune`](crate::stage::OperatorEvent::Prune) lists the numbers of all keyed
+//! - An [`Prune`](crate::stage::OperatorEvent::Prune) lists the numbers of all keyed
 //!   messages.
 //! - The keyer gets any other event only while the stage has no keyed message.
 //!

@@ -139,9 +139,8 @@ fn run(blobs: Blobs, ending: Ending) -> usize {
 fn pipelines() -> impl Strategy<Value = Vec<(Vec<BlobStage>, Ending)>> {
     use StageKind::*;
     const KINDS: [StageKind; 7] = [Map, FlatMap, ParMap, ParFlatMap, MapLocal, MapByKey, MapAsync];
-    let stage = (0..7u8, 1..4usize, any::<bool>()).prop_map(|(kind, width, is_unordered)| {
-        BlobStage { kind: KINDS[usize::from(kind)], width, is_unordered }
-    });
+    let stage = (prop::sample::select(&KINDS[..]), 1..4usize, any::<bool>())
+        .prop_map(|(kind, width, is_unordered)| BlobStage { kind, width, is_unordered });
     let ending = prop_oneof![
         3 => Just(Ending::ForEach),
         3 => Just(Ending::SendTo),

@@ -15,6 +15,7 @@ use std::time::Duration;
 use concrt::BoxError;
 use concrt::agents::{ActorContext, Reply};
 use concrt::prelude::*;
+use concrt_testing::assert_says;
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -25,13 +26,6 @@ fn panic_of<T>(code: impl FnOnce() -> T) -> String {
     let payload = catch_unwind(AssertUnwindSafe(code)).err().expect("it panics");
     let text = payload.downcast_ref::<&str>().map(|&text| text.to_owned());
     text.unwrap_or_else(|| *payload.downcast().expect("the payload is text"))
-}
-
-#[track_caller]
-fn assert_says(message: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(message.contains(part), "{part:?} is missing from: {message}");
-    }
 }
 
 /// Starts a blocking agent.

@@ -109,7 +109,7 @@ fn fit_profiles(profiles: &[Profile], max_lines: usize, columns: usize) -> Vec<S
     for profile in profiles {
         let room = max_lines.saturating_sub(lines.len());
         // A row may bring notes with it, so rows are left out until the whole table fits.
-        let table = (1..=room.saturating_sub(EXTRA_LINES))
+        let table = (1..=room.saturating_sub(EXTRA_LINES).min(profile.rows.len().max(1)))
             .rev()
             .map(|max_rows| fit_table(&Table { profile, max_rows }.to_string(), columns))
             .find(|table| table.len() <= room);

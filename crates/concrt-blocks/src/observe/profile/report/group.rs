@@ -8,10 +8,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::lock::lock;
 use crate::backports::extract_if;
 use crate::observe::profile::analysis::Profile;
 use crate::observe::profile::reading::{Metered, Reading};
+use crate::std_lock::lock;
 
 /// Pruning keeps this many members beyond the most that were ever alive at once.
 const KEPT_ENDED: usize = 256;

@@ -10,10 +10,10 @@ use concrt_scheduler::internal::panics::catch;
 use concrt_scheduler::internal::sync::fork::PerProcess;
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 
-use super::lock::lock;
 use crate::block::Role;
 use crate::observe::profile::reading::{Metered, Reading, stage_address};
 use crate::observe::profile::text::fit;
+use crate::std_lock::lock;
 
 /// Names beyond this many share [`OVERFLOW_LABEL`].
 const MAX_LABELS: usize = 256;

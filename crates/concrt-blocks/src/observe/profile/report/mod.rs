@@ -2,13 +2,10 @@
 //! `CONCRT_TRACE`, and metrics for the feature `metrics`.
 //!
 //! Stages call the functions in this file, under no lock, and each function passes the event on to
-//! the reports that are enabled. In a simulation none is.
-//!
-//! Each file imports only from those before it: `lock`, `console`, `ticker`, `timeline`, `metrics`,
-//! `shapes`, `group`, `tables`, `settings`.
+//! the reports that are enabled. In a simulation none is. Only `TraceSlice::begin`, which just reads
+//! the clock, may be called under a stage's lock.
 
 // Each of these imports only from those before it.
-mod lock;
 mod console;
 mod ticker;
 mod timeline;

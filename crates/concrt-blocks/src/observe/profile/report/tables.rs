@@ -16,11 +16,11 @@ use concrt_scheduler::internal::sync::fork::PerProcess;
 
 use super::console::{self, Console};
 use super::group::{Direction, GroupMember, SharedStage, StageGroup, TrackedStage};
-use super::lock::lock;
 use super::shapes::Shapes;
 use crate::block::RunId;
 use crate::observe::profile::analysis::Profile;
 use crate::observe::profile::reading::{Metered, Reading, only_holds, stage_address};
+use crate::std_lock::lock;
 
 #[derive(Default)]
 struct GroupRegistry {

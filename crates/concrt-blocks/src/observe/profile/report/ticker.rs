@@ -8,7 +8,7 @@ use concrt_scheduler::Context;
 use concrt_scheduler::internal::clock::Alarm;
 use concrt_scheduler::internal::sync::fork::PerProcess;
 
-use super::lock::lock;
+use crate::std_lock::lock;
 
 const PERIOD: Duration = Duration::from_secs(1);
 

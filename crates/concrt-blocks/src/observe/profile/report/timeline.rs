@@ -16,9 +16,9 @@ use concrt_scheduler::Context;
 use concrt_scheduler::internal::sync::fork::generation;
 
 use super::console;
-use super::lock::lock;
 use crate::observe::profile::reading::Reading;
 use crate::observe::profile::text::{escape_controls, without_directories};
+use crate::std_lock::lock;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// The file's size limit. It holds about a million turns, which viewers still open quickly.
