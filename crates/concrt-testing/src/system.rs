@@ -20,10 +20,12 @@ pub fn threads_named(prefix: &str) -> Vec<PathBuf> {
 
 /// Like [`threads_named`], for the threads that concrt has started.
 pub fn concrt_threads() -> Vec<PathBuf> {
-    // The main thread is named after the program, whose name may also begin with "concrt".
-    let main_thread = std::process::id().to_string();
+    // The main thread and a sanitizer's thread are named after the program, whose name may also
+    // begin with "concrt".
+    let name_of = |task: &Path| std::fs::read_to_string(task.join("comm")).ok();
+    let program = name_of(Path::new("/proc/self"));
     let mut threads = threads_named("concrt");
-    threads.retain(|thread| !thread.ends_with(&main_thread));
+    threads.retain(|thread| name_of(thread) != program);
     threads
 }
 

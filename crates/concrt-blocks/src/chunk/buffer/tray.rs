@@ -33,6 +33,7 @@ use crate::chunk::prefetch::prefetch_ahead;
 
 /// The progress holds the count of results in its lower half, and of finished messages above that.
 const ONE_MESSAGE: u64 = 1 << 32;
+const MOST_RESULTS: usize = (ONE_MESSAGE - 1) as usize;
 
 #[inline]
 fn results_in(progress: u64) -> usize {
@@ -157,7 +158,7 @@ impl Tray {
         // the buffer has grown, and come after all results so far, so they are the writer's.
         unsafe { more.messages.slot(more.messages.head).copy_to(results.slot(count), bytes) };
         more.messages.head += added;
-        (results.start.as_ptr(), results.capacity.min(ONE_MESSAGE as usize - 1))
+        (results.start.as_ptr(), results.capacity.min(MOST_RESULTS))
     }
 }
 
@@ -236,7 +237,7 @@ impl TrayWriter {
             messages: messages.start.as_ptr(),
             end: messages.tail,
             results: results.start.as_ptr(),
-            limit: results.capacity.min(ONE_MESSAGE as usize - 1),
+            limit: results.capacity.min(MOST_RESULTS),
         }
     }
 
