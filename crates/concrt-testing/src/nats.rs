@@ -5,7 +5,8 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -30,6 +31,9 @@ impl Drop for Running {
 /// The environment variable that sets how many nodes [`Server::start`] starts.
 const NODES: &str = "CONCRT_TEST_NATS_NODES";
 
+/// How long a new cluster may take to elect its leader.
+const FORMING_LIMIT: Duration = Duration::from_secs(15);
+
 /// A server with JetStream, which is one process or a cluster of them.
 #[derive(Debug)]
 pub struct Server {
@@ -44,8 +48,28 @@ impl Server {
         Self::with_nodes(count, arguments)
     }
 
-    /// Starts a server of `count` nodes. A cluster needs some more seconds to elect its leader.
+    /// Starts a server of `count` nodes, and waits until a cluster has formed.
+    ///
+    /// In about one new cluster of a hundred, nats-server 2.10 has a node that never hears of the
+    /// leader, even with no client. Such a cluster is replaced.
     pub fn with_nodes(count: usize, arguments: &[&str]) -> Self {
+        let mut attempts = std::iter::repeat_with(|| Self::launch(count, arguments)).take(3);
+        attempts.find(|server| count == 1 || server.has_formed()).expect("a cluster forms")
+    }
+
+    /// Waits until every node knows the cluster's leader. Returns `false` if that takes too long.
+    fn has_formed(&self) -> bool {
+        let deadline = Instant::now() + FORMING_LIMIT;
+        while !self.nodes.iter().all(|node| node.has_logged("metadata leader")) {
+            if Instant::now() > deadline {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        true
+    }
+
+    fn launch(count: usize, arguments: &[&str]) -> Self {
         let routes: Vec<_> =
             (0..count).map(|_| format!("nats://127.0.0.1:{}", own_port())).collect();
         let node = |(index, route): (usize, &String)| {
@@ -55,7 +79,7 @@ impl Server {
                 role.push(format!("--routes={}", routes.join(",")));
             }
             let store = tempfile::tempdir().expect("there is room for a store");
-            Node { process: None, port: own_port().to_string(), role, store, log: mpsc::channel() }
+            Node { process: None, port: own_port().to_string(), role, store, log: Arc::default() }
         };
         let mut server = Self { nodes: routes.iter().enumerate().map(node).collect() };
         server.resume(arguments);
@@ -74,8 +98,7 @@ impl Server {
         }
     }
 
-    /// Sends each node the signal with this name, and waits until it has exited. After `KILL` it
-    /// also removes the store's message indexes, so that no node restarts on a stale one.
+    /// Calls [`Node::end`] on each node.
     pub fn end(&mut self, signal: &str) {
         for node in &mut self.nodes {
             node.end(signal);
@@ -108,7 +131,7 @@ pub struct Node {
     /// The arguments that set the node's name and its routes in the cluster.
     role: Vec<String>,
     store: TempDir,
-    log: (mpsc::Sender<String>, mpsc::Receiver<String>),
+    log: Arc<Mutex<Vec<String>>>,
 }
 
 impl Node {
@@ -133,6 +156,10 @@ impl Node {
         }
     }
 
+    fn has_logged(&self, text: &str) -> bool {
+        self.log.lock().unwrap().iter().any(|line| line.contains(text))
+    }
+
     /// Starts the node again, on the same port and store.
     pub fn resume(&mut self, arguments: &[&str]) {
         let mut command = Command::new("nats-server");
@@ -140,9 +167,11 @@ impl Node {
         command.arg(self.store.path()).args(&self.role).args(arguments).stderr(Stdio::piped());
         let mut process = Running(command.spawn().expect("`nats-server` is on the PATH"));
         let log = BufReader::new(process.0.stderr.take().expect("it is piped"));
-        let kept = self.log.0.clone();
-        let mut log =
-            log.lines().map_while(Result::ok).inspect(move |line| _ = kept.send(line.clone()));
+        let kept = self.log.clone();
+        let mut log = log
+            .lines()
+            .map_while(Result::ok)
+            .inspect(move |line| kept.lock().unwrap().push(line.clone()));
         assert!(log.any(|line| line.contains("Server is ready")), "the server has ended");
         // The server would block if nothing read the rest of its log.
         std::thread::spawn(move || log.count());
@@ -170,7 +199,7 @@ fn remove_index_files(folder: &Path) -> io::Result<()> {
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for line in self.log.1.try_iter() {
+            for line in self.log.lock().unwrap().iter() {
                 eprintln!("{line}");
             }
         }
