@@ -210,7 +210,7 @@ impl<T> Outlet<T> {
 
     /// Takes a message from the receive bypass. If there is none and `may_spin` is set, it spins
     /// for a moment to let the next chunk gather.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_from_bypass(&self, may_spin: bool) -> Option<T> {
         self.block().enter_receive_bypass(may_spin)?.pop(self.of)
     }

@@ -102,6 +102,21 @@ impl ColumnData {
         let Self { weights, keys, numbers, charges, .. } = self;
         weights.is_empty() && keys.is_empty() && numbers.is_empty() && charges.is_empty()
     }
+
+    /// The work of [`Columns::remove`], kept apart so that its check for no entries is inlined.
+    #[inline(never)]
+    fn remove(&mut self, count: usize) -> Option<Vec<Option<Charge>>> {
+        fn remove<T>(column: &mut VecDeque<T>, count: usize) {
+            column.drain(..count.min(column.len()));
+            tidy(column);
+        }
+        self.total -= self.listed_weight(count);
+        remove(&mut self.weights, count);
+        remove(&mut self.keys, count);
+        remove(&mut self.numbers, count);
+        let charged = count.min(self.charges.len());
+        (charged > 0).then(|| self.charges.drain(..charged).collect())
+    }
 }
 
 impl Columns {
@@ -296,16 +311,6 @@ impl Columns {
     #[inline]
     #[must_use = "a charge must not be dropped under a block's lock"]
     pub(crate) fn remove(&mut self, count: usize) -> Option<Vec<Option<Charge>>> {
-        fn remove<T>(column: &mut VecDeque<T>, count: usize) {
-            column.drain(..count.min(column.len()));
-            tidy(column);
-        }
-        let data = self.0.as_mut().filter(|data| count > 0 && !data.is_empty())?;
-        data.total -= data.listed_weight(count);
-        remove(&mut data.weights, count);
-        remove(&mut data.keys, count);
-        remove(&mut data.numbers, count);
-        let charged = count.min(data.charges.len());
-        (charged > 0).then(|| data.charges.drain(..charged).collect())
+        self.0.as_mut().filter(|data| count > 0 && !data.is_empty())?.remove(count)
     }
 }
