@@ -117,6 +117,15 @@ fn a_worker_and_a_publisher_leave_a_node_that_has_gone_silent() {
     assert_eq!(*jobs.receive_async().patiently().unwrap().value(), 7);
 }
 
+/// Stops a worker even if the test fails, so that the test ends and prints the servers' logs.
+struct SetOnDrop<'a>(&'a Event);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}
+
 /// Ends each node in turn with `signal` and restarts it, while a worker does 4,000 jobs.
 fn restart_each_node_in_turn(signal: &str) {
     const JOBS: u64 = 4000;
@@ -129,6 +138,7 @@ fn restart_each_node_in_turn(signal: &str) {
     let sink = own.publisher("results").sink(64);
     std::thread::scope(|threads| {
         let worker = threads.spawn(|| jobs.until(&stop).send_to(&sink));
+        let stopper = SetOnDrop(&stop);
         let numbers = Pipeline::new(0..JOBS).throttle(200, Duration::from_secs(1));
         let producer =
             threads.spawn(|| numbers.map(|n| Envelope::new(n.to_string())).send_to(&queue));
@@ -145,7 +155,7 @@ fn restart_each_node_in_turn(signal: &str) {
         }
         producer.join().unwrap().unwrap();
         results(JOBS);
-        stop.set();
+        drop(stopper);
         worker.join().unwrap().unwrap();
     });
     let stored = nats.texts("results").into_iter().map(|text| text.parse::<u64>().unwrap());
