@@ -57,12 +57,14 @@ pub(crate) struct Description {
     pub(crate) role: Role,
     pub(crate) width: usize,
     pub(crate) choices: Choices,
+    /// Whether the results of the stage's function may own heap memory.
+    pub(crate) may_allocate: bool,
 }
 
 impl Description {
     /// The description of a stage with one lane, which has chosen nothing for itself.
     pub(crate) fn of(role: Role) -> Self {
-        Self { role, width: 1, choices: Choices::default() }
+        Self { role, width: 1, choices: Choices::default(), may_allocate: false }
     }
 }
 

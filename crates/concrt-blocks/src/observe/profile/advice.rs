@@ -2,6 +2,7 @@
 
 use super::analysis::Profile;
 use super::diagnosis::Diagnosis;
+use super::overhead::is_mostly_overhead;
 use super::row::{Row, total_cpu};
 use super::text::{COLUMNS, fit, percent, width};
 use crate::block::{Limit, Role};
@@ -24,6 +25,11 @@ pub(super) fn advice(profile: &Profile) -> String {
         && let Some(row) = rows.iter().rfind(|row| is_notable(row.times().over_budget))
     {
         return Advice::new("The budget holds up ", row, "", "Raise its limit").to_line();
+    }
+    if is_limited_by_cpu(profile) && is_mostly_overhead(rows) {
+        return "Most CPU time goes to moving, allocating and freeing messages. \
+                Use `lines`, `batch` or `par_fold`."
+            .into();
     }
     let advice = match profile.diagnosis {
         Diagnosis::NoMessages => {
@@ -187,6 +193,18 @@ fn advice_for_loaded(row: &Row, elapsed: f64) -> Advice<'_> {
         (_, Limit::Width) => (busy_details(&format!("its {lanes} lanes are")), "Raise its width"),
     };
     Advice::for_bottleneck(row, details, action)
+}
+
+/// Whether the pipeline would be faster if its stages took less CPU time.
+fn is_limited_by_cpu(profile: &Profile) -> bool {
+    match profile.diagnosis {
+        Diagnosis::CoresFull(_) => true,
+        Diagnosis::Loaded(index) => {
+            let row = &profile.rows[index];
+            row.reading.role != Role::Throttle && !row.is_mostly_asleep()
+        }
+        _ => false,
+    }
 }
 
 fn has_cheap_calls(row: &Row) -> bool {

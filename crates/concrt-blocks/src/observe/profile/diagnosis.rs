@@ -55,7 +55,8 @@ impl Diagnosis {
         let work_share = (top.load + runnable) / elapsed;
         let is_mostly = |row: &Row, time: f64| row.per_lane(time) > MAJOR_SHARE * elapsed;
 
-        if work_share < MAJOR_SHARE
+        // A wait for a core does not count here, since the slow reader may be what has the cores.
+        if top.load < MAJOR_SHARE * elapsed
             && elapsed >= MIN_BUSY
             && let Some(exit) =
                 rows.iter().rposition(|row| row.is_exit && is_mostly(row, row.times().blocked))

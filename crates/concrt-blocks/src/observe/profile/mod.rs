@@ -13,6 +13,7 @@
 //! | `diagnosis` | finds the bottleneck among the rows |
 //! | `analysis` | the public `Profile`, which is rows and a diagnosis |
 //! | `notes` | the lines on what stages have chosen for themselves |
+//! | `overhead` | estimates the cost of the messages themselves |
 //! | `advice` | the last line, which says what to change |
 //! | `table` | prints a profile |
 //! | `report` | the output for `CONCRT_PROFILE`, `CONCRT_TRACE` and the feature `metrics` |
@@ -26,6 +27,7 @@ mod row;
 mod diagnosis;
 mod analysis;
 mod notes;
+mod overhead;
 mod advice;
 mod table;
 pub(crate) mod report;

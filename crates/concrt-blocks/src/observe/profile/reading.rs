@@ -37,6 +37,8 @@ pub(crate) struct Reading {
     pub(crate) depths: [u64; 2],
     pub(crate) has_ended: bool,
     pub(super) choices: Choices,
+    /// Whether the stage's results may own heap memory.
+    pub(super) may_allocate: bool,
     /// Empty unless the stage is the consumer of an adaptive pipeline.
     pub(crate) adaptive: AdaptiveStats,
     /// When the stage's meter was created, which for a block is at its first message. Addresses are
@@ -55,7 +57,7 @@ impl Reading {
         stage: &impl Metered,
         name: &Arc<str>,
         spawner: &Spawner,
-        Description { role, width, choices }: Description,
+        Description { role, width, choices, may_allocate }: Description,
         meter: Option<&mut TimeMeter>,
     ) -> Self {
         let (span, times) = meter.map(TimeMeter::read).unzip();
@@ -69,6 +71,7 @@ impl Reading {
             depths: [0; 2],
             has_ended: false,
             choices,
+            may_allocate,
             adaptive: AdaptiveStats::default(),
             began: span.as_ref().map(|span| span.start),
             span,
