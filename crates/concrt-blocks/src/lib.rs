@@ -37,5 +37,5 @@ pub use self::hold::select::join::JoinType;
 pub use self::observe::network::{Network, StallReport};
 pub use self::observe::profile::{Profile, StageProfile};
 pub use self::ops::{Batching, Behavior};
-pub use self::pipeline::Pipeline;
+pub use self::pipeline::{Lines, Pipeline, Results};
 pub use self::stage::Emitter;

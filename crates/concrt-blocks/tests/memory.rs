@@ -4,7 +4,9 @@
 //! are a program of their own because one of them bounds the resident memory, which includes the
 //! program's code, and so that the counters do not slow the other tests.
 
+use std::io::Read;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use concrt_blocks::scheduler::{Context, Event};
 use concrt_blocks::*;
@@ -287,5 +289,79 @@ fn neither_one_late_key_nor_calls_that_panic_keep_the_memory_of_the_other_keys()
         let results = failing.skip_errors().start();
         results.receive().unwrap();
         concrt_testing::eventually(|| bytes() < MEGABYTE);
+    }
+}
+
+#[test]
+fn no_line_is_allocated_and_a_line_that_is_too_long_is_not_held() {
+    if in_own_process() {
+        let _setup = setup(2);
+        let text = "some words on a line\n".repeat(300_000);
+        let before = calls();
+        let lengths = Pipeline::lines(text.as_bytes()).par_map(2, str::len);
+        assert_eq!(lengths.fold(0, |sum, length| sum + length).unwrap(), 20 * 300_000);
+        assert!(calls() - before < 30_000, "{} allocations", calls() - before);
+        drop(text);
+
+        let huge = std::io::repeat(b'x').take(100 * MEGABYTE as u64).chain(&b"\nend"[..]);
+        let lines = Pipeline::lines(Metered(huge, 2 * MEGABYTE)).max_line(1000);
+        let rest: Vec<_> = lines.par_map(2, str::to_owned).skip_errors().collect().unwrap();
+        assert_eq!(rest, ["end"]);
+    }
+}
+
+#[test]
+fn long_lines_do_not_pile_up_behind_a_slow_call() {
+    if in_own_process() {
+        let _setup = setup(2);
+        let line = [&[b'x'; MEGABYTE][..], b"\n"].concat();
+        let text = (0..60).fold(Box::new(std::io::empty()) as Box<dyn Read + Send>, |text, _| {
+            Box::new(text.chain(&line[..]))
+        });
+        let lengths = Pipeline::lines(Metered(text, 16 * MEGABYTE)).try_par_map(2, |line| {
+            Context::sleep(Duration::from_millis(20))?;
+            Ok(line.len())
+        });
+        assert_eq!(
+            lengths.capacity(1000).fold(0, |sum, length| sum + length).unwrap(),
+            60 * MEGABYTE
+        );
+    }
+}
+
+/// A reader that checks at each read that no more than so many bytes are allocated.
+struct Metered<R>(R, usize);
+
+impl<R: Read> Read for Metered<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        assert!(bytes() < self.1, "{} bytes", bytes());
+        self.0.read(buffer)
+    }
+}
+
+#[test]
+fn a_million_keys_that_expire_give_their_memory_back() {
+    const KEYS: usize = 1_000_000;
+    if in_own_process() {
+        let _setup = setup(2);
+        let (_sender, quiet) = channel(1);
+        let keys = Pipeline::new(0..KEYS).merge(Pipeline::from_source(&quiet));
+        let keep = |_: &_, state: &mut Option<u64>, _, _: &mut Emitter<'_, _>| {
+            *state = Some(0);
+            Ok(())
+        };
+        let expired = keys.process_by_key(
+            2,
+            |&key| key,
+            keep,
+            |_, _, out| {
+                out.emit(bytes());
+                Ok(())
+            },
+        );
+        let expired = expired.expire_after(Duration::from_millis(500)).start();
+        let peak = (0..KEYS).map(|_| expired.receive().unwrap()).max().unwrap();
+        assert!(peak < 120 * KEYS, "{peak}");
+        concrt_testing::eventually(|| bytes() < 2 * MEGABYTE);
     }
 }

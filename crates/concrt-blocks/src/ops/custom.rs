@@ -1,12 +1,13 @@
-//! Blocks of the user's own design.
+//! Blocks and stages of the user's own design.
 
 use concrt_scheduler::{BoxError, Result};
 
 use crate::block::{Gathers, LinkDemand};
 use crate::stage::{Emitter, Operator, OperatorEvent, Style, failed};
 
-/// What a custom block does. Build the block with
-/// [`BlockBuilder::custom`](crate::BlockBuilder::custom).
+/// What a custom block or stage does. Build the block with
+/// [`BlockBuilder::custom`](crate::BlockBuilder::custom), or add the stage with
+/// [`Pipeline::custom`](crate::Pipeline::custom).
 ///
 /// The methods are called one at a time and with no lock held. An error or panic in any of them is
 /// treated like one in a transformer's function.
@@ -47,7 +48,7 @@ use crate::stage::{Emitter, Operator, OperatorEvent, Style, failed};
 #[doc(alias = "propagator_block", alias = "source_block", alias = "target_block")]
 #[expect(clippy::missing_errors_doc, reason = "the errors are the implementor's")]
 #[expect(unused_variables, reason = "the names are for the docs")]
-pub trait Behavior: Send + 'static {
+pub trait Behavior: Send {
     /// What the block takes.
     type In: Send + 'static;
     /// What the block gives.

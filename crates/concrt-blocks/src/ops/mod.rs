@@ -10,14 +10,17 @@ mod call_with;
 mod custom;
 mod debounce;
 mod divert;
+mod expand;
 mod flat_map;
 mod keep_latest;
 mod keyed;
+mod lines;
 mod map;
 mod map_async;
+mod par_fold;
+mod polled;
 mod source;
-#[cfg(feature = "futures")]
-mod stream;
+mod split;
 mod take;
 mod throttle;
 
@@ -29,15 +32,19 @@ pub use self::custom::Behavior;
 pub(crate) use self::custom::Custom;
 pub(crate) use self::debounce::Debounce;
 pub(crate) use self::divert::divert;
+pub(crate) use self::expand::{WorkList, expand};
 pub(crate) use self::flat_map::flat_map;
 pub(crate) use self::keep_latest::KeepLatest;
-pub(crate) use self::keyed::fold_by_key;
-pub(crate) use self::keyed::map_by_key;
+pub(crate) use self::keyed::{fold_by_key, map_by_key, process_by_key};
+pub(crate) use self::lines::{
+    LONGEST_LINE, Lender, Line, LineLimit, LineSource, Piece, PieceReader, Pieces, View,
+};
 pub(crate) use self::map::map;
 pub(crate) use self::map_async::map_async;
+pub(crate) use self::par_fold::{FoldStates, par_fold};
+pub(crate) use self::polled::Polled;
 pub(crate) use self::source::{EarlyStop, source};
-#[cfg(feature = "futures")]
-pub(crate) use self::stream::Streamed;
+pub(crate) use self::split::Split;
 pub(crate) use self::take::take;
 pub(crate) use self::throttle::Throttle;
 

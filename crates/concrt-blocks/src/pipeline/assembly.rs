@@ -242,6 +242,7 @@ impl<'a, 'env> Assembly<'a, 'env> {
         operators: Operators<'env>,
     ) -> Arc<Block> {
         let is_source = settings.spec.role == Role::Source;
+        let run_traffic = settings.may_close_itself.then(|| self.run_traffic());
         let operators = self.scope.erase_lifetime(operators);
         let (inlet, outlet) = self.build_stage_block(settings, operators, None);
         let block = inlet.block().clone();
@@ -251,9 +252,22 @@ impl<'a, 'env> Assembly<'a, 'env> {
             self.when_wiring(move || _ = inlet.typed().force(()));
             self.push_chain_end(outlet, BlockOrigin::Stage, UpstreamInfo::default());
         } else {
-            self.append(inlet, outlet);
+            let upstream =
+                self.link_chain_to(inlet, LinkConfig { run_traffic, ..LinkConfig::default() });
+            self.push_chain_end(outlet, BlockOrigin::Stage, upstream);
         }
         block
+    }
+
+    /// Builds a block for `operators` that is in no chain, and that the run does not stop.
+    pub(super) fn add_detached_stage(
+        &self,
+        settings: StageSettings,
+        operators: Operators<'static>,
+    ) -> (AnyInlet, AnyOutlet) {
+        let (inlet, (outlet, _)) = self.build_stage_block(settings, operators, None);
+        self.capacity_timer.add_stage(inlet.block());
+        (inlet, outlet)
     }
 
     /// Adds a block that polls futures, and whose messages and results have these `types`.
@@ -364,23 +378,25 @@ impl<'a, 'env> Assembly<'a, 'env> {
         let mut blocks = [vec![inlet.block().clone()], inlet.block().parts()].concat();
         blocks.pop_if(|last| address(last) == address(outlet.0.block()));
 
-        let has_read_ahead =
-            |end: &ChainEnd| end.upstream.is_from_shared_queue && end.origin != BlockOrigin::User;
-        let run_traffic = if self.chain_ends.last().is_some_and(has_read_ahead) {
-            RunTraffic::SharedJobs
-        } else {
-            RunTraffic::Plain
-        };
-        let mut upstream = self.link_chain_to(
-            inlet,
-            LinkConfig { run_traffic: Some(run_traffic), ..LinkConfig::default() },
-        );
+        let run_traffic = Some(self.run_traffic());
+        let mut upstream =
+            self.link_chain_to(inlet, LinkConfig { run_traffic, ..LinkConfig::default() });
         upstream.may_go_quiet = true;
         for block in blocks {
             self.record_block(block, BlockOrigin::User, &mut upstream);
         }
         let has_had_messages = outlet.0.block().inspect(0).accounts.accepted() > 0;
         self.push_chain_end(outlet, BlockOrigin::User, upstream).is_flowing = has_had_messages;
+    }
+
+    /// Returns what a block after the current chain would lose by closing.
+    fn run_traffic(&self) -> RunTraffic {
+        let end = self.current_end();
+        if end.upstream.is_from_shared_queue && end.origin != BlockOrigin::User {
+            RunTraffic::SharedJobs
+        } else {
+            RunTraffic::Plain
+        }
     }
 
     /// Adds a junction that reads `sides`, which come from [`take_side`](Self::take_side).

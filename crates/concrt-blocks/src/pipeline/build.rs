@@ -26,6 +26,7 @@ pub(super) fn build_blocks<'a, 'env>(
             assembly.targets.add_input(input);
         }
         assembly.targets.finalizers.append(&mut stage.finalizers);
+        assembly.targets.votes.extend(stage.vote.take());
     }
     if plan_pacing(&mut stages, &assembly.defaults) {
         assembly.pacer = Some(PacerBuilder::default());

@@ -1,8 +1,12 @@
 //! Hands a pipeline's results to its *consumer*, the function or collection on the calling thread,
 //! whether the stages run on that thread or on workers.
 //!
-//! Only the two loops at the end are generic. Everything else is compiled once.
+//! Only the loop of `try_for_each` and the iterator [`Results`] are generic. Everything else is
+//! compiled once.
 
+use std::fmt;
+use std::iter::FusedIterator;
+use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -16,7 +20,8 @@ use super::adaptive::{AdvanceOutcome, CallerChain, MovePolicy, find_obstacle};
 use super::assembly::Assembly;
 use super::build::build_blocks;
 use super::results::WorkerResults;
-use super::stage::StageDefinition;
+use super::stage::{StageDefinition, reads_shared_queue};
+use crate::block::{Owner, SenderObserver};
 use crate::chunk::{Chunk, Type};
 use crate::observe::ConsumerStage;
 use crate::observe::profile::AdaptiveStats;
@@ -38,13 +43,14 @@ pub(super) struct ActiveRun<'a, 'env> {
     /// The consumer's name, as errors and the profile show it.
     name: &'a Arc<str>,
     placement: Placement<'a, 'env>,
-    /// The results that the consumer gets next.
-    results: Chunk,
-    /// The length of `results` when it was filled, or 0 once the profile has counted them.
+    /// How many results the consumer was given last, or 0 once the profile has counted them.
     filled_length: usize,
-    /// Set by a cancellation or a stop, neither of which can reach `results`. The consumer's loop
-    /// then drops the results, and the next receive returns the error.
+    /// Set by a cancellation or a stop, neither of which can reach the results that the consumer
+    /// has. Its loop then drops those, and the next receive returns the error.
     is_interrupted: Arc<AtomicBool>,
+    /// How the run has ended, once a [`Results`] has reached that end.
+    outcome: Option<Result<()>>,
+    sender_observer: Arc<dyn SenderObserver>,
 }
 
 /// Where a run's stages are.
@@ -65,6 +71,13 @@ struct CallerRun<'a, 'env> {
 }
 
 impl<'a, 'env> PipelineStart<'a, 'env> {
+    /// Whether the run takes jobs from a queue that others can read before its consumer asks for
+    /// them. A consumer that reads the queue directly takes one at a time.
+    pub(super) fn reads_ahead_of_others(&self) -> bool {
+        let is_direct = matches!(&self.stages[..], [source] if !source.options.needs_block() && source.options.early_stop.is_never());
+        !is_direct && reads_shared_queue(&self.stages)
+    }
+
     /// Starts the stages: on the caller if the pipeline is adaptive and can run there, and
     /// otherwise on workers.
     pub(super) fn begin(self) -> Result<ActiveRun<'a, 'env>> {
@@ -74,6 +87,7 @@ impl<'a, 'env> PipelineStart<'a, 'env> {
             None => None,
         };
         let is_interrupted = Arc::default();
+        let sender_observer = assembly.targets.sender_observer();
         let placement = match move_policy {
             Some(policy) if obstacle.is_none() => {
                 let consumer = assembly
@@ -92,17 +106,24 @@ impl<'a, 'env> PipelineStart<'a, 'env> {
                 Placement::OnWorkers(results)
             }
         };
-        let results = Chunk::default();
-        Ok(ActiveRun { name, placement, results, filled_length: 0, is_interrupted })
+        Ok(ActiveRun {
+            name,
+            placement,
+            filled_length: 0,
+            is_interrupted,
+            outcome: None,
+            sender_observer,
+        })
     }
 }
 
 impl ActiveRun<'_, '_> {
-    /// Records in the profile how many of the current results the consumer has taken.
-    fn count_consumed(&mut self) {
-        let count = std::mem::take(&mut self.filled_length) - self.results.len();
+    /// Records in the profile how many results the consumer has taken, given that `results` are
+    /// left.
+    fn count_consumed(&mut self, results: &Chunk) {
+        let count = std::mem::take(&mut self.filled_length) - results.len();
         match &self.placement {
-            Placement::OnWorkers(results) => results.consumer.count_received(count),
+            Placement::OnWorkers(workers) => workers.consumer.count_received(count),
             Placement::OnCaller(run) => {
                 if let Some(consumer) = &run.consumer {
                     consumer.count_received(count);
@@ -114,27 +135,27 @@ impl ActiveRun<'_, '_> {
     }
 
     /// Replaces `results` with the next ones. Returns `false` at the normal end of the run.
-    fn refill(&mut self) -> Result<bool> {
-        self.count_consumed();
+    fn refill(&mut self, results: &mut Chunk) -> Result<bool> {
+        self.count_consumed(results);
         // Results are left over only after an interruption.
-        if !self.results.is_empty() {
-            self.results = Chunk::default();
+        if !results.is_empty() {
+            *results = Chunk::default();
         }
-        drop(self.results.columns.remove(usize::MAX));
+        drop(results.columns.remove(usize::MAX));
         loop {
             match &mut self.placement {
-                Placement::OnWorkers(results) => {
-                    self.filled_length = results.refill(&mut self.results)?;
+                Placement::OnWorkers(workers) => {
+                    self.filled_length = workers.refill(results)?;
                     return Ok(self.filled_length > 0);
                 }
                 Placement::OnCaller(run) => match run.chain.advance() {
-                    AdvanceOutcome::Result(results) => {
-                        self.results.append_first(results);
+                    AdvanceOutcome::Result(ready) => {
+                        results.append_first(ready);
                         self.filled_length = 1;
                         return Ok(true);
                     }
                     AdvanceOutcome::Ended(outcome) => {
-                        self.count_consumed();
+                        self.count_consumed(results);
                         return outcome.map(|()| false);
                     }
                     AdvanceOutcome::ShouldMove => self.move_to_workers(),
@@ -158,12 +179,12 @@ impl ActiveRun<'_, '_> {
 
     /// Fails the stages because the consumer has failed with `cause`. Returns the run's error.
     #[cold]
-    fn fail(&mut self, cause: BoxError) -> Error {
+    fn fail(&mut self, cause: BoxError, results: &Chunk) -> Error {
         let failure = Error::new(ErrorKind::Failed, cause).with_origin(self.name.clone());
         deferred_endings::apply(Some(&failure));
-        self.count_consumed();
+        self.count_consumed(results);
         match &mut self.placement {
-            Placement::OnWorkers(results) => results.fail_with(failure.clone()),
+            Placement::OnWorkers(workers) => workers.fail_with(failure.clone()),
             Placement::OnCaller(run) => run.chain.end(Err(failure.clone())),
             Placement::Moving => {}
         }
@@ -176,8 +197,9 @@ impl ActiveRun<'_, '_> {
         consumer: &mut impl FnMut(T) -> Result<(), BoxError>,
     ) -> Result<()> {
         let is_interrupted = &*self.is_interrupted.clone();
-        while self.refill()? {
-            let Chunk { messages, columns } = &mut self.results;
+        let mut results = Chunk::default();
+        while self.refill(&mut results)? {
+            let Chunk { messages, columns } = &mut results;
             let is_charged = columns.has_charges();
             // The loop breaks with the consumer's error, or with `None` for an interruption.
             let outcome = messages.take_each(Type::new(), |result| {
@@ -196,27 +218,99 @@ impl ActiveRun<'_, '_> {
                 }
             });
             if let Some(Some(cause)) = outcome.break_value() {
-                return Err(self.fail(cause));
+                return Err(self.fail(cause, &results));
             }
         }
         Ok(())
     }
 
-    /// Collects the results. If the collection stops early, a later failure is not reported.
-    pub(super) fn collect<T: Send + 'static, C: FromIterator<T>>(mut self) -> Result<C> {
-        let mut outcome = Ok(());
+    /// Lends the results to `consumer`. If that returns early, a later failure is not reported,
+    /// and with `must_take_all` the run fails.
+    pub(super) fn consume<T: Send + 'static, R>(
+        mut self,
+        must_take_all: bool,
+        consumer: impl FnOnce(Results<'_, T>) -> R,
+    ) -> Result<R> {
+        let mut chunk = Chunk::default();
         let is_interrupted = &*self.is_interrupted.clone();
-        let next = || {
-            if self.results.is_empty() || is_interrupted.load(Relaxed) {
-                outcome = self.refill().map(drop);
-                // A collection keeps its results, so their charges on a budget are released at
-                // once.
-                drop(self.results.columns.remove(usize::MAX));
+        let value = consumer(Results {
+            run: &mut self,
+            chunk: &mut chunk,
+            is_interrupted,
+            result: PhantomData,
+        });
+        self.end_consuming(&chunk, must_take_all).map(|()| value)
+    }
+
+    /// Returns the run's outcome once its consumer has returned, leaving `results` untaken.
+    fn end_consuming(&mut self, results: &Chunk, must_take_all: bool) -> Result<()> {
+        self.count_consumed(results);
+        let outcome = self.outcome.take().unwrap_or_else(|| {
+            if !must_take_all {
+                return Ok(());
             }
-            self.results.pop(Type::new())
-        };
-        let collection = std::iter::from_fn(next).fuse().collect();
-        self.count_consumed();
-        outcome.map(|()| collection)
+            let cause = "it stopped early while the stages before it had jobs of a shared queue; end \
+                         the run with `take`, `take_while` or `until`";
+            Err(Error::new(ErrorKind::InvalidState, cause).with_origin(self.name.clone()))
+        });
+        // The senders that the consumer owned end as the run does, and the run waits for them.
+        if deferred_endings::any() {
+            let failure = outcome.clone().err();
+            let owner = Owner {
+                failure: failure.clone(),
+                sender_observer: Some(self.sender_observer.clone()),
+            };
+            owner.dropping(|| deferred_endings::apply(failure.as_ref()));
+        }
+        outcome
+    }
+}
+
+/// An [`ActiveRun`] without its lifetimes.
+trait Refill {
+    /// Replaces `results` with the next ones, or with none once the run has ended.
+    fn refill_or_end(&mut self, results: &mut Chunk);
+}
+
+impl Refill for ActiveRun<'_, '_> {
+    fn refill_or_end(&mut self, results: &mut Chunk) {
+        if self.outcome.is_none() {
+            self.outcome = match self.refill(results) {
+                Ok(true) => None,
+                end => Some(end.map(drop)),
+            };
+        }
+    }
+}
+
+/// The iterator over a run's results that [`Pipeline::consume`](crate::Pipeline::consume) lends. It
+/// waits for each result, and ends when the run ends or fails.
+pub struct Results<'a, T> {
+    run: &'a mut dyn Refill,
+    chunk: &'a mut Chunk,
+    is_interrupted: &'a AtomicBool,
+    result: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Send + 'static> Iterator for Results<'_, T> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        if self.chunk.is_empty() || self.is_interrupted.load(Relaxed) {
+            self.run.refill_or_end(self.chunk);
+        } else if self.chunk.columns.has_charges() {
+            // This releases the previous result's charge on its budget.
+            drop(self.chunk.columns.remove(1));
+        }
+        self.chunk.messages.pop(Type::new())
+    }
+}
+
+impl<T: Send + 'static> FusedIterator for Results<'_, T> {}
+
+impl<T> fmt::Debug for Results<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Results").finish_non_exhaustive()
     }
 }

@@ -6,8 +6,9 @@
 //! 1. `plan` works out which sources must not read ahead, and `checks` rejects a pipeline that
 //!    cannot run.
 //! 2. `build` has each stage add its blocks to an `assembly`, which then links them.
-//! 3. The results are taken on the calling thread (`run`, `consume`), or left to a receiver
-//!    (`background`). Meanwhile `pacing` limits the sources, if the plan calls for that.
+//! 3. The results are taken on the calling thread (`run`, `consume`), left to a receiver
+//!    (`background`), linked to a target (`send`) or given to two branches (`fork`). Meanwhile
+//!    `pacing` limits the sources, if the plan calls for that.
 //! 4. `targets` passes the run's outcome on to the user's blocks, and waits for them.
 //!
 //! An `adaptive` pipeline begins without blocks, and builds them only if it moves to workers.
@@ -18,6 +19,7 @@ mod waits;
 mod capacity_timer;
 mod options;
 mod settings;
+mod agreement;
 mod targets;
 mod pacing;
 mod assembly;
@@ -31,7 +33,12 @@ mod consume;
 mod chain;
 mod run;
 mod background;
+mod send;
+mod fork;
 mod methods;
+mod lines;
 
 pub use self::chain::Pipeline;
+pub use self::consume::Results;
+pub use self::lines::Lines;
 pub use self::methods::move_to_workers_after;

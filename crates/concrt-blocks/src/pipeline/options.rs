@@ -4,6 +4,7 @@
 //! [`PacingRole`] is worked out from the whole pipeline just before it runs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use concrt_scheduler::{Event, ScheduleGroup};
 
@@ -42,6 +43,11 @@ pub(super) struct StageProperties {
     pub(super) may_charge: bool,
     /// Whether this stage needs a timer, although its kind can otherwise run on the caller.
     pub(super) needs_timer: bool,
+    /// Whether the stage keeps a state for each key that can expire, so that `expire_after`
+    /// applies.
+    pub(super) may_expire: bool,
+    /// Whether the stage's user code can close it at any message, through an `Emitter`.
+    pub(super) may_close_itself: bool,
     /// The capacity that the stage needs to work at full speed. Its default is no lower.
     pub(super) preferred_capacity: usize,
     /// The stage's role in a profile, unless that is plainly serial or parallel.
@@ -64,9 +70,14 @@ impl StageProperties {
         may_block: false,
         may_charge: true,
         needs_timer: false,
+        may_expire: false,
+        may_close_itself: false,
         preferred_capacity: 1,
         role: None,
     };
+    /// A stage with no input.
+    pub(super) const SOURCE: Self = Self { inputs: 0, role: Some(Role::Source), ..Self::BASE };
+
     /// A stage that passes each message on.
     pub(super) const PASS_THROUGH: Self = Self { is_one_for_one: true, ..Self::BASE };
     /// A user's function that returns exactly one result.
@@ -128,6 +139,8 @@ pub(super) struct StageOptions {
     pub(super) skips_errors: bool,
     pub(super) is_unordered: bool,
     pub(super) hints: Hints,
+    /// Set by `expire_after`.
+    pub(super) max_idle: Option<Duration>,
     /// The budget that results are charged to, and the function that weighs them.
     pub(super) charge: Option<(Budget, Arc<dyn Weigh>)>,
     /// The first option that was set although it does not apply to this stage.

@@ -8,7 +8,7 @@ use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::waits::Interrupt;
 use concrt_scheduler::{Error, Result};
 
-use super::assembly::{Assembly, BlockOrigin};
+use super::assembly::{Assembly, BlockOrigin, is_shared_queue};
 use crate::api::{closed_to_none, receive_many};
 use crate::block::{AnyOutlet, Condition, Endpoint, Side, Watch, waker};
 use crate::chunk::Chunk;
@@ -56,6 +56,10 @@ impl WorkerResults {
     ) -> Self {
         let (last, origin, _) = assembly.take_output();
         let block = last.block().clone();
+        // If others can read a user's block, the run takes no more from it than it uses.
+        let is_shared =
+            origin == BlockOrigin::User && (block.delivery().copies() || is_shared_queue(&block));
+        let max_chunk_length = if is_shared { 1 } else { usize::MAX };
         let outlet = subscribe(&last);
         let endpoint = Endpoint::new(outlet.block().clone(), Side::Receiver);
         drop(last);
@@ -72,8 +76,6 @@ impl WorkerResults {
         let mut aborted = Watch::new(block, Condition::Aborted);
         let mut interrupt = Interrupt::default();
         _ = interrupt.guard(&waker, || aborted.poll(&waker));
-        // Others may read a user's block, so the run takes no more from it than it uses.
-        let max_chunk_length = if origin == BlockOrigin::User { 1 } else { usize::MAX };
         Self {
             consumer,
             max_chunk_length,

@@ -7,12 +7,13 @@ use concrt_scheduler::internal::activity::deferred_endings;
 use concrt_scheduler::internal::simulation;
 use concrt_scheduler::internal::tokio::as_one_wait;
 use concrt_scheduler::internal::waits::may_block;
-use concrt_scheduler::{Error, ErrorKind, Result, block_on};
+use concrt_scheduler::{BoxError, Error, ErrorKind, Result, block_on};
 
 use super::assembly::Assembly;
 use super::chain::Pipeline;
 use super::consume::PipelineStart;
 use super::scope::scope;
+use super::stage::default_name;
 use super::targets::{RunTargets, TargetInput, run_finalizer};
 use crate::api::StageDefaults;
 use crate::block::{Owner, dropping_after};
@@ -37,7 +38,7 @@ pub(super) fn run_blocking<'env, T: Send + 'static, C, R>(
 ) -> Result<R> {
     if may_block().is_err() {
         let advice = "it would block inside an async task; `start` the pipeline and await its \
-                      receiver, or await `collect_async`";
+                      receiver, or await `collect_async`, `for_each_async` or `send_to_async`";
         let error = Error::new(ErrorKind::InvalidState, advice).with_origin(name.clone());
         dropping_after(Some(error.clone()), || drop((pipeline, consumer)));
         return Err(error);
@@ -78,4 +79,18 @@ pub(super) fn run_blocking<'env, T: Send + 'static, C, R>(
     }
     report.end();
     outcome.inspect_err(simulation::mark_panic_seen)
+}
+
+impl<T: Send + 'static> Pipeline<'_, T> {
+    /// Runs the pipeline, and calls `f` on each result on this thread. `kind` names the consumer.
+    #[track_caller]
+    pub(super) fn run_consumer(
+        self,
+        kind: &str,
+        f: impl FnMut(T) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        run_blocking(self, &default_name(kind).into(), None, f, |start, f| {
+            start.begin()?.try_for_each(f)
+        })
+    }
 }

@@ -10,6 +10,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use concrt_scheduler::internal::jobs::Spawner;
 use concrt_scheduler::internal::waits::{block_uninterruptibly, wait_uninterruptibly};
 use concrt_scheduler::{Event, Result};
 
@@ -146,6 +147,15 @@ impl<'env> Scope<'env> {
         unsafe { std::mem::transmute(scoped) }
     }
 
+    /// Queues `job` with `spawner`. The scope does not end before the job has, or has been dropped.
+    pub(super) fn spawn(&self, spawner: &Spawner, job: Box<dyn FnOnce() + Send + 'env>) {
+        let job = self.with_token(job);
+        let scoped: Box<dyn FnOnce() + Send + 'env> = Box::new(move || job.consume(|job| job()));
+        // SAFETY: as in `erase_lifetime`.
+        let job: Box<dyn FnOnce() + Send> = unsafe { std::mem::transmute(scoped) };
+        spawner.queue_call(job);
+    }
+
     fn with_token<T>(&self, inner: T) -> WithToken<T> {
         WithToken { inner, token: self.token.clone() }
     }
@@ -165,6 +175,12 @@ impl<T> WithToken<T> {
     /// Returns what `make` creates from the value, with a token of its own.
     fn make<U>(&mut self, make: impl FnOnce(&mut T) -> U) -> WithToken<U> {
         WithToken { inner: make(&mut self.inner), token: self.token.clone() }
+    }
+
+    /// Gives the value to `consume`, and keeps the token until that has returned or unwound.
+    fn consume(self, consume: impl FnOnce(T)) {
+        let Self { inner, token: _token } = self;
+        consume(inner);
     }
 
     /// Like [`WithToken::make`], for a function that can fail.

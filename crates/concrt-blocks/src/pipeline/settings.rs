@@ -1,6 +1,7 @@
 //! Resolves a stage's options and the pipeline's defaults into the settings of the stage's block.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use concrt_scheduler::ScheduleGroup;
 use concrt_scheduler::internal::jobs::Spawner;
@@ -30,6 +31,9 @@ pub(super) struct StageSettings {
     pub(super) extra_capacity: usize,
     pub(super) spec: Spec,
     pub(super) early_stop: EarlyStop,
+    /// How long a key may be idle before its state expires.
+    pub(super) max_idle: Option<Duration>,
+    pub(super) may_close_itself: bool,
     /// The run in whose report the stage appears.
     run: Option<RunId>,
     /// Whether the stage's block produces nothing until the pacer raises its limit.
@@ -58,6 +62,7 @@ impl StageSettings {
             is_unordered,
             hints,
             early_stop,
+            max_idle,
             ..
         } = options;
 
@@ -95,6 +100,8 @@ impl StageSettings {
             extra_capacity: 0,
             spec,
             early_stop,
+            max_idle,
+            may_close_itself: properties.may_close_itself,
             run,
             is_paced,
             grants_credits,

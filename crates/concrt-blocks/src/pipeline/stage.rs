@@ -2,12 +2,19 @@
 
 use std::panic::Location;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use super::assembly::{Assembly, NetworkCallback};
+use concrt_scheduler::BoxError;
+use concrt_scheduler::internal::tokio::TokioContext;
+
+use super::agreement::Vote;
+use super::assembly::{Assembly, NetworkCallback, is_shared_queue};
 use super::options::{StageOptions, StageProperties};
 use super::settings::StageSettings;
 use super::targets::{Finalizer, TargetInput};
-use crate::block::Block;
+use crate::block::{AnyOutlet, Block, KeepOpen};
+use crate::chunk::Type;
+use crate::ops::Polled;
 use crate::stage::Operators;
 
 /// One stage of a pipeline that has not run yet.
@@ -29,6 +36,8 @@ pub(super) struct StageDefinition<'env> {
     pub(super) finalizers: Vec<Finalizer>,
     /// The arguments of the calls of `with_network` that follow this stage.
     pub(super) network_callbacks: Vec<NetworkCallback<'env>>,
+    /// Set if the stage reads a branch of a fork.
+    pub(super) vote: Option<Arc<Vote>>,
     pub(super) build: BuildStage<'env>,
 }
 
@@ -76,6 +85,59 @@ impl<'env> StageDefinition<'env> {
         Self::with_operators_from(kind, properties, |_| operators)
     }
 
+    /// Defines a stage that runs `operators` in a block, and never on the caller.
+    #[track_caller]
+    pub(super) fn in_block(
+        kind: &'static str,
+        properties: StageProperties,
+        make_operators: impl FnOnce(&mut StageSettings) -> Operators<'env> + Send + 'env,
+    ) -> Self {
+        Self::with_blocks(kind, properties, |mut settings, assembly| {
+            let operators = make_operators(&mut settings);
+            assembly.add_stage(settings, operators);
+        })
+    }
+
+    /// Defines a source that takes messages of type `T` from the block of `outlet`.
+    #[track_caller]
+    pub(super) fn reading<T: Send + 'static>(outlet: AnyOutlet, keep_open: KeepOpen) -> Self {
+        let reads = Some(outlet.block().clone());
+        let properties = StageProperties {
+            may_go_quiet: true,
+            may_charge: false,
+            role: None,
+            ..StageProperties::SOURCE
+        };
+        let source = (outlet, Type::<T>::new().element());
+        let stage = Self::with_blocks("from_source", properties, move |mut settings, assembly| {
+            assembly.when_wiring(|| drop(keep_open));
+            let stops = std::mem::take(&mut settings.early_stop.stops);
+            if settings.is_paced {
+                assembly.add_source_gate(&settings, source, stops);
+            } else {
+                assembly.add_user_source(source, stops);
+                if settings.needs_block {
+                    assembly.add_relay(&settings);
+                }
+            }
+        });
+        Self { reads, ..stage }
+    }
+
+    /// Defines a source that calls `poll` for each item, as if it were a stream.
+    #[track_caller]
+    pub(super) fn polling<T: Send + 'static, E: Into<BoxError>>(
+        kind: &'static str,
+        properties: StageProperties,
+        poll: impl FnMut(&mut Context<'_>) -> Poll<Option<Result<T, E>>> + Send + 'env,
+    ) -> Self {
+        let tokio = TokioContext::current();
+        Self::in_block(kind, properties, |settings| {
+            let early_stop = std::mem::take(&mut settings.early_stop);
+            Operators::one(Polled::new(poll, early_stop, settings.tokio(tokio)))
+        })
+    }
+
     #[track_caller]
     fn new(kind: &'static str, properties: StageProperties, build: BuildStage<'env>) -> Self {
         Self {
@@ -87,9 +149,16 @@ impl<'env> StageDefinition<'env> {
             target_inputs: Vec::new(),
             finalizers: Vec::new(),
             network_callbacks: Vec::new(),
+            vote: None,
             build,
         }
     }
+}
+
+/// Whether a source among `stages` is a queue that others can read too.
+pub(super) fn reads_shared_queue(stages: &[StageDefinition<'_>]) -> bool {
+    let sources = stages.iter().filter(|stage| stage.properties.inputs == 0);
+    sources.filter_map(|source| source.reads.as_deref()).any(is_shared_queue)
 }
 
 /// Returns the default name of a stage or a consumer: its `kind`, and the user's file and line.

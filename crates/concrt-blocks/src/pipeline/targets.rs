@@ -16,6 +16,7 @@ use concrt_scheduler::internal::panics::catch;
 use concrt_scheduler::internal::waits::Listener;
 use concrt_scheduler::{Error, ErrorKind, Event, Result};
 
+use super::agreement::{Vote, agree};
 use super::waits::wait_for_end;
 use crate::block::{
     Block, Condition, Ending, Endpoint, Inlet, Phase, ReachedTargets, SenderObserver, Side, Watch,
@@ -72,6 +73,8 @@ pub(super) struct RunTargets {
     /// Registrations of wakers with blocks and events, which must last as long as the run.
     registrations: Vec<Box<dyn Send>>,
     pub(super) finalizers: Vec<Finalizer>,
+    /// The run's votes, if it reads branches of forks.
+    pub(super) votes: Vec<Arc<Vote>>,
     /// The blocks from each `through` block on, and how many of those
     /// are the block itself and its parts.
     behind_through: Vec<(Arc<Downstream>, usize)>,
@@ -90,6 +93,7 @@ impl RunTargets {
             sending_stages: Vec::new(),
             registrations: Vec::new(),
             finalizers: Vec::new(),
+            votes: Vec::new(),
             behind_through: Vec::new(),
             behind_senders: Downstream::new(),
             caller: CallerBlocks::current(),
@@ -197,6 +201,19 @@ impl RunTargets {
         }
     }
 
+    /// Returns a future that waits until the targets have processed what they have been sent by
+    /// the time that it is polled.
+    pub(super) fn processed(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let targets: Vec<_> = self.inputs.iter().map(|input| input.downstream.clone()).collect();
+        let caller = self.caller.clone();
+        async move {
+            for target in targets {
+                target.complete(&caller).await?;
+            }
+            Ok(())
+        }
+    }
+
     /// Waits until the targets have processed what they were sent, and then ends the run's inputs
     /// with its `outcome`, one after another. Call this when the stages are ending.
     ///
@@ -207,12 +224,13 @@ impl RunTargets {
         for stage in std::mem::take(&mut self.sending_stages) {
             _ = wait_for_end(stage).await;
         }
-        for input in &self.inputs {
-            if outcome.is_ok() {
-                outcome = input.downstream.complete(&self.caller).await;
-            }
+        if outcome.is_ok() {
+            outcome = self.processed().await;
         }
         outcome = outcome.and(self.wait_for_indirect_targets().await);
+        if outcome.is_ok() && !self.inputs.is_empty() {
+            outcome = agree(&self.votes).await;
+        }
         for input in std::mem::take(&mut self.inputs) {
             // The failure of one of a router's targets must not come back and end all the others.
             let failed_here = input.reached.as_ref().is_some_and(|reached| reached.losses() > 0);

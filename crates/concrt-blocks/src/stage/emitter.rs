@@ -152,7 +152,8 @@ impl StepContext {
     }
 }
 
-/// A [`Behavior`](crate::Behavior)'s way to give results and to steer its block.
+/// How a [`Behavior`](crate::Behavior) gives results and steers its block. The functions of
+/// [`process_by_key`](crate::Pipeline::process_by_key) get one too, but have no timer.
 pub struct Emitter<'a, T> {
     results: ResultSlots<'a, T>,
     step: &'a mut StepContext,
@@ -292,6 +293,12 @@ impl<T> Emitter<'_, T> {
         };
         self.step.room = room;
         outcome
+    }
+
+    /// Whether the step should end now, because a call was slow or the budget is spent.
+    #[inline]
+    pub(crate) fn is_cut(&self) -> bool {
+        self.results.is_cut()
     }
 
     /// Has the block end normally, and drop the messages after this one. The stage must have one

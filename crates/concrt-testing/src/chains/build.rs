@@ -4,6 +4,7 @@
 //! `s.2/` the source of that stage's other side.
 
 use std::collections::BTreeMap;
+use std::io::Cursor;
 use std::panic::resume_unwind;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,13 +12,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use concrt::BoxError;
-use concrt::blocks::{Batching, Budget, Inlet, Network};
+use concrt::blocks::{Batching, Behavior, Budget, Emitter, Inlet, Network};
 use concrt::prelude::*;
 use concrt::scheduler::Context;
 
 use super::{
-    Chain, ChainStage, Fault, KEYS, SourceKind, StageKind, StageTuning, TargetSpec, expand, mix,
-    weight,
+    Chain, ChainStage, Fault, KEYS, MOST_ITEMS, SourceKind, StageKind, StageTuning, TargetSpec,
+    expand, mix, weight,
 };
 use crate::{Tracked, Tracker, eventually, read_all, send_all};
 
@@ -108,18 +109,18 @@ impl ChainBuilder {
     }
 
     pub(super) fn chain(&self, chain: &Chain, path: &str) -> Messages {
-        let builder = self.clone();
-        let fault = chain.fault;
-        let messages = (0..chain.length).map(move |index| builder.message(mix(index)));
-        let (source, gauge): (_, Gauge) = if chain.source == SourceKind::Iterator {
+        let (source, gauge): (_, Gauge) = if !chain.source.is_block() {
             let pulled = Arc::new(AtomicU64::new(0));
-            let counter = pulled.clone();
-            let counted = messages.inspect(move |_| _ = counter.fetch_add(1, Relaxed));
-            let source =
-                Pipeline::try_new(counted.map(move |message| fault.apply(message))).name(path);
-            let source = if fault.is_skipped { source.skip_errors() } else { source };
-            (source, Box::new(move || pulled.load(Relaxed)))
+            let source = self.counted_source(chain, pulled.clone()).name(path);
+            // A source's panic is never skipped, but that of a stage which stands for one would be.
+            let Fault { is_skipped, panics, .. } = chain.fault;
+            let skips = is_skipped && (!panics || chain.source == SourceKind::Iterator);
+            (
+                if skips { source.skip_errors() } else { source },
+                Box::new(move || pulled.load(Relaxed)),
+            )
         } else {
+            let messages = (0..chain.length).map(|index| self.message(mix(index)));
             let buffer = BlockBuilder::new().name(format!("buffer {path}")).unbounded_buffer();
             send_all(&(&buffer).into_sender(), messages);
             let rival =
@@ -139,6 +140,29 @@ impl ChainBuilder {
         };
         self.gauges.lock().unwrap().insert(path.to_owned(), gauge);
         self.stages(source, &chain.stages, path)
+    }
+
+    /// Builds a source that is no block, and counts in `pulled` the items that it makes.
+    fn counted_source(&self, chain: &Chain, pulled: Arc<AtomicU64>) -> Messages {
+        let &Chain { length, fault, .. } = chain;
+        let builder = self.clone();
+        let make = move |index| {
+            pulled.fetch_add(1, Relaxed);
+            fault.apply(builder.message(mix(index)))
+        };
+        match chain.source {
+            SourceKind::Lines => {
+                let text: String = (0..length).map(|index| format!("{index}\n")).collect();
+                Pipeline::lines(Cursor::new(text)).try_par_map(2, move |line| make(line.parse()?))
+            }
+            SourceKind::Expand => {
+                Pipeline::expand((length > 0).then_some(0), 1, move |index, more| {
+                    more.extend((index + 1 < length).then_some(index + 1));
+                    make(index).map(Some)
+                })
+            }
+            _ => Pipeline::try_new((0..length).map(make)),
+        }
     }
 
     fn stages(&self, pipeline: Messages, stages: &[ChainStage], path: &str) -> Messages {
@@ -205,6 +229,24 @@ impl ChainBuilder {
         let mapped = move |message| {
             call(message).map(|message| Message { value: mix(message.value), ..message })
         };
+        let filtered = move |message: Message| {
+            (fault.apply_or_panic(message.value) % 4 != 0).then_some(message)
+        };
+        let update = move |state: &mut Option<Message>, message| {
+            let message = call(message)?;
+            if message.is_void {
+                return Ok(message);
+            }
+            let value = mix(state.as_ref().map_or(0, |state| state.value) ^ message.value);
+            *state = (!value.is_multiple_of(4)).then(|| message.clone().with(value));
+            Ok(message.with(value))
+        };
+        let key = |message: &Message| Colliding(message.value % KEYS);
+        let builder = self.clone();
+        let fold = move |state: &mut Option<Message>, message: Message| {
+            let so_far = state.as_ref().map_or(0, |state| state.value);
+            *state = Some(builder.message(mix(so_far ^ fault.apply_or_panic(message.value))));
+        };
         let expanded = move |message: Message| {
             let last = Message { is_void: true, ..message.clone() };
             let items = expand(message.value).map(move |value| {
@@ -214,7 +256,10 @@ impl ChainBuilder {
         };
         let tuning = stage.fitting_tuning();
         let calls = if stage.has_lanes() { width } else { 1 };
-        *self.allowance.lock().unwrap() += (calls + 1) * tuning.charge.unwrap_or(0);
+        // A call of `process_by_key` cannot be paused between its results.
+        let results =
+            if matches!(stage.kind, StageKind::ProcessByKey) { MOST_ITEMS as usize + 1 } else { 1 };
+        *self.allowance.lock().unwrap() += (calls + 1) * results * tuning.charge.unwrap_or(0);
         let options =
             StageOptions { name, capacity, skips: fault.is_skipped, tuning, budget: &self.budget };
         let ordered =
@@ -223,9 +268,17 @@ impl ChainBuilder {
         let pipeline = if reorders { number(pipeline) } else { pipeline };
         let pipeline = match &stage.kind {
             StageKind::Map => options.calling(pipeline.try_map(mapped)),
-            StageKind::FilterMap => options.calling(pipeline.filter_map(move |message| {
-                (fault.apply_or_panic(message.value) % 4 != 0).then_some(message)
-            })),
+            StageKind::FilterMap => options.calling(pipeline.filter_map(filtered)),
+            StageKind::ParFilterMap => options.calling(pipeline.par_filter_map(width, filtered)),
+            StageKind::Inspect => options
+                .calling(pipeline.inspect(move |message| _ = fault.apply_or_panic(message.value))),
+            StageKind::Enumerate => options
+                .plain(pipeline.enumerate())
+                .map(|(index, message)| Message { value: message.value ^ index as u64, ..message }),
+            StageKind::OnError => options.calling(
+                pipeline.map(sort_out).on_error(move |message| fault.apply(message).map(drop)),
+            ),
+            StageKind::Custom => options.calling(pipeline.custom(Expander(fault))),
             StageKind::FlatMap => options.calling(pipeline.try_flat_map(expanded)),
             StageKind::ParMap => ordered(options.calling(pipeline.try_par_map(width, mapped))),
             StageKind::ParFlatMap => {
@@ -250,34 +303,38 @@ impl ChainBuilder {
                     mapped(message)
                 })))
             }
-            StageKind::MapByKey => {
-                let update = move |state: &mut Option<Message>, message| {
-                    let message = call(message)?;
-                    if message.is_void {
-                        return Ok(message);
-                    }
-                    let value = mix(state.as_ref().map_or(0, |state| state.value) ^ message.value);
-                    *state = (!value.is_multiple_of(4)).then(|| message.clone().with(value));
-                    Ok(message.with(value))
-                };
-                options.calling(pipeline.map_by_key(
-                    width,
-                    |message| Colliding(message.value % KEYS),
-                    update,
-                ))
-            }
+            StageKind::MapByKey => options.calling(pipeline.map_by_key(width, key, update)),
             StageKind::FoldByKey => {
-                let builder = self.clone();
-                let key = |message: &Message| message.value % KEYS;
-                let fold = move |state: &mut Option<Message>, message: Message| {
-                    let so_far = state.as_ref().map_or(0, |state| state.value);
-                    *state =
-                        Some(builder.message(mix(so_far ^ fault.apply_or_panic(message.value))));
-                };
-                let states = options.calling(pipeline.fold_by_key(width, None, key, || None, fold));
-                states.batch(Batching::new(usize::MAX)).flat_map(|states| {
-                    states.into_iter().collect::<BTreeMap<_, _>>().into_values().flatten()
-                })
+                sort_states(options.calling(pipeline.fold_by_key(width, None, key, || None, fold)))
+            }
+            StageKind::ProcessByKey => {
+                let each =
+                    move |own: &Colliding, state: &mut _, message, out: &mut Emitter<'_, _>| {
+                        assert_eq!(*own, key(&message));
+                        let message = update(state, message)?;
+                        let position = (message.position.0, false);
+                        for value in expand(message.value) {
+                            out.emit(Message { value, position, ..message.clone() });
+                        }
+                        out.emit(Message { is_void: true, ..message });
+                        Ok(())
+                    };
+                options.calling(pipeline.process_by_key(width, key, each, |_, _, _| Ok(())))
+            }
+            StageKind::FlushByKey => {
+                let states = pipeline.process_by_key(
+                    width,
+                    key,
+                    move |_, state, message, _| {
+                        fold(state, message);
+                        Ok(())
+                    },
+                    |key, state, out| {
+                        out.emit((key, Some(state)));
+                        Ok(())
+                    },
+                );
+                sort_states(options.calling(states))
             }
             &StageKind::Batch(size, limit, age) => {
                 options.plain(pipeline.batch(batching(size, limit, age))).flat_map(move |batch| {
@@ -320,11 +377,9 @@ impl ChainBuilder {
             &StageKind::Tee(spec) => {
                 options.plain(pipeline.tee(&self.target(name, spec, width, usize::MAX)))
             }
-            &StageKind::DivertErrors(spec) => {
-                let sorted = pipeline
-                    .map(|message| if message.value % 3 == 0 { Err(message) } else { Ok(message) });
-                options.plain(sorted.divert_errors(&self.target(name, spec, width, usize::MAX)))
-            }
+            &StageKind::DivertErrors(spec) => options.plain(
+                pipeline.map(sort_out).divert_errors(&self.target(name, spec, width, usize::MAX)),
+            ),
             StageKind::Merge(other) => {
                 let other = self
                     .chain(other, &format!("{name}/"))
@@ -368,7 +423,18 @@ struct StageOptions<'a> {
 impl ChainStage {
     fn has_lanes(&self) -> bool {
         use StageKind::*;
-        matches!(self.kind, ParMap | ParFlatMap | MapAsync | MapLocal | MapByKey | FoldByKey)
+        matches!(
+            self.kind,
+            ParMap
+                | ParFlatMap
+                | MapAsync
+                | MapLocal
+                | MapByKey
+                | FoldByKey
+                | ProcessByKey
+                | FlushByKey
+                | ParFilterMap
+        )
     }
 
     /// The stage's tuning, without the options that its kind does not accept.
@@ -412,13 +478,43 @@ impl StageOptions<'_> {
 }
 
 /// A key that shares its hash with another.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Colliding(u64);
 
 impl std::hash::Hash for Colliding {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         state.write_u64(self.0 / 2);
     }
+}
+
+/// Emits what each message expands to, unless its fault applies to the message.
+struct Expander(Fault);
+
+impl Behavior for Expander {
+    type In = Message;
+    type Out = Message;
+
+    fn on_message(
+        &mut self,
+        message: Message,
+        out: &mut Emitter<'_, Message>,
+    ) -> Result<(), BoxError> {
+        let message = self.0.apply(message)?;
+        expand(message.value).for_each(|value| out.emit(message.clone().with(value)));
+        Ok(())
+    }
+}
+
+/// Makes an error of every third message.
+fn sort_out(message: Message) -> Result<Message, Message> {
+    if message.value.is_multiple_of(3) { Err(message) } else { Ok(message) }
+}
+
+/// Waits for all states of a fold, and passes them on in the order of their keys.
+fn sort_states(states: Pipeline<'static, (Colliding, Option<Message>)>) -> Messages {
+    states
+        .batch(Batching::new(usize::MAX))
+        .flat_map(|states| states.into_iter().collect::<BTreeMap<_, _>>().into_values().flatten())
 }
 
 fn batching(size: usize, limit: Option<usize>, age: Option<u64>) -> Batching<Message> {

@@ -1,10 +1,13 @@
 //! Runs a [`Scenario`], and compares its results, targets and memory with what is expected.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use concrt::Error;
+use concrt::blocks::Pipeline;
 use concrt::blocks::internal::testing::move_to_workers_after;
-use concrt::scheduler::{CurrentScheduler, Event};
+use concrt::scheduler::{Context, CurrentScheduler, Event, block_on};
 
 use super::build::{ChainBuilder, Message};
 use super::expect::{Flow, SideFlows};
@@ -24,6 +27,21 @@ impl FromIterator<Message> for Gathered {
     fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
         GATHERED.set(messages.into_iter().map(|message| message.value).collect());
         Self
+    }
+}
+
+/// Collects values that come in any order, each with its index.
+#[derive(Default)]
+struct IndexedLog(Arc<Mutex<BTreeMap<usize, u64>>>);
+
+impl IndexedLog {
+    fn adder(&self) -> impl Fn((usize, Message)) + use<> {
+        let log = self.0.clone();
+        move |(index, message)| assert!(log.lock().unwrap().insert(index, message.value).is_none())
+    }
+
+    fn values(&self) -> Vec<u64> {
+        self.0.lock().unwrap().values().copied().collect()
     }
 }
 
@@ -55,14 +73,16 @@ impl Scenario {
             _ => &self.chain,
         };
         let mut expected = chain.expect("s", &mut side_flows);
-        if let RunEnd::Refuse(count) | RunEnd::SendTo(_, Some(count)) = self.end
+        if let RunEnd::Refuse(count)
+        | RunEnd::SendTo(_, Some(count))
+        | RunEnd::SendToAsync(_, Some(count)) = self.end
             && expected.values.len() > count
         {
             expected.values.truncate(count);
             let later = expected.failure.replace(CONSUMER.into());
             // Unlike a consumer, a target runs behind the stages, so a later failure may overtake
             // its own.
-            expected.overtaking.extend(later.filter(|_| matches!(self.end, RunEnd::SendTo(..))));
+            expected.overtaking.extend(later.filter(|_| !matches!(self.end, RunEnd::Refuse(_))));
         }
         if self.chain.source == SourceKind::SharedQueue && failure.is_none() {
             let needed = self.chain.jobs_needed().unwrap_or(u64::MAX);
@@ -166,9 +186,78 @@ impl Scenario {
                 });
                 outcome.err()
             }
-            RunEnd::SendTo(spec, most) => {
+            RunEnd::Fold => pipeline
+                .fold(&mut values, |values, message| {
+                    values.push(message.value);
+                    values
+                })
+                .err(),
+            RunEnd::Consume => pipeline
+                .consume(|messages| values.extend(messages.map(|message| message.value)))
+                .err(),
+            RunEnd::ParFold => {
+                let log = IndexedLog::default();
+                let add = log.adder();
+                let count = move |count: &mut usize, message| {
+                    add(message);
+                    *count += 1;
+                };
+                let outcome = pipeline.enumerate().par_fold(
+                    self.workers,
+                    || 0,
+                    count,
+                    |sum, count| *sum += count,
+                );
+                values = log.values();
+                outcome.map(|count| assert_eq!(count, values.len())).err()
+            }
+            RunEnd::ForEachAsync => {
+                let log = IndexedLog::default();
+                let add = log.adder();
+                let run = pipeline.enumerate().for_each_async(self.workers, move |message| {
+                    add(message);
+                    async { Ok(Context::yield_async().await?) }
+                });
+                let outcome = block_on(run);
+                values = log.values();
+                outcome.err()
+            }
+            RunEnd::Fork => {
+                let log = IndexedLog::default();
+                let add = log.adder();
+                let outcome = pipeline.fork(
+                    |all| all.for_each(|message| values.push(message.value)),
+                    |all| all.enumerate().for_each(add),
+                );
+                assert_eq!(log.values(), values);
+                outcome.err()
+            }
+            RunEnd::Partition => {
+                let log = IndexedLog::default();
+                let branch = |parity| {
+                    let add = log.adder();
+                    move |part: Pipeline<'static, (usize, Message)>| {
+                        part.inspect(move |(_, message)| assert_eq!(message.value % 2, parity))
+                            .for_each(add)
+                    }
+                };
+                let outcome = pipeline.enumerate().partition(
+                    |(_, message)| message.value % 2 == 0,
+                    branch(0),
+                    branch(1),
+                );
+                values = log.values();
+                outcome.err()
+            }
+            RunEnd::SendTo(spec, most) | RunEnd::SendToAsync(spec, most) => {
                 let most = most.unwrap_or(usize::MAX);
-                let outcome = pipeline.send_to(&builder.target(CONSUMER, spec, self.workers, most));
+                let target = builder.target(CONSUMER, spec, self.workers, most);
+                let outcome = if matches!(self.end, RunEnd::SendTo(..)) {
+                    pipeline.send_to(&target)
+                } else {
+                    block_on(pipeline.send_to_async(&target))
+                };
+                drop(target);
                 values.clone_from(&builder.seen.lock().unwrap()[CONSUMER].values);
                 outcome.err()
             }

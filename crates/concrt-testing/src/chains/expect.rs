@@ -77,7 +77,7 @@ impl Chain {
     }
 
     fn source_flow(&self, path: &str) -> Flow {
-        let is_block = self.source != SourceKind::Iterator;
+        let is_block = self.source.is_block();
         let fault = if is_block { Fault { every: None, ..self.fault } } else { self.fault };
         let items = (0..self.length).map(|index| fault.check(path, mix(index)));
         let flow = Flow { may_go_quiet: is_block, ..Flow::default() };
@@ -88,7 +88,8 @@ impl Chain {
     /// after which a failure of the source would go unnoticed.
     pub(super) fn jobs_needed(&self) -> Option<u64> {
         let is_plain = |stage: &ChainStage| match &stage.kind {
-            StageKind::Batch(..) | StageKind::BatchByKey(..) | StageKind::FoldByKey => false,
+            StageKind::Batch(..) | StageKind::BatchByKey(..) => false,
+            StageKind::FoldByKey | StageKind::FlushByKey => false,
             StageKind::KeepAll | StageKind::Last | StageKind::Merge(_) | StageKind::Block(_) => {
                 false
             }
@@ -138,7 +139,19 @@ impl ChainStage {
             StageKind::Map | StageKind::ParMap | StageKind::MapAsync | StageKind::MapLocal => {
                 input.replace_values(called().map(|item| item.map(mix)))
             }
-            StageKind::FilterMap => {
+            StageKind::Inspect => input.replace_values(called()),
+            StageKind::Enumerate => {
+                input.replace_values((0..).zip(values()).map(|(index, value)| Ok(value ^ index)))
+            }
+            StageKind::OnError => {
+                let handled = values().filter_map(|value| match value % 3 {
+                    0 => fault.check(name, value).err().map(Err),
+                    _ => Some(Ok(value)),
+                });
+                input.replace_values(handled.filter(|item| fault.keeps(item)))
+            }
+            StageKind::Custom => input.replace_values(called().flat_map(expand_item)),
+            StageKind::FilterMap | StageKind::ParFilterMap => {
                 input.replace_values(called().filter(|item| !matches!(item, Ok(n) if n % 4 == 0)))
             }
             StageKind::FlatMap | StageKind::ParFlatMap => {
@@ -148,18 +161,23 @@ impl ChainStage {
                 let items = values().flat_map(expand).map(|value| fault.check(name, value));
                 input.replace_values(items.filter(|item| fault.keeps(item)))
             }
-            StageKind::MapByKey => {
+            StageKind::MapByKey | StageKind::ProcessByKey => {
                 let mut states = [0; KEYS as usize];
-                input.replace_values(called().map(|item| {
+                let results = called().map(|item| {
                     item.map(|value| {
                         let state = &mut states[(value % KEYS) as usize];
                         let result = mix(*state ^ value);
                         *state = if result.is_multiple_of(4) { 0 } else { result };
                         result
                     })
-                }))
+                });
+                if matches!(self.kind, StageKind::MapByKey) {
+                    input.replace_values(results)
+                } else {
+                    input.replace_values(results.flat_map(expand_item))
+                }
             }
-            StageKind::FoldByKey => {
+            StageKind::FoldByKey | StageKind::FlushByKey => {
                 let called = input.replace_values(called());
                 let mut states = BTreeMap::new();
                 for value in called.values.iter().filter(|_| called.failure.is_none()) {
@@ -228,7 +246,10 @@ impl ChainStage {
 
     fn gathers(&self) -> bool {
         match &self.kind {
-            StageKind::Batch(.., None) | StageKind::FoldByKey | StageKind::Last => true,
+            StageKind::Batch(.., None)
+            | StageKind::FoldByKey
+            | StageKind::FlushByKey
+            | StageKind::Last => true,
             StageKind::Merge(other) | StageKind::Zip(other) => {
                 other.stages.iter().any(Self::gathers)
             }
@@ -243,10 +264,15 @@ impl ChainStage {
             | StageKind::ParFlatMap
             | StageKind::MapAsync
             | StageKind::MapLocal => self.is_unordered,
-            StageKind::MapByKey | StageKind::BatchByKey(..) => true,
+            StageKind::MapByKey | StageKind::ProcessByKey | StageKind::BatchByKey(..) => true,
             _ => false,
         }
     }
+}
+
+/// What a value expands to. An error stays one item.
+fn expand_item(item: Item) -> Vec<Item> {
+    item.map_or_else(|stage| vec![Err(stage)], |value| expand(value).map(Ok).collect())
 }
 
 fn zip(left: &Flow, right: &Flow) -> Flow {

@@ -43,6 +43,10 @@ struct Chain {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum SourceKind {
     Iterator,
+    /// The lines of a text, parsed in parallel.
+    Lines,
+    /// An `expand` in which each call finds the next item.
+    Expand,
     Buffer,
     /// A buffer that has another reader, which takes what is left after the run.
     SharedQueue,
@@ -85,6 +89,15 @@ enum StageKind {
     MapLocal,
     MapByKey,
     FoldByKey,
+    /// `process_by_key` with several results for each message.
+    ProcessByKey,
+    /// `process_by_key` whose only results are its last states.
+    FlushByKey,
+    Enumerate,
+    Inspect,
+    ParFilterMap,
+    Custom,
+    OnError,
     /// The batch's maximum size, weight, and age in microseconds.
     Batch(usize, Option<usize>, Option<u64>),
     BatchByKey(usize, Option<usize>, Option<u64>),
@@ -116,14 +129,23 @@ enum RunEnd {
     /// The consumer accepts this many results, and fails on the next.
     Refuse(usize),
     Collect,
+    Fold,
+    ParFold,
+    Consume,
     Start,
+    ForEachAsync,
+    Fork,
+    Partition,
     /// With a number, the target accepts that many results and fails on the next.
     SendTo(TargetSpec, Option<usize>),
+    SendToAsync(TargetSpec, Option<usize>),
     /// The consumer requests a clean stop after this many results.
     Until(usize),
 }
 
 const KEYS: u64 = 5;
+/// The most items that a value [expands](expand) to.
+const MOST_ITEMS: u64 = 40;
 
 /// The function that every map applies: a hash, so that a lost or repeated call shows.
 fn mix(value: u64) -> u64 {
@@ -131,13 +153,20 @@ fn mix(value: u64) -> u64 {
     value ^ (value >> 29)
 }
 
-/// What a flat map makes of `value`: usually up to two items, and now and then 40.
+/// What a flat map makes of `value`: usually up to two items, and now and then many.
 fn expand(value: u64) -> impl Iterator<Item = u64> + Send {
-    (0..if value.is_multiple_of(61) { 40 } else { value % 3 }).map(move |index| mix(value ^ index))
+    (0..if value.is_multiple_of(61) { MOST_ITEMS } else { value % 3 })
+        .map(move |index| mix(value ^ index))
 }
 
 fn weight(value: u64) -> usize {
     (value % 7) as usize
+}
+
+impl SourceKind {
+    fn is_block(self) -> bool {
+        matches!(self, Self::Buffer | Self::SharedQueue)
+    }
 }
 
 impl Fault {
@@ -154,6 +183,12 @@ pub fn scenarios(most_workers: usize, longest: u64) -> impl Strategy<Value = Sce
         (0..longest as usize).prop_map(RunEnd::Refuse),
         Just(RunEnd::Collect),
         Just(RunEnd::Start),
+        prop::sample::select(
+            &[RunEnd::Fold, RunEnd::ParFold, RunEnd::Consume, RunEnd::ForEachAsync][..]
+        ),
+        prop::sample::select(&[RunEnd::Fork, RunEnd::Partition][..]),
+        (targets(), prop::option::weighted(0.3, 0..longest as usize))
+            .prop_map(|(spec, most)| RunEnd::SendToAsync(spec, most)),
         (targets(), prop::option::weighted(0.3, 0..longest as usize))
             .prop_map(|(spec, most)| RunEnd::SendTo(spec, most)),
         targets().prop_map(|spec| RunEnd::SendTo(spec, None)),
@@ -188,17 +223,32 @@ pub fn adaptive_scenarios(longest: u64) -> impl Strategy<Value = Scenario> {
     use StageKind::*;
     let can_begin_there = |kind: &StageKind| match kind {
         Batch(.., age) | BatchByKey(.., age) => age.is_none(),
-        kind => !matches!(kind, MapAsync | MapLocal | Throttle | KeepAll | Last | Take(0)),
+        kind => !matches!(
+            kind,
+            MapAsync
+                | MapLocal
+                | ProcessByKey
+                | FlushByKey
+                | Custom
+                | Throttle
+                | KeepAll
+                | Last
+                | Take(0)
+        ),
     };
     let kinds = plain_kinds(longest).prop_filter("it needs workers", can_begin_there);
     let end = prop_oneof![
         Just(RunEnd::ForEach),
-        Just(RunEnd::Collect),
+        prop::sample::select(
+            &[RunEnd::Collect, RunEnd::Fold, RunEnd::ParFold, RunEnd::Consume][..]
+        ),
         (0..longest as usize).prop_map(RunEnd::Refuse)
     ];
     (chains(longest, stages(longest, kinds, 1..6)), end, 1..4usize).prop_map(
         |(mut chain, end, workers)| {
-            chain.source = SourceKind::Iterator;
+            if chain.source != SourceKind::Lines {
+                chain.source = SourceKind::Iterator;
+            }
             for ChainStage { tuning, .. } in &mut chain.stages {
                 tuning.is_blocking = false;
                 tuning.charge = None;
@@ -220,7 +270,13 @@ fn chains(
     stages: impl Strategy<Value = Vec<ChainStage>>,
 ) -> impl Strategy<Value = Chain> {
     let source = prop::sample::select(
-        &[SourceKind::Iterator, SourceKind::Buffer, SourceKind::SharedQueue][..],
+        &[
+            SourceKind::Iterator,
+            SourceKind::Lines,
+            SourceKind::Expand,
+            SourceKind::Buffer,
+            SourceKind::SharedQueue,
+        ][..],
     );
     (0..=longest, source, faults(longest), stages)
         .prop_map(|(length, source, fault, stages)| Chain { length, source, fault, stages })
@@ -261,8 +317,25 @@ fn faults(longest: u64) -> impl Strategy<Value = Fault> {
 fn plain_kinds(longest: u64) -> impl Strategy<Value = StageKind> {
     use StageKind::*;
     let simple = [
-        Map, FilterMap, FlatMap, ParMap, ParFlatMap, MapAsync, MapLocal, MapByKey, FoldByKey,
-        Throttle, KeepAll, Last,
+        Map,
+        FilterMap,
+        FlatMap,
+        ParMap,
+        ParFlatMap,
+        MapAsync,
+        MapLocal,
+        MapByKey,
+        FoldByKey,
+        ProcessByKey,
+        FlushByKey,
+        Enumerate,
+        Inspect,
+        ParFilterMap,
+        Custom,
+        OnError,
+        Throttle,
+        KeepAll,
+        Last,
     ];
     let age = || prop::option::of((0..2u64).prop_map(|age| age * 50));
     let limits = || (1..20usize, prop::option::of(1..20usize), age());

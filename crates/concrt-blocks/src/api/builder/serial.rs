@@ -149,7 +149,7 @@ impl<I: Send + 'static> BlockBuilder<I> {
 
     /// Builds a block that runs a [`Behavior`] of your own.
     #[track_caller]
-    pub fn custom<B: Behavior<In = I>>(self, behavior: B) -> Transformer<I, B::Out> {
+    pub fn custom<B: Behavior<In = I> + 'static>(self, behavior: B) -> Transformer<I, B::Out> {
         self.build_serial(&"custom", Operators::one(Custom(behavior)))
     }
 

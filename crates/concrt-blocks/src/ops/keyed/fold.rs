@@ -7,14 +7,13 @@
 
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::vec;
 
 use concrt_scheduler::{Context, Result};
 
 use super::index::Index;
-use super::map::KeyedLane;
+use super::lane::keyed_lanes;
 use super::shape;
 use super::states::States;
 use crate::block::Gathers;
@@ -39,14 +38,12 @@ where
         TotalsEmitter { index: Index::new(states.clone()), rest: Vec::new().into_iter(), given: 0 };
     let keyer = Periods { totals, key, every, message: PhantomData };
 
-    let fold = Arc::new(move |state: &mut Option<S>, message| {
+    let lanes = keyed_lanes::<false, _, _, (K, S)>(states, move |state, message, _| {
         fold(state, message);
         Ok(())
     });
-    let lane =
-        move || Box::new(KeyedLane::new(states.clone(), fold.clone(), |()| None::<(K, S)>)) as _;
     let shape = shape::<T, (K, S)>(Some(Gathers::Totals));
-    Operators { keyer: Some(Box::new(keyer)), ..Operators::of_factory(shape, Box::new(lane)) }
+    Operators { keyer: Some(Box::new(keyer)), ..Operators::of_factory(shape, lanes) }
 }
 
 /// The keyer of a fold.

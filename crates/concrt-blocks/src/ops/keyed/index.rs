@@ -48,6 +48,11 @@ impl<K: Hash + Eq, S> Index<K, S> {
         self.numbers.is_empty()
     }
 
+    /// Returns how many numbers there are, the free ones included.
+    pub(super) fn len(&self) -> usize {
+        self.keys.len()
+    }
+
     /// Lists in `step` the numbers of the keys of the messages in `tray`. The messages stay there.
     /// After a panic, the first message without a number is the one that has failed.
     #[inline]

@@ -21,11 +21,14 @@
 
 mod fold;
 mod index;
+mod lane;
 mod map;
+mod process;
 mod states;
 
 pub(crate) use self::fold::fold_by_key;
 pub(crate) use self::map::map_by_key;
+pub(crate) use self::process::process_by_key;
 use crate::block::Gathers;
 use crate::chunk::Type;
 use crate::stage::{OperatorShape, Style};

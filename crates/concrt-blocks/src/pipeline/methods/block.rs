@@ -1,4 +1,4 @@
-//! A pipeline as a block, and a block as a stage.
+//! A pipeline as a block, and a block or a behavior as a stage.
 
 use std::sync::Arc;
 
@@ -9,11 +9,13 @@ use crate::block::{Block, Condition, Phase, Setup, WhenUnread};
 use crate::chunk::Type;
 use crate::hold::buffer;
 use crate::observe::network::links;
+use crate::ops::{Behavior, Custom};
 use crate::pipeline::background::{BackgroundMode, launch};
 use crate::pipeline::chain::Pipeline;
 use crate::pipeline::options::{Consumption, StageProperties};
 use crate::pipeline::stage::StageDefinition;
 use crate::pipeline::waits::{wait_for_end, wait_until};
+use crate::stage::Operators;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Adds a block of your own as a stage. The block keeps the name and capacity that it was built
@@ -39,6 +41,43 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             assembly.when_wiring(|| drop(keep_open));
         });
         self.add_stage(StageDefinition { through, reads, ..stage })
+    }
+
+    /// Adds a stage that runs a [`Behavior`] of your own, which may borrow. What the behavior
+    /// [holds](Behavior::held) uses the stage's [`capacity`](Self::capacity), which is 1024 unless
+    /// you set it.
+    ///
+    /// ```
+    /// use concrt_blocks::{Behavior, Emitter, Pipeline, scheduler::BoxError};
+    ///
+    /// /// Passes on only the records, and leaves the highest in its borrowed place.
+    /// struct Records<'a>(&'a mut u32);
+    ///
+    /// impl Behavior for Records<'_> {
+    ///     type In = u32;
+    ///     type Out = u32;
+    ///
+    ///     fn on_message(&mut self, score: u32, out: &mut Emitter<'_, u32>) -> Result<(), BoxError> {
+    ///         if score > *self.0 {
+    ///             *self.0 = score;
+    ///             out.emit(score);
+    ///         }
+    ///         Ok(())
+    ///     }
+    /// }
+    ///
+    /// let mut best = 0;
+    /// let records: Vec<_> = Pipeline::new([3, 1, 4]).custom(Records(&mut best)).collect()?;
+    /// assert_eq!((records, best), (vec![3, 4], 4));
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn custom<B: Behavior<In = T> + 'env>(self, behavior: B) -> Pipeline<'env, B::Out> {
+        let properties = StageProperties { may_close_itself: true, ..StageProperties::FLAT_MAP };
+        self.add_stage(StageDefinition::in_block("custom", properties, |settings| {
+            settings.use_fixed_capacity();
+            Operators::one(Custom(behavior))
+        }))
     }
 }
 

@@ -2,20 +2,17 @@
 
 use std::panic::Location;
 
-use concrt_scheduler::internal::waits::wait_for;
-use concrt_scheduler::{BoxError, Error, ErrorKind, Result};
+use concrt_scheduler::{BoxError, Result, block_on};
 
-use crate::api::{ConditionWait, Receiver, Source, StageDefaults, Target, channel, closed_to_none};
-use crate::block::{Condition, InputFilter, LinkConfig, Phase, link};
+use crate::api::{Receiver, StageDefaults, Target, channel, closed_to_none};
 use crate::hold::subscribe;
 use crate::pipeline::background::{BackgroundMode, launch};
-use crate::pipeline::build::build_blocks;
 use crate::pipeline::chain::Pipeline;
-use crate::pipeline::checks::wiring_error;
-use crate::pipeline::consume::PipelineStart;
+use crate::pipeline::consume::Results;
 use crate::pipeline::run::run_blocking;
+use crate::pipeline::send::{TargetLink, send_in_background};
 use crate::pipeline::stage::default_name;
-use crate::pipeline::targets::{TargetInput, closed_reason};
+use crate::pipeline::targets::TargetInput;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Runs the pipeline, and calls `f` on each result on this thread. After a cancellation, or
@@ -31,7 +28,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// # Errors
     /// - The first failure of a stage, after the results that came before it.
     /// - `InvalidState` inside an async task.
-    /// - The other errors of [`Source::receive`].
+    /// - The other errors of [`Source::receive`](crate::Source::receive).
     #[track_caller]
     pub fn for_each(self, mut f: impl FnMut(T)) -> Result<()> {
         self.try_for_each(move |result| {
@@ -46,9 +43,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// The error from `f`, as `Failed`, and the errors of [`for_each`](Self::for_each).
     #[track_caller]
     pub fn try_for_each(self, f: impl FnMut(T) -> Result<(), BoxError>) -> Result<()> {
-        run_blocking(self, &default_name("for_each").into(), None, f, |start, f| {
-            start.begin()?.try_for_each(f)
-        })
+        self.run_consumer("for_each", f)
     }
 
     /// Runs the pipeline as [`for_each`](Self::for_each) does, and collects the results.
@@ -70,7 +65,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn collect<C: FromIterator<T>>(self) -> Result<C> {
         run_blocking(self, &default_name("collect").into(), None, (), |start, ()| {
-            start.begin()?.collect::<T, C>()
+            start.begin()?.consume(false, |results: Results<'_, T>| results.collect())
         })
     }
 
@@ -100,42 +95,10 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn send_to(self, target: &dyn Target<In = T>) -> Result<()> {
         let name = default_name("send_to").into();
         let target = target.inlet();
-        let input = TargetInput::new(target);
-        let reached = input.reached.clone();
-        run_blocking(self, &name, Some(input), (), |PipelineStart { stages, assembly, .. }, ()| {
-            let mut assembly = build_blocks(assembly, stages)?;
-            let config = LinkConfig { reached, ..LinkConfig::default() };
-            // A declined result must fail the run. A stage does that, but a buffer would keep it.
-            if target.block().filter().is_some_and(InputFilter::has_predicate) {
-                assembly.end_with_stage();
-            }
-            let (outlet, ..) = assembly.take_output();
-            let edge = link(&outlet, &target.any, config).map_err(|end| wiring_error(&end))?;
-            // This receiver keeps the results that the target leaves. A block that copies has none.
-            let leftovers = (!outlet.block().delivery().copies())
-                .then(|| Receiver::<T>::new(outlet.clone().typed()));
-            assembly.scope.adopt_link(edge.clone());
-            assembly.report_stalls();
-            assembly.wire();
-            let ended = Condition::InputEnded(edge.id);
-            let sent =
-                ConditionWait::new(target.block().clone(), ended, &"for its results to reach");
-            let outcome = wait_for(sent.interruptible()).block().and_then(|()| {
-                // The link also ends if the target is closed early. Then no result may be left.
-                let Some((closed, leftovers)) =
-                    closed_reason(target.block()).zip(leftovers.as_ref())
-                else {
-                    return Ok(());
-                };
-                let cause = format!("a result is left over, since {closed}");
-                let left_over =
-                    Error::new(ErrorKind::InvalidState, cause).with_origin(name.clone());
-                match closed_to_none(leftovers.receive())? {
-                    Some(_) => Err(left_over),
-                    None => Ok(()),
-                }
-            });
-            outcome.inspect_err(|error| outlet.block().fail(Phase::Aborted, error.clone()))
+        run_blocking(self, &name, Some(TargetInput::new(target)), (), |start, ()| {
+            block_on(
+                TargetLink::<T>::start(&name, start.stages, start.assembly, &target.any)?.wait(),
+            )
         })
     }
 }
@@ -174,7 +137,8 @@ impl<T: Send + 'static> Pipeline<'static, T> {
     /// ```
     ///
     /// # Errors
-    /// The first failure of a stage, and the other errors of [`Source::receive`].
+    /// The first failure of a stage, and the other errors of
+    /// [`Source::receive`](crate::Source::receive).
     pub async fn collect_async<C: FromIterator<T>>(self) -> Result<C> {
         let receiver = self.start();
         let mut results = Vec::new();
@@ -188,5 +152,63 @@ impl<T: Send + 'static> Pipeline<'static, T> {
                 }
             }
         }
+    }
+
+    /// Returns a future that runs the pipeline, and awaits `f` for up to `width` results at a time,
+    /// as [`map_async`](Self::map_async) does. The pipeline starts when the future is first polled,
+    /// and stops if the future is dropped.
+    ///
+    /// ```
+    /// use concrt_blocks::{Pipeline, scheduler::block_on};
+    ///
+    /// let upload = async |page: u32| if page < 9 { Ok(()) } else { Err("no such page".into()) };
+    /// block_on(Pipeline::new(0..9).for_each_async(4, upload))?;
+    /// assert!(block_on(Pipeline::new(0..10).for_each_async(4, upload)).is_err());
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The first failure of a stage or of `f`, once the futures for the earlier results have
+    /// finished.
+    ///
+    /// # Panics
+    /// If `width` is 0.
+    #[track_caller]
+    #[doc(alias = "for_each_concurrent")]
+    pub fn for_each_async<F, U>(
+        self,
+        width: usize,
+        f: F,
+    ) -> impl Future<Output = Result<()>> + Send + use<T, F, U>
+    where
+        F: Fn(T) -> U + Send + Sync + 'static,
+        U: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.add_async("for_each_async", width, f, |()| None::<()>).collect_async()
+    }
+
+    /// The future form of [`send_to`](Self::send_to). The pipeline starts when the future is first
+    /// polled. If the future is dropped after that, the pipeline stops, and its targets fail with
+    /// `Canceled` unless they have had all messages.
+    ///
+    /// ```
+    /// use concrt_blocks::{Block, Call, Pipeline, scheduler::block_on};
+    ///
+    /// let printer = Call::new(|line| println!("{line}"));
+    /// block_on(Pipeline::new(["one", "two"]).send_to_async(&printer))?;
+    /// assert_eq!(printer.stats().processed, 2);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The errors of [`send_to`](Self::send_to).
+    #[track_caller]
+    pub fn send_to_async(
+        mut self,
+        target: &dyn Target<In = T>,
+    ) -> impl Future<Output = Result<()>> + Send + use<T> {
+        let target = target.inlet();
+        self.last_stage().target_inputs.push(TargetInput::new(target));
+        send_in_background(self, default_name("send_to").into(), target.any.clone())
     }
 }

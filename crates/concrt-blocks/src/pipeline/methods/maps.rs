@@ -67,6 +67,42 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         )
     }
 
+    /// Adds a stage that pairs each message with its index, from 0.
+    ///
+    /// ```
+    /// let numbered: Vec<_> = concrt_blocks::Pipeline::new(["a", "b"]).enumerate().collect()?;
+    /// assert_eq!(numbered, [(0, "a"), (1, "b")]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn enumerate(self) -> Pipeline<'env, (usize, T)> {
+        let mut count: usize = 0;
+        let enumerate = map(move |message| {
+            let index = count;
+            count =
+                count.checked_add(1).ok_or("it has had more messages than a `usize` can count")?;
+            Ok(Some((index, message)))
+        });
+        self.add_serial("enumerate", StageProperties::PASS_THROUGH, enumerate)
+    }
+
+    /// Adds a stage that calls `f` on each message, and passes the message on.
+    ///
+    /// ```
+    /// let mut bytes = 0;
+    /// concrt_blocks::Pipeline::new(["to", "be"]).inspect(|word| bytes += word.len()).for_each(drop)?;
+    /// assert_eq!(bytes, 4);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn inspect(self, mut f: impl FnMut(&T) + Send + 'env) -> Self {
+        let inspect = map(move |message| {
+            f(&message);
+            Ok(Some(message))
+        });
+        self.add_serial("inspect", StageProperties::MAP, inspect)
+    }
+
     /// Adds a stage that calls `f` on up to `width` messages at a time. The results keep the order
     /// of the messages.
     ///
@@ -93,6 +129,27 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     ) -> Pipeline<'env, U> {
         self.add_parallel("par_map", StageProperties::MAP, width, f, |f| {
             map(move |message| f(message).map(Some))
+        })
+    }
+
+    /// Like [`par_map`](Self::par_map), and passes on the results that are `Some`.
+    ///
+    /// ```
+    /// let texts = concrt_blocks::Pipeline::new(["1", "two", "3"]);
+    /// assert_eq!(texts.par_filter_map(2, |text| text.parse().ok()).collect::<Vec<u8>>()?, [1, 3]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// # Panics
+    /// If `width` is 0.
+    #[track_caller]
+    pub fn par_filter_map<U: Send + 'static>(
+        self,
+        width: usize,
+        f: impl Fn(T) -> Option<U> + Send + Sync + 'env,
+    ) -> Pipeline<'env, U> {
+        self.add_parallel("par_filter_map", StageProperties::FILTER_MAP, width, f, |f| {
+            map(move |message| Ok(f(message)))
         })
     }
 
@@ -131,23 +188,37 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     where
         F: Future<Output = Result<U, BoxError>> + Send + 'env,
     {
+        self.add_async("map_async", width, f, Some)
+    }
+
+    /// Adds a stage that awaits what `f` returns, and gives what `result` makes of its output.
+    #[track_caller]
+    pub(in crate::pipeline) fn add_async<R: 'env, U: Send + 'static, F>(
+        self,
+        kind: &'static str,
+        width: usize,
+        f: impl Fn(T) -> F + Send + Sync + 'env,
+        result: fn(R) -> Option<U>,
+    ) -> Pipeline<'env, U>
+    where
+        F: Future<Output = Result<R, BoxError>> + Send + 'env,
+    {
         let properties =
             StageProperties { may_block: false, ..StageProperties::MAP.with_width(width) };
         let tokio = TokioContext::current();
-        let stage =
-            StageDefinition::with_blocks("map_async", properties, move |settings, assembly| {
-                let tokio = settings.tokio(tokio);
-                let f = Arc::new(InTokio::new(f, tokio.clone()));
-                let factory = Box::new(move || {
-                    let f = f.clone();
-                    map_async(move |message| f(message), Some, tokio.clone())
-                });
-                assembly.add_async_stage(
-                    settings,
-                    factory,
-                    [Type::<T>::new().element(), Type::<U>::new().element()],
-                );
+        let stage = StageDefinition::with_blocks(kind, properties, move |settings, assembly| {
+            let tokio = settings.tokio(tokio);
+            let f = Arc::new(InTokio::new(f, tokio.clone()));
+            let factory = Box::new(move || {
+                let f = f.clone();
+                map_async(move |message| f(message), result, tokio.clone())
             });
+            assembly.add_async_stage(
+                settings,
+                factory,
+                [Type::<T>::new().element(), Type::<U>::new().element()],
+            );
+        });
         self.add_stage(stage)
     }
 
@@ -181,17 +252,42 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     ) -> Pipeline<'env, U> {
         let properties = StageProperties::MAP.with_width(width);
         let f = Arc::new(f);
-        let stage =
-            StageDefinition::with_blocks("map_local", properties, move |settings, assembly| {
-                assembly.add_stage(
-                    settings,
-                    Operators::local(move || {
-                        let f = f.clone();
-                        let mut state = init().map_err(failed)?;
-                        Ok(map(move |message| f(&mut state, message).map(Some)))
-                    }),
-                );
-            });
+        let stage = StageDefinition::in_block("map_local", properties, move |_| {
+            Operators::local(move || {
+                let f = f.clone();
+                let mut state = init().map_err(failed)?;
+                Ok(map(move |message| f(&mut state, message).map(Some)))
+            })
+        });
         self.add_stage(stage)
+    }
+}
+
+impl<'env, T: Send + 'static, E: Send + 'static> Pipeline<'env, Result<T, E>> {
+    /// Adds a stage that calls `f` on each `Err`, and passes on each `Ok`. An error from `f` fails
+    /// the pipeline.
+    ///
+    /// ```
+    /// use std::fmt::Write;
+    ///
+    /// let mut rejects = String::new();
+    /// let numbers: Vec<u8> = concrt_blocks::Pipeline::new(["1", "", "3"])
+    ///     .map(str::parse)
+    ///     .on_error(|error| Ok(writeln!(rejects, "{error}")?))
+    ///     .collect()?;
+    /// assert_eq!((numbers, &*rejects), (vec![1, 3], "cannot parse integer from empty string\n"));
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    #[track_caller]
+    #[doc(alias = "rejects")]
+    pub fn on_error(
+        self,
+        mut f: impl FnMut(E) -> Result<(), BoxError> + Send + 'env,
+    ) -> Pipeline<'env, T> {
+        let on_error = map(move |message| match message {
+            Ok(result) => Ok(Some(result)),
+            Err(error) => f(error).map(|()| None),
+        });
+        self.add_serial("on_error", StageProperties::FILTER_MAP, on_error)
     }
 }

@@ -2,6 +2,7 @@
 
 // The modules are declared in the order in which rustdoc should list their methods.
 mod sources;
+mod expand;
 mod maps;
 mod flat_maps;
 mod keyed;
@@ -14,5 +15,7 @@ mod block;
 mod modifiers;
 mod tuning;
 mod ends;
+mod folds;
+mod forks;
 
 pub use self::tuning::move_to_workers_after;

@@ -47,8 +47,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// any of its results may come before the error.
     ///
     /// Applies to [`par_map`](Self::par_map), [`par_flat_map`](Self::par_flat_map), their fallible
-    /// forms, [`map_async`](Self::map_async) and [`map_local`](Self::map_local). After any other
-    /// stage, the run fails with `InvalidState`.
+    /// forms, [`par_filter_map`](Self::par_filter_map), [`map_async`](Self::map_async) and
+    /// [`map_local`](Self::map_local). After any other stage, the run fails with `InvalidState`.
     ///
     /// ```
     /// use concrt_blocks::{Pipeline, scheduler::Event};
@@ -78,9 +78,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// item. So an iterator that keeps failing never ends. A panic in a flat map's iterator loses
     /// the rest of that iterator's items, and a panic in a source still fails the run.
     ///
-    /// Applies to [`try_new`](Self::try_new), `from_stream`, [`take_while`](Self::take_while), and
-    /// every map, filter, flat map and fold. After any other stage, the run fails with
-    /// `InvalidState`.
+    /// Applies to [`try_new`](Self::try_new), `from_stream`, and every stage that calls your
+    /// function on each message, such as a map, a filter or a fold. After any other stage, the run
+    /// fails with `InvalidState`.
     ///
     /// ```
     /// use concrt_blocks::Pipeline;

@@ -40,10 +40,9 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let properties =
             StageProperties { role: Some(Role::Throttle), ..StageProperties::PASS_THROUGH };
         let operator = Throttle::<T>::new(count, nonzero("per", per));
-        let stage = StageDefinition::with_blocks("throttle", properties, |settings, assembly| {
-            assembly.add_stage(settings, Operators::one(operator));
-        });
-        self.add_stage(stage)
+        self.add_stage(StageDefinition::in_block("throttle", properties, |_| {
+            Operators::one(operator)
+        }))
     }
 
     /// Adds a stage that emits the latest message once no other has come for `quiet`, or when the
@@ -57,10 +56,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// ```
     #[track_caller]
     pub fn debounce(self, quiet: Duration) -> Self {
-        let stage = StageDefinition::with_blocks("debounce", LOSSY, move |settings, assembly| {
-            assembly.add_stage(settings, Operators::one(Debounce::<T>::new(quiet)));
-        });
-        self.add_stage(stage)
+        let operator = Debounce::<T>::new(quiet);
+        self.add_stage(StageDefinition::in_block("debounce", LOSSY, |_| Operators::one(operator)))
     }
 
     /// Adds a stage that never holds up its input. It keeps the newest `count` messages, and drops
@@ -81,13 +78,12 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[doc(alias = "conflate")]
     pub fn keep_latest(self, count: usize) -> Self {
         let operator = KeepLatest::<T>::new(positive("count", count));
-        let stage =
-            StageDefinition::with_blocks("keep_latest", LOSSY, move |mut settings, assembly| {
-                // The kept messages, and the one that was emitted last, must not use up the input's
-                // capacity.
-                settings.extra_capacity = count.saturating_add(1);
-                assembly.add_stage(settings, Operators::one(operator));
-            });
+        let stage = StageDefinition::in_block("keep_latest", LOSSY, move |settings| {
+            // The kept messages, and the one that was emitted last, must not use up the input's
+            // capacity.
+            settings.extra_capacity = count.saturating_add(1);
+            Operators::one(operator)
+        });
         self.add_stage(stage)
     }
 }

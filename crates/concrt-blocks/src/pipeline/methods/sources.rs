@@ -6,17 +6,14 @@ use std::ops::{Range, RangeFrom};
 use concrt_scheduler::{BoxError, Event};
 
 use crate::api::Source;
-use crate::block::Role;
-use crate::chunk::Type;
 use crate::ops::source;
 use crate::pipeline::chain::Pipeline;
 use crate::pipeline::options::{Consumption, StageProperties};
 use crate::pipeline::stage::StageDefinition;
 use crate::stage::Operators;
 
-const SOURCE: StageProperties =
-    StageProperties { inputs: 0, role: Some(Role::Source), ..StageProperties::BASE };
-const FALLIBLE_SOURCE: StageProperties = StageProperties { may_skip: true, ..SOURCE };
+const FALLIBLE_SOURCE: StageProperties =
+    StageProperties { may_skip: true, ..StageProperties::SOURCE };
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// Creates a pipeline from the items of an iterator. Items are pulled only as there is room for
@@ -28,7 +25,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let ranges = [type_name::<RangeFrom<T>>(), type_name::<Range<T>>()];
         let is_bare_range = ranges.contains(&type_name_of_val(&items));
         let mut pipeline = Self::try_new(items.map(Ok::<T, BoxError>));
-        pipeline.last_stage().properties = SOURCE;
+        pipeline.last_stage().properties = StageProperties::SOURCE;
         pipeline.last_stage().options.pacing.is_bare_range = is_bare_range;
         pipeline
     }
@@ -53,28 +50,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     #[track_caller]
     pub fn from_source(source: &dyn Source<Out = T>) -> Self {
         let outlet = source.outlet().any.clone();
-        let keep_open = source.keep_open();
-        let reads = Some(outlet.block().clone());
-        let properties =
-            StageProperties { may_go_quiet: true, may_charge: false, role: None, ..SOURCE };
-        let element = Type::<T>::new().element();
-        let stage = StageDefinition::with_blocks(
-            "from_source",
-            properties,
-            move |mut settings, assembly| {
-                assembly.when_wiring(|| drop(keep_open));
-                let stops = std::mem::take(&mut settings.early_stop.stops);
-                if settings.is_paced {
-                    assembly.add_source_gate(&settings, (outlet, element), stops);
-                } else {
-                    assembly.add_user_source((outlet, element), stops);
-                    if settings.needs_block {
-                        assembly.add_relay(&settings);
-                    }
-                }
-            },
-        );
-        Self::with_source(StageDefinition { reads, ..stage })
+        Self::with_source(StageDefinition::reading::<T>(outlet, source.keep_open()))
     }
 
     /// Creates a pipeline from a stream of `Result`s. The first error fails the pipeline. Needs the
@@ -94,15 +70,11 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     pub fn from_stream<E: Into<BoxError>>(
         stream: impl futures_core::Stream<Item = Result<T, E>> + Send + 'static,
     ) -> Self {
-        let tokio = concrt_scheduler::internal::tokio::TokioContext::current();
         let properties = StageProperties { may_go_quiet: true, ..FALLIBLE_SOURCE };
-        let stage =
-            StageDefinition::with_blocks("from_stream", properties, |mut settings, assembly| {
-                let early_stop = std::mem::take(&mut settings.early_stop);
-                let operator = crate::ops::Streamed::new(stream, early_stop, settings.tokio(tokio));
-                assembly.add_stage(settings, Operators::one(operator));
-            });
-        Self::with_source(stage)
+        let mut stream = Box::pin(stream);
+        Self::with_source(StageDefinition::polling("from_stream", properties, move |cx| {
+            stream.as_mut().poll_next(cx)
+        }))
     }
 
     /// Stops the pipeline cleanly when `stop` is set. The sources before this call are pulled no

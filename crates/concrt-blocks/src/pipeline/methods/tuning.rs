@@ -31,10 +31,11 @@ impl<T: Send + 'static> Pipeline<'_, T> {
     /// # When it applies
     ///
     /// A run can begin on the caller only with [`for_each`](Self::for_each),
-    /// [`try_for_each`](Self::try_for_each) or [`collect`](Self::collect), and only if it has at
-    /// most 64 stages, all of these kinds:
+    /// [`try_for_each`](Self::try_for_each), [`collect`](Self::collect), a fold or
+    /// [`consume`](Self::consume), and only if it has at most 64 stages, all of these kinds:
     ///
-    /// - [`new`](Self::new) and [`try_new`](Self::try_new)
+    /// - [`new`](Self::new), [`try_new`](Self::try_new) and [`lines`](Self::lines)
+    /// - `enumerate`, `inspect` and `on_error`
     /// - filters, flat maps, and maps other than `map_async` and `map_local`
     /// - `take_while`, and `take` with a count above 0
     /// - batches without a maximum age, and folds without a period
@@ -107,7 +108,9 @@ impl<T: Send + 'static> Pipeline<'_, T> {
     ///
     /// While the budget is spent, the stage begins no call and pulls no item, unless none of its
     /// own results is outstanding. So the run never deadlocks on the budget, and the total charge
-    /// stays within the limit plus one result for each running call and each stage.
+    /// stays within the limit plus one result for each running call and each stage. A call of
+    /// [`process_by_key`](Self::process_by_key) counts with all its results, since it cannot be
+    /// paused.
     ///
     /// A batch, a fold, `debounce`, `keep_latest`, a merge, a zip, a buffer and a receiver are done
     /// with a message as soon as they have it. So charge a batch too, or bound it with a weight.

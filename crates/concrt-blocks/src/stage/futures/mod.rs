@@ -393,7 +393,7 @@ impl Kind for FutureSet {
     fn describe(&self) -> Description {
         let width = self.flow.tuning.most();
         let choices = self.flow.tuning.choices();
-        Description { role: self.role, width, choices }
+        Description { width, choices, ..Description::of(self.role) }
     }
 
     fn notify(&mut self, notice: Notice, _: &mut Store) {

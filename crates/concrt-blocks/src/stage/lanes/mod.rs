@@ -370,7 +370,8 @@ impl Kind for Stage {
     fn describe(&self) -> Description {
         let width = self.flow.tuning.most();
         let choices = self.flow.tuning.choices();
-        Description { role: self.role, width, choices }
+        let may_allocate = self.shape.types[1].may_own_memory();
+        Description { role: self.role, width, choices, may_allocate }
     }
 
     fn notify(&mut self, notice: Notice, store: &mut Store) {

@@ -3,14 +3,21 @@
 
 mod adaptive;
 mod as_a_block;
+mod async_ends;
 mod auto_width;
 mod batch_stages;
 mod blocking_stages;
 mod budgets;
+mod custom_stages;
 mod default_capacity;
 mod discards;
 mod early_stop;
+mod expand;
+mod folds;
+mod forks;
+mod keyed_processing;
 mod keyed_stages;
+mod lines;
 mod merge_and_zip;
 mod parallel_stages;
 mod rate_limits;

@@ -1,31 +1,32 @@
-//! The items of a `Stream`, behind the feature `futures`.
+//! A source that is polled for its items, as a `Stream` is.
 
-use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use concrt_scheduler::internal::jobs::poll_as_task;
 use concrt_scheduler::internal::tokio::{InTokio, TokioContext};
 use concrt_scheduler::internal::waits::Listener;
 use concrt_scheduler::{BoxError, Result};
-use futures_core::Stream;
 
 use super::source::EarlyStop;
 use crate::stage::{Emitter, Operator, OperatorEvent, Style, Until, failed};
 
-/// Gives all of the stream for its one message.
-pub(crate) struct Streamed<S> {
-    /// The stream is dropped as soon as it has ended or is stopped, though its items may be in
-    /// flight for long.
-    stream: InTokio<Pin<Box<Option<S>>>>,
+/// Gives all items of a stream for its one message.
+pub(crate) struct Polled<F> {
+    /// The function that polls the stream. It is dropped as soon as it has ended or is stopped,
+    /// though its items may be in flight for long.
+    stream: InTokio<Option<F>>,
     early_stop: EarlyStop,
     /// Wake the operator when a stop event is set while the stream is quiet.
     stops: Vec<Listener<concrt_scheduler::Event>>,
 }
 
-impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
-    pub(crate) fn new(stream: S, early_stop: EarlyStop, tokio: TokioContext) -> Self {
+impl<T, E: Into<BoxError>, F> Polled<F>
+where
+    F: FnMut(&mut Context<'_>) -> Poll<Option<Result<T, E>>>,
+{
+    pub(crate) fn new(stream: F, early_stop: EarlyStop, tokio: TokioContext) -> Self {
         let stops = early_stop.stops.iter().cloned().map(Listener::new).collect();
-        Self { stream: InTokio::new(Box::pin(Some(stream)), tokio), early_stop, stops }
+        Self { stream: InTokio::new(Some(stream), tokio), early_stop, stops }
     }
 
     fn pull(&mut self, out: &mut Emitter<'_, T>) -> Result<()> {
@@ -38,7 +39,7 @@ impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
                 if early_stop.is_reached() {
                     return None;
                 }
-                let Poll::Ready(item) = stream.as_mut().as_pin_mut()?.poll_next(&mut cx) else {
+                let Poll::Ready(item) = stream.as_mut()?(&mut cx) else {
                     is_pending =
                         stops.iter_mut().all(|stop| stop.poll_set(cx.waker()).is_pending());
                     return None;
@@ -49,15 +50,16 @@ impl<T, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Streamed<S> {
         })?;
         match has_ended {
             Ok(true) if is_pending => out.suspend(Until::Woken),
-            Ok(true) => stream.with(|stream| stream.set(None)),
+            Ok(true) => stream.with(|stream| *stream = None),
             _ => out.suspend(Until::Room),
         }
         has_ended.map(drop).map_err(|cause| failed(cause.into()))
     }
 }
 
-impl<T: Send + 'static, E: Into<BoxError>, S: Stream<Item = Result<T, E>>> Operator
-    for Streamed<S>
+impl<T: Send + 'static, E: Into<BoxError>, F> Operator for Polled<F>
+where
+    F: FnMut(&mut Context<'_>) -> Poll<Option<Result<T, E>>>,
 {
     type In = ();
     type Out = T;
