@@ -6,14 +6,14 @@ mod job;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use clap::Parser;
 use concrt::BoxError;
-use concrt_example_support::{exit_code, termination_signals};
+use concrt_example_support::{exit_code, io_cause, termination_signals};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use job::{Database, Input, Job, Rejects, Summary};
+use job::{Database, Job, Log, Rejects};
 
 const SAMPLE: &str = include_str!("sample.log");
 
@@ -53,27 +53,29 @@ fn run(Arguments { mut files, database, rejects }: Arguments) -> Result<(), BoxE
     let bar = if files.iter().all(|file| file.is_file()) { "{wide_bar}" } else { "{spinner}" };
     let style = ProgressStyle::with_template(&format!("{bar} {{bytes}} at {{bytes_per_sec}}"))?;
     let progress = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
-    let input = if files.is_empty() {
-        Input::of_text("sample.log", SAMPLE)
+    let logs = if files.is_empty() {
+        vec![Log::of_text("sample.log", SAMPLE)]
     } else {
-        Input::of_files(files.clone(), progress.clone())?
+        files.iter().map(|file| Log::of_file(file, &progress)).collect::<Result<_, _>>()?
     };
-    let summary = Arc::new(Mutex::new(Summary::default()));
-    let table = Database::begin(database.as_deref(), is_interrupted.clone(), summary.clone())?;
+    let table = Database::begin(database.as_deref(), is_interrupted.clone())?;
     let protected = files.iter().chain(&database).map(PathBuf::as_path);
-    let rejects = Rejects::create(rejects.as_deref(), protected, summary.clone())?;
+    let rejects = Rejects::create(rejects.as_deref(), protected)?;
 
-    let outcome = job::pipeline::load(Job { input, rejects, database: table }, |chunks| {
-        std::thread::spawn(|| on_signal(Box::new(|| chunks.fail("interrupted"))));
+    let outcome = job::pipeline::load(Job { logs, rejects, database: table }, |network| {
+        std::thread::spawn(|| on_signal(Box::new(move || network.cancel())));
     });
     progress.finish_and_clear();
     if outcome.is_err() && is_interrupted.load(Relaxed) {
         return Err("interrupted; the database is as it was".into());
     }
-    outcome?;
+    // An error in reading names its file, and needs none of the stages that it has passed.
+    let summary = outcome.map_err(|error| match io_cause(&error) {
+        Some(cause) => cause.to_string().into(),
+        None => error,
+    })?;
     let heading =
         if files.is_empty() { "A sample log; `--help` tells how to load yours.\n" } else { "" };
-    let summary = summary.lock().expect("nothing panics while it holds the summary");
     match writeln!(io::stdout(), "{heading}{summary}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(format!("the log is loaded, but the summary cannot be printed: {error}").into())

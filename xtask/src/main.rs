@@ -40,7 +40,7 @@ const PORTABLE_FEATURES: &str =
     "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
 
 /// Enables every example, and its tests.
-const EXAMPLE_FEATURES: &str = "--features=gzip,log-report,nats,sales,tokio";
+const EXAMPLE_FEATURES: &str = "--features=duplicates,gzip,log-report,nats,sales,tokio";
 
 /// Selects the program of the stress run.
 const STRESS_PROGRAM: [&str; 3] =

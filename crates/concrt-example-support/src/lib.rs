@@ -15,15 +15,18 @@ pub use signals::termination_signals;
 
 /// Returns the exit code for a program's `outcome`, and prints any error as one line.
 ///
-/// A network that has failed on a broken pipe counts as a success, because the reader of the
+/// A broken pipe counts as a success, because the reader of the
 /// output, such as `head`, wants no more.
 pub fn exit_code(program: &str, outcome: Result<(), BoxError>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let io_error =
-        error.downcast_ref::<concrt::Error>().and_then(concrt::Error::downcast_ref::<io::Error>);
-    if io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if io_cause(&error).is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     eprintln!("{program}: {error}");
     ExitCode::FAILURE
+}
+
+/// Returns the I/O error that `error` is, or that a network has failed with.
+pub fn io_cause(error: &BoxError) -> Option<&io::Error> {
+    error.downcast_ref().or_else(|| error.downcast_ref::<concrt::Error>()?.downcast_ref())
 }

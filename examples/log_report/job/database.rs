@@ -1,12 +1,13 @@
 //! The SQLite database, which one transaction changes either completely or not at all.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use concrt::BoxError;
 use rusqlite::{Connection, params};
 
+use super::summary::Rejected;
 use super::{Request, Summary};
 
 const BEGIN: &str = "
@@ -31,7 +32,7 @@ pub struct Database {
     /// closed.
     file: DatabaseFile,
     is_interrupted: Arc<AtomicBool>,
-    summary: Arc<Mutex<Summary>>,
+    summary: Summary,
 }
 
 /// The database's file. A file that this job has created is removed on drop, unless the job
@@ -45,43 +46,40 @@ struct DatabaseFile {
 impl Database {
     /// Begins to replace the table `requests`. Once `is_interrupted` is set, `insert` and `commit`
     /// fail.
-    pub fn begin(
-        path: Option<&Path>,
-        is_interrupted: Arc<AtomicBool>,
-        summary: Arc<Mutex<Summary>>,
-    ) -> Result<Self, BoxError> {
+    pub fn begin(path: Option<&Path>, is_interrupted: Arc<AtomicBool>) -> Result<Self, BoxError> {
         // The path is made absolute because SQLite treats names like `:memory:` and `file:`
         // specially.
         let path = path.map(std::path::absolute).transpose()?.unwrap_or_default();
         let file = DatabaseFile { remove_on_drop: path.symlink_metadata().is_err(), path };
         let connection = Connection::open(&file.path).map_err(|error| file.explain(error))?;
         connection.execute_batch(BEGIN).map_err(|error| file.explain(error))?;
-        Ok(Self { connection, file, is_interrupted, summary })
+        Ok(Self { connection, file, is_interrupted, summary: Summary::default() })
     }
 
     pub fn insert(&mut self, batch: Vec<Request>) -> Result<(), BoxError> {
         self.check_interrupt()?;
-        let mut summary = self.summary.lock().expect("nothing panics while it holds the summary");
         let explain = |error| self.file.explain(error);
         let mut insert = self.connection.prepare_cached(INSERT).map_err(explain)?;
         for row in &batch {
             let Request { visit, time, status, bytes, .. } = row;
             let client = row.client.as_str();
             let [request, referrer, agent] = row.quoted();
-            summary.add(row);
+            self.summary.add(row);
             let values = params![client, visit, time, request, status, bytes, referrer, agent];
             insert.execute(values).map_err(explain)?;
         }
         Ok(())
     }
 
-    pub fn commit(mut self) -> Result<(), BoxError> {
+    /// Commits, unless no line was good. Returns the summary.
+    pub fn commit(mut self, rejected: Rejected) -> Result<Summary, BoxError> {
         // Ctrl-C also ends whoever writes to standard input, which looks like the end of the log.
         self.check_interrupt()?;
-        self.summary.lock().expect("nothing panics while it holds the summary").check()?;
+        self.summary.rejected = rejected;
+        self.summary.check()?;
         self.connection.execute_batch("COMMIT").map_err(|error| self.file.explain(error))?;
         self.file.remove_on_drop = false;
-        Ok(())
+        Ok(std::mem::take(&mut self.summary))
     }
 
     fn check_interrupt(&self) -> Result<(), BoxError> {

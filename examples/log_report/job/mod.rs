@@ -9,16 +9,26 @@ mod request;
 mod summary;
 mod visits;
 
+use concrt::BoxError;
+
 pub use database::Database;
-pub use input::{Chunk, Input};
-pub use rejects::{Reject, Rejects};
-pub use request::{LONGEST_LINE, Request};
+pub use input::Log;
+pub use rejects::{BadLine, Reject, Rejects};
+pub use request::{LONGEST_LINE, Request, parse_line};
 pub use summary::Summary;
 pub use visits::assign_visit;
 
 /// What a job reads and writes.
 pub struct Job {
-    pub input: Input,
+    pub logs: Vec<Log>,
     pub rejects: Rejects,
     pub database: Database,
+}
+
+impl Job {
+    /// Ends a job that has written all its lines. The database changes last.
+    pub fn commit(self) -> Result<Summary, BoxError> {
+        let rejected = self.rejects.finish()?;
+        self.database.commit(rejected)
+    }
 }

@@ -1,29 +1,35 @@
 //! Connects the stages: read → parse → visits → batch → database. Bad lines go to `rejects`.
 
-use concrt::blocks::{Batching, Budget, Receiver};
+use concrt::BoxError;
+use concrt::blocks::{Batching, Budget, Network, Receiver};
 use concrt::prelude::*;
 
-use super::{Chunk, Database, Job, Rejects, Request, assign_visit};
+use super::{Job, LONGEST_LINE, Log, Reject, Request, Summary, assign_visit, parse_line};
 
-/// Loads the log. `on_start` is given the reader's output, and can fail it to end the job at once.
-pub fn load(job: Job, on_start: impl FnOnce(Receiver<Chunk>)) -> concrt::Result<()> {
-    let rejects = BlockBuilder::new().name("rejects");
-    let rejects = rejects.call_with(job.rejects, Rejects::write, Rejects::finish);
-    let database = BlockBuilder::new().name("database");
-    let database = database.call_with(job.database, Database::insert, Database::commit);
-
-    // The reader is a pipeline of its own, so a job that fails need not wait for a blocked read.
-    let chunks = Pipeline::try_new(job.input).name("read").capacity(4).start();
-    on_start(chunks.clone());
-    Pipeline::from_source(&chunks)
-        .par_flat_map(32, Chunk::parse)
-        .auto_width()
-        .name("parse")
-        .divert_errors(&rejects)
+/// Loads the logs. `on_start` is given the job's network, and can cancel it to end the job at once.
+pub fn load(mut job: Job, on_start: impl FnOnce(Network) + Send) -> Result<Summary, BoxError> {
+    Pipeline::try_new(std::mem::take(&mut job.logs).into_iter().flat_map(parse))
+        .on_error(|reject| job.rejects.write(reject))
         .map_by_key(32, Request::client, assign_visit)
         .auto_width()
         .name("visits")
         .batch(Batching::new(2048).max_weight(1 << 20, Request::size))
         .charge(&Budget::new(2 << 20), |batch| batch.iter().map(Request::size).sum())
-        .send_to(&database)
+        .with_network(on_start)
+        .try_for_each(|batch| job.database.insert(batch))?;
+    job.commit()
+}
+
+/// Each log has a pipeline of its own, which numbers its lines. That runs in the background, so a
+/// job that fails need not wait for a blocked read.
+fn parse(log: Log) -> Receiver<Result<Request, Reject>> {
+    let file = log.name.clone();
+    Pipeline::byte_lines(log)
+        .truncate(LONGEST_LINE + 1)
+        .par_map(32, parse_line)
+        .auto_width()
+        .name("parse")
+        .enumerate()
+        .filter_map(move |(index, line)| Some(line?.map_err(|bad| bad.at(&file, index + 1))))
+        .start()
 }

@@ -3,29 +3,39 @@
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use concrt::BoxError;
 use concrt_example_support::{create_output, with_path};
 
-use super::{LONGEST_LINE, Summary};
+use super::LONGEST_LINE;
+use super::summary::Rejected;
 
 /// How many bytes are shown of a line that is too long.
 const EXCERPT: usize = 200;
 
-/// A line that cannot be parsed, with its origin and the cause.
-pub struct Reject {
-    file: Arc<Path>,
-    line: u64,
+/// A line that cannot be parsed, and the cause.
+pub struct BadLine {
     cause: &'static str,
     text: Box<str>,
 }
 
-impl Reject {
-    pub fn new(file: &Arc<Path>, line: u64, cause: &'static str, text: &str) -> Self {
+/// A bad line with its origin.
+pub struct Reject {
+    file: Arc<Path>,
+    number: usize,
+    line: BadLine,
+}
+
+impl BadLine {
+    pub fn new(cause: &'static str, text: &str) -> Self {
         let shown =
             if text.len() > LONGEST_LINE { text.floor_char_boundary(EXCERPT) } else { text.len() };
-        Self { file: file.clone(), line, cause, text: text[..shown].into() }
+        Self { cause, text: text[..shown].into() }
+    }
+
+    pub fn at(self, file: &Arc<Path>, number: usize) -> Reject {
+        Reject { file: file.clone(), number, line: self }
     }
 }
 
@@ -50,10 +60,7 @@ impl Display for Escaped<'_> {
 pub struct Rejects {
     path: PathBuf,
     output: BufWriter<Box<dyn Write + Send>>,
-    count: u64,
-    /// The origin and cause of the first reject, for the summary.
-    first: Option<String>,
-    summary: Arc<Mutex<Summary>>,
+    rejected: Rejected,
 }
 
 impl Rejects {
@@ -62,32 +69,29 @@ impl Rejects {
     pub fn create<'a>(
         path: Option<&Path>,
         protected: impl IntoIterator<Item = &'a Path>,
-        summary: Arc<Mutex<Summary>>,
     ) -> io::Result<Self> {
         let output = match path {
             Some(path) => create_output(path, protected)?,
             None => Box::new(io::sink()),
         };
         let path = path.map(Path::to_owned).unwrap_or_default();
-        Ok(Self { path, output: BufWriter::new(output), count: 0, first: None, summary })
+        Ok(Self { path, output: BufWriter::new(output), rejected: Rejected::default() })
     }
 
-    pub fn write(&mut self, Reject { file, line, cause, text }: Reject) -> Result<(), BoxError> {
+    pub fn write(&mut self, Reject { file, number, line }: Reject) -> Result<(), BoxError> {
+        let BadLine { cause, text } = line;
         let file = file.to_string_lossy();
         let file = Escaped(&file);
         let text = Escaped(&text);
-        self.count += 1;
-        self.first.get_or_insert_with(|| format!("{file}:{line}: {cause}"));
-        let written = writeln!(self.output, "{file}\t{line}\t{cause}\t{text}");
+        self.rejected.count += 1;
+        self.rejected.first.get_or_insert_with(|| format!("{file}:{number}: {cause}"));
+        let written = writeln!(self.output, "{file}\t{number}\t{cause}\t{text}");
         written.map_err(|error| self.explain(error))
     }
 
-    pub fn finish(mut self) -> Result<(), BoxError> {
+    pub fn finish(mut self) -> Result<Rejected, BoxError> {
         self.output.flush().map_err(|error| self.explain(error))?;
-        let mut summary = self.summary.lock().expect("nothing panics while it holds the summary");
-        summary.rejects = self.count;
-        summary.first_reject = self.first;
-        Ok(())
+        Ok(self.rejected)
     }
 
     /// Names the file in `error`, and turns the error into a string. `exit_code` would count a

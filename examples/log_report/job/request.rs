@@ -4,10 +4,14 @@
 //! Apache's `vhost_combined` has `host:port` before that, and its `combinedio` has two numbers
 //! after it. Neither is stored.
 
+use std::borrow::Cow;
+use std::cell::RefCell;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use smol_str::SmolStr;
+
+use super::BadLine;
 
 /// The limit on a line's length, in bytes and without the line ending.
 pub const LONGEST_LINE: usize = 64 << 10;
@@ -27,68 +31,76 @@ pub struct Request {
     lengths: [u32; 2],
 }
 
-#[derive(Default)]
-pub struct Parser<'a> {
-    /// The latest time, as written and as parsed. A busy server writes the same time on many lines.
-    latest_time: Option<(&'a str, Timestamp)>,
+/// Parses a line, or returns `None` if it is blank. Bytes that are not UTF-8 become U+FFFD.
+pub fn parse_line(bytes: &[u8]) -> Option<Result<Request, BadLine>> {
+    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
+    // Logs that were joined together may have a byte-order mark on any line.
+    let line = text.trim_start_matches('\u{feff}');
+    if bytes.len() > LONGEST_LINE {
+        return Some(Err(BadLine::new("the line is too long: the limit is 65536 bytes", &text)));
+    }
+    let is_blank = line.trim_ascii().is_empty();
+    (!is_blank).then(|| parse(line).map_err(|cause| BadLine::new(cause, line)))
 }
 
-impl<'a> Parser<'a> {
-    fn parse_time(&mut self, written: &'a str) -> Option<Timestamp> {
-        if self.latest_time.is_none_or(|(latest, _)| latest != written) {
-            let time = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", written).ok()?;
-            self.latest_time = Some((written, time));
+/// Returns a time in seconds since 1970.
+fn parse_time(written: &str) -> Option<i64> {
+    thread_local! {
+        /// The latest time, as written and as parsed. A busy server writes one on many lines.
+        static LATEST: RefCell<(String, Option<i64>)> = RefCell::default();
+    }
+    LATEST.with_borrow_mut(|(latest, time)| {
+        if latest != written {
+            written.clone_into(latest);
+            *time =
+                Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", written).ok().map(Timestamp::as_second);
         }
-        self.latest_time.map(|(_, time)| time)
+        *time
+    })
+}
+
+/// Parses a line, or says what is wrong with it.
+fn parse(line: &str) -> Result<Request, &'static str> {
+    let line = line.trim_ascii();
+    // Find the end of the time. The user's name may have spaces and brackets, but its quotes
+    // are escaped, so it cannot contain `] "`.
+    let end =
+        memchr::memchr_iter(b']', line.as_bytes()).find(|&end| line[end..].starts_with("] \""));
+    let (before, rest) = line.split_at(end.ok_or("there is no [time] before a quoted request")?);
+    let (names, time) = before.rsplit_once('[').ok_or("the time has no opening bracket")?;
+    let names = names.trim_ascii_end();
+    let client = parse_client(names)
+        .or_else(|| parse_client(after_virtual_host(names)?))
+        .ok_or("the line does not begin with a client, an identity and a user")?;
+    let time = parse_time(time).ok_or("the time is not valid")?;
+
+    let (request, rest) = split_quoted(&rest[1..]).ok_or("the request has no closing quote")?;
+    let (status, rest) = split_word(rest);
+    let status = parse_number(status)
+        .filter(|_| status.len() == 3)
+        .ok_or("the status is not three digits")?;
+    let (bytes, rest) = split_word(rest);
+    let bytes =
+        if bytes == "-" { 0 } else { parse_number(bytes).ok_or("the size is not a number")? };
+    let (referrer, rest) =
+        split_quoted(rest).ok_or("the referrer is missing or has no closing quote")?;
+    let (agent, mut rest) =
+        split_quoted(rest).ok_or("the user agent is missing or has no closing quote")?;
+    // Skip further quoted fields, such as the forwarded address that nginx's packages add.
+    while !rest.is_empty() && !is_byte_counts(rest) {
+        (_, rest) = split_quoted(rest).ok_or("there is unquoted text after the user agent")?;
     }
 
-    /// Parses a line, or says what is wrong with it.
-    pub fn parse(&mut self, line: &'a str) -> Result<Request, &'static str> {
-        if line.len() > LONGEST_LINE {
-            return Err("the line is too long: the limit is 65536 bytes");
-        }
-        let line = line.trim_ascii();
-        // Find the end of the time. The user's name may have spaces and brackets, but its quotes
-        // are escaped, so it cannot contain `] "`.
-        let end =
-            memchr::memchr_iter(b']', line.as_bytes()).find(|&end| line[end..].starts_with("] \""));
-        let (before, rest) =
-            line.split_at(end.ok_or("there is no [time] before a quoted request")?);
-        let (names, time) = before.rsplit_once('[').ok_or("the time has no opening bracket")?;
-        let names = names.trim_ascii_end();
-        let client = parse_client(names)
-            .or_else(|| parse_client(after_virtual_host(names)?))
-            .ok_or("the line does not begin with a client, an identity and a user")?;
-        let time = self.parse_time(time).ok_or("the time is not valid")?;
-
-        let (request, rest) = split_quoted(&rest[1..]).ok_or("the request has no closing quote")?;
-        let (status, rest) = split_word(rest);
-        let status = parse_number(status)
-            .filter(|_| status.len() == 3)
-            .ok_or("the status is not three digits")?;
-        let (bytes, rest) = split_word(rest);
-        let bytes =
-            if bytes == "-" { 0 } else { parse_number(bytes).ok_or("the size is not a number")? };
-        let (referrer, rest) =
-            split_quoted(rest).ok_or("the referrer is missing or has no closing quote")?;
-        let (agent, mut rest) =
-            split_quoted(rest).ok_or("the user agent is missing or has no closing quote")?;
-        // Skip further quoted fields, such as the forwarded address that nginx's packages add.
-        while !rest.is_empty() && !is_byte_counts(rest) {
-            (_, rest) = split_quoted(rest).ok_or("there is unquoted text after the user agent")?;
-        }
-
-        Ok(Request {
-            client: client.into(),
-            time: time.as_second(),
-            status: status as u16,
-            bytes,
-            visit: 0,
-            begins_visit: false,
-            quoted: [request, referrer, agent].concat().into(),
-            lengths: [request.len() as u32, referrer.len() as u32],
-        })
-    }
+    Ok(Request {
+        client: client.into(),
+        time,
+        status: status as u16,
+        bytes,
+        visit: 0,
+        begins_visit: false,
+        quoted: [request, referrer, agent].concat().into(),
+        lengths: [request.len() as u32, referrer.len() as u32],
+    })
 }
 
 impl Request {

@@ -12,8 +12,14 @@ pub struct Summary {
     bytes: u128,
     /// The number of requests, indexed by the first digit of the status.
     classes: [u64; 10],
-    pub rejects: u64,
-    pub first_reject: Option<String>,
+    pub rejected: Rejected,
+}
+
+#[derive(Default)]
+pub struct Rejected {
+    pub count: u64,
+    /// The origin and cause of the first reject.
+    pub first: Option<String>,
 }
 
 impl Summary {
@@ -30,10 +36,10 @@ impl Summary {
         if self.requests > 0 {
             return Ok(());
         }
-        match &self.first_reject {
+        match &self.rejected.first {
             Some(first) => Err(format!(
                 "no line is in the combined log format: {} rejected, the first at {first}",
-                self.rejects
+                self.rejected.count
             )),
             None => Err("the input is empty".into()),
         }
@@ -49,8 +55,8 @@ impl fmt::Display for Summary {
         writeln!(f, "clients   {}", self.clients)?;
         writeln!(f, "visits    {}", self.visits)?;
         writeln!(f, "bytes     {}", self.bytes)?;
-        write!(f, "rejected  {}", self.rejects)?;
-        if let Some(first) = &self.first_reject {
+        write!(f, "rejected  {}", self.rejected.count)?;
+        if let Some(first) = &self.rejected.first {
             write!(f, ", the first at {first}")?;
         }
         Ok(())

@@ -6,6 +6,8 @@
 #[cfg(feature = "tokio")]
 mod chat;
 mod demos;
+#[cfg(feature = "duplicates")]
+mod duplicate_files;
 mod email_pieces;
 mod email_pipeline;
 #[cfg(feature = "log-report")]
@@ -17,3 +19,4 @@ mod parallel_gzip;
 #[cfg(feature = "sales")]
 mod sales;
 mod support;
+mod word_count;
