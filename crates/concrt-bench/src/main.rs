@@ -2,8 +2,8 @@
 //!
 //! `concrt-bench [NAME...] [--rounds N] [--runs N] [--only CONTENDER] [--chart FILE]`
 //!
-//! With no name it runs every workload except the `advice` ones. The names `scaling` and `growth`
-//! run the sweeps. After several runs it prints a table of concrt's worst results.
+//! With no name it runs every workload except the `advice` and `-large` ones. The names `scaling`
+//! and `growth` run the sweeps. After several runs it prints a table of concrt's worst results.
 
 mod chart;
 mod harness;
@@ -56,8 +56,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let wanted = |name: &str| names.iter().any(|wanted| wanted == name);
     let chosen = all.iter().filter(|workload| {
         if names.is_empty() {
-            // The `advice` workloads only compare concrt with itself.
-            !workload.name.starts_with("advice")
+            // The `advice` workloads only compare concrt with itself, and large ones take long.
+            !workload.name.starts_with("advice") && !workload.name.ends_with("-large")
         } else {
             wanted(workload.name)
         }

@@ -14,6 +14,7 @@ const TARGETS: &[(f64, &[&str])] = &[
     (0.95, &["adaptive-records"]),
     (1.0, &["ask", "async-stage", "fork-join", "join", "parallel-for", "records"]),
     (1.0, &["crowded-call", "crowded-chain", "crowded-tight", "trickle"]),
+    (1.0, &["json-lines", "lines", "word-count"]),
     (1.1, &["ring"]),
     (1.2, &["fan-in", "producers", "routed"]),
     (1.3, &["idle-actors"]),

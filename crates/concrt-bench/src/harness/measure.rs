@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use concrt_testing::status_of;
+use concrt_testing::peak_kilobytes;
 use rustix::time::{ClockId, clock_gettime};
 
 /// A checksum that depends on the order.
@@ -53,9 +53,8 @@ pub fn cpu_time() -> Duration {
 
 /// The peak of the process's resident memory so far.
 pub fn peak_bytes() -> Result<f64, Box<dyn Error>> {
-    let peak =
-        status_of("/proc/self", "VmHWM").ok_or("the system does not tell the peak of memory")?;
-    Ok(peak.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
+    let peak = peak_kilobytes(std::process::id());
+    Ok(peak.ok_or("the system does not tell the peak of memory")? as f64 * 1024.0)
 }
 
 /// Times `run`, which must return `expected`, in nanoseconds for each of `items`.

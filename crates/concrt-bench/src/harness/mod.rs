@@ -57,10 +57,23 @@ impl Workload {
         reference: fn() -> Checksum,
         entries: &[Entry],
     ) -> Self {
+        Self::repeated(name, 1, items, reference, entries)
+    }
+
+    /// Like [`Self::timed`], for a job so short that a round does it this many `times`.
+    pub fn repeated(
+        name: &'static str,
+        times: u64,
+        items: u64,
+        reference: fn() -> Checksum,
+        entries: &[Entry],
+    ) -> Self {
         let expected = Rc::new(LazyCell::new(reference));
         let contender = |&(name, role, run): &Entry| {
             let expected = expected.clone();
-            Contender { name, role, round: Box::new(move || vec![time(items, **expected, run)]) }
+            let last_of_all = move || (0..times).fold(Checksum::default(), |_, _| run());
+            let round = move || vec![time(times * items, **expected, last_of_all)];
+            Contender { name, role, round: Box::new(round) }
         };
         Self { name, units: &["ns"], contenders: entries.iter().map(contender).collect() }
     }

@@ -1,10 +1,10 @@
 //! How concrt's cost grows with one parameter at a time, to find sudden jumps.
 
+mod break_even;
 pub mod growth;
 
 use std::sync::{Arc, Barrier};
 use std::thread;
-use std::time::Instant;
 
 use concrt::BoxError;
 use concrt::agents::{ActorContext, Reply};
@@ -31,7 +31,27 @@ pub fn run(settings: &Settings) {
         (
             "work in ns: two stages' speed over a serial loop's",
             &[0, 100, 1000, 10_000, 100_000, 1_000_000],
-            overlap,
+            break_even::two_stages,
+        ),
+        (
+            "work in ns: a parallel map's speed over a serial loop's",
+            &[0, 10, 30, 100, 1000],
+            break_even::parallel_map,
+        ),
+        (
+            "work in ns for each line: speed over a serial loop's",
+            &[0, 10, 30, 100, 1000],
+            break_even::line_work,
+        ),
+        (
+            "work in µs in a whole job on lines: speed over a serial loop's",
+            &[10, 30, 100, 300, 1000, 10_000],
+            break_even::job_length,
+        ),
+        (
+            "work in ns for each node of a tree: speed over a serial loop's",
+            &[100, 1000, 3000, 10_000, 100_000],
+            break_even::tree_walk,
         ),
         ("workers: ns per message through 4 stages", WORKERS, |workers| {
             on(workers, || chain::<1>(4, 1024, 2_000_000))
@@ -104,29 +124,6 @@ fn producers(count: usize) -> f64 {
         }
         Checksum(sum.receive().expect("nothing fails"))
     })
-}
-
-/// How many times faster two stages are than a serial loop, if each call takes `nanos`.
-fn overlap(nanos: usize) -> f64 {
-    let step = Instant::now();
-    std::hint::black_box(churn(1, 1_000_000));
-    let steps = (nanos as f64 * 1e6 / step.elapsed().as_nanos() as f64) as u64;
-    let count = (100_000_000 / (nanos as u64 + 50)).max(200);
-    let work = |n| churn(n, steps);
-
-    let start = Instant::now();
-    let expected = Checksum::of((0..count).map(work).map(work));
-    let serial = start.elapsed().as_nanos() as f64;
-    let pipelined = time(1, expected, || {
-        let mut sum = Checksum::default();
-        Pipeline::new(0..count)
-            .map(work)
-            .map(work)
-            .for_each(|n| sum.add(n))
-            .expect("nothing fails");
-        sum
-    });
-    serial / pipelined
 }
 
 /// A scheduler with exactly `workers` workers, whatever the machine.

@@ -1,5 +1,7 @@
 //! Pipelines before and after the change that their profile advises. The ratio is what that gains.
 
+use std::io::BufRead;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use concrt::prelude::*;
@@ -7,7 +9,7 @@ use concrt::scheduler::Context;
 
 use super::churn;
 use crate::harness::Role::{Ours, Peer};
-use crate::harness::{Checksum, Workload};
+use crate::harness::{Checksum, Entry, Workload};
 
 const MESSAGES: u64 = 1000;
 
@@ -16,7 +18,8 @@ fn reference() -> Checksum {
     Checksum((0..MESSAGES).sum())
 }
 
-/// Runs `pipeline`, and checks that its profile gives this `advice` about the stage "slow".
+/// Runs `pipeline`, and checks that its profile gives this `advice`, and blames no stage but
+/// "slow".
 fn run(pipeline: Pipeline<'static, u64>, advice: Option<&str>) -> Checksum {
     let (sender, network) = std::sync::mpsc::channel();
     let mut sum = 0;
@@ -24,10 +27,8 @@ fn run(pipeline: Pipeline<'static, u64>, advice: Option<&str>) -> Checksum {
     pipeline.for_each(|number| sum += number).expect("nothing fails");
     let table = network.recv().expect("it has run").profile().to_string();
     let last = table.lines().last().unwrap_or_default();
-    assert!(
-        advice.is_none_or(|advice| last.starts_with("\"slow\"") && last.contains(advice)),
-        "{table}"
-    );
+    let blamed = last.split('"').nth(1).unwrap_or("slow");
+    assert!(advice.is_none_or(|advice| blamed == "slow" && last.contains(advice)), "{table}");
     Checksum(sum)
 }
 
@@ -90,4 +91,28 @@ pub fn order() -> Workload {
         || run(uneven(), Some("unordered")),
         || run(uneven().unordered(), None),
     )
+}
+
+/// A `String` for each line and for each of its ten numbers. Afterwards no number is a message.
+pub fn messages() -> Workload {
+    const NUMBERS: u64 = 2_000_000;
+    static TEXT: LazyLock<String> = LazyLock::new(|| {
+        (0..NUMBERS).map(|n| format!("{n}{}", if n % 10 == 9 { '\n' } else { ' ' })).collect()
+    });
+    fn parse(word: &str) -> u64 {
+        word.parse().expect("each word is a number")
+    }
+    let before = || {
+        let numbers = Pipeline::try_new(TEXT.as_bytes().lines())
+            .flat_map(|line| Vec::from_iter(line.split(' ').map(String::from)))
+            .map(|word| parse(&word));
+        run(numbers, Some("allocating and freeing messages"))
+    };
+    let after = || {
+        let add_up = |sum: &mut u64, line: &str| *sum += line.split(' ').map(parse).sum::<u64>();
+        let sum = Pipeline::lines(TEXT.as_bytes()).par_fold(2, || 0, add_up, |a, b| *a += b);
+        Checksum(sum.expect("nothing fails"))
+    };
+    let entries: [Entry; _] = [("concrt", Ours, after), ("before", Peer, before)];
+    Workload::timed("advice-messages", NUMBERS, || Checksum((0..NUMBERS).sum()), &entries)
 }

@@ -17,7 +17,7 @@ const EVENTS: u64 = 10_000_000;
 /// A key and a value.
 type Event = (u64, u64);
 
-fn scramble(n: u64) -> u64 {
+pub(super) fn scramble(n: u64) -> u64 {
     let n = n.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     (n ^ (n >> 32)).wrapping_mul(0xD6E8_FEB8_6659_FD93) >> 32
 }
@@ -112,27 +112,30 @@ pub fn fold_many_keys() -> Workload {
     fold::<1_000_000>("fold-many-keys").with_memory()
 }
 
+pub(super) const WORDS_IN_A_LINE: u64 = 10;
+
+/// Returns the line with this `number`. Of its 50,000 words, the first are the commonest by far.
+pub(super) fn line_of_words(number: u64) -> String {
+    let word = |n| format!("Word{:x}", scramble(n) % 50_000 % (1 + scramble(!n) % 50_000));
+    Vec::from_iter((number * WORDS_IN_A_LINE..(number + 1) * WORDS_IN_A_LINE).map(word)).join(" ")
+}
+
+pub(super) fn total_of_counts(counts: impl IntoIterator<Item = (String, u64)>) -> Checksum {
+    let digest = |word: String| Checksum::of(word.bytes().map(u64::from)).0;
+    total_of(counts.into_iter().map(|(word, count)| (digest(word), Checksum(count))))
+}
+
 /// Counts words, each of which becomes a `String`.
 pub fn word_strings() -> Workload {
     const LINES: u64 = 300_000;
-    const WORDS_IN_A_LINE: u64 = 10;
-    static TEXT: LazyLock<String> = LazyLock::new(|| {
-        // Of 50,000 words, the first are the commonest by far.
-        let word = |n| format!("Word{:x}", scramble(n) % 50_000 % (1 + scramble(!n) % 50_000));
-        let line = |n| Vec::from_iter((n * WORDS_IN_A_LINE..(n + 1) * WORDS_IN_A_LINE).map(word));
-        (0..LINES).map(|n| line(n).join(" ") + "\n").collect()
-    });
+    static TEXT: LazyLock<String> =
+        LazyLock::new(|| (0..LINES).map(|n| line_of_words(n) + "\n").collect());
     fn lines() -> impl Iterator<Item = String> + Send {
         TEXT.lines().map(str::to_owned)
     }
 
     fn words(line: String) -> Vec<String> {
         line.split_whitespace().map(str::to_lowercase).collect()
-    }
-
-    fn total_of_counts(counts: impl IntoIterator<Item = (String, u64)>) -> Checksum {
-        let digest = |word: String| Checksum::of(word.bytes().map(u64::from)).0;
-        total_of(counts.into_iter().map(|(word, count)| (digest(word), Checksum(count))))
     }
     let serial = || {
         let mut counts = HashMap::<String, u64>::default();

@@ -16,6 +16,7 @@ pub mod nats;
 mod simulation;
 mod stages;
 mod tasks;
+mod text;
 mod tuning;
 
 use std::sync::LazyLock;
@@ -23,6 +24,7 @@ use std::sync::LazyLock;
 use concrt::prelude::*;
 use tokio::runtime::Runtime;
 
+use self::text::{LARGE, MEDIUM, SMALL};
 use crate::harness::{Checksum, Workload};
 
 /// The default capacity of a block, which the peers' channels get too.
@@ -51,6 +53,15 @@ pub fn all() -> Vec<Workload> {
         folds::fold_keys(),
         folds::fold_many_keys(),
         folds::word_strings(),
+        text::lines::workload::<MEDIUM>("lines"),
+        text::lines::workload::<SMALL>("lines-small"),
+        text::lines::workload::<LARGE>("lines-large"),
+        text::word_count::workload::<MEDIUM>("word-count"),
+        text::word_count::workload::<SMALL>("word-count-small"),
+        text::word_count::workload::<LARGE>("word-count-large"),
+        text::json_lines::workload::<MEDIUM>("json-lines"),
+        text::json_lines::workload::<SMALL>("json-lines-small"),
+        text::json_lines::workload::<LARGE>("json-lines-large"),
         stages::async_stage(),
         tuning::short(),
         latency::lockstep(),
@@ -83,6 +94,7 @@ pub fn all() -> Vec<Workload> {
         advice::width(),
         advice::keys(),
         advice::order(),
+        advice::messages(),
         #[cfg(feature = "etl")]
         etl::etl("etl", 100_000_000),
         #[cfg(feature = "etl")]

@@ -9,22 +9,22 @@ use foldhash::HashMap;
 
 use super::logs::{Job, assign_visit};
 
-pub fn load(Job { input, mut rejects, mut database }: Job) -> Result<(), BoxError> {
+pub fn load(Job { logs, mut rejects, mut database }: Job) -> Result<(), BoxError> {
     // Each chunk has a channel for its lines, and those channels are queued in order.
     let (to_sorter, parsed) = bounded(2 * rayon::current_num_threads());
     let (to_writer, batches) = bounded(8);
     let reader = thread::spawn(move || -> Result<(), BoxError> {
-        for chunk in input {
-            let chunk = chunk?;
+        for parse in super::parsers(logs) {
+            let parse = parse?;
             let (done, lines) = bounded(1);
-            rayon::spawn(move || _ = done.send(chunk.parse()));
+            rayon::spawn(move || _ = done.send(parse()));
             if to_sorter.send(lines).is_err() {
                 break;
             }
         }
         Ok(())
     });
-    let sorter = thread::spawn(move || -> Result<(), BoxError> {
+    let sorter = thread::spawn(move || -> Result<_, BoxError> {
         let mut visitors = HashMap::default();
         for lines in parsed {
             let lines = lines.recv()?;
@@ -48,6 +48,5 @@ pub fn load(Job { input, mut rejects, mut database }: Job) -> Result<(), BoxErro
     // commit.
     let sorted = sorter.join().or(Err("the sorter panicked"))?;
     let read = reader.join().or(Err("the reader panicked"))?;
-    read.and(sorted).and(written)?;
-    database.commit()
+    database.commit(read.and(written).and(sorted)?).map(drop)
 }

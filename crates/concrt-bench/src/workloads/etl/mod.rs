@@ -1,6 +1,6 @@
 //! The job of the example `log_report`: with its own pipeline, wired by hand, and as a plain loop.
 //!
-//! All three share the code that reads, parses and writes. Each round is a process of its own, so
+//! All three share the code that parses and writes. Each round is a process of its own, so
 //! that its peak of memory can be read.
 
 mod by_hand;
@@ -13,7 +13,7 @@ mod plain;
 use std::cell::{LazyCell, OnceCell};
 use std::error::Error;
 use std::fs::{self, File};
-use std::io::BufWriter;
+use std::io::{self, BufWriter};
 use std::path::Path;
 use std::process::Command;
 use std::rc::Rc;
@@ -24,7 +24,8 @@ use concrt::BoxError;
 use indicatif::ProgressBar;
 use tempfile::TempDir;
 
-use self::logs::{Database, Input, Job, Rejects};
+use self::logs::{Database, Job, Log, Reject, Rejects, Request, parse_line};
+use super::text::by_hand::{Piece, pieces};
 use crate::harness::{Contender, Figure, Role, Workload, cpu_time, peak_bytes};
 
 /// The option with which a round's process is started. A contender and a folder follow.
@@ -106,14 +107,33 @@ pub fn run_job(contender: &str, folder: &Path) -> Result<(), Box<dyn Error>> {
 }
 
 fn load(contender: &str, folder: &Path) -> Result<(), BoxError> {
-    let summary = Arc::default();
-    let input = Input::of_files(vec![folder.join("log")], ProgressBar::hidden())?;
-    let rejects = Rejects::create(Some(&folder.join("rejects")), [], Arc::clone(&summary))?;
-    let database = Database::begin(Some(&folder.join("database")), Arc::default(), summary)?;
-    let job = Job { input, rejects, database };
+    let logs = vec![Log::of_file(&folder.join("log"), &ProgressBar::hidden())?];
+    let rejects = Rejects::create(Some(&folder.join("rejects")), [])?;
+    let database = Database::begin(Some(&folder.join("database")), Arc::default())?;
+    let job = Job { logs, rejects, database };
     match contender {
-        "concrt" => Ok(logs::pipeline::load(job, drop)?),
+        "concrt" => logs::pipeline::load(job, drop).map(drop),
         "by hand" => by_hand::load(job),
         _ => plain::load(job),
     }
+}
+
+/// Reads `logs` in pieces, and returns a function for each that parses its lines.
+fn parsers(
+    logs: Vec<Log>,
+) -> impl Iterator<Item = io::Result<impl FnOnce() -> Vec<Result<Request, Reject>>>> {
+    logs.into_iter().flat_map(|log| {
+        let file = log.name.clone();
+        let mut next_number = 1;
+        pieces(log).map(move |piece| {
+            let (file, piece, first): (_, Piece, _) = (file.clone(), piece?, next_number);
+            next_number += piece.count_lines();
+            Ok(move || {
+                let lines = (first..).zip(piece.byte_lines().map(parse_line));
+                lines
+                    .filter_map(|(number, line)| Some(line?.map_err(|bad| bad.at(&file, number))))
+                    .collect()
+            })
+        })
+    })
 }

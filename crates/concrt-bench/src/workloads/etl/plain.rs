@@ -5,11 +5,11 @@ use foldhash::HashMap;
 
 use super::logs::{Job, assign_visit};
 
-pub fn load(Job { input, mut rejects, mut database }: Job) -> Result<(), BoxError> {
+pub fn load(Job { logs, mut rejects, mut database }: Job) -> Result<(), BoxError> {
     let mut visitors = HashMap::default();
-    for chunk in input {
+    for parse in super::parsers(logs) {
         let mut batch = Vec::new();
-        for line in chunk?.parse() {
+        for line in parse?() {
             match line {
                 Ok(row) => {
                     batch.push(assign_visit(visitors.entry(row.client()).or_default(), row)?)
@@ -19,6 +19,5 @@ pub fn load(Job { input, mut rejects, mut database }: Job) -> Result<(), BoxErro
         }
         database.insert(batch)?;
     }
-    rejects.finish()?;
-    database.commit()
+    database.commit(rejects.finish()?).map(drop)
 }
