@@ -30,6 +30,9 @@ const DEFAULT_LIMIT: LineLimit = LineLimit { bytes: 16 << 20, truncates: false }
 ///   [`skip_errors`](Pipeline::skip_errors) the stage goes on with the next line.
 /// - The lines in flight take at most 4 MiB, or two lines for each call if that is more.
 /// - An error of the reader always fails the run.
+/// - A read cannot be interrupted, and the reader may borrow. So a run that fails or ends early
+///   while a pipe is quiet returns only after that read has. A pipeline that is
+///   [started](Pipeline::start) borrows nothing, and its receiver gets the failure at once.
 #[must_use = "lines are not read until a pipeline is run"]
 pub struct Lines<'env, L: ?Sized = str> {
     reader: Box<dyn Read + Send + 'env>,

@@ -158,6 +158,22 @@ fn a_line_from_a_pipe_arrives_while_the_next_is_incomplete() {
 }
 
 #[test]
+fn a_started_pipeline_reports_a_bad_line_while_its_reader_is_blocked() {
+    let _setup = setup(2);
+    let (pipe, _writer) = io::pipe().unwrap();
+    let is_reading = Event::new();
+    let reading = is_reading.clone();
+    let signal = Parts(std::iter::from_fn(move || {
+        reading.set();
+        None
+    }));
+    let lines = Pipeline::lines(b"bad\n".chain(signal).chain(pipe));
+    let fail = move |_: &str| Err::<(), _>(is_reading.wait().map(|()| "no good")?.into());
+    let error = lines.try_par_map(2, fail).start().receive_async().patiently().unwrap_err();
+    assert_says(&error, &["line 1: no good"]);
+}
+
+#[test]
 fn the_lines_of_a_small_input_are_shared_among_the_lanes() {
     simulated(|| {
         let has_overtaken = Event::new();
