@@ -19,6 +19,7 @@ use concrt_scheduler::{BoxError, Error, ErrorKind, Result};
 use super::adaptive::{AdvanceOutcome, CallerChain, MovePolicy, find_obstacle};
 use super::assembly::Assembly;
 use super::build::build_blocks;
+use super::options::StageOptions;
 use super::results::WorkerResults;
 use super::stage::{StageDefinition, reads_shared_queue};
 use crate::block::{Owner, SenderObserver};
@@ -74,7 +75,9 @@ impl<'a, 'env> PipelineStart<'a, 'env> {
     /// Whether the run takes jobs from a queue that others can read before its consumer asks for
     /// them. A consumer that reads the queue directly takes one at a time.
     pub(super) fn reads_ahead_of_others(&self) -> bool {
-        let is_direct = matches!(&self.stages[..], [source] if !source.options.needs_block() && source.options.early_stop.is_never());
+        let is_bare =
+            |options: &StageOptions| !options.needs_block() && options.early_stop.is_never();
+        let is_direct = matches!(&self.stages[..], [source] if is_bare(&source.options));
         !is_direct && reads_shared_queue(&self.stages)
     }
 
@@ -249,8 +252,8 @@ impl ActiveRun<'_, '_> {
             if !must_take_all {
                 return Ok(());
             }
-            let cause = "it stopped early while the stages before it had jobs of a shared queue; end \
-                         the run with `take`, `take_while` or `until`";
+            let cause = "it stopped early while the stages before it had jobs of a shared queue; \
+                         end the run with `take`, `take_while` or `until`";
             Err(Error::new(ErrorKind::InvalidState, cause).with_origin(self.name.clone()))
         });
         // The senders that the consumer owned end as the run does, and the run waits for them.

@@ -262,8 +262,8 @@ impl Fork {
     }
 
     fn lost_jobs_error(&self) -> Error {
-        let cause = "a branch ended early, so jobs of a shared queue would be lost; end the run before \
-                     it branches, with `take`, `take_while` or `until`";
+        let cause = "a branch ended early, so jobs of a shared queue would be lost; end the run \
+                     before it branches, with `take`, `take_while` or `until`";
         Error::new(ErrorKind::InvalidState, cause).with_origin(self.name.clone())
     }
 }

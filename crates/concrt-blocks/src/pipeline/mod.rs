@@ -22,6 +22,7 @@ mod settings;
 mod agreement;
 mod targets;
 mod pacing;
+mod reading;
 mod assembly;
 mod stage;
 mod plan;

@@ -6,8 +6,8 @@
 
 use concrt_scheduler::Event;
 
-use super::assembly::is_shared_queue;
 use super::options::{Consumption, PullMode};
+use super::reading::is_shared_queue;
 use super::stage::StageDefinition;
 use crate::api::StageDefaults;
 use crate::block::Block;

@@ -8,7 +8,8 @@ use concrt_scheduler::internal::sync::atomic::Ordering::Relaxed;
 use concrt_scheduler::internal::waits::Interrupt;
 use concrt_scheduler::{Error, Result};
 
-use super::assembly::{Assembly, BlockOrigin, is_shared_queue};
+use super::assembly::{Assembly, BlockOrigin};
+use super::reading::is_shared_queue;
 use crate::api::{closed_to_none, receive_many};
 use crate::block::{AnyOutlet, Condition, Endpoint, Side, Watch, waker};
 use crate::chunk::Chunk;

@@ -8,8 +8,9 @@ use concrt_scheduler::BoxError;
 use concrt_scheduler::internal::tokio::TokioContext;
 
 use super::agreement::Vote;
-use super::assembly::{Assembly, NetworkCallback, is_shared_queue};
+use super::assembly::{Assembly, NetworkCallback};
 use super::options::{StageOptions, StageProperties};
+use super::reading::is_shared_queue;
 use super::settings::StageSettings;
 use super::targets::{Finalizer, TargetInput};
 use crate::block::{AnyOutlet, Block, KeepOpen};

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::io::Cursor;
-use std::panic::resume_unwind;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -16,25 +15,13 @@ use concrt::blocks::{Batching, Behavior, Budget, Emitter, Inlet, Network};
 use concrt::prelude::*;
 use concrt::scheduler::Context;
 
+use super::message::{Message, Messages, number, restore};
+use super::options::StageOptions;
 use super::{
-    Chain, ChainStage, Fault, KEYS, MOST_ITEMS, SourceKind, StageKind, StageTuning, TargetSpec,
-    expand, mix, weight,
+    Chain, ChainStage, Fault, KEYS, MOST_ITEMS, SourceKind, StageKind, TargetSpec, expand, mix,
+    weight,
 };
-use crate::{Tracked, Tracker, eventually, read_all, send_all};
-
-#[derive(Clone, Debug)]
-pub(super) struct Message {
-    pub(super) value: u64,
-    /// The position of the input that this message came from, before a stage that changes the
-    /// order, and whether this is the last message from that input.
-    position: (usize, bool),
-    /// Whether the message only marks its position, and is to be dropped once the order is
-    /// restored. In a merge, this marks the messages of the other side.
-    is_void: bool,
-    _alive: Tracked,
-}
-
-type Messages = Pipeline<'static, Message>;
+use crate::{Tracker, eventually, read_all, send_all};
 
 /// The values that a target has received, or that a merge has received from its other side.
 #[derive(Debug, Default)]
@@ -61,29 +48,6 @@ pub(super) struct ChainBuilder {
 /// Returns how many items have been pulled from a source.
 type Gauge = Box<dyn Fn() -> u64 + Send>;
 
-impl Message {
-    fn with(self, value: u64) -> Self {
-        Self { value, ..self }
-    }
-}
-
-impl Fault {
-    fn apply(self, message: Message) -> Result<Message, BoxError> {
-        if !self.fails_on(message.value) {
-            Ok(message)
-        } else if self.panics {
-            resume_unwind(Box::new("planted"))
-        } else {
-            Err("planted".into())
-        }
-    }
-
-    /// Like [`Fault::apply`], for a function that cannot return an error.
-    fn apply_or_panic(self, value: u64) -> u64 {
-        if self.fails_on(value) { resume_unwind(Box::new("planted")) } else { value }
-    }
-}
-
 impl ChainBuilder {
     pub(super) fn new(limit: usize) -> Self {
         Self {
@@ -105,7 +69,7 @@ impl ChainBuilder {
     }
 
     fn message(&self, value: u64) -> Message {
-        Message { value, position: (0, true), is_void: false, _alive: self.tracker.track() }
+        Message::new(value, self.tracker.track())
     }
 
     pub(super) fn chain(&self, chain: &Chain, path: &str) -> Messages {
@@ -411,72 +375,6 @@ impl ChainBuilder {
     }
 }
 
-#[derive(Clone, Copy)]
-struct StageOptions<'a> {
-    name: &'a str,
-    capacity: Option<usize>,
-    skips: bool,
-    tuning: StageTuning,
-    budget: &'a Budget,
-}
-
-impl ChainStage {
-    fn has_lanes(&self) -> bool {
-        use StageKind::*;
-        matches!(
-            self.kind,
-            ParMap
-                | ParFlatMap
-                | MapAsync
-                | MapLocal
-                | MapByKey
-                | FoldByKey
-                | ProcessByKey
-                | FlushByKey
-                | ParFilterMap
-        )
-    }
-
-    /// The stage's tuning, without the options that its kind does not accept.
-    fn fitting_tuning(&self) -> StageTuning {
-        let StageTuning { is_blocking, has_auto_width, charge } = self.tuning;
-        StageTuning {
-            is_blocking: is_blocking
-                && self.has_lanes()
-                && !matches!(self.kind, StageKind::MapAsync),
-            has_auto_width: has_auto_width && self.has_lanes(),
-            charge: charge
-                .filter(|_| !matches!(self.kind, StageKind::Merge(_) | StageKind::Zip(_))),
-        }
-    }
-}
-
-impl StageOptions<'_> {
-    /// Applies the options that any stage accepts.
-    fn plain<T: Send + 'static>(self, mut stage: Pipeline<'static, T>) -> Pipeline<'static, T> {
-        let StageTuning { is_blocking, has_auto_width, charge } = self.tuning;
-        if is_blocking {
-            stage = stage.blocking();
-        }
-        if has_auto_width {
-            stage = stage.auto_width();
-        }
-        if let Some(weight) = charge {
-            stage = stage.charge(self.budget, move |_| weight);
-        }
-        stage = stage.name(self.name);
-        if let Some(capacity) = self.capacity {
-            stage = stage.capacity(capacity);
-        }
-        stage
-    }
-
-    /// Also applies `skip_errors`, for a stage that calls a function.
-    fn calling<T: Send + 'static>(self, stage: Pipeline<'static, T>) -> Pipeline<'static, T> {
-        self.plain(if self.skips { stage.skip_errors() } else { stage })
-    }
-}
-
 /// A key that shares its hash with another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Colliding(u64);
@@ -532,27 +430,4 @@ fn check_batch(batch: &[Message], size: usize, limit: Option<usize>) {
     let total: usize = batch.iter().map(|message| weight(message.value)).sum();
     assert!((1..=size).contains(&batch.len()));
     assert!(batch.len() == 1 || limit.is_none_or(|limit| total <= limit));
-}
-
-/// Gives each message its position, for [`restore`].
-fn number(pipeline: Messages) -> Messages {
-    let mut positions = 0..;
-    pipeline.map(move |message| Message { position: (positions.next().unwrap(), true), ..message })
-}
-
-/// Restores the order: releases the messages of each position once all earlier positions are
-/// complete.
-fn restore(pipeline: Messages) -> Messages {
-    let mut next = 0;
-    let mut early = BTreeMap::<usize, Vec<Message>>::new();
-    pipeline.flat_map(move |message| {
-        assert!(message.position.0 >= next, "{message:?} came twice");
-        early.entry(message.position.0).or_default().push(message);
-        let mut due = Vec::new();
-        while let Some(messages) = early.remove(&next) {
-            next += usize::from(messages.last().is_some_and(|last| last.position.1));
-            due.extend(messages.into_iter().filter(|message| !message.is_void));
-        }
-        due
-    })
 }

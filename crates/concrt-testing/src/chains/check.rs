@@ -9,8 +9,9 @@ use concrt::blocks::Pipeline;
 use concrt::blocks::internal::testing::move_to_workers_after;
 use concrt::scheduler::{Context, CurrentScheduler, Event, block_on};
 
-use super::build::{ChainBuilder, Message};
+use super::build::ChainBuilder;
 use super::expect::{Flow, SideFlows};
+use super::message::Message;
 use super::{RunEnd, Scenario, SourceKind, StageKind};
 use crate::{Patiently, eventually, read_all, setup};
 

@@ -13,6 +13,8 @@
 mod build;
 mod check;
 mod expect;
+mod message;
+mod options;
 
 use proptest::prelude::*;
 

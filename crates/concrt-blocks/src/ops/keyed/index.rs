@@ -49,7 +49,7 @@ impl<K: Hash + Eq, S> Index<K, S> {
     }
 
     /// Returns how many numbers there are, the free ones included.
-    pub(super) fn len(&self) -> usize {
+    pub(super) fn number_count(&self) -> usize {
         self.keys.len()
     }
 

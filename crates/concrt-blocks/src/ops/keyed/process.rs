@@ -230,7 +230,8 @@ where
                 }
                 None => u64::MAX,
             };
-            self.sweep = Sweep { unvisited: 0..self.index.len(), due_before, ..Sweep::default() };
+            self.sweep =
+                Sweep { unvisited: 0..self.index.number_count(), due_before, ..Sweep::default() };
             // No error of a `Close` can be skipped, so the calls begin with the next event.
             return Ok(());
         }
