@@ -30,9 +30,10 @@ pub use self::api::{
 };
 #[cfg(feature = "futures")]
 pub use self::api::{ReceiverStream, SenderSink};
-pub use self::block::{BlockStats, Inlet, Outlet, Overflow, discard, is_discarding};
+pub use self::block::{BlockStats, Gauge, Inlet, Outlet, Overflow, discard, is_discarding};
 pub use self::budget::Budget;
 pub use self::hold::select::OneOf;
+pub use self::hold::select::interleave::NextSide;
 pub use self::hold::select::join::JoinType;
 pub use self::observe::network::{Network, StallReport};
 pub use self::observe::profile::{Profile, StageProfile};

@@ -14,6 +14,11 @@ use super::life::Phase;
 use super::waiting::condition::{Condition, Watch};
 use super::{Block, BlockState};
 
+/// Returns the block that `activity` is, or `None` if it is not a block.
+pub(crate) fn as_block(activity: &dyn Activity) -> Option<Arc<Block>> {
+    activity.boxed_handle()?.downcast().ok().map(|block| *block)
+}
+
 impl Block {
     fn note_own_wait(&self, kind: WaitKind, begins: bool, awaited: Option<Awaited>) {
         let store = &mut self.lock().store;

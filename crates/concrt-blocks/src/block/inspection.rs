@@ -72,6 +72,8 @@ pub(crate) struct Inspection {
     pub(crate) has_results: bool,
     /// The block fetches messages from its sources itself, and they had one when it last checked.
     pub(crate) has_offer: bool,
+    /// The source from which the block's next message must come, if no other will do.
+    pub(crate) awaited_input: Option<Weak<Block>>,
     /// The block has a result that no link will take.
     pub(crate) awaits_a_receiver: bool,
     /// How many messages an operator that gives on demand holds.
@@ -120,6 +122,11 @@ impl Inspection {
     /// How many of the block's messages may still give results.
     pub(crate) fn in_hand(&self) -> u64 {
         self.accounts.pending() + self.unfinished
+    }
+
+    /// Whether the block could take its next message from `source`, which is one of its inputs.
+    pub(crate) fn would_take_from(&self, source: &Arc<Block>) -> bool {
+        self.awaited_input.as_ref().is_none_or(|awaited| awaited.as_ptr() == Arc::as_ptr(source))
     }
 
     /// How many results the block has made, or will give on demand.
@@ -181,6 +188,7 @@ impl Block {
             has_grants: store.life.is_open() && store.admission.has_grants(),
             has_results: store.accounts.held() > status.kept as u64 || status.withholds,
             has_offer: status.has_offer,
+            awaited_input: status.awaited_input,
             awaits_a_receiver: store.output.awaits_a_receiver()
                 || (status.withholds && !store.output.has_links()),
             withheld: status.withheld,

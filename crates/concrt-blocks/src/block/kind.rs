@@ -1,7 +1,7 @@
 //! What sets one kind of block apart from the others.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Block;
@@ -247,6 +247,8 @@ pub(crate) struct Status {
     pub(crate) is_probing: bool,
     /// A join, merge or zip found a message in its sources when it last checked.
     pub(crate) has_offer: bool,
+    /// The source from which an interleave's next message must come, if no other will do.
+    pub(crate) awaited_input: Option<Weak<Block>>,
     /// The kind holds back a result, which it is sure to give to the next link or receiver that
     /// asks.
     pub(crate) withholds: bool,

@@ -23,7 +23,7 @@
 //! - `waiting/`: everyone who waits for something other than room.
 //! - `life.rs`, `wind_down.rs` and `endings/`: closing, failing and canceling.
 //! - `bypass.rs`: a fast path for streams of single messages.
-//! - `observer/`, `accounts.rs` and `inspection.rs`: what profiles and reports are told.
+//! - `observer/`, `accounts.rs`, `inspection.rs` and `upstream.rs`: what profiles and reports are told.
 
 mod accounts;
 mod activity;
@@ -47,6 +47,7 @@ mod output;
 mod sizing;
 mod store;
 mod turn;
+mod upstream;
 mod waiting;
 mod wind_down;
 
@@ -63,6 +64,7 @@ use once_cell::race::OnceBox;
 
 pub(crate) use self::accounts::Accounts;
 pub use self::accounts::BlockStats;
+pub(crate) use self::activity::as_block;
 pub use self::admission::admit::Refusal;
 pub(crate) use self::admission::admit::{Arrival, OfferState};
 #[cfg(all(test, not(concrt_loom)))]
@@ -111,6 +113,8 @@ pub use self::neighbors::{Neighbor, Participant};
 pub(crate) use self::observer::description::{
     Choices, Chosen, Counts, Description, Role, Snapshot,
 };
+pub use self::observer::gauge::Gauge;
+pub(crate) use self::observer::gauge::GaugeReading;
 pub(crate) use self::observer::occupancy::{LaneCounts, Limit, Occupancy};
 pub(crate) use self::observer::{BlockEvent, Interests, Meter, Observer, RunId};
 pub(crate) use self::output::Claimant;
@@ -170,6 +174,7 @@ pub(crate) struct Extras {
     /// Set for a pipeline's source.
     pub(crate) interruption: Option<Interruption>,
     pub(crate) router: Option<RouterState>,
+    pub(crate) gauges: Vec<Gauge>,
 }
 
 impl Setup {
@@ -252,8 +257,10 @@ impl Block {
         let Setup { name, spawner, capacity, sizing, extras, when_unread, ties, observer, .. } =
             setup;
         let targets: Vec<_> = ties.iter().map(|tie| tie.block().clone()).collect();
-        let has_extras =
-            extras.filter.is_some() || extras.interruption.is_some() || extras.router.is_some();
+        let has_extras = extras.filter.is_some()
+            || extras.interruption.is_some()
+            || extras.router.is_some()
+            || !extras.gauges.is_empty();
 
         let mut role = Role::Holding;
         let block = Arc::new_cyclic(|this: &Weak<Self>| {
@@ -327,6 +334,10 @@ impl Block {
     #[inline]
     pub(crate) fn router(&self) -> Option<&RouterState> {
         self.extras.as_ref()?.router.as_ref()
+    }
+
+    pub(crate) fn read_gauges(&self) -> Vec<GaugeReading> {
+        self.extras.iter().flat_map(|extras| &extras.gauges).map(Gauge::read).collect()
     }
 
     #[inline]

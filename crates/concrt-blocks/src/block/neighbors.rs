@@ -24,6 +24,8 @@ pub enum Neighbor {
     Participant(Arc<dyn Participant>),
     /// A block that this block's own code sends to.
     Target(Weak<Block>),
+    /// A pipeline's stage, such as a `tee`, that sends to this block.
+    SendingStage(Weak<Block>),
     /// The target that takes this block's errors, and so belongs to its network.
     Errors(Weak<Block>),
     /// The block from which a reader takes what was sent to this one.
@@ -34,7 +36,7 @@ impl Neighbor {
     /// The block that messages go to, if it is one and has not been freed.
     pub(crate) fn into_block(self) -> Option<Arc<Block>> {
         match self {
-            Self::Participant(_) => None,
+            Self::Participant(_) | Self::SendingStage(_) => None,
             Self::Target(block) | Self::Errors(block) | Self::ReadAt(block) => block.upgrade(),
         }
     }
@@ -42,9 +44,10 @@ impl Neighbor {
     fn has_ended(&self) -> bool {
         match self {
             Self::Participant(sender) => sender.has_ended(),
-            Self::Target(block) | Self::Errors(block) | Self::ReadAt(block) => {
-                block.strong_count() == 0
-            }
+            Self::Target(block)
+            | Self::SendingStage(block)
+            | Self::Errors(block)
+            | Self::ReadAt(block) => block.strong_count() == 0,
         }
     }
 }
@@ -91,6 +94,12 @@ impl Block {
     pub fn sends_to(&self, target: &Arc<Self>) {
         self.add_neighbor(Neighbor::Target(Arc::downgrade(target)));
         self.notify_observer(BlockEvent::Feeds(target));
+    }
+
+    /// Like [`Block::sends_to`], for a pipeline's stage, which `target` then counts as upstream.
+    pub(crate) fn feeds(&self, target: &Arc<Self>) {
+        target.add_neighbor(Neighbor::SendingStage(self.weak()));
+        self.sends_to(target);
     }
 
     /// If this is the entrance of a chain that users see as one block: the chain's other blocks, in

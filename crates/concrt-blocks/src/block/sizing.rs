@@ -235,6 +235,12 @@ impl Store {
         self.admission.set_capacity(sizing.capacity(accounts.held()).min(most));
     }
 
+    /// Gives the block this `capacity`, in place of any that it has chosen.
+    pub(crate) fn fix_capacity(&mut self, capacity: usize) {
+        self.garbage.add(self.sizing.take());
+        self.admission.set_capacity(capacity);
+    }
+
     /// The capacity that the lengths of steps follow from.
     #[inline]
     pub(crate) fn size(&self) -> usize {

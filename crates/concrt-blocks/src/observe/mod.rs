@@ -63,9 +63,11 @@ impl Observer for ReportObserver {
 
 impl Metered for Block {
     fn read(&self) -> Reading {
+        let gauges = self.read_gauges();
         self.with_snapshot(|Snapshot { name, description, counts, depths, has_ended, meter }| {
             let meter = meter.and_then(|meter| (meter as &mut dyn Any).downcast_mut());
             let mut reading = Reading::new(self, name, self.spawner(), description, meter);
+            reading.gauges = gauges;
             reading.counts = counts;
             reading.depths = depths;
             reading.has_ended = has_ended;

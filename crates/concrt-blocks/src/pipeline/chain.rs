@@ -19,7 +19,7 @@ use crate::stage::{Operator, Operators};
 ///
 /// | | |
 /// |---|---|
-/// | sources | [`new`](Self::new), [`try_new`](Self::try_new), [`lines`](Self::lines), [`byte_lines`](Self::byte_lines), [`expand`](Self::expand), [`from_source`](Self::from_source), `from_stream`, [`merge`](Self::merge), [`zip`](Self::zip) |
+/// | sources | [`new`](Self::new), [`try_new`](Self::try_new), [`lines`](Self::lines), [`byte_lines`](Self::byte_lines), [`expand`](Self::expand), [`from_source`](Self::from_source), `from_stream`, [`merge`](Self::merge), [`zip`](Self::zip), [`interleave`](Self::interleave) |
 /// | one result | [`map`](Self::map), [`par_map`](Self::par_map), [`map_async`](Self::map_async), [`map_local`](Self::map_local), [`map_by_key`](Self::map_by_key), [`enumerate`](Self::enumerate), [`inspect`](Self::inspect) |
 /// | at most one | [`filter`](Self::filter), [`filter_map`](Self::filter_map), [`par_filter_map`](Self::par_filter_map), [`on_error`](Self::on_error) |
 /// | any number | [`flat_map`](Self::flat_map), [`par_flat_map`](Self::par_flat_map), [`process_by_key`](Self::process_by_key), [`custom`](Self::custom) |
@@ -27,7 +27,7 @@ use crate::stage::{Operator, Operators};
 /// | rates | [`throttle`](Self::throttle), [`debounce`](Self::debounce), [`keep_latest`](Self::keep_latest) |
 /// | stopping | [`take`](Self::take), [`take_while`](Self::take_while), [`until`](Self::until) |
 /// | other blocks | [`through`](Self::through), [`tee`](Self::tee), [`divert_errors`](Self::divert_errors) |
-/// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors), [`expire_after`](Self::expire_after), [`with_network`](Self::with_network), [`finally`](Self::finally) |
+/// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`gauge`](Self::gauge), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors), [`expire_after`](Self::expire_after), [`with_network`](Self::with_network), [`finally`](Self::finally) |
 /// | self-tuning | [`adaptive`](Self::adaptive), [`blocking`](Self::blocking), [`auto_width`](Self::auto_width), [`charge`](Self::charge) |
 /// | running | [`for_each`](Self::for_each), [`collect`](Self::collect), [`fold`](Self::fold), [`par_fold`](Self::par_fold), [`consume`](Self::consume), [`fork`](Self::fork), [`partition`](Self::partition), [`send_to`](Self::send_to), [`start`](Self::start), [`collect_async`](Self::collect_async), [`for_each_async`](Self::for_each_async), [`send_to_async`](Self::send_to_async) |
 ///

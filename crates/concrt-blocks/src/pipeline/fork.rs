@@ -158,7 +158,7 @@ impl Fork {
         let inputs = entrances.clone().map(|entrance| Endpoint::new(entrance, Side::Sender));
         let split = assembly.add_stage(settings(&assembly, name.to_string()), split);
         for entrance in &entrances {
-            split.sends_to(entrance);
+            split.feeds(entrance);
         }
 
         // If the trunk is itself a branch, the new branches vote in its place.

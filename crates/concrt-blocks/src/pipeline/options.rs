@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use concrt_scheduler::{Event, ScheduleGroup};
 
-use crate::block::{Role, Weigh, positive};
+use crate::block::{Gauge, Role, Weigh, positive};
 use crate::budget::Budget;
 use crate::ops::EarlyStop;
 use crate::stage::Hints;
@@ -29,7 +29,7 @@ pub(super) struct StageProperties {
     /// The side of a zip, if any, that sends its messages to a block from which the other side
     /// reads their partners.
     pub(super) sending_side: Option<usize>,
-    /// Whether the stage can have a block of its own, so that `name` and `capacity` apply.
+    /// Whether the stage can have a block of its own, so that `name`, `capacity` and `gauge` apply.
     pub(super) has_block: bool,
     /// Whether the stage calls user code for each message, so that `skip_errors` applies.
     pub(super) may_skip: bool,
@@ -139,6 +139,7 @@ pub(super) struct StageOptions {
     pub(super) skips_errors: bool,
     pub(super) is_unordered: bool,
     pub(super) hints: Hints,
+    pub(super) gauges: Vec<Gauge>,
     /// Set by `expire_after`.
     pub(super) max_idle: Option<Duration>,
     /// The budget that results are charged to, and the function that weighs them.
@@ -153,7 +154,7 @@ pub(super) struct StageOptions {
 impl StageOptions {
     /// Whether an option was set that only a block of the pipeline's own can honor.
     pub(super) fn needs_block(&self) -> bool {
-        self.is_named || self.capacity.is_some()
+        self.is_named || self.capacity.is_some() || !self.gauges.is_empty()
     }
 
     /// Takes over the options of an `earlier` stage that becomes a part of this one.
@@ -163,6 +164,7 @@ impl StageOptions {
             self.is_named = true;
         }
         self.capacity = self.capacity.max(earlier.capacity);
+        self.gauges.extend(earlier.gauges);
         self.invalid_option = self.invalid_option.or(earlier.invalid_option);
     }
 }

@@ -10,7 +10,7 @@ use concrt_scheduler::internal::tokio::TokioContext;
 use super::capacity_timer::CapacityTimer;
 use super::options::{StageOptions, StageProperties};
 use crate::api::{StageDefaults, min_default_capacity};
-use crate::block::{DEFAULT_CAPACITY, Name, Role, RunId, Setup, Sizing, WhenUnread};
+use crate::block::{DEFAULT_CAPACITY, Extras, Gauge, Name, Role, RunId, Setup, Sizing, WhenUnread};
 use crate::chunk::Element;
 use crate::observe::setup;
 use crate::ops::EarlyStop;
@@ -31,6 +31,7 @@ pub(super) struct StageSettings {
     pub(super) extra_capacity: usize,
     pub(super) spec: Spec,
     pub(super) early_stop: EarlyStop,
+    gauges: Vec<Gauge>,
     /// How long a key may be idle before its state expires.
     pub(super) max_idle: Option<Duration>,
     pub(super) may_close_itself: bool,
@@ -40,7 +41,7 @@ pub(super) struct StageSettings {
     pub(super) is_paced: bool,
     /// Whether the stage is a merge whose sides must each end in a gate.
     pub(super) grants_credits: bool,
-    /// Whether the user has given the stage a name or a capacity.
+    /// Whether the user has given the stage a name, a capacity or a gauge.
     pub(super) needs_block: bool,
 }
 
@@ -63,6 +64,7 @@ impl StageSettings {
             hints,
             early_stop,
             max_idle,
+            gauges,
             ..
         } = options;
 
@@ -100,6 +102,7 @@ impl StageSettings {
             extra_capacity: 0,
             spec,
             early_stop,
+            gauges,
             max_idle,
             may_close_itself: properties.may_close_itself,
             run,
@@ -137,6 +140,7 @@ impl StageSettings {
         });
         let name = Name::new(Some(self.name.clone()), &"stage");
         let base = setup(name, &self.spawner(), self.capacity.saturating_add(self.extra_capacity));
-        Setup { sizing, when_unread: WhenUnread::Stop, run: self.run, ..base }
+        let extras = Extras { gauges: self.gauges.clone(), ..Extras::default() };
+        Setup { sizing, extras, when_unread: WhenUnread::Stop, run: self.run, ..base }
     }
 }

@@ -155,7 +155,7 @@ impl RunTargets {
     /// Records that `stage` sends to `target`. If the target fails, the stage fails at once, even
     /// while it has nothing to send.
     pub(super) fn add_sending_stage(&mut self, stage: Arc<Block>, target: Arc<Block>) {
-        stage.sends_to(&target);
+        stage.feeds(&target);
         let mut watch = Watch::new(target.clone(), Condition::Failed);
         self.sending_stages.push(stage.clone());
         let fail_stage = waker(move || {

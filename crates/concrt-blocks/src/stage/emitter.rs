@@ -7,10 +7,10 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use concrt_scheduler::Context;
-use concrt_scheduler::internal::activity::deferred_endings;
+use concrt_scheduler::internal::activity::{deferred_endings, with_activity};
 
 use super::operator::{OperatorEvent, Style};
-use crate::block::Weigh;
+use crate::block::{Weigh, as_block, positive};
 use crate::budget::Share;
 use crate::chunk::{Chunk, ResultSlots};
 
@@ -28,6 +28,7 @@ pub(crate) enum Until {
 pub(crate) struct Requests {
     /// A new deadline for the timer, or `Some(None)` to turn the timer off.
     pub(crate) timer: Option<Option<Instant>>,
+    pub(super) capacity: Option<usize>,
     pub(super) close: bool,
     pub(crate) wants_no_more: bool,
     pub(crate) suspend: Option<Until>,
@@ -210,6 +211,32 @@ impl<T> Emitter<'_, T> {
     /// earlier request. `None` only withdraws that request.
     pub fn set_timer(&mut self, delay: Option<Duration>) {
         self.set_deadline(delay.and_then(|delay| Context::now().checked_add(delay)));
+    }
+
+    /// Changes the block's capacity, for a behavior that learns how much it should hold. If the
+    /// block holds more already, the excess stays, and keeps further messages out.
+    ///
+    /// # Panics
+    /// If `capacity` is 0.
+    #[track_caller]
+    pub fn set_capacity(&mut self, capacity: usize) {
+        self.step.requests.capacity = Some(positive("capacity", capacity));
+    }
+
+    /// Whether the input has ended in a failure. In [`on_close`](crate::Behavior::on_close), this
+    /// tells a behavior not to give totals that would look complete.
+    pub fn has_input_failed(&self) -> bool {
+        self.step.is_failing
+    }
+
+    /// Whether no message waits for this block or is on its way there, because the sources have
+    /// been asked and have nothing. In [`on_timer`](crate::Behavior::on_timer), this tells a quiet
+    /// source from a stage that is slow or held up.
+    ///
+    /// This looks at every block upstream, so do not call it for each message.
+    pub fn is_input_idle(&self) -> bool {
+        let block = with_activity(|activity| as_block(&**activity)).flatten();
+        block.is_some_and(|block| block.is_input_idle())
     }
 
     /// Closes the block. The messages that it has accepted are still handled.

@@ -1,6 +1,7 @@
 //! The one hook through which the profile, the timeline and the metrics learn what a block does.
 
 pub(super) mod description;
+pub(super) mod gauge;
 pub(super) mod metering;
 pub(super) mod occupancy;
 

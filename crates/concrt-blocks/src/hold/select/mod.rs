@@ -1,17 +1,19 @@
-//! The kind of block that takes messages from other blocks itself: choices, joins, merges and zips.
+//! The kind of block that takes messages from other blocks itself: choices, joins, merges, zips and
+//! interleaves.
 //!
 //! A [`Selector`] watches the sources, and wakes the block when one may have something. A turn or a
 //! receiver takes the selector out of the block to use it, because it locks the sources.
 
 pub(crate) mod choice;
 mod input;
+pub(crate) mod interleave;
 pub(crate) mod join;
 pub(crate) mod merge;
 mod set;
 mod watched;
 pub(crate) mod zip;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use concrt_scheduler::internal::clock::busy_clock;
@@ -27,10 +29,20 @@ use crate::block::{
 };
 use crate::chunk::{Buffer, Chunk};
 
-/// What differs between a choice, a join, a merge and a zip.
+/// What differs between a choice, a join, a merge, a zip and an interleave.
 trait Selector: Send {
     /// Watches the sources again, and then reserves what they can give.
     fn select(&mut self) -> Attempt<Reservation>;
+
+    /// Makes up to `wanted` results from what `select` has `reserved`.
+    fn take(&mut self, mut reserved: Reservation, wanted: usize, into: &mut Buffer) {
+        reserved.take(wanted.min(reserved.available()), into);
+    }
+
+    /// The source from which the next message must come, if no other will do.
+    fn awaited_input(&self) -> Option<&Arc<Block>> {
+        None
+    }
 
     /// Whether a source has been canceled.
     fn is_canceled(&self) -> bool;
@@ -71,6 +83,8 @@ struct Select {
     limit: u64,
     /// The limit has ever risen by one at a time.
     was_stepwise: bool,
+    /// The selector's latest [`Selector::awaited_input`].
+    awaited_input: Option<Weak<Block>>,
     /// Scratch space for the results of a step.
     results: Chunk,
 }
@@ -103,6 +117,7 @@ fn build(
         probe: Probe::None,
         limit,
         was_stepwise: false,
+        awaited_input: None,
         results: Chunk::default(),
     });
     let block = inlet.into_block();
@@ -112,7 +127,7 @@ fn build(
     let (select, store) = state.split::<Select>();
     select.busy_since = None;
     match selector {
-        Ok(selector) => select.selector = Some(selector),
+        Ok(selector) => select.keep(selector),
         Err(error) => store.fail(Phase::Halted, error.with_origin(block.name().clone())),
     }
     block.commit(state);
@@ -172,10 +187,15 @@ impl Select {
         self.selector.take().expect("the selector is not in use")
     }
 
+    fn keep(&mut self, selector: Box<dyn Selector>) {
+        self.awaited_input = selector.awaited_input().map(Arc::downgrade);
+        self.selector = Some(selector);
+    }
+
     fn put_back(&mut self, selector: Box<dyn Selector>, results: usize, store: &mut Store) {
         store.count_accepted(results * selector.width(), 0);
         store.count_next_processed(results * selector.width(), 0);
-        self.selector = Some(selector);
+        self.keep(selector);
         self.busy_since = None;
         if self.probe == Probe::Running {
             self.probe = Probe::None;
@@ -225,6 +245,7 @@ impl Kind for Select {
             busy_since: self.busy_since,
             withholds: self.awaits_demand(),
             has_offer: self.is_ready,
+            awaited_input: self.awaited_input.clone(),
             is_probing: self.probe != Probe::None && !is_torn_down,
             ..Status::default()
         }
@@ -278,13 +299,15 @@ impl Kind for Select {
         select.is_woken = false;
         block.commit(state);
 
-        let take = |mut reserved: Reservation| {
-            // Once the block is closed or abandoned, what is sent to its sources is not for it.
-            let count = if block.is_open() { wanted.min(reserved.available()) } else { 0 };
-            reserved.take(count, &mut results.messages);
+        let select_and_take = || {
+            selector.select().map(|reserved| {
+                // Once the block is closed or abandoned, what is sent to its sources is not for it.
+                let wanted = if block.is_open() { wanted } else { 0 };
+                selector.take(reserved, wanted, &mut results.messages);
+            })
         };
-        // Leaving a copy untaken drops it, which is user code.
-        let attempt = block.catch(|| selector.select().map(take)).unwrap_or_else(Attempt::Ended);
+        // An interleave runs user code, and so does dropping a copy that is left untaken.
+        let attempt = block.catch(select_and_take).unwrap_or_else(Attempt::Ended);
         if let Attempt::Ended(end) = &attempt {
             follow(block, end.clone(), &*selector);
         }

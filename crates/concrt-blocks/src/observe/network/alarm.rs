@@ -19,8 +19,8 @@ use concrt_scheduler::internal::sync::IS_LOOM;
 
 use super::cycles::WaitGraph;
 use super::stall::StallReport;
-use super::survey::{address, as_block, links};
-use crate::block::{Accounts, Neighbor};
+use super::survey::{address, links};
+use crate::block::{Accounts, Neighbor, as_block};
 use crate::observe::external_stage::ExternalStage;
 use crate::std_lock::lock;
 

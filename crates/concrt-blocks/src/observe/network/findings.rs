@@ -14,8 +14,10 @@ use concrt_scheduler::internal::activity::Activity;
 
 use super::abandoned;
 use super::cycles::{FOR_A_REPLY, TO_BE_READ, WaitGraph};
-use super::survey::{address, as_block, links};
-use crate::block::{Block, Condition, Edge, Inspection, Neighbor, Phase, Port};
+use super::survey::{address, links};
+use crate::block::{
+    Block, Condition, Edge, GaugeReading, Inspection, Neighbor, Phase, Port, as_block,
+};
 use crate::budget::BudgetTotals;
 use crate::observe::external_stage::ExternalStage;
 
@@ -188,6 +190,9 @@ impl Walk {
         self.describe_work(name, &state);
         self.describe_output(name, &state);
         self.describe_input(name, &state);
+        if let Some(gauges) = GaugeReading::list(&block.read_gauges()) {
+            self.add(Rank::Blocked, format!("{name:?} has {gauges}"));
+        }
     }
 
     /// Queues the blocks that `block` sends to without a link, and reports what its consumer waits
@@ -297,9 +302,22 @@ impl Walk {
             return;
         }
         let omitted = state.inputs.omitted;
-        let sources = links(&state.inputs)
+        let (wanted, unwanted): (Vec<_>, Vec<_>) = links(&state.inputs)
             .filter(|link| !link.isolated)
-            .map(|link| format!("{:?}", link.source.name()));
+            .map(|link| &link.source)
+            .partition(|source| state.would_take_from(source));
+        if let ([awaited], [other]) = (&wanted[..], &unwanted[..])
+            && !awaited.inspect(0).has_results
+            && other.inspect(0).has_results
+        {
+            let [awaited, other] = [awaited.name(), other.name()];
+            let finding = format!(
+                "{name:?} needs its next message from {awaited:?}, which holds back {other:?}"
+            );
+            self.add(Rank::Cause, finding);
+            return;
+        }
+        let sources = wanted.iter().map(|source| format!("{:?}", source.name()));
         if let Some(senders) = join_names(handles("Sender", &state.inputs), omitted) {
             self.add(Rank::Open, format!("{name:?} is kept open by {senders}"));
         } else if let Some(sources) = join_names(sources, omitted) {

@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 
 use concrt_scheduler::internal::activity::Activity;
 
-use super::survey::{address, as_block, links};
-use crate::block::{Accounts, Block, Neighbor};
+use super::survey::{address, links};
+use crate::block::{Accounts, Block, Neighbor, as_block};
 use crate::observe::external_stage::ExternalStage;
 
 /// Describes stages that have no call running and no timer set, and wait for nothing that has.

@@ -111,11 +111,11 @@ impl<'a> Shutdown<'a> {
         if let Some(cause) = self.network.summary().failure.or(cause) {
             return Err(cause);
         }
-        let is_block = |neighbor: &Neighbor| !matches!(neighbor, Neighbor::Participant(_));
+        let is_target = |neighbor: Neighbor| neighbor.into_block().is_some();
         let rest = Downstream::new();
         let caller = CallerBlocks::current();
         for SurveyedBlock { block, state } in &survey.blocks {
-            if state.readers > 0 || block.neighbors().iter().any(is_block) {
+            if state.readers > 0 || block.neighbors().into_iter().any(is_target) {
                 rest.add(block, None);
             }
         }

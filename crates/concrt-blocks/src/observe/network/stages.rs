@@ -40,7 +40,9 @@ impl ProfileStages {
                         }
                         (stage_address(&*external), external.blocks())
                     }
-                    Neighbor::Errors(_) | Neighbor::ReadAt(_) => continue,
+                    Neighbor::SendingStage(_) | Neighbor::Errors(_) | Neighbor::ReadAt(_) => {
+                        continue;
+                    }
                 };
                 for (side, used) in used_blocks {
                     let used_address = stage_address(&*used);

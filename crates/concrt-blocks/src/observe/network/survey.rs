@@ -5,8 +5,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use concrt_scheduler::internal::activity::Activity;
-
 use crate::block::{Block, Edge, Inspection, Port, history};
 use crate::observe::graph::{components, flow_order};
 
@@ -18,11 +16,6 @@ pub(crate) fn address<T: ?Sized>(value: &Arc<T>) -> usize {
 /// Returns the links among a block's inputs or outputs, without the `Sender`s and `Receiver`s.
 pub(crate) fn links(ends: &[Port]) -> impl Iterator<Item = &Arc<Edge>> {
     ends.iter().filter_map(Port::edge)
-}
-
-/// Returns the block that `activity` is, or `None` if it is not a block.
-pub(super) fn as_block(activity: &dyn Activity) -> Option<Arc<Block>> {
-    activity.boxed_handle()?.downcast().ok().map(|block| *block)
 }
 
 /// A block, and its state when the survey reached it.

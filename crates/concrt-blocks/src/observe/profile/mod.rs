@@ -12,7 +12,7 @@
 //! | `row` | the figures that are derived from a reading |
 //! | `diagnosis` | finds the bottleneck among the rows |
 //! | `analysis` | the public `Profile`, which is rows and a diagnosis |
-//! | `notes` | the lines on what stages have chosen for themselves |
+//! | `notes` | the lines on the stages' gauges, and on what they have chosen for themselves |
 //! | `overhead` | estimates the cost of the messages themselves |
 //! | `advice` | the last line, which says what to change |
 //! | `table` | prints a profile |

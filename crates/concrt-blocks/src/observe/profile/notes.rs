@@ -1,20 +1,28 @@
-//! The lines below a profile's table, which say what stages have chosen for themselves.
+//! The lines below a profile's table, which give the stages' gauges and what they have chosen for
+//! themselves.
 
 use std::time::Duration;
 
 use super::adaptive::AdaptiveStats;
 use super::reading::Reading;
 use super::text::{COLUMNS, fit, percent, width};
-use crate::block::Chosen;
+use crate::block::{Chosen, GaugeReading};
+
+/// A name is never shortened to fewer columns, even if its line gets too long.
+const LEAST_NAME_WIDTH: usize = 16;
 
 /// Returns the lines about one stage, in a profile that covers `elapsed` nanoseconds.
 pub(super) fn notes(reading: &Reading, elapsed: f64) -> Vec<String> {
     let mut notes = Vec::new();
     // Each fact follows the stage's quoted name, which is shortened to fit the line.
     let mut add = |fact: &str| {
-        let name = fit(&reading.name, COLUMNS - 2 - width(fact));
+        let name =
+            fit(&reading.name, (COLUMNS - 2).saturating_sub(width(fact)).max(LEAST_NAME_WIDTH));
         notes.push(format!("\"{name}\"{fact}"));
     };
+    if let Some(gauges) = GaugeReading::list(&reading.gauges) {
+        add(&format!(" has {gauges}."));
+    }
     let choices = reading.choices;
     if let Some(Chosen { width, is_for_waits }) = choices.width {
         let reason = if is_for_waits { "as its calls wait" } else { "as its calls compute" };

@@ -8,7 +8,7 @@ use concrt_scheduler::internal::jobs::Spawner;
 
 use super::adaptive::AdaptiveStats;
 use super::meter::{TimeMeter, Times};
-use crate::block::{Choices, Counts, Description, Role};
+use crate::block::{Choices, Counts, Description, GaugeReading, Role};
 
 /// A stage of a profile: a block, a reader, an agent that has tied an endpoint, or a pipeline's
 /// consumer.
@@ -37,6 +37,7 @@ pub(crate) struct Reading {
     pub(crate) depths: [u64; 2],
     pub(crate) has_ended: bool,
     pub(super) choices: Choices,
+    pub(crate) gauges: Vec<GaugeReading>,
     /// Whether the stage's results may own heap memory.
     pub(super) may_allocate: bool,
     /// Empty unless the stage is the consumer of an adaptive pipeline.
@@ -71,6 +72,7 @@ impl Reading {
             depths: [0; 2],
             has_ended: false,
             choices,
+            gauges: Vec::new(),
             may_allocate,
             adaptive: AdaptiveStats::default(),
             began: span.as_ref().map(|span| span.start),
@@ -103,11 +105,12 @@ impl Reading {
         self
     }
 
-    /// Adds the figures of the matching stage of another run.
+    /// Adds the figures of the matching stage of a later run, whose gauges replace these.
     pub(super) fn add(&mut self, other: &Self) {
         self.counts = zip_counts(self.counts, other.counts, u64::saturating_add);
         self.times = self.times.zip(other.times, |own, other| own + other);
         self.adaptive.add(other.adaptive);
+        self.gauges.clone_from(&other.gauges);
     }
 }
 

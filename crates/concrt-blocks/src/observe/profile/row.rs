@@ -33,6 +33,8 @@ pub struct StageProfile {
     pub starved: Duration,
     /// Time in which the stage had work and waited for a core.
     pub runnable: Duration,
+    /// The name and the latest number of each of the stage's [gauges](crate::Gauge).
+    pub gauges: Vec<(&'static str, i64)>,
 }
 
 /// The internal form of a [`StageProfile`]. Times are in nanoseconds.
@@ -155,6 +157,7 @@ impl Row {
             blocked: duration(times.blocked),
             starved: duration(times.starved),
             runnable: duration(times.runnable),
+            gauges: self.reading.gauges.iter().map(|gauge| (gauge.name, gauge.value)).collect(),
         }
     }
 }

@@ -1,8 +1,11 @@
 //! The stages that combine two pipelines into one.
 
+use crate::block::AnyOutlet;
 use crate::chunk::Type;
-use crate::hold::select::{Combine, merge, take_several, zip};
+use crate::hold::select::interleave::{self, NextSide, Steer};
+use crate::hold::select::{Combine, OneOf, merge, take_one, take_several, zip};
 use crate::observe::network::Downstream;
+use crate::pipeline::assembly::{Assembly, UpstreamInfo};
 use crate::pipeline::chain::Pipeline;
 use crate::pipeline::options::{Consumption, StageProperties};
 use crate::pipeline::stage::StageDefinition;
@@ -89,9 +92,8 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         let sending_side = (0..2).find(|&side| sends_to(sides[side], sides[1 - side]));
         let properties = StageProperties { sending_side, ..JUNCTION };
         let stage = StageDefinition::with_blocks("zip", properties, |settings, assembly| {
-            let (right, right_upstream) = assembly.take_side();
-            let (left, left_upstream) = assembly.take_side();
-            let may_go_quiet = [left_upstream.may_go_quiet, right_upstream.may_go_quiet];
+            let (sides, upstreams) = take_both_sides(assembly);
+            let may_go_quiet = upstreams.each_ref().map(|upstream| upstream.may_go_quiet);
             let pair: Combine = |sides, count, into| {
                 let mut left = take_several::<T>(&mut sides[0], count);
                 let mut right = take_several::<U>(&mut sides[1], count);
@@ -99,13 +101,64 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
                     into.push(Type::new(), (left(), right()));
                 }
             };
-            // One side may have to get far ahead before the other produces anything.
-            left.block().allow_results_to_wait();
-            right.block().allow_results_to_wait();
             let element = Type::<(T, U)>::new().element();
             let setup = assembly.setup(&settings, [element; 2]);
-            let pairs = zip::build(setup, [left, right], may_go_quiet, pair, settings.spec.limit);
-            assembly.add_junction((pairs, element), vec![left_upstream, right_upstream]);
+            let pairs = zip::build(setup, sides, may_go_quiet, pair, settings.spec.limit);
+            assembly.add_junction((pairs, element), upstreams.into());
+        });
+        self.append_stages_of(other).add_stage(stage)
+    }
+
+    /// Combines both pipelines in an order that `f` chooses. `f` turns each message into a result,
+    /// and says which side to take the next message from. The first comes from this pipeline.
+    ///
+    /// ```
+    /// use concrt_blocks::{NextSide, OneOf, Pipeline};
+    ///
+    /// // Each heading says how many of the rows follow it.
+    /// let mut rows_left = 0;
+    /// let report = Pipeline::new([2, 1]).interleave(Pipeline::new(["a", "b", "c"]), move |next| {
+    ///     let line;
+    ///     (line, rows_left) = match next {
+    ///         OneOf::A(count) => (format!("{count}:"), count),
+    ///         OneOf::B(row) => (String::from(row), rows_left - 1),
+    ///     };
+    ///     (line, if rows_left > 0 { NextSide::Right } else { NextSide::Left })
+    /// });
+    /// assert_eq!(report.collect::<Vec<_>>()?, ["2:", "a", "b", "1:", "c"]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    ///
+    /// The side that is not named waits, and so does its failure. The stage ends when both sides
+    /// have ended. `f` cannot borrow, and should not wait. It gets a message of the side that it
+    /// has not named in three cases:
+    ///
+    /// - The named side has ended.
+    /// - The named side has no message, and both sides come from one block, such as a broadcast.
+    ///   Holding up one side would then stop the other for ever.
+    /// - The named side is a block or a stream that has no message, and the other side has failed.
+    #[track_caller]
+    #[doc(alias = "select_with_strategy", alias = "merge_by")]
+    pub fn interleave<U: Send + 'static, V: Send + 'static>(
+        self,
+        other: Pipeline<'env, U>,
+        mut f: impl FnMut(OneOf<T, U>) -> (V, NextSide) + Send + 'static,
+    ) -> Pipeline<'env, V> {
+        let steer: Steer = Box::new(move |side, reserved, into| {
+            let message =
+                if side == 0 { OneOf::A(take_one(reserved)) } else { OneOf::B(take_one(reserved)) };
+            let (result, next) = f(message);
+            into.push(Type::new(), result);
+            next
+        });
+        let properties = StageProperties { consumption: Consumption::Unknown, ..JUNCTION };
+        let stage = StageDefinition::with_blocks("interleave", properties, |settings, assembly| {
+            let (sides, upstreams) = take_both_sides(assembly);
+            let element = Type::<V>::new().element();
+            let setup = assembly.setup(&settings, [element; 2]);
+            let may_go_quiet = upstreams.each_ref().map(|upstream| upstream.may_go_quiet);
+            let results = interleave::build(setup, sides, may_go_quiet, steer, settings.spec.limit);
+            assembly.add_junction((results, element), upstreams.into());
         });
         self.append_stages_of(other).add_stage(stage)
     }
@@ -119,6 +172,16 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         self.stages.append(&mut other.stages);
         self.with_output_type()
     }
+}
+
+/// Takes the two sides of a junction that may wait for one of them.
+fn take_both_sides(assembly: &mut Assembly<'_, '_>) -> ([AnyOutlet; 2], [UpstreamInfo; 2]) {
+    let (right, right_upstream) = assembly.take_side();
+    let (left, left_upstream) = assembly.take_side();
+    // One side may have to get far ahead before the other produces anything.
+    left.block().allow_results_to_wait();
+    right.block().allow_results_to_wait();
+    ([left, right], [left_upstream, right_upstream])
 }
 
 /// Whether one of `senders` sends to a block that one of `readers` reads, directly or through

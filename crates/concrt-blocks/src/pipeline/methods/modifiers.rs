@@ -3,7 +3,7 @@
 use concrt_scheduler::internal::tokio::TokioContext;
 use concrt_scheduler::{Result, ScheduleGroup};
 
-use crate::block::positive;
+use crate::block::{Gauge, positive};
 use crate::observe::Network;
 use crate::pipeline::chain::Pipeline;
 use crate::pipeline::options::StageOptions;
@@ -41,6 +41,15 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
             |stage| stage.properties.has_block,
             |options| options.capacity = capacity,
         )
+    }
+
+    /// Shows `gauge` beside the preceding stage, in profiles, stall reports and metrics. [`Gauge`]
+    /// has an example.
+    ///
+    /// After [`through`](Self::through), the run fails with `InvalidState`.
+    pub fn gauge(self, gauge: &Gauge) -> Self {
+        let apply = |options: &mut StageOptions| options.gauges.push(gauge.clone());
+        self.set_option("gauge", |stage| stage.properties.has_block, apply)
     }
 
     /// Lets each result of the preceding stage leave as soon as it is finished. If the stage fails,

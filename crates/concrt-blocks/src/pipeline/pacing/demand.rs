@@ -48,8 +48,10 @@ pub(super) fn demands(
         for (side, &input) in block.inputs.iter().enumerate() {
             demands[input] = if block.consumption == Consumption::Zip {
                 demand_on_zip_side(graph, states, supplies, (block, state), side, on_inputs)
-            } else {
+            } else if state.would_take_from(&graph.blocks[input].block) {
                 on_inputs
+            } else {
+                ResultDemand { certain: 0, ..on_inputs }
             };
         }
     }

@@ -37,6 +37,7 @@ pub(super) fn supplies(graph: &PacedGraph, states: &GraphState) -> Vec<Supply> {
         };
         if is_on_demand {
             let inputs = block.inputs.iter().map(|&input| match supplies[input] {
+                _ if !state.would_take_from(&graph.blocks[input].block) => Supply::Empty,
                 Supply::Empty if is_paused(graph, states, input) => Supply::Likely,
                 supply => supply,
             });

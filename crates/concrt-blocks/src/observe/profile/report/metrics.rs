@@ -1,7 +1,8 @@
 //! Publishes each stage through the `metrics` crate, once a second and when the stage ends.
 //!
-//! Only increments are published. So stages with the same label add up, and so do the runs of a
-//! pipeline. The recorder is user code, and is never called under the registry's lock.
+//! Except for users' gauges, only increments are published. So stages with the same label add up,
+//! and so do the runs of a pipeline. The recorder is user code, and is never called under the
+//! registry's lock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use concrt_scheduler::internal::panics::catch;
 use concrt_scheduler::internal::sync::fork::PerProcess;
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 
-use crate::block::Role;
+use crate::block::{GaugeReading, Role};
 use crate::observe::profile::reading::{Metered, Reading, stage_address};
 use crate::observe::profile::text::fit;
 use crate::std_lock::lock;
@@ -50,6 +51,8 @@ const TIMES: Metric = Metric {
     help: "Time that the stage's lanes have spent in each state. It only grows.",
 };
 const STATES: [&str; 4] = ["busy", "blocked", "starved", "runnable"];
+const GAUGES: Metric =
+    Metric { name: "concrt_stage_gauge", help: "The latest number of each of the stage's gauges." };
 
 /// A stage's values, or their increments, in the order of [`COUNTERS`], [`QUEUES`] and [`STATES`].
 #[derive(Clone, Copy, Default)]
@@ -89,8 +92,8 @@ impl MetricValues {
     }
 }
 
-/// The increments to publish, by label.
-type Increments = BTreeMap<Arc<str>, MetricValues>;
+/// The increments and the gauges to publish, by label.
+type Increments = BTreeMap<Arc<str>, (MetricValues, Vec<GaugeReading>)>;
 
 struct PublishedStage {
     stage: Arc<dyn Metered>,
@@ -104,9 +107,12 @@ struct PublishedStage {
 impl PublishedStage {
     /// Reads the stage, and adds what has changed since the previous call to `increments`.
     fn collect_increments(&mut self, increments: &mut Increments) {
-        let now = MetricValues::of(&self.stage.read());
+        let reading = self.stage.read();
+        let now = MetricValues::of(&reading);
         let before = std::mem::replace(&mut self.values, now);
-        increments.entry(self.label.clone()).or_default().add_difference(before, now);
+        let (values, gauges) = increments.entry(self.label.clone()).or_default();
+        values.add_difference(before, now);
+        gauges.extend(reading.gauges);
     }
 }
 
@@ -201,9 +207,13 @@ fn record(increments: Increments, series: Series) {
                 describe_counter!(name, help);
             }
             describe_gauge!(DEPTHS.name, DEPTHS.help);
+            describe_gauge!(GAUGES.name, GAUGES.help);
             describe_gauge!(TIMES.name, Unit::Seconds, TIMES.help);
         }
-        for (stage, MetricValues { counts, depths, seconds }) in increments {
+        for (stage, (MetricValues { counts, depths, seconds }, gauges)) in increments {
+            for GaugeReading { name, value, .. } in gauges {
+                gauge!(GAUGES.name, "stage" => stage.clone(), "gauge" => name).set(value as f64);
+            }
             for (Metric { name, .. }, count) in COUNTERS.into_iter().zip(counts) {
                 if records_all || count > 0 {
                     counter!(name, "stage" => stage.clone()).increment(count);

@@ -172,6 +172,9 @@ impl Stage {
         if requests.dropped > 0 {
             store.accounts.lose(requests.dropped);
         }
+        if let Some(capacity) = requests.capacity {
+            store.fix_capacity(capacity);
+        }
         if requests.prune
             && let Some(keying) = &mut self.keying
         {
