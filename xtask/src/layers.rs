@@ -11,7 +11,8 @@ const BELOW: [&[&str]; PUBLISHED.len()] = [
     &["concrt-scheduler"],
     &["concrt-blocks"],
     &["concrt-scheduler"],
-    &["concrt-agents", "concrt-parallel"],
+    &["concrt-blocks"],
+    &["concrt-agents", "concrt-parallel", "concrt-streams"],
     &["concrt-blocks"],
 ];
 

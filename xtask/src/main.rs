@@ -25,12 +25,13 @@ use xshell::{Cmd, Shell, cmd};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The crates that are published, each after those that it depends on.
-const PUBLISHED: [&str; 7] = [
+const PUBLISHED: [&str; 8] = [
     "concrt-resource",
     "concrt-scheduler",
     "concrt-blocks",
     "concrt-agents",
     "concrt-parallel",
+    "concrt-streams",
     "concrt",
     "concrt-nats",
 ];
@@ -40,7 +41,7 @@ const PORTABLE_FEATURES: &str =
     "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
 
 /// Enables every example, and its tests.
-const EXAMPLE_FEATURES: &str = "--features=duplicates,gzip,log-report,nats,sales,tokio";
+const EXAMPLE_FEATURES: &str = "--features=duplicates,gzip,log-report,nats,sales,tokio,visits";
 
 /// Selects the program of the stress run.
 const STRESS_PROGRAM: [&str; 3] =

@@ -4,7 +4,7 @@
 pub use {
     concrt_agents as agents, concrt_agents::blocks, concrt_agents::blocks::aal,
     concrt_agents::blocks::scheduler, concrt_agents::blocks::scheduler::resource,
-    concrt_parallel as parallel,
+    concrt_parallel as parallel, concrt_streams as streams,
 };
 
 #[cfg(feature = "sim")]

@@ -6,6 +6,7 @@ mod advice;
 mod chains;
 #[cfg(feature = "etl")]
 pub mod etl;
+mod event_time;
 mod folds;
 mod fork_join;
 mod junctions;
@@ -24,6 +25,7 @@ use std::sync::LazyLock;
 use concrt::prelude::*;
 use tokio::runtime::Runtime;
 
+use self::event_time::nexmark::{self, Generated, Stored};
 use self::text::{LARGE, MEDIUM, SMALL};
 use crate::harness::{Checksum, Workload};
 
@@ -38,7 +40,7 @@ static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("tokio 
 pub fn all() -> Vec<Workload> {
     // crossfire's manual asks for this call.
     crossfire::detect_backoff_cfg();
-    vec![
+    let mut all = vec![
         chains::pipeline(),
         chains::chain(),
         chains::weighted(),
@@ -62,6 +64,13 @@ pub fn all() -> Vec<Workload> {
         text::json_lines::workload::<MEDIUM>("json-lines"),
         text::json_lines::workload::<SMALL>("json-lines-small"),
         text::json_lines::workload::<LARGE>("json-lines-large"),
+        event_time::windows::tumbling(),
+        event_time::windows::sliding(),
+        event_time::windows::sessions(),
+        event_time::joins::sorted(),
+        event_time::joins::timers(),
+        event_time::joins::interval_join(),
+        event_time::joins::lookup(),
         stages::async_stage(),
         tuning::short(),
         latency::lockstep(),
@@ -109,7 +118,15 @@ pub fn all() -> Vec<Workload> {
         simulation::schedules(),
         #[cfg(feature = "sim")]
         simulation::month(),
-    ]
+    ];
+    all.extend(nexmark::workloads::<Generated>([
+        "nexmark-5",
+        "nexmark-7",
+        "nexmark-8",
+        "nexmark-11",
+    ]));
+    all.extend(nexmark::workloads::<Stored>(["stored-5", "stored-7", "stored-8", "stored-11"]));
+    all
 }
 
 /// Runs a task on tokio's workers, where its channels are fastest.

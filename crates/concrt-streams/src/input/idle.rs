@@ -1,0 +1,24 @@
+//! Moves the watermark of an input whose sources may be idle.
+
+use concrt_blocks::Pipeline;
+
+use super::round::{ROUNDS_IN_A_STAGE, Round};
+use crate::timestamp::Timestamp;
+
+/// Adds a stage that lets the watermark follow the clock while all sources are idle. The stage also
+/// gives each event the watermark that it really meets, which after an idle time may be ahead of
+/// its source's own.
+pub(super) fn follow_clock<T: Send + 'static>(
+    rounds: Pipeline<'_, Round<T>>,
+) -> Pipeline<'_, Round<T>> {
+    let mut watermark = Timestamp::MIN;
+    let follow = move |mut round: Round<T>| {
+        for event in &mut round.events {
+            watermark = watermark.max(event.watermark);
+            event.watermark = watermark;
+        }
+        watermark = watermark.max(round.watermark) + round.idle.unwrap_or_default();
+        Round { watermark, ..round }
+    };
+    rounds.map(follow).capacity(ROUNDS_IN_A_STAGE)
+}

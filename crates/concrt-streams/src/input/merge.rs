@@ -1,0 +1,150 @@
+//! Merges two streams of rounds, event by event, from the side whose watermark is behind.
+//!
+//! The merged order follows from the order within each side alone, since each event carries its
+//! side's watermark. Ties go to the left side. The watermark of the side that is behind is also the
+//! merged watermark, so an event is late in the merge exactly if it is late in its side. Only an
+//! idle side, which is passed over, breaks these rules.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use concrt_blocks::{NextSide, OneOf, Pipeline};
+
+use super::round::{ROUNDS_IN_A_STAGE, Round, Stamped};
+use super::source::{Shared, Source};
+use crate::timestamp::Timestamp;
+
+/// Merges two pipelines, each of which comes with its sources. `convert` makes the events of both
+/// sides into one type.
+pub(crate) fn merge<'env, L: Send + 'static, R: Send + 'static, T: Send + 'static>(
+    (left, left_sources): (Pipeline<'env, Round<L>>, &[Source]),
+    (right, right_sources): (Pipeline<'env, Round<R>>, &[Source]),
+    convert: impl Fn(OneOf<L, R>) -> T + Send + 'static,
+) -> Pipeline<'env, Round<T>> {
+    let mut merger = Merger {
+        left: Side::new(left_sources),
+        right: Side::new(right_sources),
+        watermark: Timestamp::MIN,
+        has_ticked: false,
+    };
+    left.interleave(right, move |round| merger.merge(round, &convert)).capacity(ROUNDS_IN_A_STAGE)
+}
+
+struct Merger<L, R> {
+    left: Side<L>,
+    right: Side<R>,
+    watermark: Timestamp,
+    /// Whether the side that counts the idle time has reported some since both became idle.
+    has_ticked: bool,
+}
+
+struct Side<T> {
+    /// The events that wait for the other side to catch up.
+    events: VecDeque<Stamped<T>>,
+    /// The watermark after those events.
+    watermark: Timestamp,
+    is_idle: bool,
+    received: u64,
+    sources: Vec<Arc<Shared>>,
+}
+
+impl<T> Side<T> {
+    fn new(sources: &[Source]) -> Self {
+        Self {
+            events: VecDeque::new(),
+            watermark: Timestamp::MIN,
+            is_idle: false,
+            received: 0,
+            sources: sources.iter().map(|source| source.shared.clone()).collect(),
+        }
+    }
+
+    /// Adds `round`, and returns its idle time.
+    fn receive(&mut self, round: Round<T>) -> Option<Duration> {
+        self.received += round.events.len() as u64;
+        if self.events.is_empty() {
+            self.events = round.events.into();
+        } else {
+            self.events.extend(round.events);
+        }
+        self.watermark = round.watermark;
+        self.is_idle = round.idle.is_some();
+        round.idle
+    }
+
+    /// Ends the side's idleness if a source has read an event that has not arrived here yet.
+    fn confirm_idleness(&mut self) {
+        let read = self.sources.iter().map(|source| source.read.load(Relaxed));
+        self.is_idle = self.is_idle && read.sum::<u64>() == self.received;
+    }
+
+    fn has_ended(&self) -> bool {
+        self.watermark == Timestamp::MAX
+    }
+
+    fn is_passed_over(&self) -> bool {
+        self.is_idle && self.events.is_empty()
+    }
+
+    /// How far the side lets the merge go.
+    #[inline]
+    fn position(&self) -> Timestamp {
+        match self.events.front() {
+            Some(next) => next.watermark,
+            None if self.is_idle => Timestamp::MAX,
+            None => self.watermark,
+        }
+    }
+}
+
+impl<L, R> Merger<L, R> {
+    /// Adds `round` to its side. Returns the events that can go on, and the side to read next.
+    fn merge<T>(
+        &mut self,
+        round: OneOf<Round<L>, Round<R>>,
+        convert: &impl Fn(OneOf<L, R>) -> T,
+    ) -> (Round<T>, NextSide) {
+        let Self { left, right, .. } = self;
+        // Both sides report the same idle time, so only the first that has not ended counts it.
+        let tick = match round {
+            OneOf::A(round) => left.receive(round),
+            OneOf::B(round) => right.receive(round).filter(|_| left.has_ended()),
+        };
+        left.confirm_idleness();
+        right.confirm_idleness();
+
+        let mut events = Vec::with_capacity(left.events.len() + right.events.len());
+        let behind = loop {
+            if left.position() <= right.position() {
+                let Some(next) = left.events.pop_front() else { break NextSide::Left };
+                events.push(next.map(|event| convert(OneOf::A(event))));
+            } else {
+                let Some(next) = right.events.pop_front() else { break NextSide::Right };
+                events.push(next.map(|event| convert(OneOf::B(event))));
+            }
+        };
+
+        let is_any_idle = left.is_passed_over() || right.is_passed_over();
+        let mut watermark = left.position().min(right.position());
+        let is_idle = is_any_idle && watermark == Timestamp::MAX;
+        if is_idle {
+            let watermarks = [left.watermark, right.watermark].into_iter();
+            watermark = watermarks.filter(|&side| side < Timestamp::MAX).max().unwrap_or(watermark);
+        }
+        self.watermark = self.watermark.max(watermark);
+        self.has_ticked &= is_idle && events.is_empty();
+        let idle = is_idle.then(|| self.idle_time(tick.unwrap_or_default()));
+        let next = if is_any_idle { NextSide::Either } else { behind };
+        (Round { events, watermark: self.watermark, idle }, next)
+    }
+
+    /// Returns how much of a side's `tick` both sides have been idle for. The first tick may have
+    /// begun before the other side's latest event, and so counts as nothing.
+    fn idle_time(&mut self, tick: Duration) -> Duration {
+        let counted = if self.has_ticked { tick } else { Duration::ZERO };
+        self.has_ticked |= !tick.is_zero();
+        counted
+    }
+}

@@ -1,0 +1,230 @@
+//! The stage of `event_time`, which reads each event's time and gathers the events into rounds.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use concrt_blocks::scheduler::BoxError;
+use concrt_blocks::{Behavior, Emitter, Gauge, Pipeline};
+
+use super::round::{Round, Stamped};
+use crate::outcome::attempt;
+use crate::timestamp::{Span, Timestamp};
+
+/// One call of `event_time`, with its options.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub(crate) name: String,
+    /// The source's index among those of its operator.
+    pub(crate) index: u32,
+    lateness: Duration,
+    pub(crate) max_leap: Option<Duration>,
+    pub(crate) idle_after: Option<Duration>,
+    pub(super) late: Gauge,
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What a source's stage shares with later stages.
+pub(super) struct Shared {
+    /// How many events the stage has passed on, and one more if it holds any.
+    pub(super) read: AtomicU64,
+    /// How many events the stage may gather.
+    round_size: AtomicUsize,
+}
+
+impl Source {
+    pub(crate) fn new(name: String, lateness: Duration) -> Self {
+        let shared = Shared { read: 0.into(), round_size: RoundSize::FIRST.into() };
+        Self {
+            name,
+            index: 0,
+            lateness,
+            max_leap: None,
+            idle_after: None,
+            late: Gauge::new("late events"),
+            shared: Arc::new(shared),
+        }
+    }
+}
+
+/// Chooses how many events the sources of an operator gather into a round. Large rounds make cheap
+/// events fast, and small rounds let a job with slow events stop soon.
+pub(crate) struct RoundSize {
+    sources: Vec<Arc<Shared>>,
+    size: usize,
+    most: usize,
+}
+
+impl RoundSize {
+    const FIRST: usize = 16;
+    const LEAST: usize = 4;
+    /// How long a round may take to pass through its operator.
+    const LONGEST_TRIP: Duration = Duration::from_millis(50);
+
+    pub(super) fn new<T>(sources: &[Source]) -> Self {
+        // An event that owns heap memory may be of any size.
+        let most = if std::mem::needs_drop::<T>() { 1024 } else { 4096 };
+        Self {
+            sources: sources.iter().map(|source| source.shared.clone()).collect(),
+            size: Self::FIRST,
+            most: ((256 << 10) / size_of::<Stamped<T>>()).clamp(Self::FIRST, most),
+        }
+    }
+
+    /// Learns that a round of so many `events` has taken this long for its `trip`.
+    pub(crate) fn learn(&mut self, events: usize, trip: Duration) {
+        let spare = Self::LONGEST_TRIP.as_secs_f64() / trip.as_secs_f64();
+        let fitting = (events as f64 * spare.min(4.0)) as usize;
+        let size = if spare < 1.0 { self.size.min(fitting) } else { self.size.max(fitting) };
+        self.size = size.clamp(Self::LEAST, self.most);
+        for source in &self.sources {
+            source.round_size.store(self.size, Relaxed);
+        }
+    }
+}
+
+/// Shows a watermark in reports. Its number is in nanoseconds.
+pub(crate) struct WatermarkGauge(pub(crate) Gauge);
+
+impl WatermarkGauge {
+    pub(crate) fn new() -> Self {
+        let gauge = Gauge::new("watermark");
+        gauge.set_with_text(Timestamp::MIN.as_nanos(), "none yet");
+        Self(gauge)
+    }
+
+    pub(crate) fn set(&self, watermark: Timestamp) {
+        if self.0.get() != watermark.as_nanos() {
+            self.0.set_with_text(watermark.as_nanos(), watermark);
+        }
+    }
+}
+
+/// Adds the stage of `source` to `events`.
+pub(crate) fn stamp<'env, T: Send + 'static>(
+    events: Pipeline<'env, T>,
+    time_of: impl FnMut(&T) -> Timestamp + Send + 'env,
+    source: &Source,
+) -> Pipeline<'env, Round<T>> {
+    let gauge = WatermarkGauge::new();
+    let shown = gauge.0.clone();
+    let stamper = Stamper {
+        time_of,
+        lateness: source.lateness.into(),
+        max_leap: source.max_leap.unwrap_or(Duration::MAX).into(),
+        source: source.clone(),
+        events: Vec::new(),
+        passed_on: 0,
+        watermark: Timestamp::MIN,
+        greatest: Timestamp::MIN,
+        has_timer: false,
+        gauge,
+    };
+    let rounds = events.custom(stamper).name(&source.name).capacity(RoundSize::FIRST);
+    rounds.gauge(&shown).gauge(&source.late)
+}
+
+/// Gives a round whenever the next stage has room, so no event waits for a later one.
+struct Stamper<T, F> {
+    time_of: F,
+    lateness: Span,
+    max_leap: Span,
+    source: Source,
+    /// The events of the next round.
+    events: Vec<Stamped<T>>,
+    passed_on: u64,
+    watermark: Timestamp,
+    /// The time that leaps are measured from: the greatest so far, and any idle time since.
+    greatest: Timestamp,
+    has_timer: bool,
+    gauge: WatermarkGauge,
+}
+
+impl<T, F> Stamper<T, F> {
+    /// Makes room for the round's events, and tells the merges that the source is not idle.
+    #[cold]
+    fn begin_round(&mut self) {
+        self.source.shared.read.store(self.passed_on + 1, Relaxed);
+        self.events.reserve(self.source.shared.round_size.load(Relaxed));
+    }
+
+    fn give_round(&mut self, idle: Option<Duration>, out: &mut Emitter<'_, Round<T>>) {
+        let Shared { read, round_size } = &*self.source.shared;
+        self.passed_on += self.events.len() as u64;
+        read.store(self.passed_on, Relaxed);
+        self.gauge.set(self.watermark);
+        out.set_capacity(round_size.load(Relaxed));
+        if std::mem::take(&mut self.has_timer) {
+            out.set_timer(None);
+        }
+        out.emit(Round {
+            events: std::mem::take(&mut self.events),
+            watermark: self.watermark,
+            idle,
+        });
+    }
+}
+
+impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T, F> {
+    type In = T;
+    type Out = Round<T>;
+
+    #[inline]
+    fn on_message(&mut self, event: T, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
+        let time = match attempt(|| Ok((self.time_of)(&event))) {
+            Ok(time) => time,
+            Err(panic) => {
+                self.give_round(None, out);
+                return Err(panic.raise());
+            }
+        };
+        if self.events.is_empty() {
+            self.begin_round();
+        }
+        let is_leap = time.minus(self.max_leap) > self.greatest && self.greatest.is_in_range();
+        let is_implausible = is_leap || !time.is_in_range();
+        let Self { watermark, source: Source { index: source, .. }, .. } = *self;
+        self.events.push(Stamped { time, watermark, source, is_implausible, event });
+        if !is_implausible {
+            self.watermark = watermark.max(time.minus(self.lateness));
+            self.greatest = self.greatest.max(time);
+        }
+        Ok(())
+    }
+
+    fn on_demand(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
+        if !self.events.is_empty() {
+            self.give_round(None, out);
+        } else if self.source.idle_after.is_some() && !std::mem::replace(&mut self.has_timer, true)
+        {
+            out.set_timer(self.source.idle_after);
+        }
+        Ok(())
+    }
+
+    /// The next demand sets the timer again.
+    fn on_timer(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
+        self.has_timer = false;
+        if self.events.is_empty() && out.is_input_idle() {
+            self.greatest = self.greatest + self.source.idle_after.unwrap_or_default();
+            self.give_round(self.source.idle_after, out);
+        }
+        Ok(())
+    }
+
+    fn on_close(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
+        if !self.events.is_empty() {
+            self.give_round(None, out);
+        }
+        if !out.has_input_failed() {
+            self.watermark = Timestamp::MAX;
+            self.give_round(None, out);
+        }
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        self.events.len()
+    }
+}

@@ -1,0 +1,148 @@
+//! An operator's last stage, which puts the outcomes of all shards in order and raises failures.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use concrt_blocks::scheduler::{BoxError, Context};
+use concrt_blocks::{Behavior, Emitter, Gauge, Target};
+
+use super::lanes::{Fired, Loan};
+use super::operator::{OUTCOMES_AT_ONCE, Operator, fire_due};
+use crate::input::{RoundSize, WatermarkGauge};
+use crate::outcome::{Order, Outcome};
+
+pub(super) struct Sequencer<O: Operator> {
+    operator: Arc<O>,
+    /// What each shard has fired, from the current round on.
+    shards: Vec<VecDeque<Fired<O::State, O::Out>>>,
+    /// Whether the current round has given outcomes before, and has more.
+    is_round_begun: bool,
+    /// The outcomes that leave next.
+    ready: std::vec::IntoIter<Outcome<O::Out>>,
+    round_size: RoundSize,
+    watermark: WatermarkGauge,
+    open: Gauge,
+}
+
+impl<O: Operator> Sequencer<O> {
+    pub(super) fn new(
+        operator: Arc<O>,
+        shards: usize,
+        round_size: RoundSize,
+        watermark: WatermarkGauge,
+        open: Gauge,
+    ) -> Self {
+        let shards = (0..shards).map(|_| VecDeque::new()).collect();
+        let ready = Vec::new().into_iter();
+        Self { operator, shards, is_round_begun: false, ready, round_size, watermark, open }
+    }
+
+    fn has_whole_round(&self) -> bool {
+        self.shards.iter().all(|fired| !fired.is_empty())
+    }
+
+    /// Gives the outcomes of all whole rounds, but of a round with a loan only the next few.
+    fn give(&mut self, out: &mut Emitter<'_, O::Out>) -> Result<(), BoxError> {
+        let mut has_loan = false;
+        loop {
+            for (_, outcome) in &mut self.ready {
+                match outcome {
+                    Ok(result) => out.emit(result),
+                    Err(failure) => {
+                        // If the failure is skipped, this has the stage asked for the rest.
+                        out.set_timer(Some(Duration::ZERO));
+                        return Err(failure.raise());
+                    }
+                }
+            }
+            if has_loan || !self.has_whole_round() {
+                return Ok(());
+            }
+            self.ready = self.next_outcomes().into_iter();
+            has_loan = self.is_round_begun;
+        }
+    }
+
+    /// Returns the next outcomes of the current round, which must be whole. They are at least one,
+    /// unless the round ends with them.
+    fn next_outcomes(&mut self) -> Vec<Outcome<O::Out>> {
+        let round = self.shards[0][0].round;
+        if !self.is_round_begun {
+            self.round_size.learn(round.events, Context::now() - round.began);
+            self.watermark.set(round.progress.watermark);
+        }
+        // No outcome that a lent state has yet to make comes before this place.
+        let mut known = Order::NEVER;
+        for fired in self.shards.iter_mut().map(|fired| &mut fired[0]) {
+            if fired.outcomes.is_empty() {
+                fire_more(&*self.operator, fired);
+            }
+            if let (Some(_), Some(&(last, _))) = (&fired.loan, fired.outcomes.last()) {
+                known = known.min(last);
+            }
+        }
+
+        let mut outcomes = Vec::new();
+        let mut open = 0;
+        self.is_round_begun = false;
+        for fired in self.shards.iter_mut().map(|fired| &mut fired[0]) {
+            let count = fired.outcomes.partition_point(|&(order, _)| order <= known);
+            if outcomes.is_empty() && count == fired.outcomes.len() {
+                outcomes = std::mem::take(&mut fired.outcomes);
+            } else {
+                outcomes.extend(fired.outcomes.drain(..count));
+            }
+            let failures = fired.failures.extract_if(.., |&mut (order, _)| order <= known);
+            outcomes.extend(failures.map(|(order, failure)| (order, Err(failure))));
+            self.is_round_begun |= fired.loan.is_some();
+            open += fired.open;
+        }
+        self.open.set(open as i64);
+        if !self.is_round_begun {
+            for fired in &mut self.shards {
+                fired.pop_front();
+            }
+        }
+        // This sort keeps the outcomes of one call in their order, and merges runs that are sorted.
+        outcomes.sort_by_key(|&(order, _)| order);
+        outcomes
+    }
+}
+
+/// Makes the next outcomes of a lent state, if there is one, and returns that once none is due.
+fn fire_more<O: Operator>(operator: &O, fired: &mut Fired<O::State, O::Out>) {
+    let Some(Loan { mut state, home }) = fired.loan.take() else { return };
+    let out = (&mut fired.outcomes, OUTCOMES_AT_ONCE);
+    let has_more = fire_due(operator, &mut state, fired.round.progress, out);
+    fired.open = O::open(&state);
+    if has_more {
+        fired.loan = Some(Loan { state, home });
+    } else {
+        // The shard is gone if this was the last round.
+        _ = home.send(state);
+    }
+}
+
+impl<O: Operator> Behavior for Sequencer<O> {
+    type In = Fired<O::State, O::Out>;
+    type Out = O::Out;
+
+    fn on_message(
+        &mut self,
+        fired: Self::In,
+        out: &mut Emitter<'_, O::Out>,
+    ) -> Result<(), BoxError> {
+        self.shards[fired.shard].push_back(fired);
+        if self.is_round_begun { Ok(()) } else { self.give(out) }
+    }
+
+    fn on_demand(&mut self, out: &mut Emitter<'_, O::Out>) -> Result<(), BoxError> {
+        self.give(out)
+    }
+
+    /// The parts of a round that is not whole must not count, or they could keep the others out.
+    fn held(&self) -> usize {
+        self.ready.len() + usize::from(self.has_whole_round())
+    }
+}

@@ -1,0 +1,32 @@
+//! The tests of `concrt-streams`.
+
+mod failures;
+mod idle_inputs;
+mod late_events;
+mod merges;
+mod nexmark;
+mod properties;
+mod reports;
+mod timers;
+mod timestamps;
+mod windows;
+
+use std::time::Duration;
+
+use concrt_streams::blocks::Pipeline;
+use concrt_streams::{EventTime, Timed, Timestamp, Window, Windowed};
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Treats each number of `seconds` as an event at that time.
+fn timed(seconds: Pipeline<'_, i64>, lateness: u64) -> Timed<'_, i64> {
+    seconds.event_time(|&time| Timestamp::from_secs(time), secs(lateness))
+}
+
+/// Counts all `events` in each window, whose start is given in seconds.
+fn counts<T: Send + 'static>(events: Timed<'_, T>, window: Window) -> Pipeline<'_, (i64, u64)> {
+    let counts = events.window(2, window, |_| (), || 0, |n, _| *n += 1, |n, other| *n += other);
+    counts.map(|Windowed { start, value, .. }| (start.as_secs(), value)).capacity(16)
+}
