@@ -13,9 +13,10 @@ pub(super) fn follow_clock<T: Send + 'static>(
 ) -> Pipeline<'_, Round<T>> {
     let mut watermark = Timestamp::MIN;
     let follow = move |mut round: Round<T>| {
-        for event in &mut round.events {
-            watermark = watermark.max(event.watermark);
-            event.watermark = watermark;
+        for (stamp, &(time, _)) in round.stamps.iter_mut().zip(&round.events) {
+            watermark = watermark.max(stamp.watermark);
+            stamp.watermark = watermark;
+            round.may_have_late |= stamp.is_late(time);
         }
         watermark = watermark.max(round.watermark) + round.idle.unwrap_or_default();
         Round { watermark, ..round }

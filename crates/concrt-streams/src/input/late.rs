@@ -6,7 +6,7 @@ use std::ops::Range;
 use concrt_blocks::scheduler::BoxError;
 use concrt_blocks::{Behavior, Emitter, Gauge, Inlet, Pipeline};
 
-use super::round::{ROUNDS_IN_A_STAGE, Round, Stamped};
+use super::round::{ROUNDS_IN_A_STAGE, Round, Stamp};
 use super::source::Source;
 use crate::names::StageNames;
 use crate::timestamp::Timestamp;
@@ -51,14 +51,19 @@ pub enum LateReason {
     OutOfRange,
 }
 
-impl<T> From<Stamped<T>> for Late<T> {
-    fn from(Stamped { time, watermark, is_implausible, event, .. }: Stamped<T>) -> Self {
+impl<T> Late<T> {
+    fn new(Stamp { watermark, is_implausible, .. }: Stamp, (time, event): (Timestamp, T)) -> Self {
         let reason = match (time.is_in_range(), is_implausible) {
             (false, _) => LateReason::OutOfRange,
             (true, true) => LateReason::Leap,
             (true, false) => LateReason::Behind,
         };
         Self { event, time, watermark, reason }
+    }
+
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> Late<U> {
+        let Self { event, time, watermark, reason } = self;
+        Late { event: convert(event), time, watermark, reason }
     }
 }
 
@@ -93,7 +98,7 @@ struct Unhandled {
     source: Late<()>,
 }
 
-type LateFn<'env, T> = Box<dyn FnMut(Stamped<T>) -> Result<(), BoxError> + Send + 'env>;
+type LateFn<'env, T> = Box<dyn FnMut(Late<T>) -> Result<(), BoxError> + Send + 'env>;
 
 /// What the user has said to do with late events of the type `T`.
 pub(crate) enum Policy<'env, T> {
@@ -181,15 +186,14 @@ impl<'env, E: Send + 'static> LateEvents<'env, E> {
     }
 
     #[cold]
-    pub(crate) fn handle(&mut self, late: Stamped<E>) -> Result<(), BoxError> {
-        let (source, function) = &self.sources[late.source as usize];
+    pub(crate) fn handle(&mut self, stamp: Stamp, event: (Timestamp, E)) -> Result<(), BoxError> {
+        let late = Late::new(stamp, event);
+        let (source, function) = &self.sources[stamp.source as usize];
         source.late.add(1);
         self.total.add(1);
         match *function {
             Some(index) => self.functions[index](late),
-            None => {
-                Err(Unhandled { name: source.name.clone(), source: late.map(drop).into() }.into())
-            }
+            None => Err(Unhandled { name: source.name.clone(), source: late.map(drop) }.into()),
         }
     }
 }
@@ -216,14 +220,21 @@ impl<E: Send + 'static, T: Send + 'static> Behavior for Extract<E, T> {
         out: &mut Emitter<'_, Self::Out>,
     ) -> Result<(), BoxError> {
         let Extractor { sources, total } = &self.extractor;
-        let is_own = |event: &mut Stamped<E>| {
-            let own =
-                sources.iter().filter(|source| event.is_late() && source.index == event.source);
-            own.inspect(|source| source.late.add(1)).count() > 0
-        };
-        for late in round.events.extract_if(.., is_own) {
-            total.add(1);
-            out.emit(Err(late.map(self.unwrap).into()));
+        if round.may_have_late {
+            let kept =
+                Round { idle: round.idle, ..Round::new(round.events.len(), round.watermark) };
+            let Round { stamps, events, .. } = std::mem::replace(&mut round, kept);
+            for (stamp, event) in stamps.into_iter().zip(events) {
+                let is_own = |source: &&Source| source.index == stamp.source;
+                match stamp.is_late(event.0).then(|| sources.iter().find(is_own)).flatten() {
+                    None => round.push(stamp, event),
+                    Some(source) => {
+                        source.late.add(1);
+                        total.add(1);
+                        out.emit(Err(Late::new(stamp, event).map(self.unwrap)));
+                    }
+                }
+            }
         }
         out.emit(Ok(round));
         Ok(())

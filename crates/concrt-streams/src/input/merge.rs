@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use concrt_blocks::{NextSide, OneOf, Pipeline};
 
-use super::round::{ROUNDS_IN_A_STAGE, Round, Stamped};
+use super::round::{ROUNDS_IN_A_STAGE, Round, Stamp};
 use super::source::{Shared, Source};
 use crate::timestamp::Timestamp;
 
@@ -42,7 +42,8 @@ struct Merger<L, R> {
 
 struct Side<T> {
     /// The events that wait for the other side to catch up.
-    events: VecDeque<Stamped<T>>,
+    events: VecDeque<(Timestamp, T)>,
+    stamps: VecDeque<Stamp>,
     /// The watermark after those events.
     watermark: Timestamp,
     is_idle: bool,
@@ -54,6 +55,7 @@ impl<T> Side<T> {
     fn new(sources: &[Source]) -> Self {
         Self {
             events: VecDeque::new(),
+            stamps: VecDeque::new(),
             watermark: Timestamp::MIN,
             is_idle: false,
             received: 0,
@@ -66,8 +68,10 @@ impl<T> Side<T> {
         self.received += round.events.len() as u64;
         if self.events.is_empty() {
             self.events = round.events.into();
+            self.stamps = round.stamps.into();
         } else {
             self.events.extend(round.events);
+            self.stamps.extend(round.stamps);
         }
         self.watermark = round.watermark;
         self.is_idle = round.idle.is_some();
@@ -88,10 +92,17 @@ impl<T> Side<T> {
         self.is_idle && self.events.is_empty()
     }
 
+    /// Moves the next event to `merged`, and returns whether there was one.
+    #[inline]
+    fn pass_on<U>(&mut self, merged: &mut Round<U>, convert: impl FnOnce(T) -> U) -> bool {
+        let next = self.stamps.pop_front().zip(self.events.pop_front());
+        next.map(|(stamp, (time, event))| merged.push(stamp, (time, convert(event)))).is_some()
+    }
+
     /// How far the side lets the merge go.
     #[inline]
     fn position(&self) -> Timestamp {
-        match self.events.front() {
+        match self.stamps.front() {
             Some(next) => next.watermark,
             None if self.is_idle => Timestamp::MAX,
             None => self.watermark,
@@ -115,14 +126,14 @@ impl<L, R> Merger<L, R> {
         left.confirm_idleness();
         right.confirm_idleness();
 
-        let mut events = Vec::with_capacity(left.events.len() + right.events.len());
+        let mut merged = Round::new(left.events.len() + right.events.len(), self.watermark);
         let behind = loop {
             if left.position() <= right.position() {
-                let Some(next) = left.events.pop_front() else { break NextSide::Left };
-                events.push(next.map(|event| convert(OneOf::A(event))));
-            } else {
-                let Some(next) = right.events.pop_front() else { break NextSide::Right };
-                events.push(next.map(|event| convert(OneOf::B(event))));
+                if !left.pass_on(&mut merged, |event| convert(OneOf::A(event))) {
+                    break NextSide::Left;
+                }
+            } else if !right.pass_on(&mut merged, |event| convert(OneOf::B(event))) {
+                break NextSide::Right;
             }
         };
 
@@ -134,10 +145,10 @@ impl<L, R> Merger<L, R> {
             watermark = watermarks.filter(|&side| side < Timestamp::MAX).max().unwrap_or(watermark);
         }
         self.watermark = self.watermark.max(watermark);
-        self.has_ticked &= is_idle && events.is_empty();
+        self.has_ticked &= is_idle && merged.events.is_empty();
         let idle = is_idle.then(|| self.idle_time(tick.unwrap_or_default()));
         let next = if is_any_idle { NextSide::Either } else { behind };
-        (Round { events, watermark: self.watermark, idle }, next)
+        (Round { watermark: self.watermark, idle, ..merged }, next)
     }
 
     /// Returns how much of a side's `tick` both sides have been idle for. The first tick may have

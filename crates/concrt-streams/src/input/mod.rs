@@ -25,7 +25,7 @@ use concrt_blocks::Pipeline;
 pub(crate) use self::late::{Handler, LateEvents, Policy};
 pub use self::late::{Late, LateReason};
 pub(crate) use self::merge::merge;
-pub(crate) use self::round::{ROUNDS_IN_A_STAGE, Round, Stamped};
+pub(crate) use self::round::{ROUNDS_IN_A_STAGE, Round, Stamp};
 pub(crate) use self::source::{RoundSize, Source, WatermarkGauge, stamp};
 use crate::names::StageNames;
 
@@ -49,6 +49,6 @@ impl<'env, T: Send + 'static> Input<'env, T> {
             rounds = idle::follow_clock(rounds).name(names.of_part("idle"));
         }
         let (rounds, late) = LateEvents::new(rounds, sources, handlers, names);
-        Self { rounds, late, round_size: RoundSize::new::<T>(sources) }
+        Self { rounds, late, round_size: RoundSize::of(sources) }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use concrt_blocks::scheduler::BoxError;
 use concrt_blocks::{Behavior, Emitter, Gauge, Pipeline};
 
-use super::round::{Round, Stamped};
+use super::round::{Round, Stamp};
 use crate::outcome::attempt;
 use crate::timestamp::{Span, Timestamp};
 
@@ -48,39 +48,22 @@ impl Source {
     }
 }
 
-/// Chooses how many events the sources of an operator gather into a round. Large rounds make cheap
-/// events fast, and small rounds let a job with slow events stop soon.
-pub(crate) struct RoundSize {
-    sources: Vec<Arc<Shared>>,
-    size: usize,
-    most: usize,
-}
+/// How many events each source of an operator may gather into a round.
+pub(crate) struct RoundSize(Vec<Arc<Shared>>);
 
 impl RoundSize {
     const FIRST: usize = 16;
-    const LEAST: usize = 4;
-    /// How long a round may take to pass through its operator.
-    const LONGEST_TRIP: Duration = Duration::from_millis(50);
 
-    pub(super) fn new<T>(sources: &[Source]) -> Self {
-        // An event that owns heap memory may be of any size.
-        let most = if std::mem::needs_drop::<T>() { 1024 } else { 4096 };
-        Self {
-            sources: sources.iter().map(|source| source.shared.clone()).collect(),
-            size: Self::FIRST,
-            most: ((256 << 10) / size_of::<Stamped<T>>()).clamp(Self::FIRST, most),
-        }
+    pub(super) fn of(sources: &[Source]) -> Self {
+        Self(sources.iter().map(|source| source.shared.clone()).collect())
     }
 
-    /// Learns that a round of so many `events` has taken this long for its `trip`.
-    pub(crate) fn learn(&mut self, events: usize, trip: Duration) {
-        let spare = Self::LONGEST_TRIP.as_secs_f64() / trip.as_secs_f64();
-        let fitting = (events as f64 * spare.min(4.0)) as usize;
-        let size = if spare < 1.0 { self.size.min(fitting) } else { self.size.max(fitting) };
-        self.size = size.clamp(Self::LEAST, self.most);
-        for source in &self.sources {
-            source.round_size.store(self.size, Relaxed);
-        }
+    pub(crate) fn get(&self) -> usize {
+        self.0[0].round_size.load(Relaxed)
+    }
+
+    pub(crate) fn set(&self, size: usize) {
+        self.0.iter().for_each(|source| source.round_size.store(size, Relaxed));
     }
 }
 
@@ -114,9 +97,8 @@ pub(crate) fn stamp<'env, T: Send + 'static>(
         lateness: source.lateness.into(),
         max_leap: source.max_leap.unwrap_or(Duration::MAX).into(),
         source: source.clone(),
-        events: Vec::new(),
+        round: Round::new(0, Timestamp::MIN),
         passed_on: 0,
-        watermark: Timestamp::MIN,
         greatest: Timestamp::MIN,
         has_timer: false,
         gauge,
@@ -131,10 +113,9 @@ struct Stamper<T, F> {
     lateness: Span,
     max_leap: Span,
     source: Source,
-    /// The events of the next round.
-    events: Vec<Stamped<T>>,
+    /// The next round, which has the latest watermark.
+    round: Round<T>,
     passed_on: u64,
-    watermark: Timestamp,
     /// The time that leaps are measured from: the greatest so far, and any idle time since.
     greatest: Timestamp,
     has_timer: bool,
@@ -146,23 +127,20 @@ impl<T, F> Stamper<T, F> {
     #[cold]
     fn begin_round(&mut self) {
         self.source.shared.read.store(self.passed_on + 1, Relaxed);
-        self.events.reserve(self.source.shared.round_size.load(Relaxed));
+        self.round = Round::new(self.source.shared.round_size.load(Relaxed), self.round.watermark);
     }
 
     fn give_round(&mut self, idle: Option<Duration>, out: &mut Emitter<'_, Round<T>>) {
         let Shared { read, round_size } = &*self.source.shared;
-        self.passed_on += self.events.len() as u64;
+        self.passed_on += self.round.events.len() as u64;
         read.store(self.passed_on, Relaxed);
-        self.gauge.set(self.watermark);
+        self.gauge.set(self.round.watermark);
         out.set_capacity(round_size.load(Relaxed));
         if std::mem::take(&mut self.has_timer) {
             out.set_timer(None);
         }
-        out.emit(Round {
-            events: std::mem::take(&mut self.events),
-            watermark: self.watermark,
-            idle,
-        });
+        let next = Round::new(0, self.round.watermark);
+        out.emit(Round { idle, ..std::mem::replace(&mut self.round, next) });
     }
 }
 
@@ -179,22 +157,23 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
                 return Err(panic.raise());
             }
         };
-        if self.events.is_empty() {
+        if self.round.events.is_empty() {
             self.begin_round();
         }
         let is_leap = time.minus(self.max_leap) > self.greatest && self.greatest.is_in_range();
         let is_implausible = is_leap || !time.is_in_range();
-        let Self { watermark, source: Source { index: source, .. }, .. } = *self;
-        self.events.push(Stamped { time, watermark, source, is_implausible, event });
+        let watermark = self.round.watermark;
+        self.round
+            .push(Stamp { watermark, source: self.source.index, is_implausible }, (time, event));
         if !is_implausible {
-            self.watermark = watermark.max(time.minus(self.lateness));
+            self.round.watermark = watermark.max(time.minus(self.lateness));
             self.greatest = self.greatest.max(time);
         }
         Ok(())
     }
 
     fn on_demand(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
-        if !self.events.is_empty() {
+        if !self.round.events.is_empty() {
             self.give_round(None, out);
         } else if self.source.idle_after.is_some() && !std::mem::replace(&mut self.has_timer, true)
         {
@@ -206,7 +185,7 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
     /// The next demand sets the timer again.
     fn on_timer(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
         self.has_timer = false;
-        if self.events.is_empty() && out.is_input_idle() {
+        if self.round.events.is_empty() && out.is_input_idle() {
             self.greatest = self.greatest + self.source.idle_after.unwrap_or_default();
             self.give_round(self.source.idle_after, out);
         }
@@ -214,17 +193,17 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
     }
 
     fn on_close(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
-        if !self.events.is_empty() {
+        if !self.round.events.is_empty() {
             self.give_round(None, out);
         }
         if !out.has_input_failed() {
-            self.watermark = Timestamp::MAX;
+            self.round.watermark = Timestamp::MAX;
             self.give_round(None, out);
         }
         Ok(())
     }
 
     fn held(&self) -> usize {
-        self.events.len()
+        self.round.events.len()
     }
 }

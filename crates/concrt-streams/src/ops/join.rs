@@ -188,7 +188,8 @@ where
         out: &mut Vec<Outcome<Self::Out>>,
     ) -> bool {
         let JoinState { events, hasher, left, right } = state;
-        let limit = events.first_until(progress.limit()).unwrap_or(progress.limit());
+        let next_event = events.first(progress.watermark);
+        let limit = next_event.unwrap_or(Order::last_at(progress.watermark));
         let oldest = left.oldest().min(right.oldest());
         let expiry = self.expiry(oldest.time);
         if oldest != Order::NEVER && expiry <= limit {
@@ -201,7 +202,8 @@ where
             return true;
         }
 
-        let Some((order, (key, event))) = events.pop_until(limit) else { return false };
+        let Some(order) = next_event else { return false };
+        let (key, event) = events.pop(order);
         let hash = hasher.hash_one(&key);
         let mut pair = |left: &L, right: &R| {
             out.push((order, attempt(|| Ok(Joined::Both(left.clone(), right.clone())))));

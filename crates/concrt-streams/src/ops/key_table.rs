@@ -12,6 +12,10 @@ use slab::Slab;
 
 use super::time_queue::TimeQueue;
 use crate::outcome::Order;
+use crate::timestamp::Timestamp;
+
+/// Tables number their keys with `u32`, so that more of them fit into a core's cache.
+pub(super) const TOO_MANY_KEYS: &str = "a lane has fewer than 2^32 keys";
 
 /// A value that knows when it is due.
 pub(super) trait Due {
@@ -22,7 +26,7 @@ pub(super) trait Due {
 /// A key's *slot* is its index in `entries`.
 pub(crate) struct KeyTable<K, V> {
     hasher: RandomState,
-    slots: HashTable<usize>,
+    slots: HashTable<u32>,
     entries: Slab<Entry<K, V>>,
     /// A slot counts only at the place that its entry is `queued` at. Others are left over.
     queue: TimeQueue<usize>,
@@ -31,7 +35,6 @@ pub(crate) struct KeyTable<K, V> {
 struct Entry<K, V> {
     key: K,
     value: V,
-    hash: u64,
     /// This is never after the value is due.
     queued: Order,
 }
@@ -56,16 +59,17 @@ impl<K: Hash + Eq, V: Due> KeyTable<K, V> {
     #[inline]
     pub(super) fn slot(&mut self, key: K, make: impl FnOnce() -> V) -> usize {
         let hash = self.hasher.hash_one(&key);
-        match self.slots.find(hash, |&slot| self.entries[slot].key == key) {
-            Some(&slot) => slot,
-            None => self.insert(Entry { key, value: make(), hash, queued: Order::NEVER }),
+        match self.slots.find(hash, |&slot| self.entries[slot as usize].key == key) {
+            Some(&slot) => slot as usize,
+            None => self.insert(hash, Entry { key, value: make(), queued: Order::NEVER }),
         }
     }
 
-    fn insert(&mut self, entry: Entry<K, V>) -> usize {
-        let hash = entry.hash;
+    #[inline(never)]
+    fn insert(&mut self, hash: u64, entry: Entry<K, V>) -> usize {
         let slot = self.entries.insert(entry);
-        self.slots.insert_unique(hash, slot, |&slot| self.entries[slot].hash);
+        let rehash = |&slot: &u32| self.hasher.hash_one(&self.entries[slot as usize].key);
+        self.slots.insert_unique(hash, slot.try_into().expect(TOO_MANY_KEYS), rehash);
         self.schedule(slot);
         slot
     }
@@ -94,18 +98,26 @@ impl<K: Hash + Eq, V: Due> KeyTable<K, V> {
     }
 
     pub(super) fn remove(&mut self, slot: usize) -> (K, V) {
-        let Entry { key, value, hash, .. } = self.entries.remove(slot);
-        let found = self.slots.find_entry(hash, |&other| other == slot);
-        found.expect("each entry has a slot").remove();
+        let Entry { key, value, .. } = self.entries.remove(slot);
+        let found =
+            self.slots.find_entry(self.hasher.hash_one(&key), |&other| other as usize == slot);
+        found.expect("a key keeps its hash").remove();
         (key, value)
     }
 
-    /// Returns the first slot that is due no later than `limit`, with its place. The caller must
-    /// then remove the slot or schedule it.
+    /// Returns the first slot that is due at `watermark`, with its place, unless that comes after
+    /// `limit`. The caller must then remove the slot or schedule it.
     #[inline]
-    pub(super) fn pop_until(&mut self, limit: Order) -> Option<(Order, usize)> {
+    pub(super) fn pop(&mut self, watermark: Timestamp, limit: Order) -> Option<(Order, usize)> {
         loop {
-            let (order, slot) = self.queue.pop_until(limit)?;
+            let review = |order, &slot: &usize| {
+                let entry = self.entries.get_mut(slot).filter(|entry| entry.queued == order)?;
+                entry.queued = entry.value.due();
+                (entry.queued != Order::NEVER).then_some(entry.queued)
+            };
+            let order =
+                self.queue.first_after(watermark, review).filter(|&first| first <= limit)?;
+            let slot = self.queue.pop(order);
             let Some(entry) = self.entries.get_mut(slot).filter(|entry| entry.queued == order)
             else {
                 continue;

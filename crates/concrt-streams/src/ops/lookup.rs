@@ -70,9 +70,8 @@ where
         progress: Progress,
         out: &mut Vec<Outcome<Self::Out>>,
     ) -> bool {
-        let Some((order, (key, event))) = state.waiting.pop_until(progress.limit()) else {
-            return false;
-        };
+        let Some(order) = state.waiting.first(progress.watermark) else { return false };
+        let (key, event) = state.waiting.pop(order);
         match event {
             OneOf::A(event) => {
                 out.push((order, attempt(|| Ok((event, state.values.get(&key).cloned())))));

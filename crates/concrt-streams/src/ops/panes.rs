@@ -1,13 +1,14 @@
 //! The open panes of tumbling and sliding windows. A tumbling window is exactly one pane.
 
 use std::collections::BTreeMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 
 use concrt_blocks::scheduler::BoxError;
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use hashbrown::HashTable;
 
+use super::key_table::TOO_MANY_KEYS;
 use super::window::{Fold, Grid, Windowed};
 use crate::outcome::{Order, Outcome};
 use crate::shards::{Keyed, Operator, Progress};
@@ -24,10 +25,13 @@ pub(super) struct Folded<S> {
 pub(super) struct Pane<K, S> {
     pub(super) times: Range<Timestamp>,
     /// In the order of their first events.
-    pub(super) keys: IndexMap<K, Folded<S>, RandomState>,
+    pub(super) keys: Vec<(K, Folded<S>)>,
+    /// The index in `keys` of each key.
+    indices: HashTable<u32>,
 }
 
 pub(crate) struct Panes<K, S> {
+    hasher: RandomState,
     /// The latest pane, which most events belong to.
     latest: Option<Pane<K, S>>,
     /// The other panes, by their ends.
@@ -40,7 +44,13 @@ pub(crate) struct Panes<K, S> {
 
 impl<K, S> Default for Panes<K, S> {
     fn default() -> Self {
-        Self { latest: None, earlier: BTreeMap::new(), len: 0, expected_keys: 0 }
+        Self {
+            hasher: RandomState::default(),
+            latest: None,
+            earlier: BTreeMap::new(),
+            len: 0,
+            expected_keys: 0,
+        }
     }
 }
 
@@ -59,12 +69,21 @@ impl<K: Hash + Eq, S> Panes<K, S> {
             Some(latest) if latest.times.contains(&time) => latest,
             latest => other_pane((latest, &mut self.earlier), &mut self.expected_keys, grid, time)?,
         };
-        let folded = pane.keys.entry(key).or_insert_with(|| {
-            let value = functions.init();
-            self.len += 1;
-            Folded { first: number, value }
-        });
-        functions.fold(&mut folded.value, event);
+        let Pane { keys, indices, .. } = pane;
+        let hash = self.hasher.hash_one(&key);
+        let index = match indices.find(hash, |&index| keys[index as usize].0 == key) {
+            Some(&index) => index,
+            None => {
+                let index = keys.len().try_into().expect(TOO_MANY_KEYS);
+                keys.push((key, Folded { first: number, value: functions.init() }));
+                self.len += 1;
+                indices.insert_unique(hash, index, |&index| {
+                    self.hasher.hash_one(&keys[index as usize].0)
+                });
+                index
+            }
+        };
+        functions.fold(&mut keys[index as usize].1.value, event);
         Ok(())
     }
 
@@ -99,7 +118,11 @@ fn other_pane<'a, K, S>(
     let end = times.end;
     let new_pane = || {
         let capacity = std::mem::take(expected_keys);
-        Pane { times, keys: IndexMap::with_capacity_and_hasher(capacity, RandomState::default()) }
+        Pane {
+            times,
+            keys: Vec::with_capacity(capacity),
+            indices: HashTable::with_capacity(capacity),
+        }
     };
     if let Some(previous) = latest.take_if(|latest| latest.times.end < end) {
         earlier.insert(previous.times.end, previous);
@@ -140,7 +163,8 @@ impl<F: Fold> Operator for Tumbling<F> {
         progress: Progress,
         out: &mut Vec<Outcome<Self::Out>>,
     ) -> bool {
-        let Some(Pane { times: Range { start, end }, keys }) = panes.pop_until(progress.watermark)
+        let Some(Pane { times: Range { start, end }, keys, .. }) =
+            panes.pop_until(progress.watermark)
         else {
             return false;
         };

@@ -188,13 +188,12 @@ where
     #[inline]
     fn fire(&self, state: &mut Self::State, progress: Progress, out: &mut Vec<Outcome<U>>) -> bool {
         let ProcessState { events, keys } = state;
-        let next_event = events.first_until(progress.limit());
-        let (order, slot) = match keys.pop_until(next_event.unwrap_or(progress.limit())) {
+        let next_event = events.first(progress.watermark);
+        let (order, slot) = match keys.pop(progress.watermark, next_event.unwrap_or(Order::NEVER)) {
             Some(timer) => timer,
             None => {
-                let Some((order, (key, event))) = events.pop_until(progress.limit()) else {
-                    return false;
-                };
+                let Some(order) = next_event else { return false };
+                let (key, event) = events.pop(order);
                 let new =
                     || KeyState { state: None, timer: Order::NEVER, last_firings: LAST_FIRINGS };
                 let slot = keys.slot(key, new);

@@ -154,7 +154,9 @@ impl<F: Fold> Operator for Sessions<F> {
         progress: Progress,
         out: &mut Vec<Outcome<Self::Out>>,
     ) -> bool {
-        let Some((order, slot)) = state.keys.pop_until(progress.limit()) else { return false };
+        let Some((order, slot)) = state.keys.pop(progress.watermark, Order::NEVER) else {
+            return false;
+        };
         let (key, sessions) = state.keys.get(slot);
         let (key, Session { start, end, value, .. }) = match sessions.earlier.pop_first() {
             Some((_, session)) => {

@@ -33,8 +33,8 @@ impl<T: Send + 'static> Operator for Sorted<T> {
         progress: Progress,
         out: &mut Vec<Outcome<T>>,
     ) -> bool {
-        let Some((order, event)) = queue.pop_until(progress.limit()) else { return false };
-        out.push((order, Ok(event)));
+        let Some(order) = queue.first(progress.watermark) else { return false };
+        out.push((order, Ok(queue.pop(order))));
         true
     }
 

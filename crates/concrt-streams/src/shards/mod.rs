@@ -1,25 +1,27 @@
-//! Runs an [`Operator`] on several *shards* of the keys at once, with the results of a single one.
+//! Runs an [`Operator`] on several *shards* of the keys, with the results of a single one.
 //!
 //! ```text
-//!                   ┌─ shard 0 ─┐
-//! rounds ─ route ───┤           ├─── sequence ─ results
-//!                   └─ shard 1 ─┘
+//!                   ┌─ lane ─┐
+//! rounds ─ route ───┤        ├─── sequence ─ results
+//!                   └─ lane ─┘
 //! ```
 //!
-//! 1. `route` numbers the events, handles the late ones, and splits each round by key into one
-//!    *part* for each shard. A part has the round's watermark even if it has no events.
-//! 2. `lanes` gives each part to its shard, which inserts the events and then *fires* whatever the
-//!    watermark has made due.
+//! In each round, every shard inserts its events and then *fires* whatever the watermark has made
+//! due. What is due cannot depend on the events after it, since those are no earlier. So it does
+//! not matter where the rounds end.
+//!
+//! 1. `route` numbers the events and handles the late ones. While events are cheap, it also does
+//!    the work of all shards, since dividing the events would cost more. Otherwise it makes a job
+//!    of each shard's part of the round.
+//! 2. The lanes do those jobs side by side. With one shard there are no lanes.
 //! 3. `sequence` waits for all parts of a round, and gives their outcomes by their
 //!    [`Order`](crate::outcome::Order).
-//!
-//! What is due at a watermark cannot depend on the events after it, since those are no earlier. So
-//! it does not matter that a shard fires only at the end of each round.
 
 // Each of these imports only from those before it.
 mod operator;
+mod part;
+mod tuning;
 mod route;
-mod lanes;
 mod sequence;
 
 use std::sync::Arc;
@@ -27,8 +29,10 @@ use std::sync::Arc;
 use concrt_blocks::{Gauge, Pipeline};
 
 pub(crate) use self::operator::{Keyed, Operator, Progress};
+use self::part::Part;
 use self::route::Router;
 use self::sequence::Sequencer;
+use self::tuning::Tuning;
 use crate::input::{Input, ROUNDS_IN_A_STAGE, WatermarkGauge};
 use crate::names::StageNames;
 
@@ -48,17 +52,17 @@ pub(crate) fn run<'env, O: Operator + 'env>(
     let operator = Arc::new(operator);
     let (watermark, open) = (WatermarkGauge::new(), Gauge::new(O::OPEN));
     let gauges = [watermark.0.clone(), open.clone(), late.total.clone()];
-    let router = Router::new(operator.clone(), shards, late);
-    let sequencer = Sequencer::new(operator.clone(), shards, round_size, watermark, open);
+    let tuning = Tuning::new::<O::Event>(round_size, shards);
+    let router = Router::new(operator.clone(), shards, late, tuning.uses_lanes());
+    let sequencer = Sequencer::new(operator.clone(), shards, tuning, watermark, open);
 
-    let results = rounds
-        .custom(router)
-        .name(names.of_part("keys"))
-        .capacity(ROUNDS_IN_A_STAGE)
-        .map_by_key(shards, |part| part.shard, move |home, part| lanes::run(&*operator, home, part))
-        .name(names.of_part("shards"))
-        .capacity(ROUNDS_IN_A_STAGE * shards)
-        .custom(sequencer)
-        .name(names.of_last());
-    gauges.iter().fold(results, Pipeline::gauge)
+    let mut parts = rounds.custom(router).name(names.of_part("keys")).capacity(ROUNDS_IN_A_STAGE);
+    if shards > 1 {
+        let work = move |_: &mut Option<()>, part: Part<_, _, _, _>| {
+            part.finish(&*operator).map(Part::Fired)
+        };
+        let lanes = parts.map_by_key(shards, Part::shard, work).name(names.of_part("lanes"));
+        parts = lanes.capacity(ROUNDS_IN_A_STAGE * shards);
+    }
+    gauges.iter().fold(parts.custom(sequencer).name(names.of_last()), Pipeline::gauge)
 }

@@ -58,12 +58,6 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// The last place that is due.
-    #[inline]
-    pub(crate) fn limit(self) -> Order {
-        Order::last_at(self.watermark)
-    }
-
     pub(crate) fn has_ended(self) -> bool {
         self.watermark == Timestamp::MAX
     }
@@ -103,7 +97,7 @@ pub(super) fn fire_due<O: Operator>(
     // `Hash` or of a destructor, after which the state cannot be trusted.
     attempt(fire_all).unwrap_or_else(|panic| {
         out.push((out.last().map_or(Order::FIRST, |&(last, _)| last), Err(panic)));
-        _ = attempt(|| Ok(std::mem::take(state)).map(drop));
+        _ = attempt(|| Ok(drop(std::mem::take(state))));
         false
     })
 }

@@ -1,54 +1,144 @@
-//! The stage that splits each round among the shards.
+//! An operator's first stage, which finds each event's shard.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::vec;
 
 use concrt_blocks::scheduler::{BoxError, Context};
 use concrt_blocks::{Behavior, Emitter};
 use foldhash::fast::FixedState;
 
 use super::operator::{Keyed, Operator, Progress};
-use crate::input::{LateEvents, Round, Stamped};
-use crate::outcome::{Failure, Order, attempt};
+use super::part::{Fired, Home, Job, Part, RoundInfo};
+use crate::input::{LateEvents, Round, Stamp};
+use crate::outcome::{Order, attempt};
 use crate::timestamp::Timestamp;
 
-/// One shard's share of a round.
-pub(super) struct Part<K, T> {
-    pub(super) shard: usize,
-    pub(super) round: RoundInfo,
-    /// Each event with the watermark that it met, which is the time of its failure, if it has one.
-    pub(super) events: Vec<(Timestamp, Keyed<K, T>)>,
-    /// The failures of the round so far. Only the first shard's part has any.
-    pub(super) failures: Vec<(Order, Failure)>,
-}
-
-/// What all parts of a round have in common.
-#[derive(Clone, Copy)]
-pub(super) struct RoundInfo {
-    pub(super) progress: Progress,
-    pub(super) events: usize,
-    pub(super) began: Instant,
-}
+pub(super) type PartOf<O> = Part<
+    <O as Operator>::Key,
+    <O as Operator>::Event,
+    <O as Operator>::State,
+    <O as Operator>::Out,
+>;
 
 pub(super) struct Router<'env, O: Operator> {
     operator: Arc<O>,
-    shards: usize,
+    homes: Vec<Home<O::State>>,
     late: LateEvents<'env, O::Event>,
+    uses_lanes: Arc<AtomicBool>,
     /// How many events have arrived.
     count: u64,
     greatest: Timestamp,
 }
 
 impl<'env, O: Operator> Router<'env, O> {
-    pub(super) fn new(operator: Arc<O>, shards: usize, late: LateEvents<'env, O::Event>) -> Self {
-        Self { operator, shards, late, count: 0, greatest: Timestamp::MIN }
+    pub(super) fn new(
+        operator: Arc<O>,
+        shards: usize,
+        late: LateEvents<'env, O::Event>,
+        uses_lanes: Arc<AtomicBool>,
+    ) -> Self {
+        let homes = (0..shards).map(|_| Home::Here(O::State::default())).collect();
+        Self { operator, homes, late, uses_lanes, count: 0, greatest: Timestamp::MIN }
+    }
+
+    /// Calls `deliver` on each event that is not late, with its shard and its index in the round.
+    /// Returns the beginning of each shard's result, the first of which has the failures.
+    #[inline]
+    fn route(
+        &mut self,
+        round: Round<O::Event>,
+        mut deliver: impl FnMut(usize, usize, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
+    ) -> Vec<Fired<O::State, O::Out>> {
+        let began = Context::now();
+        let Round { events, stamps, may_have_late, watermark, .. } = round;
+        let mut events = events.into_iter();
+        let mut failures = Vec::new();
+        // Catching a panic around the whole loop lets the loop keep its values in registers.
+        let stamps_to_check = may_have_late.then_some(&stamps[..]);
+        while let Err(failure) =
+            attempt(|| self.route_rest(&mut events, stamps.len(), stamps_to_check, &mut deliver))
+        {
+            let index = stamps.len() - events.len() - 1;
+            let order = Order::of_event(stamps[index].watermark, self.count + index as u64);
+            failures.push((order, failure));
+        }
+
+        self.count += stamps.len() as u64;
+        let shards = self.homes.len();
+        let progress = Progress { watermark, greatest: self.greatest };
+        let round = RoundInfo { progress, events: stamps.len(), began };
+        let mut fired = Vec::from_iter((0..shards).map(|shard| Fired::new(shard, round)));
+        fired[0].failures = failures;
+        fired
+    }
+
+    /// Goes on with the rest of a round of `total` events, until one of them fails.
+    #[inline(never)]
+    fn route_rest(
+        &mut self,
+        events: &mut vec::IntoIter<(Timestamp, O::Event)>,
+        total: usize,
+        stamps: Option<&[Stamp]>,
+        deliver: &mut impl FnMut(usize, usize, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
+    ) -> Result<(), BoxError> {
+        let (operator, shards, count) = (&*self.operator, self.homes.len(), self.count);
+        for (index, (time, event)) in (total - events.len()..).zip(events) {
+            if let Some(stamps) = stamps
+                && stamps[index].is_late(time)
+            {
+                self.late.handle(stamps[index], (time, event))?;
+                continue;
+            }
+            self.greatest = self.greatest.max(time);
+            let key = operator.key(&event);
+            let number = count + index as u64;
+            deliver(shard_of(&key, shards), index, Keyed { time, number, key, event })?;
+        }
+        Ok(())
+    }
+
+    fn make_jobs(&mut self, round: Round<O::Event>, out: &mut Emitter<'_, PartOf<O>>) {
+        let share = round.events.len() / self.homes.len();
+        let mut parts =
+            Vec::from_iter(self.homes.iter().map(|_| Vec::with_capacity(share + share / 4)));
+        let stamps = round.stamps.clone();
+        let fired = self.route(round, |shard, index, event| {
+            parts[shard].push((stamps[index].watermark, event));
+            Ok(())
+        });
+        for ((events, fired), home) in parts.into_iter().zip(fired).zip(&mut self.homes) {
+            out.emit(Part::Job(Job { events, state: home.lend(), fired }));
+        }
+    }
+
+    fn work_here(
+        &mut self,
+        round: Round<O::Event>,
+        out: &mut Emitter<'_, PartOf<O>>,
+    ) -> Result<(), BoxError> {
+        let mut states: Vec<_> = self.homes.iter_mut().map(Home::take).collect::<Result<_, _>>()?;
+        let operator = self.operator.clone();
+        let mut all =
+            self.route(round, |shard, _, event| operator.insert(&mut states[shard], event));
+        for ((mut state, fired), home) in states.into_iter().zip(&mut all).zip(&mut self.homes) {
+            if fired.fire(&*operator, &mut state) {
+                fired.loan = Some((state, home.lend().1));
+            } else {
+                *home = Home::Here(state);
+            }
+        }
+        all[0].busy = Context::now() - all[0].round.began;
+        all.into_iter().for_each(|fired| out.emit(Part::Fired(fired)));
+        Ok(())
     }
 }
 
 /// Returns the shard of `key`. The hash has a fixed seed, so that a simulation can be replayed.
 #[inline]
-fn shard_of(key: &impl std::hash::Hash, shards: usize) -> usize {
+fn shard_of(key: &impl Hash, shards: usize) -> usize {
     if shards == 1 {
         return 0;
     }
@@ -60,44 +150,17 @@ fn shard_of(key: &impl std::hash::Hash, shards: usize) -> usize {
 
 impl<O: Operator> Behavior for Router<'_, O> {
     type In = Round<O::Event>;
-    type Out = Part<O::Key, O::Event>;
+    type Out = PartOf<O>;
 
     fn on_message(
         &mut self,
-        round: Round<O::Event>,
+        round: Self::In,
         out: &mut Emitter<'_, Self::Out>,
     ) -> Result<(), BoxError> {
-        let began = Context::now();
-        let events = round.events.len();
-        let Self { ref operator, shards, ref mut late, count, mut greatest } = *self;
-        let share = events.min(events / shards + events / shards / 4);
-        let mut parts = Vec::from_iter((0..shards).map(|_| Vec::with_capacity(share)));
-        let mut failures = Vec::new();
-
-        for (stamped, number) in round.events.into_iter().zip(count..) {
-            let Stamped { time, watermark, .. } = stamped;
-            let routed = attempt(|| {
-                if stamped.is_late() {
-                    return late.handle(stamped);
-                }
-                greatest = greatest.max(time);
-                let event = stamped.event;
-                let key = operator.key(&event);
-                parts[shard_of(&key, shards)].push((watermark, Keyed { time, number, key, event }));
-                Ok(())
-            });
-            if let Err(failure) = routed {
-                failures.push((Order::of_event(watermark, number), failure));
-            }
+        if !self.uses_lanes.load(Relaxed) {
+            return self.work_here(round, out);
         }
-
-        self.count += events as u64;
-        self.greatest = greatest;
-        let progress = Progress { watermark: round.watermark, greatest };
-        let round = RoundInfo { progress, events, began };
-        for (shard, events) in parts.into_iter().enumerate() {
-            out.emit(Part { shard, round, events, failures: std::mem::take(&mut failures) });
-        }
+        self.make_jobs(round, out);
         Ok(())
     }
 }

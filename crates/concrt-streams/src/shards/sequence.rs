@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use concrt_blocks::scheduler::{BoxError, Context};
-use concrt_blocks::{Behavior, Emitter, Gauge, Target};
+use concrt_blocks::{Behavior, Emitter, Gauge};
 
-use super::lanes::{Fired, Loan};
-use super::operator::{OUTCOMES_AT_ONCE, Operator, fire_due};
-use crate::input::{RoundSize, WatermarkGauge};
+use super::operator::Operator;
+use super::part::Fired;
+use super::route::PartOf;
+use super::tuning::Tuning;
+use crate::input::WatermarkGauge;
 use crate::outcome::{Order, Outcome};
 
 pub(super) struct Sequencer<O: Operator> {
@@ -20,7 +22,7 @@ pub(super) struct Sequencer<O: Operator> {
     is_round_begun: bool,
     /// The outcomes that leave next.
     ready: std::vec::IntoIter<Outcome<O::Out>>,
-    round_size: RoundSize,
+    tuning: Tuning,
     watermark: WatermarkGauge,
     open: Gauge,
 }
@@ -29,13 +31,13 @@ impl<O: Operator> Sequencer<O> {
     pub(super) fn new(
         operator: Arc<O>,
         shards: usize,
-        round_size: RoundSize,
+        tuning: Tuning,
         watermark: WatermarkGauge,
         open: Gauge,
     ) -> Self {
         let shards = (0..shards).map(|_| VecDeque::new()).collect();
         let ready = Vec::new().into_iter();
-        Self { operator, shards, is_round_begun: false, ready, round_size, watermark, open }
+        Self { operator, shards, is_round_begun: false, ready, tuning, watermark, open }
     }
 
     fn has_whole_round(&self) -> bool {
@@ -69,14 +71,15 @@ impl<O: Operator> Sequencer<O> {
     fn next_outcomes(&mut self) -> Vec<Outcome<O::Out>> {
         let round = self.shards[0][0].round;
         if !self.is_round_begun {
-            self.round_size.learn(round.events, Context::now() - round.began);
+            let busy = self.shards.iter().map(|fired| fired[0].busy).sum();
+            self.tuning.learn(round.events, busy, Context::now() - round.began);
             self.watermark.set(round.progress.watermark);
         }
         // No outcome that a lent state has yet to make comes before this place.
         let mut known = Order::NEVER;
         for fired in self.shards.iter_mut().map(|fired| &mut fired[0]) {
             if fired.outcomes.is_empty() {
-                fire_more(&*self.operator, fired);
+                fired.fire_lent(&*self.operator);
             }
             if let (Some(_), Some(&(last, _))) = (&fired.loan, fired.outcomes.last()) {
                 known = known.min(last);
@@ -110,29 +113,16 @@ impl<O: Operator> Sequencer<O> {
     }
 }
 
-/// Makes the next outcomes of a lent state, if there is one, and returns that once none is due.
-fn fire_more<O: Operator>(operator: &O, fired: &mut Fired<O::State, O::Out>) {
-    let Some(Loan { mut state, home }) = fired.loan.take() else { return };
-    let out = (&mut fired.outcomes, OUTCOMES_AT_ONCE);
-    let has_more = fire_due(operator, &mut state, fired.round.progress, out);
-    fired.open = O::open(&state);
-    if has_more {
-        fired.loan = Some(Loan { state, home });
-    } else {
-        // The shard is gone if this was the last round.
-        _ = home.send(state);
-    }
-}
-
 impl<O: Operator> Behavior for Sequencer<O> {
-    type In = Fired<O::State, O::Out>;
+    type In = PartOf<O>;
     type Out = O::Out;
 
     fn on_message(
         &mut self,
-        fired: Self::In,
+        part: Self::In,
         out: &mut Emitter<'_, O::Out>,
     ) -> Result<(), BoxError> {
+        let fired = part.finish(&*self.operator)?;
         self.shards[fired.shard].push_back(fired);
         if self.is_round_begun { Ok(()) } else { self.give(out) }
     }

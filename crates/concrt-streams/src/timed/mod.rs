@@ -117,8 +117,8 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
 
     /// Calls `f` on each late event, in the order of their arrival. An error from `f` fails the
     /// run.
-    pub fn on_late(self, mut f: impl FnMut(Late<T>) -> Result<(), BoxError> + Send + 'env) -> Self {
-        self.with_policy(Policy::Call(Box::new(move |late| f(late.into()))))
+    pub fn on_late(self, f: impl FnMut(Late<T>) -> Result<(), BoxError> + Send + 'env) -> Self {
+        self.with_policy(Policy::Call(Box::new(f)))
     }
 
     /// [`discard`]s each late event. The profile still counts them.
