@@ -10,8 +10,7 @@ use std::ops::Range;
 
 use concrt_blocks::discard;
 use concrt_blocks::scheduler::BoxError;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use foldhash::HashMap;
 
 use super::panes::{Folded, Panes};
 use super::window::{Fold, Grid, Windowed};
@@ -24,14 +23,14 @@ pub(crate) struct Sliding<F>(pub(crate) Grid, pub(crate) F);
 pub(crate) struct SlidingState<K, S> {
     open: Panes<K, S>,
     /// The keys that have a closed pane in the next window.
-    closed: IndexMap<K, PaneQueue<S>, RandomState>,
+    closed: HashMap<K, PaneQueue<S>>,
     /// The next window, if any key has a closed pane in it.
     next: Option<Range<Timestamp>>,
 }
 
 impl<K, S> Default for SlidingState<K, S> {
     fn default() -> Self {
-        Self { open: Panes::default(), closed: IndexMap::default(), next: None }
+        Self { open: Panes::default(), closed: HashMap::default(), next: None }
     }
 }
 
@@ -139,7 +138,6 @@ impl<F: Fold> Operator for Sliding<F> {
 
         let following = grid.window_after(&window);
         let Range { start, end } = window;
-        let earlier_outcomes = out.len();
         out.reserve(closed.len());
         closed.retain(|key, queue| {
             let number = queue.panes[0].1.first;
@@ -154,7 +152,6 @@ impl<F: Fold> Operator for Sliding<F> {
                 }
             }
         });
-        out[earlier_outcomes..].sort_unstable_by_key(|&(order, _)| order);
         *next = (!closed.is_empty()).then_some(following);
         true
     }

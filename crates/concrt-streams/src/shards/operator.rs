@@ -28,7 +28,7 @@ pub(crate) trait Operator: Send + Sync {
     ) -> Result<(), BoxError>;
 
     /// Deals with the earliest thing that is due at the watermark, and returns whether there was
-    /// one. The outcomes of all calls together must be in order.
+    /// one. The outcomes may be in any order, but none may come before one of an earlier call.
     fn fire(
         &self,
         state: &mut Self::State,
@@ -96,7 +96,7 @@ pub(super) fn fire_due<O: Operator>(
     // An operator catches the failures of the user's functions. So this is the panic of a key's
     // `Hash` or of a destructor, after which the state cannot be trusted.
     attempt(fire_all).unwrap_or_else(|panic| {
-        out.push((out.last().map_or(Order::FIRST, |&(last, _)| last), Err(panic)));
+        out.push((out.iter().map(|&(order, _)| order).max().unwrap_or(Order::FIRST), Err(panic)));
         _ = attempt(|| Ok(drop(std::mem::take(state))));
         false
     })

@@ -81,6 +81,7 @@ impl<O: Operator> Sequencer<O> {
             if fired.outcomes.is_empty() {
                 fired.fire_lent(&*self.operator);
             }
+            sort(&mut fired.outcomes);
             if let (Some(_), Some(&(last, _))) = (&fired.loan, fired.outcomes.last()) {
                 known = known.min(last);
             }
@@ -107,10 +108,14 @@ impl<O: Operator> Sequencer<O> {
                 fired.pop_front();
             }
         }
-        // This sort keeps the outcomes of one call in their order, and merges runs that are sorted.
-        outcomes.sort_by_key(|&(order, _)| order);
+        sort(&mut outcomes);
         outcomes
     }
+}
+
+/// Keeps outcomes that share a place in their order, and only merges runs that are sorted already.
+fn sort<U>(outcomes: &mut [Outcome<U>]) {
+    outcomes.sort_by_key(|&(order, _)| order);
 }
 
 impl<O: Operator> Behavior for Sequencer<O> {
