@@ -25,7 +25,7 @@ use std::sync::LazyLock;
 use concrt::prelude::*;
 use tokio::runtime::Runtime;
 
-use self::event_time::nexmark::{self, Generated, Stored};
+use self::event_time::nexmark::{self, Source};
 use self::text::{LARGE, MEDIUM, SMALL};
 use crate::harness::{Checksum, Workload};
 
@@ -119,13 +119,18 @@ pub fn all() -> Vec<Workload> {
         #[cfg(feature = "sim")]
         simulation::month(),
     ];
-    all.extend(nexmark::workloads::<Generated>([
+    all.extend(nexmark::workloads::<Source<false>>([
         "nexmark-5",
         "nexmark-7",
         "nexmark-8",
         "nexmark-11",
     ]));
-    all.extend(nexmark::workloads::<Stored>(["stored-5", "stored-7", "stored-8", "stored-11"]));
+    all.extend(nexmark::workloads::<Source<true>>([
+        "stored-5",
+        "stored-7",
+        "stored-8",
+        "stored-11",
+    ]));
     all
 }
 

@@ -29,6 +29,12 @@ pub(crate) trait Kind: Any + Send {
         WorkNeeded::default()
     }
 
+    /// Whether the kind has a next step that should follow on the same worker, whose cache has its
+    /// state. Otherwise that worker goes on with the results, and the next step may move.
+    fn keeps_worker(&self, _: &Store) -> bool {
+        false
+    }
+
     /// `Some` if the kind holds results back until somebody is ready for one. The value says when a
     /// link counts as ready.
     fn demand(&self) -> Option<LinkDemand> {

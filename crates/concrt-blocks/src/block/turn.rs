@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use concrt_scheduler::Context;
-use concrt_scheduler::internal::jobs::{Dispatch, Turn};
+use concrt_scheduler::internal::jobs::{Dispatch, Turn, share_next_jobs};
 
 use super::Block;
 use super::observer::BlockEvent;
@@ -30,9 +30,16 @@ impl Turn for Block {
         state.store.turns += 1;
 
         state = self.offer_in_turn(state);
-        // This turn is over. If there is more to do, the commit queues another behind other work.
-        state.store.turns -= 1;
-        self.commit_as(state, Dispatch::Later);
+        if state.kind.keeps_worker(&state.store) {
+            // The turn still counts, and is queued again. The turns that it has woken go elsewhere.
+            self.commit(state);
+            share_next_jobs();
+            self.spawner.queue_turn(self.clone(), Dispatch::Next);
+        } else {
+            // If there is more to do, the commit queues another turn behind other work.
+            state.store.turns -= 1;
+            self.commit_as(state, Dispatch::Later);
+        }
         self.report_turn(began);
     }
 }

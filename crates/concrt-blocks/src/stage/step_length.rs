@@ -113,9 +113,9 @@ impl StepLength {
         ready.div_ceil(lanes).max(self.least.min(ready)).min(self.limit())
     }
 
-    /// Returns the start time if this step is to be timed. A step of a single message is timed only
-    /// now and then, and only in a block that counts as brief or has no longer steps. `capacity` is
-    /// the block's capacity for each lane.
+    /// Returns the start time if this step is to be timed. A step of a single message is timed if
+    /// it is expected to be long. Otherwise it is timed only now and then, and only in a block that
+    /// has timed steps before or has no longer ones. `capacity` is the block's capacity for each lane.
     #[inline]
     pub(super) fn start(&mut self, available: usize, capacity: usize) -> Option<Instant> {
         if std::mem::replace(&mut self.capacity, capacity) != capacity {
@@ -126,10 +126,10 @@ impl StepLength {
             self.draw();
             return None;
         }
-        let is_counted = self.most == 1 || self.is_brief;
+        let is_counted = self.most == 1 || self.is_brief || self.limit > 1;
         self.lone_steps = self.lone_steps.wrapping_add(u8::from(is_counted));
-        ((available > 1 || (is_counted && self.lone_steps % 16 == 1)) && !IS_LOOM)
-            .then(Context::now)
+        let is_due = self.is_long(1) || (is_counted && self.lone_steps % 16 == 1);
+        ((available > 1 || is_due) && !IS_LOOM).then(Context::now)
     }
 
     /// Has a simulation's seed pick the length. Short steps are as likely as long ones.

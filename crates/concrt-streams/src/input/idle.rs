@@ -19,7 +19,8 @@ pub(super) fn follow_clock<T: Send + 'static>(
             round.may_have_late |= stamp.is_late(time);
         }
         watermark = watermark.max(round.watermark) + round.idle.unwrap_or_default();
-        Round { watermark, ..round }
+        round.watermark = watermark;
+        round
     };
     rounds.map(follow).capacity(ROUNDS_IN_A_STAGE)
 }

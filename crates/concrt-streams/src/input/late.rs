@@ -6,7 +6,7 @@ use std::ops::Range;
 use concrt_blocks::scheduler::BoxError;
 use concrt_blocks::{Behavior, Emitter, Gauge, Inlet, Pipeline};
 
-use super::round::{ROUNDS_IN_A_STAGE, Round, Stamp};
+use super::round::{ROUNDS_IN_A_STAGE, Round, Spares, Stamp};
 use super::source::Source;
 use crate::names::StageNames;
 use crate::timestamp::Timestamp;
@@ -131,7 +131,7 @@ impl<'env, T: Send + 'static> Policy<'env, T> {
         let action = match self {
             Self::Call(mut f) => Action::Call(Box::new(move |late| f(late.map(unwrap)))),
             Self::Send(target) => Action::Divert(Box::new(move |rounds, extractor, name| {
-                let extract = Extract { extractor, unwrap };
+                let extract = Extract { extractor, unwrap, spares: Spares::new() };
                 let split = rounds.custom(extract).name(format!("find {name}"));
                 let sent = split.capacity(ROUNDS_IN_A_STAGE).divert_errors(&target).name(name);
                 // The capacity also counts the late events, which come in bursts.
@@ -208,6 +208,7 @@ struct Extractor {
 struct Extract<E, T> {
     extractor: Extractor,
     unwrap: fn(E) -> T,
+    spares: Spares<E>,
 }
 
 impl<E: Send + 'static, T: Send + 'static> Behavior for Extract<E, T> {
@@ -221,13 +222,12 @@ impl<E: Send + 'static, T: Send + 'static> Behavior for Extract<E, T> {
     ) -> Result<(), BoxError> {
         let Extractor { sources, total } = &self.extractor;
         if round.may_have_late {
-            let kept =
-                Round { idle: round.idle, ..Round::new(round.events.len(), round.watermark) };
-            let Round { stamps, events, .. } = std::mem::replace(&mut round, kept);
-            for (stamp, event) in stamps.into_iter().zip(events) {
+            let mut kept = self.spares.round(round.watermark);
+            kept.idle = round.idle;
+            for (&stamp, event) in round.stamps.iter().zip(round.events.drain(..)) {
                 let is_own = |source: &&Source| source.index == stamp.source;
                 match stamp.is_late(event.0).then(|| sources.iter().find(is_own)).flatten() {
-                    None => round.push(stamp, event),
+                    None => kept.push(stamp, event),
                     Some(source) => {
                         source.late.add(1);
                         total.add(1);
@@ -235,6 +235,7 @@ impl<E: Send + 'static, T: Send + 'static> Behavior for Extract<E, T> {
                     }
                 }
             }
+            std::mem::replace(&mut round, kept).recycle();
         }
         out.emit(Ok(round));
         Ok(())

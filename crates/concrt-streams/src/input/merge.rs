@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use concrt_blocks::{NextSide, OneOf, Pipeline};
 
-use super::round::{ROUNDS_IN_A_STAGE, Round, Stamp};
+use super::round::{ROUNDS_IN_A_STAGE, Round, Spares, Stamp};
 use super::source::{Shared, Source};
 use crate::timestamp::Timestamp;
 
@@ -28,16 +28,18 @@ pub(crate) fn merge<'env, L: Send + 'static, R: Send + 'static, T: Send + 'stati
         right: Side::new(right_sources),
         watermark: Timestamp::MIN,
         has_ticked: false,
+        spares: Spares::new(),
     };
     left.interleave(right, move |round| merger.merge(round, &convert)).capacity(ROUNDS_IN_A_STAGE)
 }
 
-struct Merger<L, R> {
+struct Merger<L, R, T> {
     left: Side<L>,
     right: Side<R>,
     watermark: Timestamp,
     /// Whether the side that counts the idle time has reported some since both became idle.
     has_ticked: bool,
+    spares: Spares<T>,
 }
 
 struct Side<T> {
@@ -64,18 +66,15 @@ impl<T> Side<T> {
     }
 
     /// Adds `round`, and returns its idle time.
-    fn receive(&mut self, round: Round<T>) -> Option<Duration> {
+    fn receive(&mut self, mut round: Round<T>) -> Option<Duration> {
+        let idle = round.idle;
         self.received += round.events.len() as u64;
-        if self.events.is_empty() {
-            self.events = round.events.into();
-            self.stamps = round.stamps.into();
-        } else {
-            self.events.extend(round.events);
-            self.stamps.extend(round.stamps);
-        }
+        self.events.extend(round.events.drain(..));
+        self.stamps.extend(&round.stamps);
         self.watermark = round.watermark;
-        self.is_idle = round.idle.is_some();
-        round.idle
+        self.is_idle = idle.is_some();
+        round.recycle();
+        idle
     }
 
     /// Ends the side's idleness if a source has read an event that has not arrived here yet.
@@ -110,9 +109,9 @@ impl<T> Side<T> {
     }
 }
 
-impl<L, R> Merger<L, R> {
+impl<L, R, T> Merger<L, R, T> {
     /// Adds `round` to its side. Returns the events that can go on, and the side to read next.
-    fn merge<T>(
+    fn merge(
         &mut self,
         round: OneOf<Round<L>, Round<R>>,
         convert: &impl Fn(OneOf<L, R>) -> T,
@@ -126,7 +125,8 @@ impl<L, R> Merger<L, R> {
         left.confirm_idleness();
         right.confirm_idleness();
 
-        let mut merged = Round::new(left.events.len() + right.events.len(), self.watermark);
+        let mut merged = self.spares.round(self.watermark);
+        merged.reserve(left.events.len().min(right.events.len()));
         let behind = loop {
             if left.position() <= right.position() {
                 if !left.pass_on(&mut merged, |event| convert(OneOf::A(event))) {
@@ -146,9 +146,10 @@ impl<L, R> Merger<L, R> {
         }
         self.watermark = self.watermark.max(watermark);
         self.has_ticked &= is_idle && merged.events.is_empty();
-        let idle = is_idle.then(|| self.idle_time(tick.unwrap_or_default()));
+        merged.watermark = self.watermark;
+        merged.idle = is_idle.then(|| self.idle_time(tick.unwrap_or_default()));
         let next = if is_any_idle { NextSide::Either } else { behind };
-        (Round { watermark: self.watermark, idle, ..merged }, next)
+        (merged, next)
     }
 
     /// Returns how much of a side's `tick` both sides have been idle for. The first tick may have

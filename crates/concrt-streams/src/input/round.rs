@@ -1,5 +1,8 @@
 //! The message of the stages before an operator.
 
+use std::hint::black_box;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::timestamp::Timestamp;
@@ -19,6 +22,7 @@ pub(crate) struct Round<T> {
     pub(crate) watermark: Timestamp,
     /// Set if all sources are idle or have ended: for how much longer they have now been idle.
     pub(crate) idle: Option<Duration>,
+    spares: Spares<T>,
 }
 
 /// What was known when an event arrived.
@@ -41,16 +45,48 @@ impl Stamp {
 }
 
 impl<T> Round<T> {
-    /// Creates a round with no events, and with room for `capacity`.
-    pub(super) fn new(capacity: usize, watermark: Timestamp) -> Self {
-        let (events, stamps) = (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
-        Self { events, stamps, may_have_late: false, watermark, idle: None }
-    }
-
     #[inline]
     pub(super) fn push(&mut self, stamp: Stamp, (time, event): (Timestamp, T)) {
         self.may_have_late |= stamp.is_late(time);
         self.stamps.push(stamp);
         self.events.push((time, event));
+    }
+
+    /// Makes room for `count` events, in this core's cache. Another core has usually read that
+    /// memory last, and one sweep fetches it far faster than writes that come one by one.
+    pub(super) fn reserve(&mut self, count: usize) {
+        self.stamps.reserve_exact(count);
+        self.events.reserve_exact(count);
+        black_box(&mut self.events.spare_capacity_mut()[..count]).fill_with(MaybeUninit::zeroed);
+    }
+
+    /// Gives the memory of a round whose events have been taken back to the stage that made it.
+    pub(crate) fn recycle(self) {
+        let Self { events, mut stamps, spares, .. } = self;
+        stamps.clear();
+        spares.lock().push((events, stamps));
+    }
+}
+
+/// The memory of a stage's earlier rounds. An allocator would return such large pieces to the
+/// system, and getting them again would take a quarter of the time of a cheap window.
+pub(super) struct Spares<T>(Arc<Mutex<Vec<Columns<T>>>>);
+
+type Columns<T> = (Vec<(Timestamp, T)>, Vec<Stamp>);
+
+impl<T> Spares<T> {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Returns a round with no events.
+    pub(super) fn round(&self, watermark: Timestamp) -> Round<T> {
+        let (events, stamps) = self.lock().pop().unwrap_or_default();
+        let spares = Self(self.0.clone());
+        Round { events, stamps, may_have_late: false, watermark, idle: None, spares }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Columns<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use concrt_blocks::scheduler::BoxError;
 use concrt_blocks::{Behavior, Emitter, Gauge, Pipeline};
 
-use super::round::{Round, Stamp};
+use super::round::{Round, Spares, Stamp};
 use crate::outcome::attempt;
 use crate::timestamp::{Span, Timestamp};
 
@@ -92,12 +92,15 @@ pub(crate) fn stamp<'env, T: Send + 'static>(
 ) -> Pipeline<'env, Round<T>> {
     let gauge = WatermarkGauge::new();
     let shown = gauge.0.clone();
+    let spares = Spares::new();
     let stamper = Stamper {
         time_of,
         lateness: source.lateness.into(),
         max_leap: source.max_leap.unwrap_or(Duration::MAX).into(),
         source: source.clone(),
-        round: Round::new(0, Timestamp::MIN),
+        round: spares.round(Timestamp::MIN),
+        spares,
+        latest_length: 0,
         passed_on: 0,
         greatest: Timestamp::MIN,
         has_timer: false,
@@ -113,8 +116,11 @@ struct Stamper<T, F> {
     lateness: Span,
     max_leap: Span,
     source: Source,
-    /// The next round, which has the latest watermark.
+    /// The next round, which has no stamps yet, and the watermark before its events.
     round: Round<T>,
+    spares: Spares<T>,
+    /// How many events the latest round had, and so how many the next one gets room for.
+    latest_length: usize,
     passed_on: u64,
     /// The time that leaps are measured from: the greatest so far, and any idle time since.
     greatest: Timestamp,
@@ -127,20 +133,42 @@ impl<T, F> Stamper<T, F> {
     #[cold]
     fn begin_round(&mut self) {
         self.source.shared.read.store(self.passed_on + 1, Relaxed);
-        self.round = Round::new(self.source.shared.round_size.load(Relaxed), self.round.watermark);
+        self.round.reserve(self.latest_length);
+    }
+
+    /// Works out the stamps of the round's events, and the watermark after them.
+    fn add_stamps(&mut self) {
+        let Round { ref events, ref mut stamps, mut watermark, .. } = self.round;
+        let (mut greatest, mut has_late) = (self.greatest, false);
+        let (source, lateness, max_leap) = (self.source.index, self.lateness, self.max_leap);
+        stamps.extend(events.iter().map(|&(time, _)| {
+            let is_leap = time.minus(max_leap) > greatest && greatest.is_in_range();
+            let stamp = Stamp { watermark, source, is_implausible: is_leap || !time.is_in_range() };
+            has_late |= stamp.is_late(time);
+            if !stamp.is_implausible {
+                watermark = watermark.max(time.minus(lateness));
+                greatest = greatest.max(time);
+            }
+            stamp
+        }));
+        (self.round.watermark, self.greatest, self.round.may_have_late) =
+            (watermark, greatest, has_late);
     }
 
     fn give_round(&mut self, idle: Option<Duration>, out: &mut Emitter<'_, Round<T>>) {
+        self.add_stamps();
         let Shared { read, round_size } = &*self.source.shared;
-        self.passed_on += self.round.events.len() as u64;
+        self.latest_length = self.round.events.len();
+        self.passed_on += self.latest_length as u64;
         read.store(self.passed_on, Relaxed);
         self.gauge.set(self.round.watermark);
         out.set_capacity(round_size.load(Relaxed));
         if std::mem::take(&mut self.has_timer) {
             out.set_timer(None);
         }
-        let next = Round::new(0, self.round.watermark);
-        out.emit(Round { idle, ..std::mem::replace(&mut self.round, next) });
+        self.round.idle = idle;
+        let next = self.spares.round(self.round.watermark);
+        out.emit(std::mem::replace(&mut self.round, next));
     }
 }
 
@@ -160,15 +188,7 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
         if self.round.events.is_empty() {
             self.begin_round();
         }
-        let is_leap = time.minus(self.max_leap) > self.greatest && self.greatest.is_in_range();
-        let is_implausible = is_leap || !time.is_in_range();
-        let watermark = self.round.watermark;
-        self.round
-            .push(Stamp { watermark, source: self.source.index, is_implausible }, (time, event));
-        if !is_implausible {
-            self.round.watermark = watermark.max(time.minus(self.lateness));
-            self.greatest = self.greatest.max(time);
-        }
+        self.round.events.push((time, event));
         Ok(())
     }
 

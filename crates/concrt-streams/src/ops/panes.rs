@@ -59,7 +59,7 @@ impl<K: Hash + Eq, S> Panes<K, S> {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert<F: Fold<Key = K, Value = S>>(
         &mut self,
         (grid, functions): (Grid, &F),

@@ -49,12 +49,12 @@ impl<'env, O: Operator> Router<'env, O> {
     #[inline]
     fn route(
         &mut self,
-        round: Round<O::Event>,
+        mut round: Round<O::Event>,
         mut deliver: impl FnMut(usize, usize, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
     ) -> Vec<Fired<O::State, O::Out>> {
         let began = Context::now();
-        let Round { events, stamps, may_have_late, watermark, .. } = round;
-        let mut events = events.into_iter();
+        let Round { ref mut events, ref stamps, may_have_late, watermark, .. } = round;
+        let mut events = events.drain(..);
         let mut failures = Vec::new();
         // Catching a panic around the whole loop lets the loop keep its values in registers.
         let stamps_to_check = may_have_late.then_some(&stamps[..]);
@@ -69,8 +69,10 @@ impl<'env, O: Operator> Router<'env, O> {
         self.count += stamps.len() as u64;
         let shards = self.homes.len();
         let progress = Progress { watermark, greatest: self.greatest };
-        let round = RoundInfo { progress, events: stamps.len(), began };
-        let mut fired = Vec::from_iter((0..shards).map(|shard| Fired::new(shard, round)));
+        let info = RoundInfo { progress, events: stamps.len(), began };
+        drop(events);
+        round.recycle();
+        let mut fired = Vec::from_iter((0..shards).map(|shard| Fired::new(shard, info)));
         fired[0].failures = failures;
         fired
     }
@@ -79,7 +81,7 @@ impl<'env, O: Operator> Router<'env, O> {
     #[inline(never)]
     fn route_rest(
         &mut self,
-        events: &mut vec::IntoIter<(Timestamp, O::Event)>,
+        events: &mut vec::Drain<'_, (Timestamp, O::Event)>,
         total: usize,
         stamps: Option<&[Stamp]>,
         deliver: &mut impl FnMut(usize, usize, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,

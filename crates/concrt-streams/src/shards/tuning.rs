@@ -15,7 +15,7 @@ const LONGEST_TRIP: Duration = Duration::from_millis(50);
 const SMALLEST_ROUND: usize = 4;
 
 /// Lanes pay only if an event takes longer than copying it to another core, in seconds.
-const LEAST_FOR_AN_EVENT: f64 = 100e-9;
+const LEAST_FOR_AN_EVENT: f64 = 50e-9;
 /// Lanes pay only if a round takes longer than waking a worker, in seconds.
 const LEAST_FOR_A_ROUND: f64 = 30e-6;
 /// The weight of the latest round in the averages. Rounds in which many windows close take longer.
@@ -36,8 +36,8 @@ impl Tuning {
     /// The lanes are used until the first round has shown that they do not pay.
     pub(super) fn new<T>(round_size: RoundSize, shards: usize) -> Self {
         // An event that owns heap memory may be of any size.
-        let most = if std::mem::needs_drop::<T>() { 1024 } else { 4096 };
-        let largest_round = ((256 << 10) / size_of::<(Timestamp, T)>()).clamp(SMALLEST_ROUND, most);
+        let most = if std::mem::needs_drop::<T>() { 1024 } else { usize::MAX };
+        let largest_round = ((512 << 10) / size_of::<(Timestamp, T)>()).clamp(SMALLEST_ROUND, most);
         let has_lanes = shards > 1;
         let uses_lanes = Arc::new(has_lanes.into());
         Self { round_size, largest_round, has_lanes, uses_lanes, busy: 0.0, events: 0.0 }

@@ -1,18 +1,19 @@
 //! Nexmark's queries beside a loop for each. The events come from the generator as they are needed,
-//! which is how Nexmark is usually run, or else from memory.
+//! which is how Nexmark is usually run, or else from memory. concrt reads them in two lanes.
 
 #[path = "../../../../concrt-streams/tests/streams/nexmark/queries.rs"]
 mod queries;
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use concrt::prelude::*;
 use foldhash::HashMap;
 use nexmark::event::Event;
 
-use self::queries::{Best, Row};
+use self::queries::{Best, Events, Generated, Row};
 use super::by_hand::{Sessions, Sliding, Windows};
 use super::{STEP, add_up};
 use crate::harness::Role::{Ours, Peer};
@@ -23,26 +24,32 @@ const WINDOW: i64 = queries::WINDOW.as_millis() as i64;
 const SLIDE: i64 = queries::STEP.as_millis() as i64;
 const LATENESS: i64 = queries::LATENESS.as_millis() as i64;
 
-/// Where the events come from.
-pub trait Events {
-    fn read() -> impl Iterator<Item: Borrow<Event>> + Send + 'static;
-}
+const GENERATED: Generated = Generated { count: EVENTS, per_second: 10_000 };
 
-pub struct Generated;
+/// The events of [`GENERATED`], either from the generator or `IS_STORED` in memory.
+#[derive(Default)]
+pub struct Source<const IS_STORED: bool>;
 
-impl Events for Generated {
-    fn read() -> impl Iterator<Item: Borrow<Event>> + Send + 'static {
-        queries::generate(10_000).take(EVENTS)
+impl Events for Source<false> {
+    fn count(&self) -> usize {
+        EVENTS
+    }
+
+    fn read(&self, indices: Range<usize>) -> impl Iterator<Item: Borrow<Event>> {
+        GENERATED.read(indices)
     }
 }
 
-pub struct Stored;
+impl Events for Source<true> {
+    fn count(&self) -> usize {
+        EVENTS
+    }
 
-impl Events for Stored {
-    fn read() -> impl Iterator<Item: Borrow<Event>> + Send + 'static {
-        static STORED: LazyLock<Vec<Event>> =
-            LazyLock::new(|| queries::generate(10_000).take(EVENTS).collect());
-        STORED.iter()
+    fn read(&self, indices: Range<usize>) -> impl Iterator<Item: Borrow<Event>> {
+        static STORED: LazyLock<Vec<Event>> = LazyLock::new(|| {
+            GENERATED.read(0..EVENTS).map(|event| event.borrow().clone()).collect()
+        });
+        STORED[indices].iter()
     }
 }
 
@@ -58,13 +65,13 @@ fn ours(query: Pipeline<'_, Row>) -> Checksum {
 }
 
 /// Calls `add` on each event with its time, and now and then `close` with the watermark.
-fn serial<E: Events, S>(
+fn serial<E: Events + Default, S>(
     mut state: S,
     add: impl Fn(&mut S, &Event, i64),
     close: impl Fn(&mut S, i64, &mut Checksum),
 ) -> Checksum {
     let (mut total, mut greatest) = (Checksum::default(), 0);
-    for (event, count) in E::read().zip(1..) {
+    for (event, count) in E::default().read(0..EVENTS).zip(1..) {
         let time = event.borrow().timestamp() as i64;
         assert!(time >= greatest - LATENESS, "no event is late");
         greatest = greatest.max(time);
@@ -83,7 +90,7 @@ fn closed<S>(windows: &mut BTreeMap<i64, S>, watermark: i64) -> BTreeMap<i64, S>
     std::mem::replace(windows, open)
 }
 
-fn serial_q5<E: Events>() -> Checksum {
+fn serial_q5<E: Events + Default>() -> Checksum {
     type Counts = Sliding<SLIDE, { (WINDOW / SLIDE) as usize }>;
     let add = |counts: &mut Counts, event: &Event, time| {
         if let Event::Bid(bid) = event {
@@ -102,7 +109,7 @@ fn serial_q5<E: Events>() -> Checksum {
     serial::<E, _>(Counts::beginning_at(queries::FIRST_TIME as i64), add, close)
 }
 
-fn serial_q7<E: Events>() -> Checksum {
+fn serial_q7<E: Events + Default>() -> Checksum {
     type Highest = BTreeMap<i64, Best<[i64; 2]>>;
     let add = |windows: &mut Highest, event: &Event, time| {
         if let Event::Bid(bid) = event {
@@ -118,7 +125,7 @@ fn serial_q7<E: Events>() -> Checksum {
     serial::<E, _>(Highest::new(), add, close)
 }
 
-fn serial_q8<E: Events>() -> Checksum {
+fn serial_q8<E: Events + Default>() -> Checksum {
     type People = BTreeMap<i64, HashMap<usize, (Option<String>, bool)>>;
     let add = |windows: &mut People, event: &Event, time| {
         let window = time / WINDOW * WINDOW;
@@ -145,7 +152,7 @@ fn serial_q8<E: Events>() -> Checksum {
     serial::<E, _>(People::new(), add, close)
 }
 
-fn serial_q11<E: Events>() -> Checksum {
+fn serial_q11<E: Events + Default>() -> Checksum {
     let add = |sessions: &mut Sessions<WINDOW>, event: &Event, time| {
         if let Event::Bid(bid) = event {
             sessions.add(bid.bidder as u64, time, 1);
@@ -159,15 +166,15 @@ fn serial_q11<E: Events>() -> Checksum {
 }
 
 /// The workloads of queries 5, 7, 8 and 11.
-pub fn workloads<E: Events>(names: [&'static str; 4]) -> [Workload; 4] {
+pub fn workloads<E: Events + Default>(names: [&'static str; 4]) -> [Workload; 4] {
     let workload = |name, ours: fn() -> Checksum, serial: fn() -> Checksum| {
         let entries: [Entry; _] = [("concrt", Ours, ours), ("serial loop", Peer, serial)];
         Workload::timed(name, EVENTS as u64, serial, &entries)
     };
     [
-        workload(names[0], || ours(queries::q5(E::read())), serial_q5::<E>),
-        workload(names[1], || ours(queries::q7(E::read())), serial_q7::<E>),
-        workload(names[2], || ours(queries::q8(E::read())), serial_q8::<E>),
-        workload(names[3], || ours(queries::q11(E::read())), serial_q11::<E>),
+        workload(names[0], || ours(queries::q5(E::default())), serial_q5::<E>),
+        workload(names[1], || ours(queries::q7(E::default())), serial_q7::<E>),
+        workload(names[2], || ours(queries::q8(E::default())), serial_q8::<E>),
+        workload(names[3], || ours(queries::q11(E::default())), serial_q11::<E>),
     ]
 }

@@ -38,8 +38,9 @@ use super::flow::{Flow, LaneUse};
 use super::operator::{OperatorEvent, OperatorShape, Operators, Style};
 use super::step_length::StepLength;
 use crate::block::{
-    AnyInlet, AnyOutlet, Arrival, Block, Delivery, Description, Interruption, Kind, LinkDemand,
-    Locked, Notice, Occupancy, Phase, Pressure, Progress, Role, Setup, Status, Store, WorkNeeded,
+    AnyInlet, AnyOutlet, Arrival, Block, Delivery, Description, Gathers, Interruption, Kind,
+    LinkDemand, Locked, Notice, Occupancy, Phase, Pressure, Progress, Role, Setup, Status, Store,
+    WorkNeeded,
 };
 use crate::budget::Access;
 use crate::chunk::Chunk;
@@ -303,6 +304,14 @@ impl Kind for Stage {
             lanes.is_exclusive || lanes.is_keying || self.flow.free_lanes(lanes) == 0
         };
         WorkNeeded { turns, is_brief: self.step_length.is_brief() && turns <= 1, input_can_wait }
+    }
+
+    /// A behavior exists to keep state, which may be far larger than the results of a step.
+    fn keeps_worker(&self, store: &Store) -> bool {
+        self.shape.gathers == Some(Gathers::Unknown)
+            && !self.step_length.is_brief()
+            && self.queued() > 0
+            && self.next_step(store).is_some()
     }
 
     fn demand(&self) -> Option<LinkDemand> {

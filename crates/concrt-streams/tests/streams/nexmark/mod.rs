@@ -2,20 +2,17 @@
 
 mod queries;
 
-use std::iter::Take;
+use std::borrow::Borrow;
 
 use concrt_streams::blocks::Pipeline;
 use concrt_testing::setup;
-use nexmark::EventGenerator;
 use nexmark::event::Event;
 use rusqlite::Connection;
 
-use self::queries::Row;
+use self::queries::{Events, Generated, Row};
 
 /// Five minutes of events. At this rate, many bidders have more than one session.
-fn events() -> Take<EventGenerator> {
-    queries::generate(100).take(30_000)
-}
+const EVENTS: Generated = Generated { count: 30_000, per_second: 100 };
 
 fn database() -> rusqlite::Result<Connection> {
     let database = Connection::open_in_memory()?;
@@ -25,12 +22,13 @@ fn database() -> rusqlite::Result<Connection> {
          CREATE TABLE bid (auction, bidder, price, time);
          BEGIN",
     )?;
-    for event in events() {
+    for event in EVENTS.read(0..EVENTS.count) {
+        let event: &Event = event.borrow();
         let time = event.timestamp() as i64;
         match event {
             Event::Person(person) => database
                 .prepare_cached("INSERT INTO person VALUES (?, ?, ?)")?
-                .execute((person.id as i64, person.name, time))?,
+                .execute((person.id as i64, &person.name, time))?,
             Event::Auction(auction) => database
                 .prepare_cached("INSERT INTO auction VALUES (?, ?)")?
                 .execute((auction.seller as i64, time))?,
@@ -57,7 +55,7 @@ fn assert_same_rows(query: Pipeline<'_, Row>, sql: &str) {
 
 #[test]
 fn the_events_are_out_of_order() {
-    assert!(!events().map(|event| event.timestamp()).is_sorted());
+    assert!(!EVENTS.read(0..200).map(|event| event.borrow().timestamp()).is_sorted());
 }
 
 #[test]
@@ -71,7 +69,7 @@ fn query_5_finds_the_hot_auctions() {
         SELECT start, auction, bids, 0
         FROM (SELECT *, max(bids) OVER (PARTITION BY start) AS most FROM counts)
         WHERE bids = most";
-    assert_same_rows(queries::q5(events()), sql);
+    assert_same_rows(queries::q5(EVENTS), sql);
 }
 
 #[test]
@@ -80,7 +78,7 @@ fn query_7_finds_the_highest_bids() {
         SELECT time / 10000 * 10000, auction, bidder, price
         FROM (SELECT *, max(price) OVER (PARTITION BY time / 10000) AS highest FROM bid)
         WHERE price = highest";
-    assert_same_rows(queries::q7(events()), sql);
+    assert_same_rows(queries::q7(EVENTS), sql);
 }
 
 #[test]
@@ -88,7 +86,7 @@ fn query_8_finds_the_new_sellers() {
     let sql = "
         SELECT DISTINCT person.time / 10000 * 10000, id, length(name), 0
         FROM person JOIN auction ON seller = id AND auction.time / 10000 = person.time / 10000";
-    assert_same_rows(queries::q8(events()), sql);
+    assert_same_rows(queries::q8(EVENTS), sql);
 }
 
 #[test]
@@ -103,5 +101,5 @@ fn query_11_counts_the_bids_of_each_session() {
             FROM pauses WINDOW by_bidder AS (PARTITION BY bidder ORDER BY time)
         )
         SELECT bidder, count(*), max(time) + 10000, min(time) FROM numbered GROUP BY bidder, session";
-    assert_same_rows(queries::q11(events()), sql);
+    assert_same_rows(queries::q11(EVENTS), sql);
 }

@@ -3,6 +3,7 @@
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
+use std::ops::Range;
 use std::time::Duration;
 
 use concrt_streams::blocks::Pipeline;
@@ -19,26 +20,50 @@ pub const LATENESS: Duration = Duration::from_secs(4);
 /// A result of any query.
 pub type Row = [i64; 4];
 
-/// Generates `per_second` events for each second of their time, shuffled in groups of 100.
-pub fn generate(per_second: usize) -> EventGenerator {
-    EventGenerator::new(NexmarkConfig {
-        base_time: FIRST_TIME,
-        out_of_order_group_size: 100,
-        first_rate: per_second,
-        next_rate: per_second,
-        ..NexmarkConfig::default()
-    })
+/// How many events a lane reads at a time.
+const PIECE: usize = 2000;
+
+/// Events that can be read in pieces, side by side.
+pub trait Events: Send + Sync + 'static {
+    fn count(&self) -> usize;
+    fn read(&self, indices: Range<usize>) -> impl Iterator<Item: Borrow<Event>>;
+}
+
+/// Events that are generated as they are read, shuffled in groups of 100.
+pub struct Generated {
+    pub count: usize,
+    pub per_second: usize,
+}
+
+impl Events for Generated {
+    fn count(&self) -> usize {
+        self.count
+    }
+
+    fn read(&self, indices: Range<usize>) -> impl Iterator<Item: Borrow<Event>> {
+        let generator = EventGenerator::new(NexmarkConfig {
+            base_time: FIRST_TIME,
+            out_of_order_group_size: 100,
+            first_rate: self.per_second,
+            next_rate: self.per_second,
+            ..NexmarkConfig::default()
+        });
+        generator.with_offset(indices.start as u64).take(indices.len())
+    }
 }
 
 /// Gives the time of each event that `columns` selects, with those columns.
 fn select<T: Send + 'static>(
-    events: impl Iterator<Item: Borrow<Event>> + Send + 'static,
-    columns: impl Fn(&Event) -> Option<T> + Send + 'static,
+    events: impl Events,
+    columns: impl Fn(&Event) -> Option<T> + Send + Sync + 'static,
 ) -> Timed<'static, (i64, T)> {
-    let selected = events.filter_map(move |event| {
-        Some((event.borrow().timestamp() as i64, columns(event.borrow())?))
+    let starts = Pipeline::new((0..events.count()).step_by(PIECE));
+    let selected = starts.par_flat_map(2, move |start| {
+        let select = |event: &Event| Some((event.timestamp() as i64, columns(event)?));
+        let piece = events.read(start..events.count().min(start + PIECE));
+        Vec::from_iter(piece.filter_map(|event| select(event.borrow())))
     });
-    Pipeline::new(selected).event_time(|&(time, _)| Timestamp::from_millis(time), LATENESS)
+    selected.event_time(|&(time, _)| Timestamp::from_millis(time), LATENESS)
 }
 
 /// The highest score so far, and all that have it.
@@ -65,7 +90,7 @@ impl<T> Best<T> {
 }
 
 /// The auctions with the most bids in each sliding window: its start, the auction and the count.
-pub fn q5(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeline<'static, Row> {
+pub fn q5(events: impl Events) -> Pipeline<'static, Row> {
     let auction =
         |event: &Event| if let Event::Bid(bid) = event { Some(bid.auction) } else { None };
     let add = |best: &mut Best<_>, count: Windowed<_, _>| best.add(count.value, [count.key]);
@@ -79,7 +104,7 @@ pub fn q5(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeli
 }
 
 /// The highest bids of each tumbling window: its start, the auction, the bidder and the price.
-pub fn q7(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeline<'static, Row> {
+pub fn q7(events: impl Events) -> Pipeline<'static, Row> {
     let bid = |event: &Event| match event {
         Event::Bid(bid) => Some([bid.auction, bid.bidder, bid.price].map(|column| column as i64)),
         _ => None,
@@ -95,7 +120,7 @@ pub fn q7(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeli
 
 /// The people who have joined and opened an auction in one tumbling window: its start, the person
 /// and the length of their name.
-pub fn q8(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeline<'static, Row> {
+pub fn q8(events: impl Events) -> Pipeline<'static, Row> {
     type Seen = (Option<String>, bool);
     let person = |event: &Event| match event {
         Event::Person(person) => Some((person.id, (Some(person.name.clone()), false))),
@@ -113,7 +138,7 @@ pub fn q8(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeli
 }
 
 /// Each bidder's sessions: the bidder, the number of bids, the end and the start.
-pub fn q11(events: impl Iterator<Item: Borrow<Event>> + Send + 'static) -> Pipeline<'static, Row> {
+pub fn q11(events: impl Events) -> Pipeline<'static, Row> {
     let bidder = |event: &Event| if let Event::Bid(bid) = event { Some(bid.bidder) } else { None };
     select(events, bidder)
         .window(2, Window::sessions(WINDOW), |bid| bid.1, || 0, |n, _| *n += 1, |n, m| *n += m)
