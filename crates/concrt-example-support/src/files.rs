@@ -43,7 +43,9 @@ pub fn check_not_an_input<'a>(
     for input in inputs {
         let input_file = if input == "-" { Handle::stdin().ok() } else { regular_file(input) };
         if input_file.as_ref() == Some(&output_file) {
-            return Err(with_path(output)(io::Error::other("the output would overwrite an input")));
+            return Err(with_path(output)(io::Error::other(
+                "the output would overwrite an input or another output",
+            )));
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Helpers for files, errors and signals that the programs in `examples/` share.
 
+mod escaped;
 mod files;
 #[cfg(feature = "signals")]
 mod signals;
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 
 use concrt::BoxError;
 
+pub use escaped::Escaped;
 pub use files::{check_not_an_input, create_output, open_input, with_path};
 #[cfg(feature = "signals")]
 pub use signals::termination_signals;

@@ -1,12 +1,11 @@
 //! Counts the lines that cannot be parsed, and writes them to a file.
 
-use std::fmt::{self, Display, Write as _};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use concrt::BoxError;
-use concrt_example_support::{create_output, with_path};
+use concrt_example_support::{Escaped, create_output, with_path};
 
 use super::LONGEST_LINE;
 use super::summary::Rejected;
@@ -36,23 +35,6 @@ impl BadLine {
 
     pub fn at(self, file: &Arc<Path>, number: usize) -> Reject {
         Reject { file: file.clone(), number, line: self }
-    }
-}
-
-/// Displays text with its control characters escaped, so that the text can neither leave its column
-/// nor control a terminal.
-struct Escaped<'a>(&'a str);
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for c in self.0.chars() {
-            if c.is_control() {
-                c.escape_default().fmt(f)?;
-            } else {
-                f.write_char(c)?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A branch with targets waits, before it ends its inputs to them, until every branch has processed
 //! its messages or one has failed. So no branch commits its work if another fails. A fork inside a
-//! branch joins the same agreement.
+//! branch joins the same agreement. It follows that no branch may wait for the end of a block that
+//! another branch or the trunk feeds.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +11,8 @@ use std::sync::{Arc, Mutex};
 
 use concrt_scheduler::{Error, Event, Result};
 
+use crate::block::Block;
+use crate::observe::network::Downstream;
 use crate::std_lock::lock;
 
 #[derive(Default)]
@@ -23,6 +26,10 @@ pub(super) struct Agreement {
 struct AgreementState {
     missing_votes: usize,
     veto: Option<Error>,
+    /// The blocks behind the targets of the runs that have begun so far.
+    fed: Vec<Arc<Downstream>>,
+    /// The blocks whose ends those runs wait for.
+    awaited: Vec<Arc<Block>>,
 }
 
 /// One branch's say in an [`Agreement`].
@@ -42,6 +49,20 @@ impl Agreement {
     pub(super) fn veto(&self, cause: &Error) {
         lock(&self.state).veto.get_or_insert_with(|| cause.clone());
         self.is_decided.set();
+    }
+
+    /// Records which blocks a run feeds, and whose ends it awaits. Returns a block that one of the
+    /// fork's runs feeds and one awaits, if there is any.
+    pub(super) fn add_run(
+        &self,
+        fed: impl Iterator<Item = Arc<Downstream>>,
+        awaited: &[&Arc<Block>],
+    ) -> Option<Arc<Block>> {
+        let mut state = lock(&self.state);
+        state.fed.extend(fed);
+        state.awaited.extend(awaited.iter().copied().cloned());
+        let is_fed = |block: &&Arc<Block>| state.fed.iter().any(|fed| fed.contains(block));
+        state.awaited.iter().find(is_fed).cloned()
     }
 
     /// Waits for the decision.

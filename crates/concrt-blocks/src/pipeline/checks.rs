@@ -46,6 +46,16 @@ pub(super) fn check(stages: &[StageDefinition<'_>], targets: &mut RunTargets) ->
             None => check_no_cycle(&awaited, &input.downstream)?,
         }
     }
+    for vote in &targets.votes {
+        if let Some(block) = vote.agreement.add_run(targets.fed_blocks(), &awaited) {
+            let cause = format!(
+                "a branch waits for the end of {:?}, which its own fork feeds until all branches \
+                 have ended; to bring the parts of a stream together again, read a `Broadcast` twice",
+                block.name()
+            );
+            return Err(Error::new(ErrorKind::InvalidState, cause));
+        }
+    }
     Ok(())
 }
 

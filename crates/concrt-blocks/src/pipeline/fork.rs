@@ -164,6 +164,8 @@ impl Fork {
         // If the trunk is itself a branch, the new branches vote in its place.
         let outer_votes = &assembly.targets.votes;
         let agreement = outer_votes.first().map(|vote| vote.agreement.clone()).unwrap_or_default();
+        // No branch has begun, so only a later one can wait for what the trunk feeds.
+        agreement.add_run(assembly.targets.fed_blocks(), &[]);
         let votes = [agreement.add_vote(), agreement.add_vote()];
         for vote in outer_votes {
             vote.approve();

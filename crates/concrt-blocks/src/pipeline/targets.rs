@@ -126,6 +126,11 @@ impl RunTargets {
         &self.inputs
     }
 
+    /// Returns the blocks behind each target.
+    pub(super) fn fed_blocks(&self) -> impl Iterator<Item = Arc<Downstream>> {
+        self.inputs.iter().map(|input| input.downstream.clone())
+    }
+
     /// Records that the run passes through `block`. Returns the blocks from there on, as they are
     /// linked before the run is wired.
     pub(super) fn add_through_block(&mut self, block: &Arc<Block>) -> &Downstream {

@@ -19,4 +19,6 @@ mod parallel_gzip;
 #[cfg(feature = "sales")]
 mod sales;
 mod support;
+#[cfg(feature = "visits")]
+mod visits;
 mod word_count;

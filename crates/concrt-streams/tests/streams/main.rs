@@ -14,7 +14,16 @@ mod windows;
 use std::time::Duration;
 
 use concrt_streams::blocks::Pipeline;
+use concrt_streams::blocks::scheduler::sim;
 use concrt_streams::{EventTime, Timed, Timestamp, Window, Windowed};
+
+/// Runs `test` in virtual time, on two workers, under several schedules.
+fn simulated(test: impl Fn()) {
+    sim::check(10, || {
+        let _setup = concrt_testing::setup(2);
+        test();
+    });
+}
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)

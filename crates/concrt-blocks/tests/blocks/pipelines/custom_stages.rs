@@ -55,3 +55,46 @@ fn a_custom_stage_that_closes_ends_the_run_unless_jobs_of_a_shared_queue_would_b
         assert_eq!(run.for_each(drop).unwrap_err().kind(), ErrorKind::InvalidState);
     });
 }
+
+/// Keeps every message, raises its capacity up to 5, and at its close tells whether its input has failed.
+struct Hoard(usize);
+
+impl Behavior for Hoard {
+    type In = ();
+    type Out = bool;
+
+    fn on_message(&mut self, (): (), out: &mut Emitter<'_, bool>) -> Result<(), BoxError> {
+        self.0 += 1;
+        out.set_capacity(5.min(2 * self.0));
+        Ok(())
+    }
+
+    fn on_close(&mut self, out: &mut Emitter<'_, bool>) -> Result<(), BoxError> {
+        self.0 = 0;
+        out.emit(out.has_input_failed());
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        self.0
+    }
+}
+
+#[test]
+fn a_behavior_can_change_its_capacity() {
+    simulated(|| {
+        let hoard = BlockBuilder::new().capacity(1).custom(Hoard(0));
+        let sends = (0..9).take_while(|_| hoard.send_async(()).timeout(ms(1)).block().is_ok());
+        assert_eq!(sends.count(), 5);
+    });
+}
+
+#[test]
+fn a_behavior_learns_at_its_close_whether_its_input_has_failed() {
+    simulated(|| {
+        for end in [Ok(()), Err("lost")] {
+            let results = Pipeline::try_new([Ok(()), end]).custom(Hoard(0)).start();
+            assert_eq!(results.receive().unwrap(), end.is_err());
+        }
+    });
+}

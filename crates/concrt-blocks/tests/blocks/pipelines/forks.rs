@@ -218,3 +218,19 @@ fn the_branches_run_on_the_scheduler_of_the_pipeline() {
         assert_eq!(places, (vec![own.id()], vec![own.id()]));
     });
 }
+
+#[test]
+fn a_branch_that_would_wait_for_the_end_of_what_its_fork_feeds_is_refused() {
+    simulated(|| {
+        for is_fed_by_trunk in [false, true] {
+            let (sender, fed) = channel(4);
+            let trunk = Pipeline::new(0..100);
+            let trunk = if is_fed_by_trunk { trunk.tee(&sender) } else { trunk };
+            let feed = move |all: Pipeline<'_, u32>| {
+                if is_fed_by_trunk { all.for_each(drop) } else { all.send_to(&sender) }
+            };
+            let outcome = trunk.fork(feed, |all| collect(all.merge(Pipeline::from_source(&fed))));
+            assert_says(&outcome.unwrap_err(), &["which its own fork feeds"]);
+        }
+    });
+}

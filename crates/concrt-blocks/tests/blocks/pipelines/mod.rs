@@ -15,6 +15,7 @@ mod early_stop;
 mod expand;
 mod folds;
 mod forks;
+mod interleave;
 mod keyed_processing;
 mod keyed_stages;
 mod lines;

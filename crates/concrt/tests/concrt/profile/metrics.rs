@@ -27,16 +27,19 @@ fn counts_depths_and_times_are_published_while_a_stage_runs_and_when_it_ends() {
     let _setup = setup(2);
     let exporter = PrometheusBuilder::new().install_recorder().unwrap();
     let value = |series: &str| scrape(&exporter).get(&format!("concrt_stage_{series}")).copied();
-    for _ in 0..2 {
+    for run in 0..2 {
+        let runs = concrt::blocks::Gauge::new("runs");
+        runs.set(run + 1);
         let even = |number| {
             if taking(2)(number).is_multiple_of(2) { Ok(number) } else { Err("odd".into()) }
         };
-        let keyed = numbers(10, 0).try_map(even).name("even").skip_errors();
+        let keyed = numbers(10, 0).try_map(even).name("even").skip_errors().gauge(&runs);
         keyed.map_by_key(2, |&key| key, |_: &mut Option<()>, n| Ok(n)).name("keyed").profile(0);
     }
     assert_eq!(value(r#"messages_total{stage="read"}"#), Some(20.0));
     assert_eq!(value(r#"messages_total{stage="keyed"}"#), Some(10.0));
     assert_eq!(value(r#"errors_total{stage="even"}"#), Some(10.0));
+    assert_eq!(value(r#"gauge{stage="even",gauge="runs"}"#), Some(2.0));
     let busy = value(r#"time_seconds{stage="even",state="busy"}"#).unwrap();
     assert!((0.04..40.0).contains(&busy), "{busy}");
 
