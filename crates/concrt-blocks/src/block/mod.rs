@@ -23,7 +23,8 @@
 //! - `waiting/`: everyone who waits for something other than room.
 //! - `life.rs`, `wind_down.rs` and `endings/`: closing, failing and canceling.
 //! - `bypass.rs`: a fast path for streams of single messages.
-//! - `observer/`, `accounts.rs`, `inspection.rs` and `upstream.rs`: what profiles and reports are told.
+//! - `observer/`, `accounts.rs`, `inspection.rs` and `upstream.rs`: what profiles and reports are
+//!   told.
 
 mod accounts;
 mod activity;

@@ -115,7 +115,8 @@ impl StepLength {
 
     /// Returns the start time if this step is to be timed. A step of a single message is timed if
     /// it is expected to be long. Otherwise it is timed only now and then, and only in a block that
-    /// has timed steps before or has no longer ones. `capacity` is the block's capacity for each lane.
+    /// has timed steps before or has no longer ones. `capacity` is the block's capacity for each
+    /// lane.
     #[inline]
     pub(super) fn start(&mut self, available: usize, capacity: usize) -> Option<Instant> {
         if std::mem::replace(&mut self.capacity, capacity) != capacity {

@@ -1,4 +1,5 @@
-//! Session windows. The sessions of one key never overlap, so they end in the order of their starts.
+//! Session windows. The sessions of one key never overlap, so they end in the order of their
+//! starts.
 
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
 //! Sliding windows, which are put together from panes.
 //!
-//! Each key keeps its closed panes in a queue of two parts. A pane in the *old* part has been merged
-//! with all later panes of that part, and the *new* part has a running total. So a window is one
-//! merge of two values, however many panes it has. When the old part is used up, the new part
+//! Each key keeps its closed panes in a queue of two parts. A pane in the *old* part has been
+//! merged with all later panes of that part, and the *new* part has a running total. So a window is
+//! one merge of two values, however many panes it has. When the old part is used up, the new part
 //! becomes the old one. Values are only ever merged with those that follow them in time.
 
 use std::collections::VecDeque;

@@ -1,9 +1,9 @@
 //! A priority queue by [`Order`], whose items are due when the watermark reaches them.
 //!
-//! An item that is not due yet waits unsorted in a *bucket*, as in a radix heap. Its bucket is given
-//! by the highest bit in which its time differs from the watermark. When the watermark moves, some
-//! buckets are due as a whole, one is divided among lower ones, and the rest are not touched. All
-//! that has become due is then sorted at once, which costs far less than a heap does.
+//! An item that is not due yet waits unsorted in a *bucket*, as in a radix heap. Its bucket is
+//! given by the highest bit in which its time differs from the watermark. When the watermark moves,
+//! some buckets are due as a whole, one is divided among lower ones, and the rest are not touched.
+//! All that has become due is then sorted at once, which costs far less than a heap does.
 
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};

@@ -1,4 +1,5 @@
-//! [`Timed`], with the methods that make one and set its options. `operators` has those that end it.
+//! [`Timed`], with the methods that make one and set its options. `operators` has those that end
+//! it.
 
 mod operators;
 

@@ -146,8 +146,8 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         run(self.into_input(names), width, process, names)
     }
 
-    /// Pairs each event with every event of `other` that has the same key, and whose time is at most
-    /// `within` earlier or later. An event that finds no partner is given alone.
+    /// Pairs each event with every event of `other` that has the same key, and whose time is at
+    /// most `within` earlier or later. An event that finds no partner is given alone.
     ///
     /// A pair leaves at the time of its later event, and an event without a partner just over
     /// `within` after its own time. The two inputs are read as in [`merge`](Self::merge).

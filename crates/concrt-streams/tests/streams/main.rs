@@ -4,6 +4,7 @@ mod failures;
 mod idle_inputs;
 mod late_events;
 mod merges;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod nexmark;
 mod properties;
 mod reports;

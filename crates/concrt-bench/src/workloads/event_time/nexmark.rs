@@ -84,7 +84,8 @@ fn serial<E: Events + Default, S>(
     total
 }
 
-/// Removes the tumbling windows, which are kept by their starts, that end no later than `watermark`.
+/// Removes the tumbling windows, which are kept by their starts, that end no later than
+/// `watermark`.
 fn closed<S>(windows: &mut BTreeMap<i64, S>, watermark: i64) -> BTreeMap<i64, S> {
     let open = windows.split_off(&(watermark - WINDOW + 1));
     std::mem::replace(windows, open)

@@ -56,7 +56,8 @@ fn a_custom_stage_that_closes_ends_the_run_unless_jobs_of_a_shared_queue_would_b
     });
 }
 
-/// Keeps every message, raises its capacity up to 5, and at its close tells whether its input has failed.
+/// Keeps every message, raises its capacity up to 5, and at its close tells whether its input has
+/// failed.
 struct Hoard(usize);
 
 impl Behavior for Hoard {

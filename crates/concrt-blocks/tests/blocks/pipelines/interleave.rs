@@ -5,7 +5,8 @@ use concrt_testing::{assert_says, collect, read_all, send_all};
 
 use super::*;
 
-/// Passes each number on. The next comes from the left after an even number, and else from the right.
+/// Passes each number on. The next comes from the left after an even number, and else from the
+/// right.
 fn by_parity((OneOf::A(n) | OneOf::B(n)): OneOf<u32, u32>) -> (u32, NextSide) {
     (n, if n % 2 == 0 { NextSide::Left } else { NextSide::Right })
 }
