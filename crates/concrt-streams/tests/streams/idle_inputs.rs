@@ -53,6 +53,18 @@ fn the_watermark_follows_the_clock_once_however_many_inputs_are_idle() {
 }
 
 #[test]
+fn the_watermark_does_not_count_idle_time_from_before_another_input_has_had_an_event() {
+    simulated(|| {
+        let [(_sender, patient), (sender, quick)] = [(); 2].map(|()| live());
+        let merged = patient.idle_after(secs(100)).merge(quick.idle_after(secs(5)));
+        let results = counts(merged, Window::tumbling(secs(60))).start();
+        pause(190);
+        sender.send(0).unwrap();
+        assert_eq!(next(&results), ((0, 1), 110));
+    });
+}
+
+#[test]
 fn an_idle_input_holds_nothing_back_until_it_has_an_event_again() {
     simulated(|| {
         let [(busy, left), (quiet, right)] = [(); 2].map(|()| live());
@@ -74,7 +86,9 @@ fn an_idle_input_holds_nothing_back_until_it_has_an_event_again() {
 fn an_input_that_was_idle_while_ahead_is_not_passed_over_once_it_has_events() {
     simulated(|| {
         let [(behind, left), (ahead, right)] = [(); 2].map(|()| live());
-        let results = left.merge(right.idle_after(secs(5))).sorted().start();
+        // The inner merge reads ahead, and so reports the idleness long before it is needed.
+        let right = right.idle_after(secs(5)).merge(timed(Pipeline::new([]), 0));
+        let results = left.merge(right).sorted().start();
         ahead.send(100).unwrap();
         pause(60);
         send_all(&ahead, 101..110);

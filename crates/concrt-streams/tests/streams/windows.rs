@@ -41,6 +41,16 @@ fn states_are_merged_in_the_order_of_time() {
 }
 
 #[test]
+fn a_bridged_session_leaves_in_the_place_of_its_first_event() {
+    let _setup = setup(2);
+    let events = Pipeline::new([("a", 0), ("b", 8), ("a", 8), ("a", 4)])
+        .event_time(|&(_, time)| Timestamp::from_secs(time), secs(10));
+    let sessions =
+        events.window(2, Window::sessions(secs(5)), |e| e.0, || (), |(), _| {}, |(), ()| {});
+    assert_eq!(sessions.map(|session| session.key).collect::<Vec<_>>().unwrap(), ["a", "b"]);
+}
+
+#[test]
 fn a_longer_sliding_window_takes_no_more_calls_for_each_result() {
     let _setup = setup(2);
     for length in [3, 1000] {

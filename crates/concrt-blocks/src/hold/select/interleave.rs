@@ -110,13 +110,10 @@ impl Interleaver {
                 self.waker.wake_by_ref();
             }
         }
-        self.has_common_source || self.must_reach_failure(awaited)
-    }
-
-    /// Whether the other side has failed, while the `awaited` side may never give another message.
-    fn must_reach_failure(&mut self, awaited: usize) -> bool {
-        self.sides[awaited].may_go_quiet
-            && self.sides[1 - awaited].failure.poll(&self.waker).is_ready()
+        // The other side's failure must not wait for a message that may never come.
+        self.has_common_source
+            || (self.sides[awaited].may_go_quiet
+                && self.sides[1 - awaited].failure.poll(&self.waker).is_ready())
     }
 
     /// Reserves the side with this `index`. A normal end is recorded, and counts as no message.
@@ -144,16 +141,9 @@ impl Selector for Interleaver {
             return attempt;
         }
         let has_ended = self.sides[first].end.is_some();
-        if is_named && !has_ended && self.sides[other].end.is_none() {
-            if !self.may_pass_over(first) {
-                return attempt;
-            }
-            // A failure counts only at its place in the chosen order, if that is sure to come.
-            let has_only_failure =
-                matches!(self.sides[other].input.watched().peek(), Attempt::Ended(_));
-            if has_only_failure && !self.must_reach_failure(first) {
-                return attempt;
-            }
+        let must_wait = is_named && !has_ended && self.sides[other].end.is_none();
+        if must_wait && !self.may_pass_over(first) {
+            return attempt;
         }
         let attempt = self.reserve(other);
         match &self.sides[other].end {
