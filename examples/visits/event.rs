@@ -75,7 +75,7 @@ fn parse_fields(line: &[u8]) -> Result<(SmolStr, Timestamp), String> {
     )?);
     if !time.is_in_range() {
         return Err(
-            "`time` is outside the years 1678 to 2261, so it may not be milliseconds".into()
+            "`time` is outside the years 1678 to 2261; a number must be milliseconds".into()
         );
     }
     Ok((user.into(), time))

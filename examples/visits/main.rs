@@ -21,7 +21,8 @@ use output::Outputs;
 /// Reads JSON Lines with the fields `user` and `time`, and writes each user's visits as CSV.
 ///
 /// A time is a number of milliseconds since 1970, or a text like 2026-03-02T09:00:00Z. The visits
-/// are written in the order of their last events.
+/// are written in the order of their last events. If the job fails, the output has only the
+/// visits that had ended by then.
 #[derive(Parser)]
 struct Arguments {
     /// The events, or - for standard input
@@ -41,6 +42,9 @@ struct Arguments {
     /// How much earlier than the latest event so far an event may be
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     lateness: Duration,
+    /// An event that is more than this after all before it is late, as from a wrong clock
+    #[arg(long, value_name = "SECONDS", value_parser = some_seconds)]
+    max_leap: Option<Duration>,
 }
 
 fn seconds(text: &str) -> Result<Duration, BoxError> {
@@ -101,6 +105,7 @@ fn find_visits(
         .filter_map(|(index, parsed)| event::on_line(index + 1, parsed))
         .on_error(|(line, bad)| Ok(rejects.write(line, &bad.cause, &bad.text)?))
         .event_time(|event| event.time, arguments.lateness)
+        .max_leap(arguments.max_leap.unwrap_or(Duration::MAX))
         .on_late(|why| Ok(late.write(why.event.line, &why, &why.event.text)?))
         .window(
             width,

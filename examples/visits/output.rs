@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use concrt::streams::Windowed;
-use concrt_example_support::{Escaped, create_output, with_path};
+use concrt_example_support::{Escaped, check_not_an_input, create_output, with_path};
 use smol_str::SmolStr;
 
 use crate::{Arguments, Visit};
@@ -21,15 +22,23 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn create(Arguments { file, output, late, rejects, .. }: &Arguments) -> io::Result<Self> {
-        let mut taken = vec![file.clone()];
-        let mut create = |path: &PathBuf| {
-            let file = create_output(path, taken.iter().map(PathBuf::as_path))?;
-            taken.extend(path.is_file().then(|| path.clone()));
-            io::Result::Ok((path.clone(), file))
-        };
+        // No file is emptied until all are known to be writable, and to be different files.
+        let mut checked = vec![file.as_path()];
+        for path in [Some(output), late.as_ref(), rejects.as_ref()].into_iter().flatten() {
+            if path != Path::new("-") && (path.is_file() || path.is_dir() || !path.exists()) {
+                fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .open(path)
+                    .map_err(with_path(path))?;
+                check_not_an_input(path, checked.iter().copied())?;
+                checked.push(path);
+            }
+        }
+        let create = |path: &PathBuf| create_output(path, []).map(|file| (path.clone(), file));
         let visits = Visits::new(create(output)?)?;
-        let late = SetAside::new(late.as_ref().map(&mut create).transpose()?, "--late");
-        let rejects = SetAside::new(rejects.as_ref().map(&mut create).transpose()?, "--rejects");
+        let late = SetAside::new(late.as_ref().map(create).transpose()?, "--late");
+        let rejects = SetAside::new(rejects.as_ref().map(create).transpose()?, "--rejects");
         Ok(Self { visits, late, rejects })
     }
 

@@ -18,6 +18,9 @@ pub fn open_input(path: &Path) -> io::Result<Box<dyn Read + Send>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
     }
+    if path.is_dir() {
+        return Err(with_path(path)(io::ErrorKind::IsADirectory.into()));
+    }
     Ok(Box::new(File::open(path).map_err(with_path(path))?))
 }
 

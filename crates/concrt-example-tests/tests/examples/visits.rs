@@ -78,7 +78,7 @@ fn late_and_bad_lines_go_to_their_files_or_fail_the_job() {
         ("{\"user\": \"ada\"}\n".into(), "missing field `time` at column 15"),
         ("{\"user\": 7, \"time\": 1}\n".into(), "expected a string"),
         (line("ada", "\"2026-03-02T09:00:00\""), "with its offset"),
-        (line("ada", 1_772_442_000_000_000u64), "may not be milliseconds"),
+        (line("ada", 1_772_442_000_000_000u64), "a number must be milliseconds"),
         ("x".repeat(17 << 20) + "\n", "longer than the limit"),
     ];
     let mut log =
@@ -103,6 +103,15 @@ fn late_and_bad_lines_go_to_their_files_or_fail_the_job() {
 }
 
 #[test]
+fn a_line_from_a_wrong_clock_can_be_set_aside_in_place_of_all_after_it() {
+    let _watchdog = watchdog();
+    let log = [line("ada", 0), line("ada", "\"2100-01-01T00:00:00Z\""), line("ada", 5)].concat();
+    let output =
+        text_of(visits(&Folder::new(), log).args(["--max-leap", "86400", "--late", "late"]));
+    assert_eq!(output, [HEADER, "ada,0,5,2\n"].concat());
+}
+
+#[test]
 fn a_name_stays_text_in_a_spreadsheet() {
     let _watchdog = watchdog();
     let names = ["=1+1", "'=1+1", " @x", "-2", "\\tx", "a,\\\"b\\\"\\n", "o'neil"];
@@ -115,10 +124,13 @@ fn a_name_stays_text_in_a_spreadsheet() {
 fn no_file_is_written_over_the_input_or_another_output() {
     let _watchdog = watchdog();
     let (folder, log) = (Folder::new(), line("ada", 0));
-    for files in [["log", "rejects"], ["same", "./same"]] {
+    let kept = folder.write("kept", &log);
+    for files in [["kept", "log"], ["kept", "./kept"], ["same", "./same"]] {
         let options = ["--late", files[0], "--rejects", files[1]];
         assert_fails_with(visits(&folder, &log).args(options), "would overwrite");
-        assert_eq!(std::fs::read_to_string(folder.join("log")).unwrap(), log);
+        for file in [&kept, &folder.join("log")] {
+            assert_eq!(std::fs::read_to_string(file).unwrap(), log);
+        }
     }
 }
 

@@ -53,9 +53,15 @@ pub(crate) struct RoundSize(Vec<Arc<Shared>>);
 
 impl RoundSize {
     const FIRST: usize = 16;
+    const LEAST: usize = 4;
+    /// One program may feed several sources, and get this far ahead on one of them, as with a
+    /// `zip`.
+    const LEAST_IN_A_MERGE: usize = 1024;
 
     pub(super) fn of(sources: &[Source]) -> Self {
-        Self(sources.iter().map(|source| source.shared.clone()).collect())
+        let this = Self(sources.iter().map(|source| source.shared.clone()).collect());
+        this.set(Self::FIRST);
+        this
     }
 
     pub(crate) fn get(&self) -> usize {
@@ -63,6 +69,7 @@ impl RoundSize {
     }
 
     pub(crate) fn set(&self, size: usize) {
+        let size = size.max(if self.0.len() > 1 { Self::LEAST_IN_A_MERGE } else { Self::LEAST });
         self.0.iter().for_each(|source| source.round_size.store(size, Relaxed));
     }
 }
@@ -95,8 +102,6 @@ pub(crate) fn stamp<'env, T: Send + 'static>(
     let spares = Spares::new();
     let stamper = Stamper {
         time_of,
-        lateness: source.lateness.into(),
-        max_leap: source.max_leap.unwrap_or(Duration::MAX).into(),
         source: source.clone(),
         round: spares.round(Timestamp::MIN),
         spares,
@@ -113,8 +118,6 @@ pub(crate) fn stamp<'env, T: Send + 'static>(
 /// Gives a round whenever the next stage has room, so no event waits for a later one.
 struct Stamper<T, F> {
     time_of: F,
-    lateness: Span,
-    max_leap: Span,
     source: Source,
     /// The next round, which has no stamps yet, and the watermark before its events.
     round: Round<T>,
@@ -131,16 +134,18 @@ struct Stamper<T, F> {
 impl<T, F> Stamper<T, F> {
     /// Makes room for the round's events, and tells the merges that the source is not idle.
     #[cold]
-    fn begin_round(&mut self) {
+    fn begin_round(&mut self, out: &mut Emitter<'_, Round<T>>) {
         self.source.shared.read.store(self.passed_on + 1, Relaxed);
         self.round.reserve(self.latest_length);
+        out.set_capacity(self.source.shared.round_size.load(Relaxed));
     }
 
     /// Works out the stamps of the round's events, and the watermark after them.
     fn add_stamps(&mut self) {
         let Round { ref events, ref mut stamps, mut watermark, .. } = self.round;
         let (mut greatest, mut has_late) = (self.greatest, false);
-        let (source, lateness, max_leap) = (self.source.index, self.lateness, self.max_leap);
+        let Source { index: source, lateness, max_leap, .. } = self.source;
+        let [lateness, max_leap] = [lateness, max_leap.unwrap_or(Duration::MAX)].map(Span::from);
         stamps.extend(events.iter().map(|&(time, _)| {
             let is_leap = time.minus(max_leap) > greatest && greatest.is_in_range();
             let stamp = Stamp { watermark, source, is_implausible: is_leap || !time.is_in_range() };
@@ -157,12 +162,10 @@ impl<T, F> Stamper<T, F> {
 
     fn give_round(&mut self, idle: Option<Duration>, out: &mut Emitter<'_, Round<T>>) {
         self.add_stamps();
-        let Shared { read, round_size } = &*self.source.shared;
         self.latest_length = self.round.events.len();
         self.passed_on += self.latest_length as u64;
-        read.store(self.passed_on, Relaxed);
+        self.source.shared.read.store(self.passed_on, Relaxed);
         self.gauge.set(self.round.watermark);
-        out.set_capacity(round_size.load(Relaxed));
         if std::mem::take(&mut self.has_timer) {
             out.set_timer(None);
         }
@@ -186,7 +189,7 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
             }
         };
         if self.round.events.is_empty() {
-            self.begin_round();
+            self.begin_round(out);
         }
         self.round.events.push((time, event));
         Ok(())

@@ -29,10 +29,9 @@ pub enum Joined<L, R> {
     Right(R),
 }
 
-pub(crate) struct Join<L, R, KeyFn> {
+pub(crate) struct Join<K, L, R> {
     pub(crate) within: Span,
-    pub(crate) key: KeyFn,
-    pub(crate) types: PhantomData<fn(L, R)>,
+    pub(crate) types: PhantomData<fn(K, L, R)>,
 }
 
 pub(crate) struct JoinState<K, L, R> {
@@ -142,7 +141,7 @@ impl<K, T> Held<K, T> {
     }
 }
 
-impl<L, R, KeyFn> Join<L, R, KeyFn> {
+impl<K, L, R> Join<K, L, R> {
     /// Returns the place at which an event of this `time` expires. Events that expire at one time
     /// share that place, and so keep the order in which they are given.
     #[inline]
@@ -151,12 +150,11 @@ impl<L, R, KeyFn> Join<L, R, KeyFn> {
     }
 }
 
-impl<K, L, R, KeyFn> Operator for Join<L, R, KeyFn>
+impl<K, L, R> Operator for Join<K, L, R>
 where
     K: Hash + Eq + Send + 'static,
     L: Clone + Send + 'static,
     R: Clone + Send + 'static,
-    KeyFn: Fn(&OneOf<L, R>) -> K + Send + Sync,
 {
     type Event = OneOf<L, R>;
     type Key = K;
@@ -164,11 +162,6 @@ where
     type State = JoinState<K, L, R>;
 
     const OPEN: &'static str = "waiting events";
-
-    #[inline]
-    fn key(&self, event: &OneOf<L, R>) -> K {
-        (self.key)(event)
-    }
 
     #[inline]
     fn insert(

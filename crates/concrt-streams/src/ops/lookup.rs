@@ -12,10 +12,7 @@ use crate::outcome::{Order, Outcome, attempt};
 use crate::shards::{Keyed, Operator, Progress};
 use crate::timestamp::Span;
 
-pub(crate) struct Lookup<T, V, KeyFn> {
-    pub(crate) key: KeyFn,
-    pub(crate) types: PhantomData<fn(T, V)>,
-}
+pub(crate) struct Lookup<K, T, V>(pub(crate) PhantomData<fn(K, T, V)>);
 
 pub(crate) struct LookupState<K, T, V> {
     /// The events and values that wait for the watermark.
@@ -29,12 +26,11 @@ impl<K, T, V> Default for LookupState<K, T, V> {
     }
 }
 
-impl<K, T, V, KeyFn> Operator for Lookup<T, V, KeyFn>
+impl<K, T, V> Operator for Lookup<K, T, V>
 where
     K: Hash + Eq + Send + 'static,
     T: Send + 'static,
     V: Clone + Send + 'static,
-    KeyFn: Fn(&OneOf<T, V>) -> K + Send + Sync,
 {
     type Event = OneOf<T, V>;
     type Key = K;
@@ -42,11 +38,6 @@ where
     type State = LookupState<K, T, V>;
 
     const OPEN: &'static str = "keys and waiting events";
-
-    #[inline]
-    fn key(&self, event: &OneOf<T, V>) -> K {
-        (self.key)(event)
-    }
 
     #[inline]
     fn insert(

@@ -67,7 +67,7 @@ impl<K: Hash + Eq, S> Panes<K, S> {
     ) -> Result<(), BoxError> {
         let pane = match &mut self.latest {
             Some(latest) if latest.times.contains(&time) => latest,
-            latest => other_pane((latest, &mut self.earlier), &mut self.expected_keys, grid, time)?,
+            latest => other_pane(latest, &mut self.earlier, &mut self.expected_keys, grid, time)?,
         };
         let Pane { keys, indices, .. } = pane;
         let hash = self.hasher.hash_one(&key);
@@ -104,7 +104,8 @@ impl<K: Hash + Eq, S> Panes<K, S> {
 /// Finds or adds the pane of `time`, which is not the `latest`.
 #[inline(never)]
 fn other_pane<'a, K, S>(
-    (latest, earlier): (&'a mut Option<Pane<K, S>>, &'a mut BTreeMap<Timestamp, Pane<K, S>>),
+    latest: &'a mut Option<Pane<K, S>>,
+    earlier: &'a mut BTreeMap<Timestamp, Pane<K, S>>,
     expected_keys: &mut usize,
     grid: Grid,
     time: Timestamp,
@@ -142,11 +143,6 @@ impl<F: Fold> Operator for Tumbling<F> {
     type State = Panes<F::Key, F::Value>;
 
     const OPEN: &'static str = "open windows";
-
-    #[inline]
-    fn key(&self, event: &F::Event) -> F::Key {
-        self.1.key(event)
-    }
 
     #[inline]
     fn insert(

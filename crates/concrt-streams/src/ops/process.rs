@@ -76,11 +76,10 @@ impl<U> fmt::Debug for KeyContext<'_, U> {
     }
 }
 
-pub(crate) struct Process<T, S, U, KeyFn, OnEvent, OnTimer> {
-    pub(crate) key: KeyFn,
+pub(crate) struct Process<K, T, S, U, OnEvent, OnTimer> {
     pub(crate) on_event: OnEvent,
     pub(crate) on_timer: OnTimer,
-    pub(crate) types: PhantomData<fn(T, S) -> U>,
+    pub(crate) types: PhantomData<fn(K, T, S) -> U>,
 }
 
 pub(crate) struct ProcessState<K, T, S> {
@@ -156,13 +155,12 @@ impl<S> KeyState<S> {
     }
 }
 
-impl<T, K, S, U, KeyFn, OnEvent, OnTimer> Operator for Process<T, S, U, KeyFn, OnEvent, OnTimer>
+impl<K, T, S, U, OnEvent, OnTimer> Operator for Process<K, T, S, U, OnEvent, OnTimer>
 where
     T: Send + 'static,
     K: Hash + Eq + Send + 'static,
     S: Send + 'static,
     U: Send + 'static,
-    KeyFn: Fn(&T) -> K + Send + Sync,
     OnEvent:
         Fn(&K, &mut Option<S>, T, &mut KeyContext<'_, U>) -> Result<(), BoxError> + Send + Sync,
     OnTimer: Fn(&K, &mut Option<S>, &mut KeyContext<'_, U>) -> Result<(), BoxError> + Send + Sync,
@@ -173,11 +171,6 @@ where
     type State = ProcessState<K, T, S>;
 
     const OPEN: &'static str = "keys and waiting events";
-
-    #[inline]
-    fn key(&self, event: &T) -> K {
-        (self.key)(event)
-    }
 
     #[inline]
     fn insert(&self, state: &mut Self::State, event: Keyed<K, T>) -> Result<(), BoxError> {

@@ -125,11 +125,6 @@ impl<F: Fold> Operator for Sessions<F> {
     const OPEN: &'static str = "open windows";
 
     #[inline]
-    fn key(&self, event: &F::Event) -> F::Key {
-        self.1.key(event)
-    }
-
-    #[inline]
     fn insert(
         &self,
         state: &mut Self::State,

@@ -18,8 +18,6 @@ impl<T: Send + 'static> Operator for Sorted<T> {
 
     const OPEN: &'static str = "waiting events";
 
-    fn key(&self, _: &T) {}
-
     #[inline]
     fn insert(&self, queue: &mut TimeQueue<T>, event: Keyed<(), T>) -> Result<(), BoxError> {
         queue.push(Order::of_event(event.time, event.number), event.event);

@@ -162,21 +162,19 @@ pub(crate) trait Fold: Send + Sync {
     type Key: Hash + Eq + Clone + Send + 'static;
     type Value: Clone + Send + 'static;
 
-    fn key(&self, event: &Self::Event) -> Self::Key;
     fn init(&self) -> Self::Value;
     fn fold(&self, value: &mut Self::Value, event: Self::Event);
     fn merge(&self, earlier: &mut Self::Value, later: Self::Value);
 }
 
-/// The functions `key`, `init`, `fold` and `merge`, for events of the type `T`.
-pub(crate) struct Functions<T, F>(pub(crate) F, pub(crate) PhantomData<fn(T)>);
+/// The functions `init`, `fold` and `merge`, for keys of the type `K` and events of the type `T`.
+pub(crate) struct Functions<K, T, F>(pub(crate) F, pub(crate) PhantomData<fn(K, T)>);
 
-impl<T, K, S, KeyFn, Init, FoldFn, Merge> Fold for Functions<T, (KeyFn, Init, FoldFn, Merge)>
+impl<T, K, S, Init, FoldFn, Merge> Fold for Functions<K, T, (Init, FoldFn, Merge)>
 where
     T: Send + 'static,
     K: Hash + Eq + Clone + Send + 'static,
     S: Clone + Send + 'static,
-    KeyFn: Fn(&T) -> K + Send + Sync,
     Init: Fn() -> S + Send + Sync,
     FoldFn: Fn(&mut S, T) + Send + Sync,
     Merge: Fn(&mut S, S) + Send + Sync,
@@ -186,22 +184,17 @@ where
     type Value = S;
 
     #[inline]
-    fn key(&self, event: &T) -> K {
-        self.0.0(event)
-    }
-
-    #[inline]
     fn init(&self) -> S {
-        self.0.1()
+        self.0.0()
     }
 
     #[inline]
     fn fold(&self, value: &mut S, event: T) {
-        self.0.2(value, event);
+        self.0.1(value, event);
     }
 
     #[inline]
     fn merge(&self, earlier: &mut S, later: S) {
-        self.0.3(earlier, later);
+        self.0.2(earlier, later);
     }
 }

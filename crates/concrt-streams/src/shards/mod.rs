@@ -44,6 +44,7 @@ const MOST_SHARDS: usize = 256;
 pub(crate) fn run<'env, O: Operator + 'env>(
     Input { rounds, late, round_size }: Input<'env, O::Event>,
     width: usize,
+    key: impl Fn(&O::Event) -> O::Key + Send + 'env,
     operator: O,
     names: &StageNames,
 ) -> Pipeline<'env, O::Out> {
@@ -53,7 +54,7 @@ pub(crate) fn run<'env, O: Operator + 'env>(
     let (watermark, open) = (WatermarkGauge::new(), Gauge::new(O::OPEN));
     let gauges = [watermark.0.clone(), open.clone(), late.total.clone()];
     let tuning = Tuning::new::<O::Event>(round_size, shards);
-    let router = Router::new(operator.clone(), shards, late, tuning.uses_lanes());
+    let router = Router::new(operator.clone(), key, shards, late, tuning.uses_lanes());
     let sequencer = Sequencer::new(operator.clone(), shards, tuning, watermark, open);
 
     let mut parts = rounds.custom(router).name(names.of_part("keys")).capacity(ROUNDS_IN_A_STAGE);

@@ -1,6 +1,7 @@
 //! What differs between a window, a join and the other operators.
 
 use std::hash::Hash;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use concrt_blocks::discard;
 use concrt_blocks::scheduler::{BoxError, Context, Error, ErrorKind};
@@ -17,8 +18,6 @@ pub(crate) trait Operator: Send + Sync {
 
     /// What reports call the things that [`Operator::open`] counts.
     const OPEN: &'static str;
-
-    fn key(&self, event: &Self::Event) -> Self::Key;
 
     /// Adds an event that is not late. Events come in the order of their arrival.
     fn insert(
@@ -97,7 +96,8 @@ pub(super) fn fire_due<O: Operator>(
     // `Hash` or of a destructor, after which the state cannot be trusted.
     attempt(fire_all).unwrap_or_else(|panic| {
         out.push((out.iter().map(|&(order, _)| order).max().unwrap_or(Order::FIRST), Err(panic)));
-        _ = attempt(|| Ok(drop(std::mem::take(state))));
+        let untrusted = std::mem::take(state);
+        _ = catch_unwind(AssertUnwindSafe(|| drop(untrusted)));
         false
     })
 }

@@ -23,8 +23,9 @@ pub(super) type PartOf<O> = Part<
     <O as Operator>::Out,
 >;
 
-pub(super) struct Router<'env, O: Operator> {
+pub(super) struct Router<'env, O: Operator, KeyFn> {
     operator: Arc<O>,
+    key: KeyFn,
     homes: Vec<Home<O::State>>,
     late: LateEvents<'env, O::Event>,
     uses_lanes: Arc<AtomicBool>,
@@ -33,33 +34,33 @@ pub(super) struct Router<'env, O: Operator> {
     greatest: Timestamp,
 }
 
-impl<'env, O: Operator> Router<'env, O> {
+impl<'env, O: Operator, KeyFn: Fn(&O::Event) -> O::Key> Router<'env, O, KeyFn> {
     pub(super) fn new(
         operator: Arc<O>,
+        key: KeyFn,
         shards: usize,
         late: LateEvents<'env, O::Event>,
         uses_lanes: Arc<AtomicBool>,
     ) -> Self {
         let homes = (0..shards).map(|_| Home::Here(O::State::default())).collect();
-        Self { operator, homes, late, uses_lanes, count: 0, greatest: Timestamp::MIN }
+        Self { operator, key, homes, late, uses_lanes, count: 0, greatest: Timestamp::MIN }
     }
 
-    /// Calls `deliver` on each event that is not late, with its shard and its index in the round.
+    /// Calls `deliver` on each event that is not late, with its shard and its stamp.
     /// Returns the beginning of each shard's result, the first of which has the failures.
     #[inline]
     fn route(
         &mut self,
         mut round: Round<O::Event>,
-        mut deliver: impl FnMut(usize, usize, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
+        mut deliver: impl FnMut(usize, &Stamp, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
     ) -> Vec<Fired<O::State, O::Out>> {
         let began = Context::now();
         let Round { ref mut events, ref stamps, may_have_late, watermark, .. } = round;
         let mut events = events.drain(..);
         let mut failures = Vec::new();
         // Catching a panic around the whole loop lets the loop keep its values in registers.
-        let stamps_to_check = may_have_late.then_some(&stamps[..]);
         while let Err(failure) =
-            attempt(|| self.route_rest(&mut events, stamps.len(), stamps_to_check, &mut deliver))
+            attempt(|| self.route_rest(&mut events, stamps, may_have_late, &mut deliver))
         {
             let index = stamps.len() - events.len() - 1;
             let order = Order::of_event(stamps[index].watermark, self.count + index as u64);
@@ -77,27 +78,26 @@ impl<'env, O: Operator> Router<'env, O> {
         fired
     }
 
-    /// Goes on with the rest of a round of `total` events, until one of them fails.
+    /// Goes on with the rest of a round's `events`, until one of them fails.
     #[inline(never)]
     fn route_rest(
         &mut self,
         events: &mut vec::Drain<'_, (Timestamp, O::Event)>,
-        total: usize,
-        stamps: Option<&[Stamp]>,
-        deliver: &mut impl FnMut(usize, usize, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
+        stamps: &[Stamp],
+        may_have_late: bool,
+        deliver: &mut impl FnMut(usize, &Stamp, Keyed<O::Key, O::Event>) -> Result<(), BoxError>,
     ) -> Result<(), BoxError> {
-        let (operator, shards, count) = (&*self.operator, self.homes.len(), self.count);
-        for (index, (time, event)) in (total - events.len()..).zip(events) {
-            if let Some(stamps) = stamps
-                && stamps[index].is_late(time)
-            {
-                self.late.handle(stamps[index], (time, event))?;
+        let (shards, count) = (self.homes.len(), self.count);
+        for (index, (time, event)) in (stamps.len() - events.len()..).zip(events) {
+            let stamp = &stamps[index];
+            if may_have_late && stamp.is_late(time) {
+                self.late.handle(*stamp, (time, event))?;
                 continue;
             }
             self.greatest = self.greatest.max(time);
-            let key = operator.key(&event);
+            let key = (self.key)(&event);
             let number = count + index as u64;
-            deliver(shard_of(&key, shards), index, Keyed { time, number, key, event })?;
+            deliver(shard_of(&key, shards), stamp, Keyed { time, number, key, event })?;
         }
         Ok(())
     }
@@ -106,9 +106,8 @@ impl<'env, O: Operator> Router<'env, O> {
         let share = round.events.len() / self.homes.len();
         let mut parts =
             Vec::from_iter(self.homes.iter().map(|_| Vec::with_capacity(share + share / 4)));
-        let stamps = round.stamps.clone();
-        let fired = self.route(round, |shard, index, event| {
-            parts[shard].push((stamps[index].watermark, event));
+        let fired = self.route(round, |shard, stamp, event| {
+            parts[shard].push((stamp.watermark, event));
             Ok(())
         });
         for ((events, fired), home) in parts.into_iter().zip(fired).zip(&mut self.homes) {
@@ -150,7 +149,7 @@ fn shard_of(key: &impl Hash, shards: usize) -> usize {
     ((spread * shards as u64) >> 32) as usize
 }
 
-impl<O: Operator> Behavior for Router<'_, O> {
+impl<O: Operator, KeyFn: Fn(&O::Event) -> O::Key + Send> Behavior for Router<'_, O, KeyFn> {
     type In = Round<O::Event>;
     type Out = PartOf<O>;
 

@@ -12,7 +12,6 @@ use crate::timestamp::Timestamp;
 /// Large rounds make cheap events fast, and small rounds let a job with slow events stop soon. So a
 /// round is as large as lets it pass through its operator in this time.
 const LONGEST_TRIP: Duration = Duration::from_millis(50);
-const SMALLEST_ROUND: usize = 4;
 
 /// Lanes pay only if an event takes longer than copying it to another core, in seconds.
 const LEAST_FOR_AN_EVENT: f64 = 50e-9;
@@ -37,7 +36,7 @@ impl Tuning {
     pub(super) fn new<T>(round_size: RoundSize, shards: usize) -> Self {
         // An event that owns heap memory may be of any size.
         let most = if std::mem::needs_drop::<T>() { 1024 } else { usize::MAX };
-        let largest_round = ((512 << 10) / size_of::<(Timestamp, T)>()).clamp(SMALLEST_ROUND, most);
+        let largest_round = ((512 << 10) / size_of::<(Timestamp, T)>()).min(most);
         let has_lanes = shards > 1;
         let uses_lanes = Arc::new(has_lanes.into());
         Self { round_size, largest_round, has_lanes, uses_lanes, busy: 0.0, events: 0.0 }
@@ -60,6 +59,6 @@ impl Tuning {
         let fitting = (events * spare.min(4.0)) as usize;
         let size = self.round_size.get();
         let size = if spare < 1.0 { size.min(fitting) } else { size.max(fitting) };
-        self.round_size.set(size.clamp(SMALLEST_ROUND, self.largest_round));
+        self.round_size.set(size.min(self.largest_round));
     }
 }

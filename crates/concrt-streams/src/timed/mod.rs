@@ -260,7 +260,14 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
             let left = ((self.build)(left, self.name), left);
             merge(left, ((other.build)(right, other.name), right), convert).name(name)
         };
-        let sources = [self.sources, other.sources].concat();
+        let mut sources = self.sources;
+        for mut source in other.sources {
+            // Inputs that one line of code has made must be told apart in reports.
+            if sources.iter().any(|earlier| earlier.name == source.name) {
+                source.name += &format!(" #{}", sources.len() + 1);
+            }
+            sources.push(source);
+        }
         Timed { build: Box::new(build), name, sources, policies: Vec::new() }
     }
 

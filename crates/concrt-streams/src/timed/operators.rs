@@ -66,13 +66,13 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     {
         let names = &StageNames::new("window");
         let input = self.into_input(names);
-        let functions = Functions((key, init, fold, merge), PhantomData);
+        let functions = Functions((init, fold, merge), PhantomData);
         match window.0 {
             Shape::Fixed(grid) if grid.is_tumbling() => {
-                run(input, width, Tumbling(grid, functions), names)
+                run(input, width, key, Tumbling(grid, functions), names)
             }
-            Shape::Fixed(grid) => run(input, width, Sliding(grid, functions), names),
-            Shape::Sessions { gap } => run(input, width, Sessions(gap, functions), names),
+            Shape::Fixed(grid) => run(input, width, key, Sliding(grid, functions), names),
+            Shape::Sessions { gap } => run(input, width, key, Sessions(gap, functions), names),
         }
     }
 
@@ -82,7 +82,7 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     #[track_caller]
     pub fn sorted(self) -> Pipeline<'env, T> {
         let names = &StageNames::new("sorted");
-        run(self.into_input(names), 1, Sorted(PhantomData), names)
+        run(self.into_input(names), 1, |_| (), Sorted(PhantomData), names)
     }
 
     /// Calls `on_event` on each event with the state of its `key`, and `on_timer` when the key's
@@ -142,8 +142,8 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         K: Hash + Eq + Send + 'static,
     {
         let names = &StageNames::new("process_by_key");
-        let process = Process { key, on_event, on_timer, types: PhantomData };
-        run(self.into_input(names), width, process, names)
+        let process = Process { on_event, on_timer, types: PhantomData };
+        run(self.into_input(names), width, key, process, names)
     }
 
     /// Pairs each event with every event of `other` that has the same key, and whose time is at
@@ -179,8 +179,8 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         T: Clone,
     {
         let names = &StageNames::new("join");
-        let join = Join { within: within.into(), key: either(key, other_key), types: PhantomData };
-        run(self.into_input_with(other, names), 1, join, names)
+        let join = Join { within: within.into(), types: PhantomData };
+        run(self.into_input_with(other, names), 1, either(key, other_key), join, names)
     }
 
     /// Gives each event with the latest of `values` that has the same key and is no later than the
@@ -213,8 +213,8 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         value_key: impl Fn(&V) -> K + Send + Sync + 'env,
     ) -> Pipeline<'env, (T, Option<V>)> {
         let names = &StageNames::new("lookup");
-        let lookup = Lookup { key: either(key, value_key), types: PhantomData };
-        run(self.into_input_with(values, names), 1, lookup, names)
+        let key = either(key, value_key);
+        run(self.into_input_with(values, names), 1, key, Lookup(PhantomData), names)
     }
 }
 

@@ -20,6 +20,13 @@ fn a_late_event_fails_the_run_with_its_input_its_time_and_the_watermark() {
 }
 
 #[test]
+fn inputs_that_were_made_by_one_line_get_different_names() {
+    let _setup = setup(2);
+    let merged = timed(Pipeline::new([1, 2]), 0).merge(timed(Pipeline::new([2, 1]), 0));
+    assert_says(&merged.sorted().for_each(drop).unwrap_err(), &[r#" #2" cannot be used"#]);
+}
+
+#[test]
 fn a_leap_or_a_time_out_of_range_is_late_and_does_not_move_the_watermark() {
     let _setup = setup(2);
     let mut late = Vec::new();

@@ -23,7 +23,22 @@ fn an_input_that_is_ahead_waits_in_its_source() {
             assert_eq!(results.receive().unwrap(), second);
         }
         Context::sleep(secs(5)).unwrap();
-        assert!(read.get() < 100, "{read:?}");
+        assert!(read.get() < 2200, "{read:?}");
+    });
+}
+
+#[test]
+fn one_thread_can_feed_both_inputs_while_they_are_under_a_thousand_events_apart() {
+    simulated(|| {
+        let [(first, prompt), (second, tardy)] = [1, 1].map(channel);
+        let [prompt, tardy] = [prompt, tardy].map(|events| Pipeline::from_source(&events));
+        let results =
+            counts(timed(prompt, 0).merge(timed(tardy, 900)), Window::tumbling(secs(5000))).start();
+        for time in 0..1200 {
+            [&first, &second].into_iter().for_each(|sender| sender.send(time).unwrap());
+        }
+        drop((first, second));
+        assert_eq!(collect(&results), [(0, 2400)]);
     });
 }
 

@@ -134,7 +134,8 @@ fn windows_at_the_limits_of_time_work_or_say_why_not() {
 
 #[test]
 fn a_window_that_makes_no_sense_is_refused() {
-    let cases: [(fn() -> Window, &str); 6] = [
+    type Make = fn() -> Window;
+    let cases: [(Make, &str); 6] = [
         (|| Window::tumbling(Duration::ZERO), "`length` must be longer than 0"),
         (|| Window::tumbling(Duration::MAX), "at most 290 years"),
         (|| Window::sliding(secs(1), Duration::ZERO), "`step` must be longer than 0"),

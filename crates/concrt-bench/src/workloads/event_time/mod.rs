@@ -45,5 +45,5 @@ fn timed(events: impl Iterator<Item = Event> + Send + 'static) -> Timed<'static,
 
 /// Adds a result to `total`, which does not depend on the order of the results.
 fn add_up(total: &mut Checksum, numbers: [u64; 3]) {
-    total.0 = total.0.wrapping_add(Checksum::of(numbers.into_iter()).0.rotate_left(7) ^ numbers[0]);
+    total.0 = total.0.wrapping_add(Checksum::of(numbers).0.rotate_left(7) ^ numbers[0]);
 }

@@ -154,8 +154,8 @@ fn joined(events: &[Arrived], within: i64) -> Vec<Due> {
 
 fn looked_up(events: &[Arrived]) -> Vec<Due> {
     let look_up = |&Arrived { event: Event { id, key, time }, .. }| {
-        let values = events.iter().filter(|other| !other.is_left).map(|other| other.event);
-        let value = values.filter(|value| value.key == key && value.time <= time).next_back();
+        let mut values = events.iter().filter(|other| !other.is_left).map(|other| other.event);
+        let value = values.rfind(|value| value.key == key && value.time <= time);
         ((time + 1, 0), vec![id, value.map_or(-1, |value| value.id)], vec![])
     };
     events.iter().filter(|arrived| arrived.is_left).map(look_up).collect()
