@@ -30,7 +30,7 @@ impl Turn for Block {
         state.store.turns += 1;
 
         state = self.offer_in_turn(state);
-        if state.kind.keeps_worker(&state.store) {
+        if state.store.accounts.pending() > 0 && state.kind.keeps_worker(&state.store) {
             // The turn still counts, and is queued again. The turns that it has woken go elsewhere.
             self.commit(state);
             share_next_jobs();

@@ -112,7 +112,13 @@ impl Stage {
             1
         } else if self.is_wide() && !self.prefers_one_lane() {
             let lanes = self.lane_use();
-            self.step_length.share(ready, self.flow.free_lanes(lanes).saturating_add(lanes.calling))
+            let sharers = self.flow.free_lanes(lanes).saturating_add(lanes.calling);
+            // An eager operator's steps are measured in results. If a lane took as many messages,
+            // the next lane would run out of room long before its results could leave.
+            let accounts = &store.accounts;
+            let results_each = (accounts.produced() / accounts.processed().max(1)).max(1);
+            let fitting = (self.step_length.limit() as u64 / results_each).max(1);
+            self.step_length.share(ready, sharers).min(fitting as usize)
         } else {
             self.events.ahead_of_timer(store).unwrap_or(ready).min(self.step_length.limit())
         };
