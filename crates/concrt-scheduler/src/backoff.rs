@@ -5,10 +5,10 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::activity::{Retry, with_innermost};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::simulation;
 use crate::time::{self, Alarm};
-use crate::wait::{Operation, Wait, wait_for};
+use crate::wait::{CancelWatch, Operation, Wait, wait_for};
 
 /// How often to call something that may fail, and how long to wait in between.
 ///
@@ -145,25 +145,22 @@ impl Backoff {
         if let Some(at) = deadline {
             with_innermost(|activity| activity.note_retry(Retry { failures, at }));
         }
-        wait_for(RetryDelay { alarm: Alarm::new(deadline), canceling: None })
+        wait_for(RetryDelay { alarm: Alarm::new(deadline), canceling: CancelWatch::default() })
     }
 }
 
 /// A sleep that also ends when its result is no longer wanted.
 struct RetryDelay {
     alarm: Alarm,
-    canceling: Option<Box<dyn Send>>,
+    canceling: CancelWatch,
 }
 
 impl Operation for RetryDelay {
     type Output = ();
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        if let Some(activity) = with_innermost(Clone::clone) {
-            self.canceling = activity.watch_canceling(waker);
-            if activity.is_canceling() {
-                return Poll::Ready(Err(Error::from(ErrorKind::Canceled)));
-            }
+        if let Poll::Ready(canceled) = self.canceling.poll(waker) {
+            return Poll::Ready(Err(canceled));
         }
         self.alarm.poll(waker)
     }

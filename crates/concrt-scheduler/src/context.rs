@@ -9,7 +9,7 @@ use crate::activity::{flush_activity, with_innermost};
 use crate::event::Listener;
 use crate::sync::local;
 use crate::time::{self, Alarm};
-use crate::wait::{Operation, Timeout, wait_for};
+use crate::wait::{Operation, Timeout, unless_canceled, wait_for};
 use crate::{Event, Result, Wait, runtime, simulation};
 
 local! {
@@ -156,6 +156,22 @@ impl Context {
     pub fn is_canceling() -> bool {
         simulation::checkpoint();
         with_innermost(|activity| activity.is_canceling()).unwrap_or(false)
+    }
+
+    /// Awaits `future`, but gives up as soon as [`is_canceling`](Self::is_canceling) is true. Use
+    /// it in a block's function for a wait that might never end once the block is canceled.
+    ///
+    /// ```
+    /// use concrt_scheduler::{Context, block_on};
+    ///
+    /// assert_eq!(block_on(Context::unless_canceled(async { 7 }))?, 7);
+    /// # Ok::<(), concrt_scheduler::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `Canceled`, unless the future is ready.
+    pub async fn unless_canceled<F: Future>(future: F) -> Result<F::Output> {
+        unless_canceled(future).await
     }
 }
 

@@ -4,6 +4,7 @@
 //! deadline and the interruption, and [`block_on`] makes any future a blocking call.
 
 mod blocking;
+mod canceling;
 mod coop;
 mod event;
 mod interrupt;
@@ -19,6 +20,7 @@ use smallbox::{SmallBox, smallbox};
 
 pub(crate) use blocking::forbid_blocking;
 pub use blocking::{block_on, block_uninterruptibly, may_block};
+pub(crate) use canceling::{CancelWatch, unless_canceled};
 pub(crate) use coop::with_allowance;
 pub use coop::{WaitsLeft, poll_cooperatively};
 pub use event::wait_uninterruptibly;

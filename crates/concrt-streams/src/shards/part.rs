@@ -9,7 +9,7 @@
 
 use std::time::{Duration, Instant};
 
-use concrt_blocks::scheduler::{BoxError, Context};
+use concrt_blocks::scheduler::{BoxError, Context, block_on};
 use concrt_blocks::{Receiver, Sender, Source, Target, channel};
 
 use super::operator::{Keyed, OUTCOMES_AT_ONCE, Operator, Progress, fire_due};
@@ -27,7 +27,11 @@ impl<S: Default + Send + 'static> Home<S> {
     pub(super) fn take(&mut self) -> Result<S, BoxError> {
         match std::mem::replace(self, Self::Here(S::default())) {
             Self::Here(state) => Ok(state),
-            Self::Lent(returned) => Ok(returned.receive()?),
+            // A stage that is canceled keeps its results until its call ends, and the state may be
+            // among them.
+            Self::Lent(returned) => {
+                Ok(block_on(Context::unless_canceled(returned.receive_async()))??)
+            }
         }
     }
 

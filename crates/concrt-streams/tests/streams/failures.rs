@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use concrt_streams::blocks::scheduler::{Context, ErrorKind};
+use concrt_streams::blocks::scheduler::{Context, ErrorKind, sim};
 use concrt_streams::blocks::{Block, BlockBuilder, Pipeline, discard, is_discarding};
 use concrt_streams::{EventTime, KeyContext, Timestamp, Window};
 use concrt_testing::{Tracker, assert_says, collect, read_all, send_all, setup};
@@ -123,4 +123,19 @@ fn events_that_are_used_up_or_dropped_as_late_are_discarded() {
     let windows = jobs().window(2, window, |_| (), Vec::new, Vec::push, Vec::extend);
     windows.for_each(discard).unwrap();
     assert_eq!(*LOST.lock().unwrap(), []);
+}
+
+/// The results for which a shard's state is lent may then be stuck in the very stage that waits.
+#[test]
+fn a_failure_ends_a_wait_for_a_shard_that_is_lent() {
+    sim::check(2000, || {
+        let _setup = setup(2);
+        // The lanes are used until the first round, which fails, has reached the last stage. Each
+        // call of `is_canceling` lets other threads run in the middle of a later round.
+        let key = |_: &i64| _ = Context::is_canceling();
+        let events = timed(Pipeline::new([1, 0].into_iter().chain(1..100)), 0);
+        let windows =
+            events.window(2, Window::tumbling(secs(1)), key, || (), |(), _| {}, |(), ()| {});
+        assert_says(&windows.for_each(drop).unwrap_err(), &["before the watermark"]);
+    });
 }
