@@ -186,7 +186,7 @@ impl Block {
             awaits_only_events: (1..=store.waiting.event_waits()).contains(&calls)
                 && !store.is_offering(),
             has_grants: store.life.is_open() && store.admission.has_grants(),
-            has_results: store.accounts.held() > status.kept as u64 || status.withholds,
+            has_results: status.has_results(store),
             has_offer: status.has_offer,
             awaited_input: status.awaited_input,
             awaits_a_receiver: store.output.awaits_a_receiver()

@@ -279,6 +279,13 @@ pub(crate) struct Status {
     pub(crate) awaited_budget: Option<Share>,
 }
 
+impl Status {
+    /// Whether the block has a result for the next link or receiver, in its output or on demand.
+    pub(super) fn has_results(&self, store: &Store) -> bool {
+        store.accounts.held() > self.kept as u64 || self.withholds
+    }
+}
+
 /// How far the kind of a closed block has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Progress {

@@ -23,8 +23,8 @@
 //! - `waiting/`: everyone who waits for something other than room.
 //! - `life.rs`, `wind_down.rs` and `endings/`: closing, failing and canceling.
 //! - `bypass.rs`: a fast path for streams of single messages.
-//! - `observer/`, `accounts.rs`, `inspection.rs` and `upstream.rs`: what profiles and reports are
-//!   told.
+//! - `observer/`, `accounts.rs` and `inspection.rs`: what profiles and reports are told.
+//! - `upstream.rs`: the blocks that lead to this one, and whether a message is on its way.
 
 mod accounts;
 mod activity;

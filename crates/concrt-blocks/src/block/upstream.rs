@@ -46,13 +46,12 @@ impl Block {
     fn has_nothing_to_give(&self) -> bool {
         let BlockState { kind, store } = &*self.lock_for_reading();
         let status = kind.status(store);
-        let has_results = store.accounts.held() > status.kept as u64 || status.withholds;
         let is_held_up = kind.work_needed(store).turns > 0 || status.awaited_budget.is_some();
         // A source that is in a call, or has suspended, has been asked and has not answered.
         let is_working = kind.describe().role != Role::Source
             && (store.accounts.pending() > 0
                 || status.unfinished.is_some()
                 || status.busy_since.is_some());
-        !(has_results || is_held_up || is_working)
+        !(status.has_results(store) || is_held_up || is_working)
     }
 }

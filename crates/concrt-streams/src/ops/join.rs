@@ -72,8 +72,8 @@ struct Held<K, T> {
     next: Option<u64>,
 }
 
-impl<K: Eq, T: Clone> HeldEvents<K, T> {
-    /// Calls `pair` with a clone of each event that has the key of `new`.
+impl<K: Eq, T> HeldEvents<K, T> {
+    /// Calls `pair` with each held event that has the key of `new`, and with the new event.
     #[inline]
     fn pair_with<U>(&mut self, new: &mut Held<K, U>, mut pair: impl FnMut(&T, &U)) {
         let Self { queue, expired, chains } = self;
