@@ -37,6 +37,6 @@ pub use self::hold::select::interleave::NextSide;
 pub use self::hold::select::join::JoinType;
 pub use self::observe::network::{Network, StallReport};
 pub use self::observe::profile::{Profile, StageProfile};
-pub use self::ops::{Batching, Behavior};
-pub use self::pipeline::{Lines, Pipeline, Results};
+pub use self::ops::{Batching, Behavior, LinePosition, LineTracker};
+pub use self::pipeline::{Lines, Pipeline, Results, RunHook, StageOutline};
 pub use self::stage::Emitter;

@@ -60,6 +60,8 @@ pub(crate) struct Inspection {
     pub(crate) has_ended: bool,
     /// [`Condition::Quiet`](super::Condition::Quiet) holds.
     pub(crate) is_quiet: bool,
+    /// [`Condition::Flushed`](super::Condition::Flushed) holds.
+    pub(crate) is_flushed: bool,
     /// The block will change without help from another block or a reader.
     pub(crate) is_active: bool,
     /// One of the block's calls is running, and not waiting in a send, a receive or an ask.
@@ -175,6 +177,7 @@ impl Block {
             done: store.life.is_done(),
             has_ended: store.has_ended(),
             is_quiet: state.is_quiet(&status),
+            is_flushed: state.is_flushed(kind.status(store)),
             is_active: state.is_working(&status)
                 || status.is_sending
                 || store.turns > 0

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::task::{Wake, Waker};
+use std::task::{Poll, Wake, Waker};
 use std::thread::{self, ThreadId};
 
 use concrt_scheduler::internal::activity::{Activity, WaitKind};
@@ -56,6 +56,8 @@ struct ExternalState {
     awaited: Option<Weak<dyn Activity>>,
     /// Consumers only: how many waits for an `Event` the code is in.
     event_waits: u32,
+    /// Consumers only: the flushes that wait for the code to finish with its results.
+    flushes: Vec<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -140,6 +142,7 @@ impl ExternalStage {
             adaptive: AdaptiveStats::default(),
             awaited: None,
             event_waits: 0,
+            flushes: Vec::new(),
         });
         let stage = Arc::new(Self {
             name,
@@ -271,6 +274,26 @@ impl ExternalStage {
             && state.event_waits == 0
     }
 
+    /// Is ready with `true` if the stage is no consumer, or has finished with so many `results` and
+    /// waits for more. Is ready with `false` if it is a consumer that has ended.
+    pub(super) fn poll_consumed(&self, results: u64, waker: &Waker) -> Poll<bool> {
+        if self.role != Role::Consumer {
+            return Poll::Ready(true);
+        }
+        let mut state = self.lock();
+        if state.code == CodeState::Ended {
+            return Poll::Ready(false);
+        }
+        // A consumer counts its results between two holds of the lock, while it is not receiving.
+        if state.receive_waits > 0 && self.received.load(Relaxed) >= results {
+            return Poll::Ready(true);
+        }
+        if !state.flushes.iter().any(|other| other.will_wake(waker)) {
+            state.flushes.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
     /// Whether the stage is a consumer whose code waits for an `Event`.
     pub(super) fn awaits_an_event(&self) -> bool {
         self.lock().event_waits > 0
@@ -380,10 +403,20 @@ impl ConsumerStage {
 
     /// Records whether the consumer is waiting for results, or else running the user's code.
     pub(crate) fn set_receiving(&self, is_receiving: bool) {
-        self.stage.update(|state| {
+        self.update(|state| {
             state.receive_waits = u32::from(is_receiving);
             state.other_waits = 0;
         });
+    }
+
+    /// Applies `change`, and has the flushes that wait for the consumer look at it again.
+    fn update(&self, change: impl FnOnce(&mut ExternalState)) {
+        let mut flushes = Vec::new();
+        self.stage.update(|state| {
+            change(state);
+            flushes = std::mem::take(&mut state.flushes);
+        });
+        flushes.into_iter().for_each(Waker::wake);
     }
 
     /// Adds to the number of results that the consumer has received.
@@ -395,6 +428,7 @@ impl ConsumerStage {
 impl Drop for ConsumerStage {
     fn drop(&mut self) {
         set_consumer(self.outer.take());
+        self.update(|state| state.code = CodeState::Ended);
         self.stage.end();
     }
 }

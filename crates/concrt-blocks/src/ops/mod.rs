@@ -39,6 +39,7 @@ pub(crate) use self::keyed::{fold_by_key, map_by_key, process_by_key};
 pub(crate) use self::lines::{
     LONGEST_LINE, Lender, Line, LineLimit, LineSource, Piece, PieceReader, Pieces, View,
 };
+pub use self::lines::{LinePosition, LineTracker};
 pub(crate) use self::map::map;
 pub(crate) use self::map_async::map_async;
 pub(crate) use self::par_fold::{FoldStates, par_fold};

@@ -60,7 +60,8 @@ pub(super) fn launch<T, R>(
     let report = is_standalone.then(RunReport::begin);
     let run = report.as_ref().and_then(RunReport::id);
     let assembly = Assembly::new(defaults, &scope, &mut targets, run);
-    let mut assembly = match build_blocks(assembly, pipeline.stages) {
+    let end = if is_standalone { "start" } else { "pipeline" };
+    let mut assembly = match build_blocks(assembly, pipeline.stages, end) {
         Ok(assembly) => assembly,
         Err(cause) => {
             targets.fail(&cause);

@@ -3,7 +3,7 @@
 use concrt_scheduler::Result;
 
 use super::assembly::Assembly;
-use super::checks::check;
+use super::checks::{check, prepare_hooks};
 use super::pacing::PacerBuilder;
 use super::plan::plan_pacing;
 use super::settings::StageSettings;
@@ -14,12 +14,13 @@ use crate::observe::network::address;
 use crate::stage::Charging;
 
 /// Plans and checks `stages`, and adds their blocks to the empty `assembly`. The caller then takes
-/// the assembly's output and wires it.
+/// the assembly's output and wires it. `end` is the default name of the method that runs them.
 ///
 /// Even after an error, the assembly's `RunTargets` have the pipeline's targets and finalizers.
 pub(super) fn build_blocks<'a, 'env>(
     mut assembly: Assembly<'a, 'env>,
     mut stages: Vec<StageDefinition<'env>>,
+    end: &str,
 ) -> Result<Assembly<'a, 'env>> {
     for stage in &mut stages {
         for input in stage.target_inputs.drain(..) {
@@ -28,13 +29,19 @@ pub(super) fn build_blocks<'a, 'env>(
         assembly.targets.finalizers.append(&mut stage.finalizers);
         assembly.targets.votes.extend(stage.vote.take());
     }
+    for hook in stages.iter().flat_map(|stage| &stage.hooks) {
+        let [begun, ended] = [hook.clone(), hook.clone()];
+        assembly.network_callbacks.push(Box::new(move |network| begun.begin(network)));
+        assembly.targets.finalizers.push(Box::new(move |outcome| ended.end(outcome)));
+    }
     if plan_pacing(&mut stages, &assembly.defaults) {
         assembly.pacer = Some(PacerBuilder::default());
     }
     for block in stages.iter().filter_map(|stage| stage.through.as_ref()) {
         assembly.set_until_wired(block, Block::expect_run);
     }
-    if let Err(cause) = check(&stages, assembly.targets) {
+    if let Err(cause) = check(&stages, assembly.targets).and_then(|()| prepare_hooks(&stages, end))
+    {
         dropping_after(Some(cause.clone()), || drop(stages));
         return Err(cause);
     }

@@ -27,7 +27,7 @@ use crate::stage::{Operator, Operators};
 /// | rates | [`throttle`](Self::throttle), [`debounce`](Self::debounce), [`keep_latest`](Self::keep_latest) |
 /// | stopping | [`take`](Self::take), [`take_while`](Self::take_while), [`until`](Self::until) |
 /// | other blocks | [`through`](Self::through), [`tee`](Self::tee), [`divert_errors`](Self::divert_errors) |
-/// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`gauge`](Self::gauge), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors), [`expire_after`](Self::expire_after), [`with_network`](Self::with_network), [`finally`](Self::finally) |
+/// | options | [`name`](Self::name), [`capacity`](Self::capacity), [`gauge`](Self::gauge), [`unordered`](Self::unordered), [`skip_errors`](Self::skip_errors), [`expire_after`](Self::expire_after), [`with_network`](Self::with_network), [`finally`](Self::finally), [`hook`](Self::hook) |
 /// | self-tuning | [`adaptive`](Self::adaptive), [`blocking`](Self::blocking), [`auto_width`](Self::auto_width), [`charge`](Self::charge) |
 /// | running | [`for_each`](Self::for_each), [`collect`](Self::collect), [`fold`](Self::fold), [`par_fold`](Self::par_fold), [`consume`](Self::consume), [`fork`](Self::fork), [`partition`](Self::partition), [`send_to`](Self::send_to), [`start`](Self::start), [`collect_async`](Self::collect_async), [`for_each_async`](Self::for_each_async), [`send_to_async`](Self::send_to_async) |
 ///

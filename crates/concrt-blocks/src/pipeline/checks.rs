@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use concrt_scheduler::{Error, ErrorKind, Result};
 
+use super::hooks::StageOutline;
 use super::stage::StageDefinition;
 use super::targets::{RunTargets, closed_reason};
 use crate::block::Block;
@@ -57,6 +58,19 @@ pub(super) fn check(stages: &[StageDefinition<'_>], targets: &mut RunTargets) ->
         }
     }
     Ok(())
+}
+
+/// Lets each hook prepare the run or refuse it. `end` is the default name of the method that runs
+/// the pipeline.
+pub(super) fn prepare_hooks(stages: &[StageDefinition<'_>], end: &str) -> Result<()> {
+    if stages.iter().all(|stage| stage.hooks.is_empty()) {
+        return Ok(());
+    }
+    let mut outline = Vec::from_iter(stages.iter().map(StageDefinition::outline));
+    outline.push(StageOutline::of_end(end));
+    let mut hooks = stages.iter().flat_map(|stage| &stage.hooks);
+    let prepared = hooks.try_for_each(|hook| hook.prepare(&outline));
+    prepared.map_err(|cause| Error::new(ErrorKind::InvalidState, cause))
 }
 
 /// Checks that none of the `awaited` blocks is `downstream` of the run. Such a block would end only

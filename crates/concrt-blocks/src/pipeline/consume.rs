@@ -104,7 +104,7 @@ impl<'a, 'env> PipelineStart<'a, 'env> {
             }
             _ => {
                 let stats = AdaptiveStats { obstacle, ..AdaptiveStats::default() };
-                let assembly = build_blocks(assembly, stages)?;
+                let assembly = build_blocks(assembly, stages, name)?;
                 let results = WorkerResults::start(assembly, name, None, stats, &is_interrupted);
                 Placement::OnWorkers(results)
             }

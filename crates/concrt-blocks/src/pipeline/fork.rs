@@ -70,7 +70,7 @@ pub(super) fn run_fork<'env, T: Send + 'static, A, B: Send + 'env>(
     let group = trunk.group.clone();
     run_blocking(trunk, &name.into(), None, Some((first, second)), |start, branches| {
         let shared_jobs = reads_shared_queue(&start.stages).then_some(routing);
-        let mut assembly = build_blocks(start.assembly, start.stages)?;
+        let mut assembly = build_blocks(start.assembly, start.stages, start.name)?;
         let (first, second) = branches.take().expect("the body runs once");
         let scope = assembly.scope;
         let (inlets, outlets) = add_entrances::<T>(&mut assembly, start.name);

@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::io::Read;
+use std::sync::Arc;
 
 use concrt_scheduler::{BoxError, Result};
 
 use super::chain::Pipeline;
+use super::hooks::{Hooks, RunHook};
 use super::options::StageProperties;
 use super::stage::{StageDefinition, default_name};
 use crate::block::positive;
 use crate::ops::{
-    LONGEST_LINE, Lender, Line, LineLimit, LineSource, Piece, PieceReader, Pieces, View, flat_map,
-    map,
+    LONGEST_LINE, Lender, Line, LineLimit, LinePosition, LineSource, LineTracker, Piece,
+    PieceReader, Pieces, View, flat_map, map,
 };
 use crate::stage::Operators;
 
@@ -42,6 +44,8 @@ pub struct Lines<'env, L: ?Sized = str> {
     view: View<L>,
     limit: LineLimit,
     is_adaptive: bool,
+    tracker: Option<(LinePosition, Box<dyn LineTracker + 'env>)>,
+    hooks: Hooks,
 }
 
 impl<'env> Pipeline<'env, ()> {
@@ -81,7 +85,16 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
     #[track_caller]
     fn new(reader: Box<dyn Read + Send + 'env>, is_text: bool, view: View<L>) -> Self {
         let name = default_name("lines");
-        Self { reader, name, is_text, view, limit: DEFAULT_LIMIT, is_adaptive: false }
+        Self {
+            reader,
+            name,
+            is_text,
+            view,
+            limit: DEFAULT_LIMIT,
+            is_adaptive: false,
+            tracker: None,
+            hooks: Vec::new(),
+        }
     }
 
     /// Sets how many bytes a line may have, without its ending. The default is 16 MiB, and the most
@@ -106,6 +119,38 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
     /// Lets a short run stay on the calling thread, as [`Pipeline::adaptive`] does.
     pub fn adaptive(self) -> Self {
         Self { is_adaptive: true, ..self }
+    }
+
+    /// Tells `tracker` how far the lines have been passed on, so that a later run can go on from
+    /// there. The reader must be at `start`, from which the lines' numbers go on.
+    ///
+    /// ```
+    /// use concrt_blocks::{LinePosition, LineTracker, Pipeline};
+    ///
+    /// struct Bookmark<'a>(&'a mut LinePosition);
+    ///
+    /// impl LineTracker for Bookmark<'_> {
+    ///     fn end(&mut self, position: LinePosition, _: bool) {
+    ///         *self.0 = position;
+    ///     }
+    /// }
+    ///
+    /// let (log, mut place) = (b"one\ntwo\n", LinePosition::default());
+    /// for expected in ["one", "two"] {
+    ///     let lines = Pipeline::lines(&log[place.bytes as usize..]).track(place, Bookmark(&mut place));
+    ///     assert_eq!(lines.par_map(1, str::to_owned).take(1).collect::<Vec<_>>()?, [expected]);
+    /// }
+    /// assert_eq!(place, LinePosition { lines: 2, bytes: 8 });
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn track(self, start: LinePosition, tracker: impl LineTracker + 'env) -> Self {
+        Self { tracker: Some((start, Box::new(tracker))), ..self }
+    }
+
+    /// Adds `hook` to the source, as [`Pipeline::hook`] does.
+    pub fn hook(mut self, hook: Arc<dyn RunHook>) -> Self {
+        self.hooks.push(hook);
+        self
     }
 
     /// Calls `f` on up to `width` lines at a time, as [`Pipeline::par_map`] does.
@@ -233,7 +278,7 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
         self,
         width: usize,
     ) -> (Pipeline<'env, Line>, impl Fn() -> Lender<L> + Send + Sync + use<L>) {
-        let Self { reader, name, is_text, view, limit, is_adaptive } = self;
+        let Self { reader, name, is_text, view, limit, is_adaptive, tracker, hooks } = self;
         let pieces = Pieces::new(width);
         let lent_pieces = pieces.clone();
         let source = StageDefinition::with_operators_from(
@@ -241,15 +286,16 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
             StageProperties::SOURCE,
             move |settings| {
                 let early_stop = std::mem::take(&mut settings.early_stop);
-                Operators::one(LineSource::new(
-                    PieceReader::new(reader, limit.bytes),
-                    is_text,
-                    pieces,
-                    early_stop,
-                ))
+                let reader = PieceReader::new(reader, limit.bytes);
+                let mut source = LineSource::new(reader, is_text, pieces, early_stop);
+                if let Some((start, tracker)) = tracker {
+                    source.track(start, tracker);
+                }
+                Operators::one(source)
             },
         );
-        let lines = Pipeline::with_source(source).name(name);
+        let lines =
+            hooks.into_iter().fold(Pipeline::with_source(source).name(name), Pipeline::hook);
         (if is_adaptive { lines.adaptive() } else { lines }, move || {
             Lender::new(lent_pieces.clone(), view, limit)
         })

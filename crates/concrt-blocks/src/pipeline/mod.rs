@@ -4,7 +4,7 @@
 //! these steps:
 //!
 //! 1. `plan` works out which sources must not read ahead, and `checks` rejects a pipeline that
-//!    cannot run.
+//!    cannot run, or that one of its `hooks` refuses.
 //! 2. `build` has each stage add its blocks to an `assembly`, which then links them.
 //! 3. The results are taken on the calling thread (`run`, `consume`), left to a receiver
 //!    (`background`), linked to a target (`send`) or given to two branches (`fork`). Meanwhile
@@ -20,6 +20,7 @@ mod capacity_timer;
 mod options;
 mod settings;
 mod agreement;
+mod hooks;
 mod targets;
 mod pacing;
 mod reading;
@@ -41,5 +42,6 @@ mod lines;
 
 pub use self::chain::Pipeline;
 pub use self::consume::Results;
+pub use self::hooks::{RunHook, StageOutline};
 pub use self::lines::Lines;
 pub use self::methods::move_to_workers_after;

@@ -60,7 +60,7 @@ pub(super) fn run_blocking<'env, T: Send + 'static, C, R>(
     let mut outcome = caught.unwrap_or_else(|panic| {
         // The finalizers run even after a panic. The targets fail when the unwinding drops them.
         for finalizer in targets.finalizers.drain(..) {
-            _ = block_on(run_finalizer(finalizer));
+            _ = block_on(run_finalizer(finalizer, Err(ErrorKind::Panicked.into())));
         }
         resume_unwind(panic)
     });

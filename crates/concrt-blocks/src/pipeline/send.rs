@@ -41,7 +41,7 @@ impl<T: Send + 'static> TargetLink<T> {
         assembly: Assembly<'_, 'env>,
         target: &AnyInlet,
     ) -> Result<Self> {
-        let mut assembly = build_blocks(assembly, stages)?;
+        let mut assembly = build_blocks(assembly, stages, name)?;
         let reached = assembly.targets.inputs().last().and_then(|input| input.reached.clone());
         // A declined result must fail the run. A stage does that, but a buffer would keep it.
         if target.block().filter().is_some_and(InputFilter::has_predicate) {

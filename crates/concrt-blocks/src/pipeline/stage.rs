@@ -9,6 +9,7 @@ use concrt_scheduler::internal::tokio::TokioContext;
 
 use super::agreement::Vote;
 use super::assembly::{Assembly, NetworkCallback};
+use super::hooks::{Hooks, StageOutline};
 use super::options::{StageOptions, StageProperties};
 use super::reading::is_shared_queue;
 use super::settings::StageSettings;
@@ -37,6 +38,7 @@ pub(super) struct StageDefinition<'env> {
     pub(super) finalizers: Vec<Finalizer>,
     /// The arguments of the calls of `with_network` that follow this stage.
     pub(super) network_callbacks: Vec<NetworkCallback<'env>>,
+    pub(super) hooks: Hooks,
     /// Set if the stage reads a branch of a fork.
     pub(super) vote: Option<Arc<Vote>>,
     pub(super) build: BuildStage<'env>,
@@ -139,6 +141,15 @@ impl<'env> StageDefinition<'env> {
         })
     }
 
+    pub(super) fn outline(&self) -> StageOutline {
+        StageOutline {
+            kind: self.kind.into(),
+            name: self.options.name.clone(),
+            has_period: self.properties.needs_timer,
+            hooks: self.hooks.clone(),
+        }
+    }
+
     #[track_caller]
     fn new(kind: &'static str, properties: StageProperties, build: BuildStage<'env>) -> Self {
         Self {
@@ -150,6 +161,7 @@ impl<'env> StageDefinition<'env> {
             target_inputs: Vec::new(),
             finalizers: Vec::new(),
             network_callbacks: Vec::new(),
+            hooks: Vec::new(),
             vote: None,
             build,
         }

@@ -24,8 +24,9 @@ use crate::block::{
 };
 use crate::observe::network::{CallerBlocks, Downstream, StallAlarm};
 
-/// A future that was passed to [`Pipeline::finally`](crate::Pipeline::finally).
-pub(super) type Finalizer = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+/// Gets the run's outcome so far, and returns the last step of a `finally` or of a hook.
+pub(super) type Finalizer =
+    Box<dyn FnOnce(Result<()>) -> Pin<Box<dyn Future<Output = Result<()>> + Send>> + Send>;
 
 /// The run as an input of one target.
 pub(super) struct TargetInput {
@@ -270,16 +271,17 @@ impl RunTargets {
     pub(super) async fn finish(mut self, mut outcome: Result<()>) -> Result<()> {
         outcome = outcome.and(self.wait_for_indirect_targets().await);
         for finalizer in self.finalizers {
-            outcome = outcome.and(run_finalizer(finalizer).await);
+            outcome = outcome.clone().and(run_finalizer(finalizer, outcome).await);
         }
         outcome
     }
 }
 
 /// Awaits `finalizer`, and turns a panic in it into an error.
-pub(super) async fn run_finalizer(mut finalizer: Finalizer) -> Result<()> {
+pub(super) async fn run_finalizer(finalizer: Finalizer, outcome: Result<()>) -> Result<()> {
+    let mut last_step = catch(|| finalizer(outcome))?;
     poll_fn(|cx| {
-        catch(|| finalizer.as_mut().poll(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+        catch(|| last_step.as_mut().poll(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
     })
     .await
 }

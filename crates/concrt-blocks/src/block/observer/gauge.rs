@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use concrt_scheduler::Context;
 
 use crate::std_lock::lock;
 
@@ -31,7 +34,9 @@ pub struct Gauge(Arc<GaugeState>);
 #[derive(Debug)]
 struct GaugeState {
     name: &'static str,
+    /// The number, less the milliseconds since `origin` if there is one.
     value: AtomicI64,
+    origin: Option<Instant>,
     /// A number, and the text that reports print while the gauge has that number.
     text: Mutex<Option<(i64, Arc<str>)>>,
 }
@@ -39,22 +44,39 @@ struct GaugeState {
 impl Gauge {
     /// Creates a gauge whose number is 0.
     pub fn new(name: &'static str) -> Self {
-        Self(Arc::new(GaugeState { name, value: AtomicI64::new(0), text: Mutex::default() }))
+        Self::with_origin(name, None)
+    }
+
+    /// Creates a gauge whose number grows by 1 each millisecond, and that reports print as a time.
+    /// Set it to 0 whenever something happens, to show how long ago that last was.
+    pub fn age(name: &'static str) -> Self {
+        Self::with_origin(name, Some(Context::now()))
+    }
+
+    fn with_origin(name: &'static str, origin: Option<Instant>) -> Self {
+        let value = AtomicI64::new(0);
+        Self(Arc::new(GaugeState { name, value, origin, text: Mutex::default() }))
+    }
+
+    #[inline]
+    fn growth(&self) -> i64 {
+        self.0.origin.map_or(0, |origin| (Context::now() - origin).as_millis() as i64)
     }
 
     /// Replaces the number.
     #[inline]
     pub fn set(&self, value: i64) {
-        self.0.value.store(value, Relaxed);
+        self.0.value.store(value.wrapping_sub(self.growth()), Relaxed);
     }
 
     /// Like [`set`](Self::set), and reports print `text` in the place of this number. Use it for a
     /// time or a size, for example.
     pub fn set_with_text(&self, value: i64, text: impl Display) {
         let text = text.to_string().into();
+        let stored = value.wrapping_sub(self.growth());
         let mut latest = lock(&self.0.text);
         *latest = Some((value, text));
-        self.set(value);
+        self.0.value.store(stored, Relaxed);
     }
 
     /// Adds to the number, which wraps around at the limits of its type.
@@ -66,14 +88,16 @@ impl Gauge {
     /// Returns the number.
     #[inline]
     pub fn get(&self) -> i64 {
-        self.0.value.load(Relaxed)
+        self.0.value.load(Relaxed).wrapping_add(self.growth())
     }
 
     pub(crate) fn read(&self) -> GaugeReading {
+        let growth = self.growth();
         let latest = lock(&self.0.text);
-        let value = self.get();
+        let value = self.0.value.load(Relaxed).wrapping_add(growth);
         let text = latest.clone().filter(|&(number, _)| number == value).map(|(_, text)| text);
-        GaugeReading { name: self.0.name, value, text }
+        let age = |_| format!("{:?}", Duration::from_millis(value.max(0) as u64)).into();
+        GaugeReading { name: self.0.name, value, text: text.or_else(|| self.0.origin.map(age)) }
     }
 }
 

@@ -9,6 +9,7 @@ use concrt_scheduler::internal::waits::{Waiter, Wakeups};
 use super::WakeState;
 use crate::block::kind::{Delivery, Gathers, Progress, Status};
 use crate::block::life::Phase;
+use crate::block::observer::description::Role;
 use crate::block::store::Store;
 use crate::block::{Block, BlockState};
 
@@ -46,6 +47,9 @@ pub enum Condition {
     /// No message is in flight in the block or in its readers. Unlike for `Idle`, a timer for what
     /// the block has gathered does not count.
     Quiet,
+    /// The block will do nothing more until a message comes or a timer rings, and it holds no
+    /// message other than in a batch that can be released.
+    Flushed,
     /// The block's readers have finished with this many results, or never will.
     Handled(u64),
     /// The block's readers have ended.
@@ -217,6 +221,7 @@ impl Block {
                 (state.has_passed_all_on(&status) && !status.has_timer) || life.cause().is_some()
             }
             Condition::Quiet => state.is_quiet(&status()) || life.cause().is_some(),
+            Condition::Flushed => state.is_flushed(status()) || life.cause().is_some(),
             Condition::Handled(count) => state.has_handled(count),
             Condition::ReadersEnded => store.readers.all().all(|reader| reader.has_ended),
             Condition::Beyond(count) => accounts.produced() > count || !life.is_open(),
@@ -254,6 +259,19 @@ impl BlockState {
     /// Whether [`Condition::Quiet`] holds, failures apart.
     pub(crate) fn is_quiet(&self, status: &Status) -> bool {
         self.has_passed_all_on(status) && self.has_handled(u64::MAX)
+    }
+
+    /// Whether [`Condition::Flushed`] holds, failures apart.
+    pub(crate) fn is_flushed(&self, status: Status) -> bool {
+        let life = &self.store.life;
+        // A source is closed from its start, and suspends while it waits for its next item.
+        let is_waiting = match status.suspended {
+            0 => life.is_open() || life.is_exhausted(),
+            _ => self.kind.describe().role == Role::Source,
+        };
+        let may_release = status.gathers == Some(Gathers::Batches) && status.may_release;
+        let holds_messages = (status.withheld > 0 && !may_release) || status.unfinished.is_some();
+        is_waiting && !holds_messages && self.is_quiet(&Status { has_timer: false, ..status })
     }
 
     /// Whether [`Condition::Ready`] holds.

@@ -153,6 +153,7 @@ impl Waiting {
             | Condition::Idle
             | Condition::Beyond(_)
             | Condition::Quiet
+            | Condition::Flushed
             | Condition::Handled(_)
             | Condition::ReadersEnded
             | Condition::Change => &mut self.others().observers,

@@ -22,6 +22,7 @@
 //! | `backpressure` | a wait for one block that gives up if unread results block it |
 //! | `follow` | waits for messages to pass one block after another |
 //! | `downstream` | waits for a run's messages in all the blocks that they can reach |
+//! | `flush` | [`Network::flush`] |
 //! | `shutdown` | [`Network::wait`] and [`Network::drain`] |
 
 // Each of these imports only from those before it.
@@ -41,6 +42,7 @@ mod caller;
 mod backpressure;
 mod follow;
 mod downstream;
+mod flush;
 mod shutdown;
 
 use std::fmt;
@@ -55,6 +57,7 @@ pub(crate) use self::caller::CallerBlocks;
 pub use self::cycles::FOR_A_REPLY;
 use self::dot::Dot;
 pub(crate) use self::downstream::Downstream;
+use self::flush::Flush;
 pub(crate) use self::follow::follow_message;
 pub(crate) use self::quiescence::detect_quiescence;
 use self::shutdown::Shutdown;
@@ -160,6 +163,42 @@ impl Network {
     /// The future form of [`drain`](Self::drain). If it times out, the error says what is stuck.
     pub fn drain_async(&self) -> Wait<'_, ()> {
         wait_for(Shutdown::drain(&self.0))
+    }
+
+    /// Waits until the messages in flight have passed through every block and through a pipeline's
+    /// consumer, and leaves the blocks open. Stop sending to the network first.
+    ///
+    /// A batch is given early, and a fold keeps its states. The wait goes on while a custom block
+    /// [holds](crate::Behavior::held) messages, or a call waits for an iterator's next item. Results
+    /// that wait for a [`Receiver`](crate::Receiver) count as having passed, and blocks that get
+    /// messages without a link, such as the target of a `tee`, are not waited for.
+    ///
+    /// ```
+    /// use concrt_blocks::{Batching, Pipeline, Source, Target, channel};
+    ///
+    /// let (sender, rows) = channel(16);
+    /// let (keep, kept) = std::sync::mpsc::channel();
+    /// let batches = Pipeline::from_source(&rows)
+    ///     .batch(Batching::new(100))
+    ///     .with_network(move |wired| keep.send(wired).expect("it is awaited"))
+    ///     .start();
+    /// sender.send("first")?;
+    /// kept.recv()?.flush()?;
+    /// assert_eq!(batches.try_receive()?, ["first"]);
+    /// # Ok::<(), concrt_blocks::scheduler::BoxError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - The failure of a block, `Canceled`, or an error of [`Wait::block`].
+    /// - `Closed` if a block has been stopped or a pipeline's consumer has ended, since messages may
+    ///   then have been dropped.
+    pub fn flush(&self) -> Result<()> {
+        self.flush_async().block()
+    }
+
+    /// The future form of [`flush`](Self::flush). If it times out, the error says what is stuck.
+    pub fn flush_async(&self) -> Wait<'_, ()> {
+        wait_for(Flush::new(&self.0))
     }
 
     /// Returns the statistics of every block, upstream first, followed by those of the targets of

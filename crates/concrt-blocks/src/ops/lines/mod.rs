@@ -12,6 +12,7 @@ mod lender;
 mod pieces;
 mod reader;
 mod source;
+mod tracker;
 
 use concrt_scheduler::BoxError;
 
@@ -19,6 +20,7 @@ pub(crate) use self::lender::{Lender, LineLimit, View};
 pub(crate) use self::pieces::{Piece, Pieces};
 pub(crate) use self::reader::PieceReader;
 pub(crate) use self::source::LineSource;
+pub use self::tracker::{LinePosition, LineTracker};
 
 /// The highest limit on a line's length, so that every position in a piece fits a `u32`.
 pub(crate) const LONGEST_LINE: usize = 1 << 30;

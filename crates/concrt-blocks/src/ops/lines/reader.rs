@@ -14,6 +14,8 @@ pub(crate) struct PieceReader<'env> {
     reader: BufReader<Box<dyn Read + Send + 'env>>,
     max_line: usize,
     next: Next,
+    /// How many bytes of the input have been returned or skipped.
+    pub(super) consumed: u64,
 }
 
 /// What the reader has next.
@@ -28,7 +30,17 @@ enum Next {
 
 impl<'env> PieceReader<'env> {
     pub(crate) fn new(reader: Box<dyn Read + Send + 'env>, max_line: usize) -> Self {
-        Self { reader: BufReader::with_capacity(READ_SIZE, reader), max_line, next: Next::Line }
+        let reader = BufReader::with_capacity(READ_SIZE, reader);
+        Self { reader, max_line, next: Next::Line, consumed: 0 }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.next == Next::End
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.reader.consume(count);
+        self.consumed += count as u64;
     }
 
     /// Reads until it has a whole line, and returns that with the whole lines that came with it. Of
@@ -43,7 +55,7 @@ impl<'env> PieceReader<'env> {
             let last_end = memrchr(b'\n', available);
             let count = last_end.map_or(available.len(), |end| end + 1);
             bytes.extend_from_slice(&available[..count]);
-            self.reader.consume(count);
+            self.consume(count);
             if last_end.is_some() || count == 0 {
                 return Ok(bytes);
             }
@@ -64,7 +76,7 @@ impl<'env> PieceReader<'env> {
             let available = self.available()?;
             let line_end = memchr(b'\n', available);
             let count = line_end.map_or(available.len(), |end| end + 1);
-            self.reader.consume(count);
+            self.consume(count);
             if line_end.is_some() {
                 self.next = Next::Line;
             }

@@ -3,12 +3,14 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use concrt_scheduler::Result;
 use memchr::{memchr, memchr_iter};
 
 use super::pieces::{Piece, Pieces};
 use super::reader::{BYTE_ORDER_MARK, PieceReader};
+use super::tracker::{LinePosition, LineTracker};
 use super::{Line, LineError};
 use crate::ops::source::EarlyStop;
 use crate::stage::{Emitter, Operator, OperatorEvent, Style, Until, failed};
@@ -24,6 +26,7 @@ pub(crate) struct LineSource<'env> {
     current: Option<Cursor>,
     /// How many lines have been read.
     count: u64,
+    tracker: Option<Box<dyn LineTracker + 'env>>,
 }
 
 /// A place in a piece.
@@ -40,35 +43,78 @@ impl<'env> LineSource<'env> {
         pieces: Arc<Pieces>,
         early_stop: EarlyStop,
     ) -> Self {
-        Self { reader, is_text, early_stop, pieces, current: None, count: 0 }
+        Self { reader, is_text, early_stop, pieces, current: None, count: 0, tracker: None }
     }
 
-    /// Gives the lines of one piece at most. The step so ends before the next read, and no line
-    /// waits in it while that read blocks.
+    /// Makes the source begin at `start`, where its reader is, and report to `tracker`.
+    pub(crate) fn track(&mut self, start: LinePosition, tracker: Box<dyn LineTracker + 'env>) {
+        (self.count, self.reader.consumed) = (start.lines, start.bytes);
+        self.tracker = Some(tracker);
+    }
+
     fn pull(&mut self, out: &mut Emitter<'_, Line>) -> Result<()> {
-        if self.early_stop.is_reached() || out.step().is_unread {
-            return Ok(());
-        }
-        if self.current.is_none() && out.step().room > 0 {
-            if self.pieces.poll_room(&out.step().waker).is_pending() {
-                out.suspend(Until::Woken);
-                return Ok(());
-            }
-            self.current = self.read_piece().map_err(|error| failed(error.into()))?;
-            if self.current.is_none() {
-                return Ok(());
-            }
-        }
-        self.current.take_if(|cursor| cursor.give_lines(&mut self.early_stop, out));
-        if !self.early_stop.is_reached() {
-            out.suspend(Until::Room);
+        let failure = |error: LineError| failed(error.into());
+        if let Some(until) = self.give_some(out).map_err(failure)? {
+            out.suspend(until);
+        } else if let Some(mut tracker) = self.tracker.take() {
+            tracker.end(self.position().map_err(failure)?, self.has_given_all());
         }
         Ok(())
     }
 
+    /// Gives the lines of one piece at most. The step so ends before the next read, and no line
+    /// waits in it while that read blocks. Returns what to wait for, or `None` at the end.
+    fn give_some(&mut self, out: &mut Emitter<'_, Line>) -> Result<Option<Until>, LineError> {
+        if self.early_stop.is_reached() || out.step().is_unread {
+            return Ok(None);
+        }
+        match self.ask_tracker(&out.step().waker)? {
+            Poll::Ready(true) => {}
+            Poll::Ready(false) => return Ok(None),
+            Poll::Pending => return Ok(Some(Until::Woken)),
+        }
+        if self.current.is_none() && out.step().room > 0 {
+            if self.pieces.poll_room(&out.step().waker).is_pending() {
+                return Ok(Some(Until::Woken));
+            }
+            self.current = self.read_piece()?;
+            if self.current.is_none() {
+                return Ok(None);
+            }
+        }
+        self.current.take_if(|cursor| cursor.give_lines(&mut self.early_stop, out));
+        Ok((!self.early_stop.is_reached()).then_some(Until::Room))
+    }
+
+    /// Returns whether to go on. After a last line that has no ending, the tracker is not asked,
+    /// since nobody could go on from there.
+    fn ask_tracker(&mut self, waker: &Waker) -> Result<Poll<bool>, LineError> {
+        let Some(mut tracker) = self.tracker.take() else { return Ok(Poll::Ready(true)) };
+        let position = self.position()?;
+        let answer =
+            if self.has_given_all() { false.into() } else { tracker.poll_go_on(position, waker) };
+        self.tracker = Some(tracker);
+        Ok(answer)
+    }
+
+    fn has_given_all(&self) -> bool {
+        self.current.is_none() && self.reader.has_ended()
+    }
+
+    /// Returns the place after the lines that have been given.
+    fn position(&mut self) -> Result<LinePosition, LineError> {
+        let Some(Cursor { piece, next }) = &self.current else {
+            self.reader.skip_excess().map_err(in_line(self.count))?;
+            return Ok(LinePosition { lines: self.count, bytes: self.reader.consumed });
+        };
+        // A byte-order mark counts as a part of the first line.
+        let given = if next.index == 0 { 0 } else { next.start as usize };
+        let bytes = self.reader.consumed - (piece.bytes().len() - given) as u64;
+        Ok(LinePosition { lines: piece.first_number - 1 + u64::from(next.index), bytes })
+    }
+
     /// Adds the next piece to the table. Returns its first line, or `None` at the end.
     fn read_piece(&mut self) -> Result<Option<Cursor>, LineError> {
-        let in_line = |number| move |error: io::Error| LineError { number, source: error.into() };
         self.reader.skip_excess().map_err(in_line(self.count))?;
         let bytes = self.reader.read_piece().map_err(in_line(self.count + 1))?;
         let has_mark = self.count == 0 && bytes.starts_with(BYTE_ORDER_MARK);
@@ -85,6 +131,10 @@ impl<'env> LineSource<'env> {
             next: Line { piece: key, index: 0, start: start as u32, length: 0 },
         }))
     }
+}
+
+fn in_line(number: u64) -> impl Fn(io::Error) -> LineError {
+    move |error| LineError { number, source: error.into() }
 }
 
 impl Cursor {

@@ -39,6 +39,8 @@ pub(in crate::pipeline) fn find_obstacle(stages: &[StageDefinition<'_>]) -> Opti
             Some("finally")
         } else if !stage.network_callbacks.is_empty() {
             Some("with_network")
+        } else if !stage.hooks.is_empty() {
+            Some("hook")
         } else if stage.options.charge.is_some() {
             Some("charge")
         } else if stage.options.hints.is_blocking {

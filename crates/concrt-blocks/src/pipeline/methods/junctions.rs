@@ -67,6 +67,7 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
         for mut earlier in earlier.into_iter().flatten() {
             stage.network_callbacks.append(&mut earlier.network_callbacks);
             stage.finalizers.append(&mut earlier.finalizers);
+            stage.hooks.append(&mut earlier.hooks);
             stage.options.absorb(earlier.options);
         }
         self.append_stages_of(other).add_stage(stage)

@@ -1,11 +1,14 @@
 //! The options of a stage, and of a whole pipeline.
 
+use std::sync::Arc;
+
 use concrt_scheduler::internal::tokio::TokioContext;
 use concrt_scheduler::{Result, ScheduleGroup};
 
 use crate::block::{Gauge, positive};
 use crate::observe::Network;
 use crate::pipeline::chain::Pipeline;
+use crate::pipeline::hooks::{RunHook, of_type};
 use crate::pipeline::options::StageOptions;
 
 impl<'env, T: Send + 'static> Pipeline<'env, T> {
@@ -161,7 +164,21 @@ impl<'env, T: Send + 'static> Pipeline<'env, T> {
     /// assert!(error.to_string().ends_with("the commit was refused"));
     /// ```
     pub fn finally(mut self, last_step: impl Future<Output = Result<()>> + Send + 'static) -> Self {
-        self.last_stage().finalizers.push(Box::pin(TokioContext::current().around(last_step)));
+        let last_step = Box::pin(TokioContext::current().around(last_step));
+        self.last_stage().finalizers.push(Box::new(|_| last_step));
         self
+    }
+
+    /// Adds `hook` to the preceding stage, so that it takes part in the run. [`RunHook`] has an
+    /// example.
+    pub fn hook(mut self, hook: Arc<dyn RunHook>) -> Self {
+        self = hook.gauges().iter().fold(self, Self::gauge);
+        self.last_stage().hooks.push(hook);
+        self
+    }
+
+    /// Returns the hooks of the stages so far that have the type `H`.
+    pub fn hooks<H: RunHook>(&self) -> impl Iterator<Item = Arc<H>> {
+        self.stages.iter().flat_map(|stage| of_type(&stage.hooks))
     }
 }
