@@ -37,8 +37,10 @@ const PUBLISHED: [&str; 8] = [
 ];
 
 /// Enables every feature of the libraries that needs no system library.
-const PORTABLE_FEATURES: &str =
-    "--features=concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
+const PORTABLE_FEATURES: &str = "--features=concrt/checkpoint,concrt/futures,concrt/metrics,concrt/tokio,concrt/tracing,concrt/sim";
+
+/// SQLite needs a C compiler for the target.
+const SQLITE: &str = "--features=concrt/sqlite";
 
 /// Enables every example, and its tests.
 const EXAMPLE_FEATURES: &str = "--features=duplicates,gzip,log-report,nats,sales,tokio,visits";
@@ -110,8 +112,11 @@ fn stress(sh: &Shell, arguments: &[String]) -> Result {
 /// Returns `cargo test` for the whole workspace but the benchmarks. Its callers share one build,
 /// since they all select the same packages and features.
 fn workspace_tests(sh: &Shell) -> Cmd<'_> {
-    cmd!(sh, "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast")
-        .args([PORTABLE_FEATURES, EXAMPLE_FEATURES])
+    cmd!(sh, "cargo test --locked --workspace --exclude concrt-bench --no-fail-fast").args([
+        PORTABLE_FEATURES,
+        SQLITE,
+        EXAMPLE_FEATURES,
+    ])
 }
 
 /// Returns what `cargo metadata` reports of a package in the workspace.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use xshell::{Shell, cmd};
 
-use crate::{PUBLISHED, Result, manifest_of, packages};
+use crate::{PORTABLE_FEATURES, PUBLISHED, Result, SQLITE, manifest_of, packages};
 
 pub fn run(sh: &Shell) -> Result {
     let root = sh.current_dir();
@@ -13,16 +13,22 @@ pub fn run(sh: &Shell) -> Result {
     // `concrt-nats` is built in a workspace of its own, because async-nats requires newer versions
     // of some dependencies than the other libraries do.
     let layers = PUBLISHED.into_iter().filter(|&package| package != "concrt-nats");
-    for (top, built) in [("concrt", packages(layers)), ("concrt-nats", packages(["concrt-nats"]))] {
-        let _inside = sh.push_dir(copy_libraries(sh, top, &copy.path().join(top))?);
-        let version = rust_version(sh, top)?;
+    let [oldest, next] = [rust_version(sh, "concrt")?, rust_version(sh, "concrt-nats")?];
+    let but_sqlite = format!("{PORTABLE_FEATURES},concrt/hwloc");
+    for (top, built, most_features, version) in [
+        ("concrt", packages(layers), &*but_sqlite, oldest),
+        // rusqlite needs as new a compiler as async-nats does.
+        ("concrt", packages(["concrt"]), SQLITE, next.clone()),
+        ("concrt-nats", packages(["concrt-nats"]), "--all-features", next),
+    ] {
+        let _inside = sh.push_dir(copy_libraries(sh, top, &copy.path().join(top).join(&version))?);
         let toolchain = toolchain(sh, &version)?;
         for resolution in [None, Some("-Zdirect-minimal-versions")] {
             sh.remove_path("Cargo.lock")?;
             cmd!(sh, "cargo generate-lockfile --quiet {resolution...}")
                 .env("RUSTC_BOOTSTRAP", "1")
                 .run()?;
-            for features in ["--no-default-features", "--all-features"] {
+            for features in ["--no-default-features", most_features] {
                 let built = &built;
                 cmd!(sh, "{toolchain}/cargo build --quiet --locked {built...} {features}")
                     .env("RUSTC", toolchain.join("rustc"))

@@ -20,8 +20,8 @@ use xshell::{Shell, cmd};
 use crate::steps::{Outcome, Outcomes, run_timed, summarize};
 use crate::tool::{HWLOC, Tool, background_cargo};
 use crate::{
-    EXAMPLE_FEATURES, PORTABLE_FEATURES, PUBLISHED, Result, api, imports, layers, loom, packages,
-    workspace_tests,
+    EXAMPLE_FEATURES, PORTABLE_FEATURES, PUBLISHED, Result, SQLITE, api, imports, layers, loom,
+    packages, workspace_tests,
 };
 
 const NATS: Tool =
@@ -148,7 +148,10 @@ fn clippy_on_workspace(sh: &Shell) -> Result {
     // The feature `hwloc` of the examples' tests only adds a test, and needs no system library.
     let others =
         "--features=concrt-bench/etl,concrt-bench/nats,concrt-bench/sim,concrt-example-tests/hwloc";
-    clippy(sh, &["--workspace", "--all-targets", PORTABLE_FEATURES, EXAMPLE_FEATURES, others])
+    clippy(
+        sh,
+        &["--workspace", "--all-targets", PORTABLE_FEATURES, SQLITE, EXAMPLE_FEATURES, others],
+    )
 }
 
 /// In a build of the workspace, a feature that one crate enables can hide that another crate needs
@@ -157,7 +160,7 @@ fn clippy_on_each_alone(sh: &Shell) -> Result {
     for package in PUBLISHED {
         clippy(sh, &["--package", package])?;
     }
-    for feature in ["futures", "metrics", "sim", "tokio", "tracing"] {
+    for feature in ["checkpoint", "futures", "metrics", "sim", "tokio", "tracing"] {
         clippy(sh, &["--package=concrt", "--features", feature])?;
     }
     Ok(())
@@ -165,7 +168,7 @@ fn clippy_on_each_alone(sh: &Shell) -> Result {
 
 fn docs(sh: &Shell) -> Result {
     Ok(background_cargo(sh)
-        .args(["doc", "--locked", "--no-deps", PORTABLE_FEATURES])
+        .args(["doc", "--locked", "--no-deps", PORTABLE_FEATURES, SQLITE])
         .args(packages(PUBLISHED))
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?)

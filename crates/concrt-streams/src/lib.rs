@@ -5,10 +5,16 @@
 mod timestamp;
 mod names;
 mod outcome;
+mod shelf;
+mod feeds;
+#[cfg(feature = "checkpoint")]
+mod encoding;
 mod input;
 mod shards;
 mod ops;
 mod timed;
+#[cfg(feature = "checkpoint")]
+pub mod checkpoint;
 
 pub use concrt_blocks as blocks;
 

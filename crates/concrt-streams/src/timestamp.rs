@@ -22,6 +22,7 @@ const NANOS_PER_SECOND: i64 = 1_000_000_000;
 /// assert_eq!(Timestamp::from_secs(i64::MAX), Timestamp::MAX);
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "checkpoint", derive(serde::Serialize, serde::Deserialize))]
 pub struct Timestamp(i64);
 
 impl Timestamp {
@@ -113,7 +114,7 @@ impl Timestamp {
 /// A `Duration` in nanoseconds, which is quicker to calculate with. The longest span leads from any
 /// time to [`Timestamp::MAX`], so nothing is lost by cutting a longer duration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Span(u64);
+pub(crate) struct Span(pub(crate) u64);
 
 impl Span {
     pub(crate) const INSTANT: Self = Self(1);

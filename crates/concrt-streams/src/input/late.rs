@@ -8,6 +8,7 @@ use concrt_blocks::{Behavior, Emitter, Gauge, Inlet, Pipeline};
 
 use super::round::{ROUNDS_IN_A_STAGE, Round, Spares, Stamp};
 use super::source::Source;
+use crate::feeds::covered;
 use crate::names::StageNames;
 use crate::timestamp::Timestamp;
 
@@ -132,7 +133,7 @@ impl<'env, T: Send + 'static> Policy<'env, T> {
             Self::Call(mut f) => Action::Call(Box::new(move |late| f(late.map(unwrap)))),
             Self::Send(target) => Action::Divert(Box::new(move |rounds, extractor, name| {
                 let extract = Extract { extractor, unwrap, spares: Spares::new() };
-                let split = rounds.custom(extract).name(format!("find {name}"));
+                let split = covered(rounds.custom(extract)).name(format!("find {name}"));
                 let sent = split.capacity(ROUNDS_IN_A_STAGE).divert_errors(&target).name(name);
                 // The capacity also counts the late events, which come in bursts.
                 sent.capacity(4 * ROUNDS_IN_A_STAGE)

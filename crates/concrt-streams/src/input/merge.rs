@@ -4,6 +4,9 @@
 //! side's watermark. Ties go to the left side. The watermark of the side that is behind is also the
 //! merged watermark, so an event is late in the merge exactly if it is late in its side. Only an
 //! idle side, which is passed over, breaks these rules.
+//!
+//! The side that is ahead usually waits in its own stages. A job must be able to empty those for a
+//! checkpoint. So there the merge takes whatever comes, and holds up the sources of that side.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,47 +17,49 @@ use concrt_blocks::{NextSide, OneOf, Pipeline};
 
 use super::round::{ROUNDS_IN_A_STAGE, Round, Spares, Stamp};
 use super::source::{Shared, Source};
+use crate::feeds::{Feeds, covered};
+use crate::shelf::Shelf;
 use crate::timestamp::Timestamp;
 
-/// Merges two pipelines, each of which comes with its sources. `convert` makes the events of both
+/// A job's sources are held up while so many of their events wait in a merge.
+const MOST_WAITING: usize = 4096;
+
+/// Merges two pipelines, each of which comes with the state of its side. `convert` makes the events of both
 /// sides into one type.
 pub(crate) fn merge<'env, L: Send + 'static, R: Send + 'static, T: Send + 'static>(
-    (left, left_sources): (Pipeline<'env, Round<L>>, &[Source]),
-    (right, right_sources): (Pipeline<'env, Round<R>>, &[Source]),
+    (left, left_side): (Pipeline<'env, Round<L>>, Shelf<Side<L>>),
+    (right, right_side): (Pipeline<'env, Round<R>>, Shelf<Side<R>>),
     convert: impl Fn(OneOf<L, R>) -> T + Send + 'static,
 ) -> Pipeline<'env, Round<T>> {
-    let mut merger = Merger {
-        left: Side::new(left_sources),
-        right: Side::new(right_sources),
-        watermark: Timestamp::MIN,
-        has_ticked: false,
-        spares: Spares::new(),
-    };
-    left.interleave(right, move |round| merger.merge(round, &convert)).capacity(ROUNDS_IN_A_STAGE)
+    let mut merger = Merger { watermark: Timestamp::MIN, has_ticked: false, spares: Spares::new() };
+    let merged = left.interleave(right, move |round| {
+        left_side.with(|left| right_side.with(|right| merger.merge((left, right), round, &convert)))
+    });
+    covered(merged).capacity(ROUNDS_IN_A_STAGE)
 }
 
-struct Merger<L, R, T> {
-    left: Side<L>,
-    right: Side<R>,
+struct Merger<T> {
     watermark: Timestamp,
     /// Whether the side that counts the idle time has reported some since both became idle.
     has_ticked: bool,
     spares: Spares<T>,
 }
 
-struct Side<T> {
+pub(crate) struct Side<T> {
     /// The events that wait for the other side to catch up.
-    events: VecDeque<(Timestamp, T)>,
-    stamps: VecDeque<Stamp>,
+    pub(crate) events: VecDeque<(Timestamp, T)>,
+    pub(crate) stamps: VecDeque<Stamp>,
     /// The watermark after those events.
-    watermark: Timestamp,
+    pub(crate) watermark: Timestamp,
     is_idle: bool,
     received: u64,
     sources: Vec<Arc<Shared>>,
+    feeds: Feeds,
+    holds_feeds: bool,
 }
 
 impl<T> Side<T> {
-    fn new(sources: &[Source]) -> Self {
+    pub(crate) fn new(sources: &[Source]) -> Self {
         Self {
             events: VecDeque::new(),
             stamps: VecDeque::new(),
@@ -62,6 +67,16 @@ impl<T> Side<T> {
             is_idle: false,
             received: 0,
             sources: sources.iter().map(|source| source.shared.clone()).collect(),
+            feeds: sources.iter().map(|source| &source.feeds).collect(),
+            holds_feeds: false,
+        }
+    }
+
+    /// Holds up the side's feeds, or lets them go on, by how many events wait.
+    pub(crate) fn regulate_feeds(&mut self) {
+        let is_full = self.events.len() >= MOST_WAITING;
+        if std::mem::replace(&mut self.holds_feeds, is_full) != is_full {
+            self.feeds.iter().for_each(|feed| feed.hold(is_full));
         }
     }
 
@@ -109,14 +124,14 @@ impl<T> Side<T> {
     }
 }
 
-impl<L, R, T> Merger<L, R, T> {
+impl<T> Merger<T> {
     /// Adds `round` to its side. Returns the events that can go on, and the side to read next.
-    fn merge(
+    fn merge<L, R>(
         &mut self,
+        (left, right): (&mut Side<L>, &mut Side<R>),
         round: OneOf<Round<L>, Round<R>>,
         convert: &impl Fn(OneOf<L, R>) -> T,
     ) -> (Round<T>, NextSide) {
-        let Self { left, right, .. } = self;
         // Both sides report the same idle time, so only the first that has not ended counts it.
         let tick = match round {
             OneOf::A(round) => left.receive(round),
@@ -148,7 +163,9 @@ impl<L, R, T> Merger<L, R, T> {
         self.has_ticked &= is_idle && merged.events.is_empty();
         merged.watermark = self.watermark;
         merged.idle = is_idle.then(|| self.idle_time(tick.unwrap_or_default()));
-        let next = if is_any_idle { NextSide::Either } else { behind };
+        left.regulate_feeds();
+        right.regulate_feeds();
+        let next = if is_any_idle || left.feeds.is_job() { NextSide::Either } else { behind };
         (merged, next)
     }
 

@@ -2,9 +2,10 @@
 
 use std::hint::black_box;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::shelf::lock;
 use crate::timestamp::Timestamp;
 
 /// How many rounds a stage holds. Rounds are large, so this only lets the stages overlap.
@@ -64,7 +65,7 @@ impl<T> Round<T> {
     pub(crate) fn recycle(self) {
         let Self { events, mut stamps, spares, .. } = self;
         stamps.clear();
-        spares.lock().push((events, stamps));
+        lock(&spares.0).push((events, stamps));
     }
 }
 
@@ -81,12 +82,8 @@ impl<T> Spares<T> {
 
     /// Returns a round with no events.
     pub(super) fn round(&self, watermark: Timestamp) -> Round<T> {
-        let (events, stamps) = self.lock().pop().unwrap_or_default();
+        let (events, stamps) = lock(&self.0).pop().unwrap_or_default();
         let spares = Self(self.0.clone());
         Round { events, stamps, may_have_late: false, watermark, idle: None, spares }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<Columns<T>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

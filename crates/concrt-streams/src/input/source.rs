@@ -9,7 +9,9 @@ use concrt_blocks::scheduler::BoxError;
 use concrt_blocks::{Behavior, Emitter, Gauge, Pipeline};
 
 use super::round::{Round, Spares, Stamp};
+use crate::feeds::{Feed, Feeds, covered};
 use crate::outcome::attempt;
+use crate::shelf::Shelf;
 use crate::timestamp::{Span, Timestamp};
 
 /// One call of `event_time`, with its options.
@@ -23,6 +25,18 @@ pub(crate) struct Source {
     pub(crate) idle_after: Option<Duration>,
     pub(super) late: Gauge,
     pub(super) shared: Arc<Shared>,
+    pub(crate) clock: Shelf<Clock>,
+    pub(super) feeds: Feeds,
+    /// Whether the times are those of the events. If they are made up, reports leave them out.
+    pub(crate) has_times: bool,
+}
+
+/// How far a source's time has come with the rounds that it has given, its end apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock {
+    pub(crate) watermark: Timestamp,
+    /// The time that leaps are measured from: the greatest so far, and any idle time since.
+    pub(crate) greatest: Timestamp,
 }
 
 /// What a source's stage shares with later stages.
@@ -34,7 +48,7 @@ pub(super) struct Shared {
 }
 
 impl Source {
-    pub(crate) fn new(name: String, lateness: Duration) -> Self {
+    pub(crate) fn new(name: String, lateness: Duration, feeds: Feeds) -> Self {
         let shared = Shared { read: 0.into(), round_size: RoundSize::FIRST.into() };
         Self {
             name,
@@ -44,6 +58,9 @@ impl Source {
             idle_after: None,
             late: Gauge::new("late events"),
             shared: Arc::new(shared),
+            clock: Shelf::new(Clock { watermark: Timestamp::MIN, greatest: Timestamp::MIN }),
+            feeds,
+            has_times: true,
         }
     }
 }
@@ -107,27 +124,28 @@ pub(crate) fn stamp<'env, T: Send + 'static>(
         spares,
         latest_length: 0,
         passed_on: 0,
-        greatest: Timestamp::MIN,
         has_timer: false,
+        owes_round: source.feeds.is_job(),
         gauge,
     };
-    let rounds = events.custom(stamper).name(&source.name).capacity(RoundSize::FIRST);
-    rounds.gauge(&shown).gauge(&source.late)
+    let rounds = covered(events.custom(stamper)).name(&source.name).capacity(RoundSize::FIRST);
+    if source.has_times { rounds.gauge(&shown).gauge(&source.late) } else { rounds }
 }
 
 /// Gives a round whenever the next stage has room, so no event waits for a later one.
 struct Stamper<T, F> {
     time_of: F,
     source: Source,
-    /// The next round, which has no stamps yet, and the watermark before its events.
+    /// The next round, which has no stamps and no watermark yet.
     round: Round<T>,
     spares: Spares<T>,
     /// How many events the latest round had, and so how many the next one gets room for.
     latest_length: usize,
     passed_on: u64,
-    /// The time that leaps are measured from: the greatest so far, and any idle time since.
-    greatest: Timestamp,
     has_timer: bool,
+    /// A merge waits for a round of its left side before it takes any other, which in a job would
+    /// hold up a checkpoint. So a job's source begins with a round, if need be an empty one.
+    owes_round: bool,
     gauge: WatermarkGauge,
 }
 
@@ -142,8 +160,9 @@ impl<T, F> Stamper<T, F> {
 
     /// Works out the stamps of the round's events, and the watermark after them.
     fn add_stamps(&mut self) {
-        let Round { ref events, ref mut stamps, mut watermark, .. } = self.round;
-        let (mut greatest, mut has_late) = (self.greatest, false);
+        let Round { ref events, ref mut stamps, .. } = self.round;
+        let Clock { mut watermark, mut greatest } = self.source.clock.take();
+        let mut has_late = false;
         let Source { index: source, lateness, max_leap, .. } = self.source;
         let [lateness, max_leap] = [lateness, max_leap.unwrap_or(Duration::MAX)].map(Span::from);
         stamps.extend(events.iter().map(|&(time, _)| {
@@ -156,8 +175,8 @@ impl<T, F> Stamper<T, F> {
             }
             stamp
         }));
-        (self.round.watermark, self.greatest, self.round.may_have_late) =
-            (watermark, greatest, has_late);
+        self.source.clock.put(Clock { watermark, greatest });
+        (self.round.watermark, self.round.may_have_late) = (watermark, has_late);
     }
 
     fn give_round(&mut self, idle: Option<Duration>, out: &mut Emitter<'_, Round<T>>) {
@@ -170,7 +189,7 @@ impl<T, F> Stamper<T, F> {
             out.set_timer(None);
         }
         self.round.idle = idle;
-        let next = self.spares.round(self.round.watermark);
+        let next = self.spares.round(Timestamp::MIN);
         out.emit(std::mem::replace(&mut self.round, next));
     }
 }
@@ -196,7 +215,7 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
     }
 
     fn on_demand(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
-        if !self.round.events.is_empty() {
+        if std::mem::take(&mut self.owes_round) || !self.round.events.is_empty() {
             self.give_round(None, out);
         } else if self.source.idle_after.is_some() && !std::mem::replace(&mut self.has_timer, true)
         {
@@ -208,9 +227,13 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
     /// The next demand sets the timer again.
     fn on_timer(&mut self, out: &mut Emitter<'_, Round<T>>) -> Result<(), BoxError> {
         self.has_timer = false;
-        if self.round.events.is_empty() && out.is_input_idle() {
-            self.greatest = self.greatest + self.source.idle_after.unwrap_or_default();
-            self.give_round(self.source.idle_after, out);
+        let Source { idle_after, clock, feeds, .. } = &self.source;
+        let quiet = idle_after.unwrap_or_default();
+        let is_idle = feeds.iter().all(|feed| feed.is_idle(quiet)) && out.is_input_idle();
+        if self.round.events.is_empty() && is_idle {
+            clock.with(|clock| clock.greatest = clock.greatest + quiet);
+            feeds.iter().for_each(Feed::note_progress);
+            self.give_round(Some(quiet), out);
         }
         Ok(())
     }
@@ -219,9 +242,11 @@ impl<T: Send + 'static, F: FnMut(&T) -> Timestamp + Send> Behavior for Stamper<T
         if !self.round.events.is_empty() {
             self.give_round(None, out);
         }
-        if !out.has_input_failed() {
-            self.round.watermark = Timestamp::MAX;
-            self.give_round(None, out);
+        out.set_timer(None);
+        // The input of a job that is stopped goes on in a later run.
+        if !out.has_input_failed() && self.source.feeds.iter().all(Feed::has_ended) {
+            self.gauge.set(Timestamp::MAX);
+            out.emit(self.spares.round(Timestamp::MAX));
         }
         Ok(())
     }

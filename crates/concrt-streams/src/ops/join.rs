@@ -36,10 +36,10 @@ pub(crate) struct Join<K, L, R> {
 
 pub(crate) struct JoinState<K, L, R> {
     /// The events that wait for the watermark.
-    events: TimeQueue<(K, OneOf<L, R>)>,
-    hasher: RandomState,
-    left: HeldEvents<K, L>,
-    right: HeldEvents<K, R>,
+    pub(super) events: TimeQueue<(K, OneOf<L, R>)>,
+    pub(super) hasher: RandomState,
+    pub(super) left: HeldEvents<K, L>,
+    pub(super) right: HeldEvents<K, R>,
 }
 
 impl<K, L, R> Default for JoinState<K, L, R> {
@@ -54,22 +54,22 @@ impl<K, L, R> Default for JoinState<K, L, R> {
 }
 
 /// One side's held events. An event's *position* counts all events that the side has ever held.
-struct HeldEvents<K, T> {
-    queue: VecDeque<Held<K, T>>,
+pub(super) struct HeldEvents<K, T> {
+    pub(super) queue: VecDeque<Held<K, T>>,
     /// The position of the first event in `queue`.
     expired: u64,
     /// The positions of the first and the last event of each key.
     chains: HashTable<[u64; 2]>,
 }
 
-struct Held<K, T> {
-    order: Order,
-    hash: u64,
-    key: K,
-    event: T,
-    has_partner: bool,
+pub(super) struct Held<K, T> {
+    pub(super) order: Order,
+    pub(super) hash: u64,
+    pub(super) key: K,
+    pub(super) event: T,
+    pub(super) has_partner: bool,
     /// The position of the key's next event.
-    next: Option<u64>,
+    pub(super) next: Option<u64>,
 }
 
 impl<K: Eq, T> HeldEvents<K, T> {
@@ -90,7 +90,7 @@ impl<K: Eq, T> HeldEvents<K, T> {
     }
 
     #[inline]
-    fn push(&mut self, new: Held<K, T>) {
+    pub(super) fn push(&mut self, new: Held<K, T>) {
         let Self { queue, expired, chains } = self;
         let index = |position: u64| (position - *expired) as usize;
         let position = *expired + queue.len() as u64;
@@ -136,7 +136,7 @@ impl<K, T> HeldEvents<K, T> {
 
 impl<K, T> Held<K, T> {
     #[inline]
-    fn new(order: Order, hash: u64, key: K, event: T) -> Self {
+    pub(super) fn new(order: Order, hash: u64, key: K, event: T) -> Self {
         Self { order, hash, key, event, has_partner: false, next: None }
     }
 }

@@ -27,14 +27,14 @@ pub(super) trait Due {
 pub(crate) struct KeyTable<K, V> {
     hasher: RandomState,
     slots: HashTable<u32>,
-    entries: Slab<Entry<K, V>>,
+    pub(super) entries: Slab<Entry<K, V>>,
     /// A slot counts only at the place that its entry is `queued` at. Others are left over.
     queue: TimeQueue<usize>,
 }
 
-struct Entry<K, V> {
-    key: K,
-    value: V,
+pub(super) struct Entry<K, V> {
+    pub(super) key: K,
+    pub(super) value: V,
     /// This is never after the value is due.
     queued: Order,
 }

@@ -10,19 +10,31 @@ use foldhash::HashMap;
 use super::time_queue::TimeQueue;
 use crate::outcome::{Order, Outcome, attempt};
 use crate::shards::{Keyed, Operator, Progress};
-use crate::timestamp::Span;
+use crate::timestamp::{Span, Timestamp};
 
 pub(crate) struct Lookup<K, T, V>(pub(crate) PhantomData<fn(K, T, V)>);
 
 pub(crate) struct LookupState<K, T, V> {
     /// The events and values that wait for the watermark.
-    waiting: TimeQueue<(K, OneOf<T, V>)>,
-    values: HashMap<K, V>,
+    pub(super) waiting: TimeQueue<(K, OneOf<T, V>)>,
+    pub(super) values: HashMap<K, V>,
 }
 
 impl<K, T, V> Default for LookupState<K, T, V> {
     fn default() -> Self {
         Self { waiting: TimeQueue::default(), values: HashMap::default() }
+    }
+}
+
+impl<K, T, V> LookupState<K, T, V> {
+    #[inline]
+    pub(super) fn add(&mut self, key: K, time: Timestamp, number: u64, event: OneOf<T, V>) {
+        let order = match event {
+            // An event waits until its instant is over, since a value of that time may still come.
+            OneOf::A(_) => Order::closing(time.plus(Span::INSTANT), number),
+            OneOf::B(_) => Order::of_event(time, number),
+        };
+        self.waiting.push(order, (key, event));
     }
 }
 
@@ -45,12 +57,7 @@ where
         state: &mut Self::State,
         Keyed { time, number, key, event }: Keyed<K, OneOf<T, V>>,
     ) -> Result<(), BoxError> {
-        let order = match event {
-            // An event waits until its instant is over, since a value of that time may still come.
-            OneOf::A(_) => Order::closing(time.plus(Span::INSTANT), number),
-            OneOf::B(_) => Order::of_event(time, number),
-        };
-        state.waiting.push(order, (key, event));
+        state.add(key, time, number, event);
         Ok(())
     }
 

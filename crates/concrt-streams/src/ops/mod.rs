@@ -11,6 +11,10 @@ mod sorted;
 mod process;
 mod join;
 mod lookup;
+#[cfg(feature = "checkpoint")]
+pub(crate) mod by_key;
+#[cfg(feature = "checkpoint")]
+pub(crate) mod stored;
 
 pub(crate) use self::join::Join;
 pub use self::join::Joined;

@@ -33,9 +33,9 @@ pub(super) struct Pane<K, S> {
 pub(crate) struct Panes<K, S> {
     hasher: RandomState,
     /// The latest pane, which most events belong to.
-    latest: Option<Pane<K, S>>,
+    pub(super) latest: Option<Pane<K, S>>,
     /// The other panes, by their ends.
-    earlier: BTreeMap<Timestamp, Pane<K, S>>,
+    pub(super) earlier: BTreeMap<Timestamp, Pane<K, S>>,
     /// How many keys the panes have together.
     len: usize,
     /// How many keys the next new pane gets room for.
@@ -65,9 +65,24 @@ impl<K: Hash + Eq, S> Panes<K, S> {
         (grid, functions): (Grid, &F),
         Keyed { time, number, key, event }: Keyed<K, F::Event>,
     ) -> Result<(), BoxError> {
+        let new = || Folded { first: number, value: functions.init() };
+        self.update((time, || grid.pane_of(time)), (key, new), |value| functions.fold(value, event))
+    }
+
+    /// Calls `f` on the value of `key` in the pane of `time`. A new pane gets its times from
+    /// `pane_of`, and a new key its state from `new`.
+    #[inline(always)]
+    pub(super) fn update(
+        &mut self,
+        (time, pane_of): (Timestamp, impl FnOnce() -> Option<Range<Timestamp>>),
+        (key, new): (K, impl FnOnce() -> Folded<S>),
+        f: impl FnOnce(&mut S),
+    ) -> Result<(), BoxError> {
         let pane = match &mut self.latest {
             Some(latest) if latest.times.contains(&time) => latest,
-            latest => other_pane(latest, &mut self.earlier, &mut self.expected_keys, grid, time)?,
+            latest => {
+                other_pane(latest, &mut self.earlier, &mut self.expected_keys, pane_of, time)?
+            }
         };
         let Pane { keys, indices, .. } = pane;
         let hash = self.hasher.hash_one(&key);
@@ -75,7 +90,7 @@ impl<K: Hash + Eq, S> Panes<K, S> {
             Some(&index) => index,
             None => {
                 let index = keys.len().try_into().expect(TOO_MANY_KEYS);
-                keys.push((key, Folded { first: number, value: functions.init() }));
+                keys.push((key, new()));
                 self.len += 1;
                 indices.insert_unique(hash, index, |&index| {
                     self.hasher.hash_one(&keys[index as usize].0)
@@ -83,7 +98,7 @@ impl<K: Hash + Eq, S> Panes<K, S> {
                 index
             }
         };
-        functions.fold(&mut keys[index as usize].1.value, event);
+        f(&mut keys[index as usize].1.value);
         Ok(())
     }
 
@@ -107,12 +122,12 @@ fn other_pane<'a, K, S>(
     latest: &'a mut Option<Pane<K, S>>,
     earlier: &'a mut BTreeMap<Timestamp, Pane<K, S>>,
     expected_keys: &mut usize,
-    grid: Grid,
+    pane_of: impl FnOnce() -> Option<Range<Timestamp>>,
     time: Timestamp,
 ) -> Result<&'a mut Pane<K, S>, BoxError> {
     // Asking the previous pane first spares most delayed events the divisions in `pane_of`.
     let previous = earlier.last_key_value().map(|(_, pane)| pane.times.clone());
-    let times = previous.filter(|times| times.contains(&time)).or_else(|| grid.pane_of(time));
+    let times = previous.filter(|times| times.contains(&time)).or_else(pane_of);
     let times = times.ok_or_else(|| {
         format!("a window of the event at {time} would reach beyond the years 1678 to 2261")
     })?;

@@ -84,8 +84,8 @@ pub(crate) struct Process<K, T, S, U, OnEvent, OnTimer> {
 
 pub(crate) struct ProcessState<K, T, S> {
     /// The events that wait for the watermark.
-    events: TimeQueue<(K, T)>,
-    keys: KeyTable<K, KeyState<S>>,
+    pub(super) events: TimeQueue<(K, T)>,
+    pub(super) keys: KeyTable<K, KeyState<S>>,
 }
 
 impl<K, T, S> Default for ProcessState<K, T, S> {
@@ -94,11 +94,11 @@ impl<K, T, S> Default for ProcessState<K, T, S> {
     }
 }
 
-struct KeyState<S> {
-    state: Option<S>,
-    timer: Order,
+pub(super) struct KeyState<S> {
+    pub(super) state: Option<S>,
+    pub(super) timer: Order,
     /// How often the timer may still fire after the end of the input.
-    last_firings: u64,
+    pub(super) last_firings: u64,
 }
 
 impl<S> Due for KeyState<S> {

@@ -14,9 +14,9 @@ use crate::timestamp::{Span, Timestamp};
 pub(crate) struct Sessions<F>(pub(crate) Span, pub(crate) F);
 
 pub(crate) struct SessionsState<K, S> {
-    keys: KeyTable<K, KeySessions<S>>,
+    pub(super) keys: KeyTable<K, KeySessions<S>>,
     /// How many sessions are not their key's latest.
-    earlier: usize,
+    pub(super) earlier: usize,
 }
 
 impl<K, S> Default for SessionsState<K, S> {
@@ -25,19 +25,19 @@ impl<K, S> Default for SessionsState<K, S> {
     }
 }
 
-struct Session<S> {
-    start: Timestamp,
-    end: Timestamp,
+pub(super) struct Session<S> {
+    pub(super) start: Timestamp,
+    pub(super) end: Timestamp,
     /// The number of the session's first event to arrive.
-    first: u64,
-    value: S,
+    pub(super) first: u64,
+    pub(super) value: S,
 }
 
 /// One key's open sessions.
-struct KeySessions<S> {
-    latest: Session<S>,
+pub(super) struct KeySessions<S> {
+    pub(super) latest: Session<S>,
     /// The other sessions, by their starts.
-    earlier: BTreeMap<Timestamp, Session<S>>,
+    pub(super) earlier: BTreeMap<Timestamp, Session<S>>,
 }
 
 impl<S> Due for KeySessions<S> {

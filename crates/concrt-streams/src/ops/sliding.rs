@@ -21,11 +21,11 @@ use crate::timestamp::Timestamp;
 pub(crate) struct Sliding<F>(pub(crate) Grid, pub(crate) F);
 
 pub(crate) struct SlidingState<K, S> {
-    open: Panes<K, S>,
+    pub(super) open: Panes<K, S>,
     /// The keys that have a closed pane in the next window.
-    closed: HashMap<K, PaneQueue<S>>,
+    pub(super) closed: HashMap<K, PaneQueue<S>>,
     /// The next window, if any key has a closed pane in it.
-    next: Option<Range<Timestamp>>,
+    pub(super) next: Option<Range<Timestamp>>,
 }
 
 impl<K, S> Default for SlidingState<K, S> {
@@ -35,13 +35,13 @@ impl<K, S> Default for SlidingState<K, S> {
 }
 
 /// One key's closed panes, each with its start.
-struct PaneQueue<S> {
-    panes: VecDeque<(Timestamp, Folded<S>)>,
+pub(super) struct PaneQueue<S> {
+    pub(super) panes: VecDeque<(Timestamp, Folded<S>)>,
     /// How many panes are in the old part.
-    old: usize,
+    pub(super) old: usize,
     /// How many panes are in the old part or in `new_total`.
-    counted: usize,
-    new_total: Option<Folded<S>>,
+    pub(super) counted: usize,
+    pub(super) new_total: Option<Folded<S>>,
 }
 
 fn merge<F: Fold>(functions: &F, earlier: &mut Folded<F::Value>, later: Folded<F::Value>) {

@@ -138,12 +138,17 @@ impl<T> TimeQueue<T> {
         }
     }
 
+    /// Returns all items, in no particular order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Order, &T)> {
+        let all = self.buckets.iter().flatten().chain(&self.due).chain(&self.stragglers);
+        all.map(|Entry(order, item)| (*order, item))
+    }
+
     pub(super) fn retain(&mut self, mut keep: impl FnMut(Order, &T) -> bool) {
         let mut keep = |Entry(order, item): &Entry<T>| keep(*order, item);
         self.buckets.iter_mut().for_each(|bucket| bucket.retain(&mut keep));
         self.due.retain(&mut keep);
         self.stragglers.retain(keep);
-        let waiting: usize = self.buckets.iter().map(Vec::len).sum();
-        self.len = waiting + self.due.len() + self.stragglers.len();
+        self.len = self.iter().count();
     }
 }

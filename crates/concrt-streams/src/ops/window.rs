@@ -85,9 +85,9 @@ impl Window {
 /// neighboring starts or ends of windows, so each step has one pane or two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Grid {
-    length: i64,
-    step: i64,
-    offset: i64,
+    pub(crate) length: i64,
+    pub(crate) step: i64,
+    pub(crate) offset: i64,
 }
 
 impl Grid {

@@ -31,39 +31,43 @@ use concrt_blocks::{Gauge, Pipeline};
 pub(crate) use self::operator::{Keyed, Operator, Progress};
 use self::part::Part;
 use self::route::Router;
+pub(crate) use self::route::Shards;
 use self::sequence::Sequencer;
 use self::tuning::Tuning;
+#[cfg(feature = "checkpoint")]
+pub(crate) use self::{part::Home, route::shard_of};
+use crate::feeds::{Feeds, covered};
 use crate::input::{Input, ROUNDS_IN_A_STAGE, WatermarkGauge};
 use crate::names::StageNames;
+use crate::shelf::Shelf;
 
-/// Each round costs a message for each shard, so a greater width gets no more shards.
-const MOST_SHARDS: usize = 256;
-
-/// Adds the stages that run `operator` on `input`, for up to `width` keys at a time.
-#[track_caller]
+/// Adds the stages that run `operator` on `input`, and that keep their state in `shards`.
 pub(crate) fn run<'env, O: Operator + 'env>(
-    Input { rounds, late, round_size }: Input<'env, O::Event>,
-    width: usize,
+    Input { rounds, late, round_size, has_times }: Input<'env, O::Event>,
+    shards: Shelf<Shards<O::State>>,
     key: impl Fn(&O::Event) -> O::Key + Send + 'env,
     operator: O,
     names: &StageNames,
 ) -> Pipeline<'env, O::Out> {
-    assert!(width > 0, "`width` must be at least 1");
-    let shards = width.min(MOST_SHARDS);
+    let width = shards.with(|shards| shards.homes.len());
     let operator = Arc::new(operator);
     let (watermark, open) = (WatermarkGauge::new(), Gauge::new(O::OPEN));
-    let gauges = [watermark.0.clone(), open.clone(), late.total.clone()];
-    let tuning = Tuning::new::<O::Event>(round_size, shards);
-    let router = Router::new(operator.clone(), key, shards, late, tuning.uses_lanes());
-    let sequencer = Sequencer::new(operator.clone(), shards, tuning, watermark, open);
+    let gauges =
+        [(watermark.0.clone(), has_times), (open.clone(), true), (late.total.clone(), has_times)];
+    let tuning = Tuning::new::<O::Event>(round_size, width);
+    let (uses_lanes, feeds) = (tuning.uses_lanes(), Feeds::of(&rounds));
+    let router = Router { operator: operator.clone(), key, shards, late, uses_lanes, feeds };
+    let sequencer = Sequencer::new(operator.clone(), width, tuning, watermark, open);
 
-    let mut parts = rounds.custom(router).name(names.of_part("keys")).capacity(ROUNDS_IN_A_STAGE);
-    if shards > 1 {
+    let routed = covered(rounds.custom(router)).name(names.of_part("keys"));
+    let mut parts = routed.capacity(ROUNDS_IN_A_STAGE);
+    if width > 1 {
         let work = move |_: &mut Option<()>, part: Part<_, _, _, _>| {
             part.finish(&*operator).map(Part::Fired)
         };
-        let lanes = parts.map_by_key(shards, Part::shard, work).name(names.of_part("lanes"));
-        parts = lanes.capacity(ROUNDS_IN_A_STAGE * shards);
+        let lanes = covered(parts.map_by_key(width, Part::shard, work));
+        parts = lanes.name(names.of_part("lanes")).capacity(ROUNDS_IN_A_STAGE * width);
     }
-    gauges.iter().fold(parts.custom(sequencer).name(names.of_last()), Pipeline::gauge)
+    let shown = gauges.iter().filter_map(|(gauge, is_shown)| is_shown.then_some(gauge));
+    shown.fold(parts.custom(sequencer).name(names.of_last()), Pipeline::gauge)
 }

@@ -17,14 +17,14 @@ use crate::outcome::{Failure, Order, Outcome, attempt};
 use crate::timestamp::Timestamp;
 
 /// Where a shard's state is.
-pub(super) enum Home<S> {
+pub(crate) enum Home<S> {
     Here(S),
     Lent(Receiver<S>),
 }
 
 impl<S: Default + Send + 'static> Home<S> {
     /// Takes the state, and first waits for it if it is lent.
-    pub(super) fn take(&mut self) -> Result<S, BoxError> {
+    pub(crate) fn take(&mut self) -> Result<S, BoxError> {
         match std::mem::replace(self, Self::Here(S::default())) {
             Self::Here(state) => Ok(state),
             // A stage that is canceled keeps its results until its call ends, and the state may be

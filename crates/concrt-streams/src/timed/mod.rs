@@ -11,8 +11,12 @@ use std::time::Duration;
 use concrt_blocks::scheduler::BoxError;
 use concrt_blocks::{OneOf, Pipeline, Target, discard};
 
-use crate::input::{Handler, Input, Late, Policy, Round, Source, merge, stamp};
+#[cfg(feature = "checkpoint")]
+pub(crate) use self::operators::either;
+use crate::feeds::Feeds;
+use crate::input::{Handler, Input, Late, Policy, Round, Side, Source, merge, stamp};
 use crate::names::StageNames;
+use crate::shelf::Shelf;
 use crate::timestamp::Timestamp;
 
 /// Adds [`event_time`](Self::event_time) to every [`Pipeline`].
@@ -43,7 +47,7 @@ pub trait EventTime<'env, T>: sealed::Sealed {
     ) -> Timed<'env, T>;
 }
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
 
     impl<T> Sealed for concrt_blocks::Pipeline<'_, T> {}
@@ -56,12 +60,10 @@ impl<'env, T: Send + 'static> EventTime<'env, T> for Pipeline<'env, T> {
         time: impl FnMut(&T) -> Timestamp + Send + 'env,
         lateness: Duration,
     ) -> Timed<'env, T> {
-        Timed {
-            build: Box::new(move |sources, _| stamp(self, time, &sources[0])),
-            name: String::new(),
-            sources: vec![Source::new(StageNames::new("event_time").of_last(), lateness)],
-            policies: Vec::new(),
-        }
+        let source =
+            Source::new(StageNames::new("event_time").of_last(), lateness, Feeds::of(&self));
+        let build = move |sources: &[Source], _| stamp(self, time, &sources[0]);
+        Timed::new(Box::new(build), String::new(), vec![source])
     }
 }
 
@@ -89,7 +91,11 @@ pub struct Timed<'env, T> {
     build: Box<Build<'env, T>>,
     /// The name of the last merge, if there is one.
     name: String,
-    sources: Vec<Source>,
+    pub(crate) sources: Vec<Source>,
+    /// The sides of the merges so far. The last is for these events as a side of the next merge.
+    pub(crate) sides: Vec<Shelf<Side<T>>>,
+    /// The watermark of all sources together, if an operator's input has a stage that keeps one.
+    pub(crate) watermark: Shelf<Timestamp>,
     /// What to do with the late events of the sources that have these indices.
     policies: Vec<(Range<u32>, Policy<'env, T>)>,
 }
@@ -97,6 +103,12 @@ pub struct Timed<'env, T> {
 type Build<'env, T> = dyn FnOnce(&[Source], String) -> Pipeline<'env, Round<T>> + Send + 'env;
 
 impl<'env, T: Send + 'static> Timed<'env, T> {
+    fn new(build: Box<Build<'env, T>>, name: String, sources: Vec<Source>) -> Self {
+        let sides = vec![Shelf::new(Side::new(&sources))];
+        let watermark = Shelf::new(Timestamp::MIN);
+        Self { build, name, sources, sides, watermark, policies: Vec::new() }
+    }
+
     /// Sends each late event to `target`, which becomes a part of the run as with
     /// [`Pipeline::tee`].
     ///
@@ -230,10 +242,11 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         other.number_from(self.sources.len());
         let policies = [&mut self, &mut other].map(|side| std::mem::take(&mut side.policies));
         let convert = |(OneOf::A(event) | OneOf::B(event))| event;
-        Self {
-            policies: policies.into_iter().flatten().collect(),
-            ..self.combine(other, convert, StageNames::new("merge").of_last())
-        }
+        let sides = [&self.sides[..], &other.sides].concat();
+        let mut merged = self.combine(other, convert, StageNames::new("merge").of_last());
+        merged.policies.extend(policies.into_iter().flatten());
+        merged.sides.splice(..0, sides);
+        merged
     }
 
     /// Makes room for `count` sources before this input's own.
@@ -247,18 +260,20 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         }
     }
 
-    /// Merges with `other`, whose sources must be numbered after these. The result has no policies.
+    /// Merges with `other`, whose sources must be numbered after these. The result has no policies
+    /// and no earlier sides, and takes over the shelf of this watermark.
     fn combine<U: Send + 'static, E: Send + 'static>(
-        self,
-        other: Timed<'env, U>,
+        mut self,
+        mut other: Timed<'env, U>,
         convert: impl Fn(OneOf<T, U>) -> E + Send + 'static,
         name: String,
     ) -> Timed<'env, E> {
         let count = self.sources.len();
+        let sides = self.sides.pop().zip(other.sides.pop()).expect("each input has its own side");
         let build = move |sources: &[Source], name| {
             let (left, right) = sources.split_at(count);
-            let left = ((self.build)(left, self.name), left);
-            merge(left, ((other.build)(right, other.name), right), convert).name(name)
+            let left = ((self.build)(left, self.name), sides.0);
+            merge(left, ((other.build)(right, other.name), sides.1), convert).name(name)
         };
         let mut sources = self.sources;
         for mut source in other.sources {
@@ -268,7 +283,7 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
             }
             sources.push(source);
         }
-        Timed { build: Box::new(build), name, sources, policies: Vec::new() }
+        Timed { watermark: self.watermark, ..Timed::new(Box::new(build), name, sources) }
     }
 
     /// Takes the policies, for an operator whose events `unwrap` turns into those of this input.
@@ -277,17 +292,18 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     }
 
     fn build_input(self, handlers: Vec<Handler<'env, T>>, names: &StageNames) -> Input<'env, T> {
-        Input::new((self.build)(&self.sources, self.name), &self.sources, handlers, names)
+        let rounds = (self.build)(&self.sources, self.name);
+        Input::new(rounds, &self.sources, self.watermark, handlers, names)
     }
 
     /// Returns the input of an operator that reads these events alone.
-    fn into_input(mut self, names: &StageNames) -> Input<'env, T> {
+    pub(crate) fn into_input(mut self, names: &StageNames) -> Input<'env, T> {
         let handlers = self.take_handlers(identity);
         self.build_input(handlers, names)
     }
 
     /// Returns the input of an operator that reads these events and those of `other`.
-    fn into_input_with<U: Send + 'static>(
+    pub(crate) fn into_input_with<U: Send + 'static>(
         mut self,
         mut other: Timed<'env, U>,
         names: &StageNames,

@@ -13,7 +13,7 @@ use crate::ops::{
     Functions, Join, Joined, KeyContext, Lookup, Process, Sessions, Shape, Sliding, Sorted,
     Tumbling, Window, Windowed,
 };
-use crate::shards::run;
+use crate::shards::{Shards, run};
 
 impl<'env, T: Send + 'static> Timed<'env, T> {
     /// Folds the events of each `key` in each window into a state, for up to `width` keys at a
@@ -69,10 +69,14 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
         let functions = Functions((init, fold, merge), PhantomData);
         match window.0 {
             Shape::Fixed(grid) if grid.is_tumbling() => {
-                run(input, width, key, Tumbling(grid, functions), names)
+                run(input, Shards::shelved(width), key, Tumbling(grid, functions), names)
             }
-            Shape::Fixed(grid) => run(input, width, key, Sliding(grid, functions), names),
-            Shape::Sessions { gap } => run(input, width, key, Sessions(gap, functions), names),
+            Shape::Fixed(grid) => {
+                run(input, Shards::shelved(width), key, Sliding(grid, functions), names)
+            }
+            Shape::Sessions { gap } => {
+                run(input, Shards::shelved(width), key, Sessions(gap, functions), names)
+            }
         }
     }
 
@@ -82,7 +86,7 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     #[track_caller]
     pub fn sorted(self) -> Pipeline<'env, T> {
         let names = &StageNames::new("sorted");
-        run(self.into_input(names), 1, |_| (), Sorted(PhantomData), names)
+        run(self.into_input(names), Shards::shelved(1), |_| (), Sorted(PhantomData), names)
     }
 
     /// Calls `on_event` on each event with the state of its `key`, and `on_timer` when the key's
@@ -143,7 +147,7 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     {
         let names = &StageNames::new("process_by_key");
         let process = Process { on_event, on_timer, types: PhantomData };
-        run(self.into_input(names), width, key, process, names)
+        run(self.into_input(names), Shards::shelved(width), key, process, names)
     }
 
     /// Pairs each event with every event of `other` that has the same key, and whose time is at
@@ -180,7 +184,13 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     {
         let names = &StageNames::new("join");
         let join = Join { within: within.into(), types: PhantomData };
-        run(self.into_input_with(other, names), 1, either(key, other_key), join, names)
+        run(
+            self.into_input_with(other, names),
+            Shards::shelved(1),
+            either(key, other_key),
+            join,
+            names,
+        )
     }
 
     /// Gives each event with the latest of `values` that has the same key and is no later than the
@@ -214,12 +224,21 @@ impl<'env, T: Send + 'static> Timed<'env, T> {
     ) -> Pipeline<'env, (T, Option<V>)> {
         let names = &StageNames::new("lookup");
         let key = either(key, value_key);
-        run(self.into_input_with(values, names), 1, key, Lookup(PhantomData), names)
+        run(
+            self.into_input_with(values, names),
+            Shards::shelved(1),
+            key,
+            Lookup(PhantomData),
+            names,
+        )
     }
 }
 
 /// Returns the key function for the events of two sides.
-fn either<L, R, K>(left: impl Fn(&L) -> K, right: impl Fn(&R) -> K) -> impl Fn(&OneOf<L, R>) -> K {
+pub(crate) fn either<L, R, K>(
+    left: impl Fn(&L) -> K,
+    right: impl Fn(&R) -> K,
+) -> impl Fn(&OneOf<L, R>) -> K {
     move |event| match event {
         OneOf::A(event) => left(event),
         OneOf::B(event) => right(event),
