@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use concrt::streams::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smol_str::SmolStr;
 
@@ -11,6 +11,7 @@ pub const LONGEST_LINE: usize = 16 << 20;
 /// How many bytes are kept of a line that is too long.
 const EXCERPT: usize = 200;
 
+#[derive(Serialize, Deserialize)]
 pub struct Event {
     pub user: SmolStr,
     pub time: Timestamp,

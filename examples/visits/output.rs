@@ -6,13 +6,13 @@ use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use concrt::BoxError;
 use concrt::streams::Windowed;
+use concrt::streams::checkpoint::{Job, Output};
 use concrt_example_support::{Escaped, check_not_an_input, create_output, with_path};
 use smol_str::SmolStr;
 
 use crate::{Arguments, Visit};
-
-type File = Box<dyn Write + Send>;
 
 pub struct Outputs {
     pub visits: Visits,
@@ -21,10 +21,10 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn create(Arguments { file, output, late, rejects, .. }: &Arguments) -> io::Result<Self> {
+    pub fn create(arguments: &Arguments) -> Result<Self, BoxError> {
         // No file is emptied until all are known to be writable, and to be different files.
-        let mut checked = vec![file.as_path()];
-        for path in [Some(output), late.as_ref(), rejects.as_ref()].into_iter().flatten() {
+        let mut checked = vec![arguments.file.as_path()];
+        for path in arguments.outputs() {
             if path != Path::new("-") && (path.is_file() || path.is_dir() || !path.exists()) {
                 fs::File::options()
                     .create(true)
@@ -35,16 +35,52 @@ impl Outputs {
                 checked.push(path);
             }
         }
-        let create = |path: &PathBuf| create_output(path, []).map(|file| (path.clone(), file));
-        let visits = Visits::new(create(output)?)?;
-        let late = SetAside::new(late.as_ref().map(create).transpose()?, "--late");
-        let rejects = SetAside::new(rejects.as_ref().map(create).transpose()?, "--rejects");
+        Self::open(arguments, |path| {
+            Ok(File::Plain(path.into(), BufWriter::new(create_output(path, [])?)))
+        })
+    }
+
+    pub fn of_job(job: &Job, arguments: &Arguments) -> Result<Self, BoxError> {
+        Self::open(arguments, |path| Ok(File::OfJob(job.file(path)?)))
+    }
+
+    fn open(
+        Arguments { output, late, rejects, .. }: &Arguments,
+        open: impl Fn(&Path) -> Result<File, BoxError>,
+    ) -> Result<Self, BoxError> {
+        let mut visits = Visits(open(output)?);
+        visits.0.write(b"user,first,last,events\n")?;
+        visits.0.flush()?;
+        let late = SetAside { file: late.as_deref().map(&open).transpose()?, option: "--late" };
+        let rejects =
+            SetAside { file: rejects.as_deref().map(&open).transpose()?, option: "--rejects" };
         Ok(Self { visits, late, rejects })
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.late.flush()?;
-        self.rejects.flush()
+        let mut files = self.late.file.iter_mut().chain(&mut self.rejects.file);
+        files.try_for_each(File::flush).map_err(hide_kind)
+    }
+}
+
+/// A file whose errors name its path.
+enum File {
+    Plain(PathBuf, BufWriter<Box<dyn Write + Send>>),
+    OfJob(Output),
+}
+
+impl File {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Plain(path, file) => file.write_all(bytes).map_err(with_path(path)),
+            Self::OfJob(file) => file.write_all(bytes),
+        }
+    }
+
+    /// A job flushes its files with each checkpoint.
+    fn flush(&mut self) -> io::Result<()> {
+        let Self::Plain(path, file) = self else { return Ok(()) };
+        file.flush().map_err(with_path(path))
     }
 }
 
@@ -57,69 +93,50 @@ fn as_text(text: &str) -> Cow<'_, str> {
     if is_formula { format!("'{text}").into() } else { text.into() }
 }
 
-pub struct Visits {
-    path: PathBuf,
-    csv: csv::Writer<File>,
-}
+pub struct Visits(File);
 
 impl Visits {
-    fn new((path, file): (PathBuf, File)) -> io::Result<Self> {
-        let mut visits = Self { path, csv: csv::Writer::from_writer(file) };
-        visits.csv.write_record(["user", "first", "last", "events"])?;
-        visits.write(Vec::new())?;
-        Ok(visits)
-    }
-
-    /// Writes `visits`, and flushes the file.
+    /// Writes `visits` as CSV, and flushes the file.
     pub fn write(&mut self, visits: Vec<Windowed<SmolStr, Visit>>) -> io::Result<()> {
-        let written = visits.into_iter().try_for_each(|Windowed { key, start, value, .. }| {
-            self.csv.serialize((
+        let mut rows = csv::Writer::from_writer(Vec::new());
+        for Windowed { key, start, value, .. } in visits {
+            rows.serialize((
                 as_text(&key),
                 start.as_millis(),
                 value.last.as_millis(),
                 value.events,
-            ))
-        });
-        let written = written.map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => unreachable!("every row has the same plain fields: {other:?}"),
-        });
-        written.and_then(|()| self.csv.flush()).map_err(with_path(&self.path))
+            ))?;
+        }
+        rows.flush()?;
+        self.0.write(rows.get_ref())?;
+        self.0.flush()
     }
 }
 
 /// The file for late lines or for bad ones, with tabs between each line's number, cause and text.
 pub struct SetAside {
-    file: Option<(PathBuf, BufWriter<File>)>,
+    file: Option<File>,
     /// The option that names the file.
     option: &'static str,
 }
 
 impl SetAside {
-    fn new(file: Option<(PathBuf, File)>, option: &'static str) -> Self {
-        Self { file: file.map(|(path, file)| (path, BufWriter::new(file))), option }
-    }
-
     /// Sets a line aside, or fails if there is no file.
     pub fn write(&mut self, number: usize, cause: &dyn Display, text: &[u8]) -> io::Result<()> {
         let cause = cause.to_string();
         let cause = Escaped(&cause);
-        let Some((path, file)) = &mut self.file else {
+        let Some(file) = &mut self.file else {
             let option = self.option;
             let advice = format!("to set such lines aside, give {option} FILE");
             return Err(io::Error::other(format!("line {number}: {cause}; {advice}")));
         };
         let text = String::from_utf8_lossy(text);
-        writeln!(file, "{number}\t{cause}\t{}", Escaped(&as_text(&text))).map_err(failure_of(path))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.as_mut().map_or(Ok(()), |(path, file)| file.flush().map_err(failure_of(path)))
+        let line = format!("{number}\t{cause}\t{}\n", Escaped(&as_text(&text)));
+        file.write(line.as_bytes()).map_err(hide_kind)
     }
 }
 
-/// Names `path` in an error, and hides the error's kind. A broken pipe would otherwise count as a
-/// success, though visits are still to be written.
-fn failure_of(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::other(with_path(path)(error))
+/// A broken pipe would count as a success, though visits are still to be written.
+fn hide_kind(error: io::Error) -> io::Error {
+    io::Error::other(error)
 }

@@ -97,10 +97,13 @@ fn run() -> Result {
 fn bench(sh: &Shell, arguments: &[String]) -> Result {
     // A feature is enabled only for the workloads that are named after it. The other workloads are
     // measured without these features, as most programs are built.
-    let features = ["etl", "nats", "sim"]
+    let features = ["checkpoint", "etl", "nats", "sim"]
         .into_iter()
         .filter(|feature| arguments.iter().any(|workload| workload.starts_with(feature)))
         .map(|feature| format!("--features={feature}"));
+    if arguments.iter().any(|workload| workload == "checkpoint") {
+        cmd!(sh, "cargo build --release --example visits --features visits").run()?;
+    }
     Ok(cmd!(sh, "cargo run --release --package concrt-bench {features...} -- {arguments...}")
         .run()?)
 }

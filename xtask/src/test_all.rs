@@ -146,8 +146,8 @@ fn clippy(sh: &Shell, arguments: &[&str]) -> Result {
 
 fn clippy_on_workspace(sh: &Shell) -> Result {
     // The feature `hwloc` of the examples' tests only adds a test, and needs no system library.
-    let others =
-        "--features=concrt-bench/etl,concrt-bench/nats,concrt-bench/sim,concrt-example-tests/hwloc";
+    let others = "--features=concrt-bench/checkpoint,concrt-bench/etl,concrt-bench/nats,\
+                  concrt-bench/sim,concrt-example-tests/hwloc";
     clippy(
         sh,
         &["--workspace", "--all-targets", PORTABLE_FEATURES, SQLITE, EXAMPLE_FEATURES, others],

@@ -5,9 +5,11 @@
 use std::time::Duration;
 
 use concrt_streams::blocks::Pipeline;
+use concrt_streams::blocks::scheduler::BoxError;
+use concrt_streams::checkpoint::{Job, JobErrorKind, Save, Store};
 use concrt_streams::{EventTime, KeyContext, Timed, Timestamp, Window};
-use concrt_testing::allocations::{Counting, bytes};
-use concrt_testing::{in_own_process, setup};
+use concrt_testing::allocations::{Counting, bytes, largest};
+use concrt_testing::{eventually, in_own_process, setup};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -87,4 +89,57 @@ fn timers_that_are_far_off_and_then_canceled_are_forgotten() {
 fn the_many_results_of_a_long_sliding_window_are_not_all_made_at_once() {
     let window = |count| Window::sliding(millis(count as u64), millis(1));
     assert_flat(|count| windows(events(8, 1), window(count)));
+}
+
+/// A store that has these bytes.
+struct Stored(Vec<u8>);
+
+impl Store for Stored {
+    fn load(&mut self) -> Result<Option<Vec<u8>>, BoxError> {
+        Ok(Some(self.0.clone()))
+    }
+
+    fn commit(&mut self, _: &[u8]) -> Result<(), BoxError> {
+        unreachable!("the job is never run")
+    }
+}
+
+#[test]
+fn a_checkpoint_with_any_byte_changed_or_cut_off_is_refused_with_no_large_allocation() {
+    if !in_own_process() {
+        return;
+    }
+    let whole = include_bytes!("streams/checkpoints/format-1.checkpoint");
+    let open = |bytes| Job::in_store("job", Stored(bytes)).map(drop).map_err(|error| error.kind());
+    assert_eq!(open(whole.into()), Ok(()));
+    for index in 0..whole.len() {
+        assert_eq!(open(whole[..index].into()), Err(JobErrorKind::Damaged));
+        for change in [1, 0x80, 0xff] {
+            let mut bytes = whole.to_vec();
+            bytes[index] ^= change;
+            assert_eq!(open(bytes), Err(JobErrorKind::Damaged));
+        }
+    }
+    assert!(largest() < 1 << 20, "{}", largest());
+}
+
+#[test]
+fn a_job_frees_its_state_however_it_ends() {
+    if !in_own_process() {
+        return;
+    }
+    let (_setup, folder) = (setup(2), tempfile::tempdir().unwrap());
+    let input = folder.path().join("in");
+    std::fs::write(&input, "1\n2\n3\n").unwrap();
+    let before = bytes();
+    for (name, last) in [("failed", "3"), ("finished", "")] {
+        let job = Job::open(folder.path().join(name)).unwrap().every(Duration::ZERO);
+        let lines = job.lines(&input).unwrap().par_map(1, str::to_owned).saved("large");
+        let kept = lines.map_by_key(2, String::clone, |state, line| {
+            *state = Some("x".repeat(1 << 20));
+            if line == last { Err("bad line".into()) } else { Ok(()) }
+        });
+        assert_eq!(kept.for_each(drop).is_ok(), job.is_finished());
+        eventually(|| bytes() < before + (1 << 19));
+    }
 }

@@ -4,6 +4,8 @@
 pub mod actors;
 mod advice;
 mod chains;
+#[cfg(feature = "checkpoint")]
+mod checkpoints;
 #[cfg(feature = "etl")]
 pub mod etl;
 mod event_time;
@@ -104,6 +106,14 @@ pub fn all() -> Vec<Workload> {
         advice::keys(),
         advice::order(),
         advice::messages(),
+        #[cfg(feature = "checkpoint")]
+        checkpoints::visits(),
+        #[cfg(feature = "checkpoint")]
+        checkpoints::keys(),
+        #[cfg(feature = "checkpoint")]
+        checkpoints::merge(),
+        #[cfg(feature = "checkpoint")]
+        checkpoints::resume(),
         #[cfg(feature = "etl")]
         etl::etl("etl", 100_000_000),
         #[cfg(feature = "etl")]

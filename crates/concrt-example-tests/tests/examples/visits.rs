@@ -1,10 +1,11 @@
 //! `visits`, on logs with late and bad lines.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
-use concrt_testing::{assert_says, watchdog};
+use concrt_testing::{assert_says, eventually, watchdog};
 
 use crate::support::{Folder, assert_fails_with, assert_reports_failure, example, output_of};
 
@@ -159,4 +160,68 @@ fn a_visit_or_a_bad_line_from_a_pipe_is_reported_at_once() {
     assert_eq!(rows.next().unwrap().unwrap(), "ada,0,0,1");
     input.write_all(b"bad\n").unwrap();
     assert_reports_failure(&child.wait_with_output().unwrap(), "line 3");
+}
+
+/// Returns the command that reads the log of `folder`, and writes all three files there.
+fn with_three_files(folder: &Folder) -> Command {
+    let mut command = example("visits");
+    command.current_dir(folder.path()).args(["log", "--gap", "2", "--lateness", "1"]);
+    command.args(["--output", "csv", "--late", "late", "--rejects", "rejects"]);
+    command
+}
+
+#[test]
+fn a_job_that_is_killed_leaves_the_files_of_one_whole_run() {
+    let _watchdog = watchdog();
+    let event = |n: i64| match n % 101 {
+        0 => format!("bad line {n}\n"),
+        1 => line("late", 10 * n - 5000),
+        _ => line(&format!("user {}", n * n % 997), 10 * n + n % 7 * 100),
+    };
+    let files = |folder: &Folder| {
+        ["csv", "late", "rejects"].map(|name| fs::read(folder.join(name)).unwrap())
+    };
+    // The log grows until the job lasts for longer than its first checkpoint takes to come.
+    for count in std::iter::successors(Some(200_000), |count| Some(2 * count)) {
+        let folder = Folder::new();
+        folder.write("log", (0..count).map(event).collect::<String>());
+        let job = || {
+            let mut job = with_three_files(&folder);
+            job.args(["--checkpoint", "job"]).stderr(Stdio::piped());
+            job
+        };
+        let mut first = job().spawn().unwrap();
+        eventually(|| folder.join("job/checkpoint").exists());
+        first.kill().and(first.wait()).unwrap();
+        let mut second = job().spawn().unwrap();
+        let said = BufReader::new(second.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+        second.kill().and(second.wait()).unwrap();
+        let Some(line) = said.strip_prefix("visits: resuming at line ") else { continue };
+        assert!((2..=count + 1).contains(&line.parse().unwrap()));
+
+        assert!(job().output().unwrap().status.success());
+        assert_eq!(job().output().unwrap().stderr, b"visits: the job has finished already\n");
+        let resumed = files(&folder);
+        output_of(&mut with_three_files(&folder));
+        assert!(files(&folder) == resumed && resumed.iter().all(|file| file.len() > 1000));
+        return;
+    }
+}
+
+#[test]
+fn a_job_refuses_standard_output_and_another_gap() {
+    let _watchdog = watchdog();
+    let folder = Folder::new();
+    let mut printing = visits(&folder, line("ada", 1));
+    assert_fails_with(printing.args(["--checkpoint", "job"]), "--checkpoint needs files");
+    let job = || {
+        let mut job = example("visits");
+        job.current_dir(folder.path()).args(["log", "--output", "csv", "--checkpoint", "job"]);
+        job
+    };
+    output_of(&mut job());
+    assert_fails_with(
+        job().args(["--gap", "5"]),
+        "visits: the state \"visits\" was saved as `sessions(1800s)",
+    );
 }

@@ -1,5 +1,6 @@
 //! The tests of `concrt-streams`.
 
+mod checkpoints;
 mod failures;
 mod idle_inputs;
 mod late_events;

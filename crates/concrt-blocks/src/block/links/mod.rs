@@ -139,6 +139,12 @@ impl Links {
         self.wiring.as_ref().is_some_and(|wiring| wiring.inputs.by_id.contains_key(&id))
     }
 
+    /// Whether the block has a link to a target, which may be one that pulls its messages.
+    pub(super) fn has_output_link(&self) -> bool {
+        let outputs = self.wiring.iter().flat_map(|wiring| wiring.outputs.by_id.values());
+        outputs.filter_map(Port::edge).next().is_some()
+    }
+
     #[inline]
     pub(super) fn output_count(&self) -> usize {
         self.wiring.as_ref().map_or(0, |wiring| wiring.outputs.by_id.len())

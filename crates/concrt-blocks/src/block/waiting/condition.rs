@@ -270,7 +270,9 @@ impl BlockState {
             _ => self.kind.describe().role == Role::Source,
         };
         let may_release = status.gathers == Some(Gathers::Batches) && status.may_release;
-        let holds_messages = (status.withheld > 0 && !may_release) || status.unfinished.is_some();
+        let holds_messages = (status.withheld > 0 && !may_release)
+            || status.unfinished.is_some()
+            || (status.has_results(&self.store) && self.store.links.has_output_link());
         is_waiting && !holds_messages && self.is_quiet(&Status { has_timer: false, ..status })
     }
 

@@ -169,9 +169,10 @@ impl Network {
     /// consumer, and leaves the blocks open. Stop sending to the network first.
     ///
     /// A batch is given early, and a fold keeps its states. The wait goes on while a custom block
-    /// [holds](crate::Behavior::held) messages, or a call waits for an iterator's next item. Results
-    /// that wait for a [`Receiver`](crate::Receiver) count as having passed, and blocks that get
-    /// messages without a link, such as the target of a `tee`, are not waited for.
+    /// [holds](crate::Behavior::held) messages, a join lacks the partner of one, or a call waits
+    /// for an iterator's next item. Results that wait for a [`Receiver`](crate::Receiver) count as
+    /// having passed. Blocks that get messages without a link, such as the target of a `tee`, are
+    /// not waited for. Nor is the block of a `from_source` before the run has linked it.
     ///
     /// ```
     /// use concrt_blocks::{Batching, Pipeline, Source, Target, channel};

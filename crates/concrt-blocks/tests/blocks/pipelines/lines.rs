@@ -188,3 +188,41 @@ fn the_lines_of_a_small_input_are_shared_among_the_lanes() {
         assert_eq!(lines.collect::<Vec<_>>().unwrap(), [5, 6]);
     });
 }
+
+/// Records each place that it is told of, and ends the source once it has passed `most` lines.
+struct Places<'a> {
+    places: &'a Mutex<Vec<(u64, u64, Option<bool>)>>,
+    most: u64,
+}
+
+impl LineTracker for Places<'_> {
+    fn poll_go_on(&mut self, at: LinePosition, _: &std::task::Waker) -> std::task::Poll<bool> {
+        self.places.lock().unwrap().push((at.lines, at.bytes, None));
+        (at.lines < self.most).into()
+    }
+
+    fn end(&mut self, at: LinePosition, is_whole: bool) {
+        self.places.lock().unwrap().push((at.lines, at.bytes, Some(is_whole)));
+    }
+}
+
+#[test]
+fn a_tracker_is_told_only_of_places_between_lines_and_may_end_the_source() {
+    let text = "\u{feff}a\r\nmuch too long\nb\nlast".as_bytes();
+    simulated(|| {
+        for (most, end) in [(9, (4, 26, Some(true))), (2, (2, 20, Some(false)))] {
+            let places = Mutex::default();
+            let lines = Pipeline::byte_lines(in_parts(text, 2)).truncate(2);
+            let lines = lines.track(LinePosition::default(), Places { places: &places, most });
+            assert_eq!(
+                lines.par_map(1, |_| ()).consume(|all| all.count()).unwrap(),
+                end.0 as usize
+            );
+            let mut places = places.into_inner().unwrap();
+            places.dedup();
+            assert_eq!(places.pop(), Some(end));
+            let between = [(0, 0, None), (1, 6, None), (2, 20, None), (3, 22, None)];
+            assert_eq!(places, between[..places.len()]);
+        }
+    });
+}

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use concrt_streams::blocks::scheduler::{BoxError, ErrorKind};
 use concrt_streams::blocks::{Pipeline, Source, UnboundedBuffer};
+use concrt_streams::checkpoint::Job;
 use concrt_streams::{EventTime, Joined, KeyContext, Late, Timed, Timestamp, Window};
 
 use super::scenario::{Event, Fault, Input, LatePolicy, Operator, Outcome, Scenario, process};
+use crate::checkpoints::support::{Items, Ledger};
 
 fn nanos(count: i64) -> Duration {
     Duration::from_nanos(count as u64)
@@ -25,21 +27,37 @@ fn fail_at(planned: Fault, fault: Fault) -> Result<(), BoxError> {
     if planned == fault { Err(format!("{fault:?}").into()) } else { Ok(()) }
 }
 
+/// Calls an operator on `events`, with its state saved if they are those of a job.
+macro_rules! operate {
+    ($is_job:expr, $events:ident.$operator:ident($($argument:expr),*)) => {
+        match $is_job {
+            true => $events.saved("state").$operator($($argument),*),
+            false => $events.$operator($($argument),*),
+        }
+    };
+}
+
 /// Where the late events of one input end up.
-#[derive(Default)]
-struct LateEvents {
-    called: Mutex<Vec<Late<Event>>>,
+struct LateEvents<'a> {
+    called: &'a Mutex<Outcome>,
     sent: UnboundedBuffer<Late<Event>>,
 }
 
+fn note_late(outcome: &Mutex<Outcome>, index: usize, late: Late<Event>) {
+    outcome.lock().unwrap().late[index].push((late.event.id, late.watermark.as_nanos()));
+}
+
 fn timed<'a>(
-    input: &'a Input,
-    index: usize,
+    (input, index): (&'a Input, usize),
+    job: Option<&Job>,
     fault: Fault,
     late: &'a LateEvents,
 ) -> Timed<'a, Event> {
     let end = input.fails_at_end.then(|| Err(format!("input {index}")));
-    let mut events = Pipeline::try_new(input.events.iter().copied().map(Ok).chain(end));
+    let mut events = match job {
+        Some(job) => job.source(&index.to_string(), Items::new(input.events.clone())).unwrap(),
+        None => Pipeline::try_new(input.events.iter().copied().map(Ok).chain(end)),
+    };
     if let Some(capacity) = input.capacity {
         events = events.capacity(capacity);
     }
@@ -57,17 +75,22 @@ fn timed<'a>(
         LatePolicy::Send => timed.late_to(&late.sent),
         LatePolicy::Call => timed.on_late(move |event| {
             fail_at(fault, Fault::Function(event.event.id))?;
-            late.called.lock().unwrap().push(event);
+            note_late(late.called, index, event);
             Ok(())
         }),
     }
 }
 
-pub fn run(scenario: &Scenario, width: usize) -> Outcome {
+/// With a `ledger`, the scenario is a job that begins or resumes there.
+pub fn run(scenario: &Scenario, width: usize, ledger: Option<&Ledger<Outcome>>) -> Outcome {
     let Scenario { ref inputs, split, operator, fault, skips } = *scenario;
-    let late: Vec<LateEvents> = inputs.iter().map(|_| LateEvents::default()).collect();
-    let mut sides =
-        (0..inputs.len()).map(|index| timed(&inputs[index], index, fault, &late[index]));
+    let (job, given) = (ledger.map(Ledger::job), ledger.cloned().unwrap_or_default().results);
+    given.lock().unwrap().late.resize(inputs.len(), Vec::new());
+    let late = Vec::from_iter(
+        inputs.iter().map(|_| LateEvents { called: &given, sent: UnboundedBuffer::new() }),
+    );
+    let mut sides = (0..inputs.len())
+        .map(|index| timed((&inputs[index], index), job.as_ref(), fault, &late[index]));
     let left = sides.by_ref().take(split).reduce(Timed::merge).unwrap();
     let right = sides.reduce(Timed::merge);
     let key = move |event: &Event| {
@@ -75,34 +98,35 @@ pub fn run(scenario: &Scenario, width: usize) -> Outcome {
         event.key
     };
 
-    let mut rows = Vec::new();
-    let mut row = |numbers: &[i64], ids| rows.push((numbers.to_vec(), ids));
+    let row = |numbers: &[i64], ids| given.lock().unwrap().rows.push((numbers.to_vec(), ids));
     let outcome = match (operator, right) {
         (Operator::Join { within }, Some(right)) => {
-            for_each(left.join(right, nanos(within), key, key), skips, |joined| match joined {
+            let joined = operate!(job.is_some(), left.join(right, nanos(within), key, key));
+            for_each(joined, skips, |joined| match joined {
                 Joined::Both(left, right) => row(&[left.id, right.id], vec![]),
                 Joined::Left(left) => row(&[left.id, -1], vec![]),
                 Joined::Right(right) => row(&[-1, right.id], vec![]),
             })
         }
-        (Operator::Lookup, Some(right)) => {
-            for_each(left.lookup(right, key, key), skips, |(event, value)| {
+        (Operator::Lookup, Some(right)) => for_each(
+            operate!(job.is_some(), left.lookup(right, key, key)),
+            skips,
+            |(event, value)| {
                 row(&[event.id, value.map_or(-1, |value| value.id)], vec![]);
-            })
-        }
+            },
+        ),
         (_, right) => {
             let all = right.into_iter().fold(left, Timed::merge);
-            run_on_one_input(all, scenario, width, key, row)
+            run_on_one_input((all, job.is_some()), scenario, width, key, row)
         }
     };
 
     let Err(error) = outcome else {
-        let of_input = |late: LateEvents| {
-            let sent = std::iter::from_fn(|| late.sent.try_receive().ok());
-            let all = sent.chain(late.called.into_inner().unwrap());
-            all.map(|late| (late.event.id, late.watermark.as_nanos())).collect()
-        };
-        return Outcome { rows, late: late.into_iter().map(of_input).collect(), failure: None };
+        for (index, LateEvents { sent, .. }) in late.iter().enumerate() {
+            std::iter::from_fn(|| sent.try_receive().ok())
+                .for_each(|late| note_late(&given, index, late));
+        }
+        return given.lock().unwrap().clone();
     };
     let failure = match error.downcast_ref::<Late<()>>() {
         Some(late) => format!("late {} {}", late.time.as_nanos(), late.watermark.as_nanos()),
@@ -111,11 +135,12 @@ pub fn run(scenario: &Scenario, width: usize) -> Outcome {
             if error.kind() == ErrorKind::Panicked { format!("panic {cause}") } else { cause }
         }
     };
+    let rows = given.lock().unwrap().rows.clone();
     Outcome { rows, late: Vec::new(), failure: Some(failure) }
 }
 
 fn run_on_one_input(
-    events: Timed<'_, Event>,
+    (events, is_job): (Timed<'_, Event>, bool),
     &Scenario { operator, fault, skips, .. }: &Scenario,
     width: usize,
     key: impl Fn(&Event) -> i64 + Send + Sync + 'static,
@@ -146,16 +171,20 @@ fn run_on_one_input(
                 }
                 Ok(())
             };
-            let results = events.process_by_key(width, key, on_event, on_timer);
+            let results = operate!(is_job, events.process_by_key(width, key, on_event, on_timer));
             return for_each(results, skips, |numbers| row(&numbers, vec![]));
         }
-        _ => return for_each(events.sorted(), skips, |event| row(&[event.id], vec![])),
+        _ => {
+            return for_each(operate!(is_job, events.sorted()), skips, |event| {
+                row(&[event.id], vec![])
+            });
+        }
     };
     let fold = move |ids: &mut Vec<i64>, event: Event| {
         panic_at(fault, Fault::Function(event.id));
         ids.push(event.id);
     };
-    let windows = events.window(width, window, key, Vec::new, fold, Vec::extend);
+    let windows = operate!(is_job, events.window(width, window, key, Vec::new, fold, Vec::extend));
     for_each(windows, skips, |window| {
         row(&[window.key, window.start.as_nanos(), window.end.as_nanos()], window.value);
     })

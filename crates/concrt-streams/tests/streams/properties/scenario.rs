@@ -27,7 +27,7 @@ pub struct Input {
     pub capacity: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Event {
     /// The ids of the input with the index `n` begin at `1000 * n`.
     pub id: i64,
