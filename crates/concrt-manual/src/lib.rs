@@ -21,7 +21,7 @@ macro_rules! pages {
 }
 
 mod manual {
-    pages!(actors agents blocks guide nats networks profiling recipes schedulers stages stalls streams testing tokio tuning);
+    pages!(actors agents blocks checkpoints guide nats networks profiling recipes schedulers stages stalls streams testing tokio tuning);
 }
 
 #[cfg(test)]
