@@ -1,12 +1,14 @@
 //! A state for each key of events that have no times.
 
+use std::cmp::Reverse;
 use std::fmt;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 
 use concrt_blocks::scheduler::BoxError;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
-use super::key_table::{Due, KeyTable};
 use crate::outcome::{Order, Outcome, attempt};
 use crate::shards::{Keyed, Operator, Progress};
 use crate::timestamp::Timestamp;
@@ -51,27 +53,55 @@ pub(crate) struct ByKey<K, T, S, U, Each, Finish> {
 }
 
 pub(crate) struct ByKeyState<K, S, U> {
-    pub(super) keys: KeyTable<K, Kept<S>>,
+    hasher: RandomState,
+    pub(super) keys: HashTable<Kept<K, S>>,
     /// The outcomes of the round's events so far.
     outcomes: Vec<Outcome<U>>,
+    /// After the end of the input, the keys that are still to be finished. The first is last.
+    unfinished: Vec<Kept<K, S>>,
 }
 
 impl<K, S, U> Default for ByKeyState<K, S, U> {
     fn default() -> Self {
-        Self { keys: KeyTable::default(), outcomes: Vec::new() }
+        let (hasher, keys) = (RandomState::default(), HashTable::new());
+        Self { hasher, keys, outcomes: Vec::new(), unfinished: Vec::new() }
     }
 }
 
-pub(super) struct Kept<S> {
+pub(super) struct Kept<K, S> {
+    pub(super) key: K,
     /// The number of the event that has made the state.
     pub(super) first: u64,
     /// `None` only during a call.
     pub(super) state: Option<S>,
 }
 
-impl<S> Due for Kept<S> {
-    fn due(&self) -> Order {
-        Order::closing(Timestamp::MAX, self.first)
+impl<K: Hash + Eq, S, U> ByKeyState<K, S, U> {
+    /// Calls `f` on the state of `key`, which the event with this `number` makes if there is none.
+    #[inline]
+    pub(super) fn update(
+        &mut self,
+        (key, number): (K, u64),
+        f: impl FnOnce(&K, &mut Option<S>, &mut Vec<Outcome<U>>),
+    ) {
+        let Self { hasher, keys, outcomes, .. } = self;
+        let hash = hasher.hash_one(&key);
+        match keys.find_entry(hash, |kept| kept.key == key) {
+            Ok(mut entry) => {
+                let Kept { key, state, .. } = entry.get_mut();
+                f(key, state, outcomes);
+                if state.is_none() {
+                    entry.remove();
+                }
+            }
+            Err(_) => {
+                let mut kept = Kept { key, first: number, state: None };
+                f(&kept.key, &mut kept.state, outcomes);
+                if kept.state.is_some() {
+                    keys.insert_unique(hash, kept, |kept| hasher.hash_one(&kept.key));
+                }
+            }
+        }
     }
 }
 
@@ -92,35 +122,32 @@ where
     const OPEN: &'static str = "keys";
 
     #[inline]
-    fn insert(
-        &self,
-        ByKeyState { keys, outcomes }: &mut Self::State,
-        Keyed { time, number, key, event }: Keyed<K, T>,
-    ) -> Result<(), BoxError> {
-        let slot = keys.slot(key, || Kept { first: number, state: None });
-        let (key, Kept { state, .. }) = keys.get(slot);
-        call(Order::of_event(time, number), outcomes, |out| (self.each)(key, state, event, out));
-        if state.is_none() {
-            keys.remove(slot);
-        }
+    fn insert(&self, keys: &mut Self::State, event: Keyed<K, T>) -> Result<(), BoxError> {
+        let Keyed { time, number, key, event } = event;
+        keys.update((key, number), |key, state, outcomes| {
+            call(Order::of_event(time, number), outcomes, |out| {
+                (self.each)(key, state, event, out)
+            });
+        });
         Ok(())
     }
 
     fn fire(&self, state: &mut Self::State, progress: Progress, out: &mut Vec<Outcome<U>>) -> bool {
-        if !state.outcomes.is_empty() {
-            out.append(&mut state.outcomes);
+        let ByKeyState { keys, outcomes, unfinished, .. } = state;
+        if !outcomes.is_empty() {
+            out.append(outcomes);
             return true;
         }
-        let Some((order, slot)) = state.keys.pop(progress.watermark, Order::NEVER) else {
-            return false;
-        };
-        if let (key, Kept { state: Some(state), .. }) = state.keys.remove(slot) {
-            call(order, out, |out| (self.finish)(key, state, out));
+        if progress.has_ended() && !keys.is_empty() {
+            *unfinished = std::mem::take(keys).into_iter().collect();
+            unfinished.sort_unstable_by_key(|kept| Reverse(kept.first));
         }
+        let Some(Kept { key, first, state: Some(state) }) = unfinished.pop() else { return false };
+        call(Order::closing(Timestamp::MAX, first), out, |out| (self.finish)(key, state, out));
         true
     }
 
     fn open(state: &Self::State) -> usize {
-        state.keys.len()
+        state.keys.len() + state.unfinished.len()
     }
 }

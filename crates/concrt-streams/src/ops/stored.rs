@@ -327,7 +327,7 @@ impl<K: Data + Hash + Eq, S: Data, U: Send + 'static> Stored for ByKeyState<K, S
     type Entry = (K, u64, S);
 
     fn save(&self, out: &mut Encoder<'_>) -> Result<(), BoxError> {
-        keys_of(&self.keys).try_for_each(|(key, Kept { first, state })| {
+        self.keys.iter().try_for_each(|Kept { key, first, state }| {
             state.as_ref().map_or(Ok(()), |state| out.put(&(key, first, state)))
         })
     }
@@ -337,7 +337,7 @@ impl<K: Data + Hash + Eq, S: Data, U: Send + 'static> Stored for ByKeyState<K, S
     }
 
     fn restore(&mut self, (key, first, state): Self::Entry) -> Result<(), BoxError> {
-        self.keys.slot(key, || Kept { first, state: Some(state) });
+        self.update((key, first), |_, empty, _| *empty = Some(state));
         Ok(())
     }
 }
