@@ -1,16 +1,18 @@
-//! The checkpoints of each released format still open.
+//! The checkpoints of each released format still open, and give back what was saved.
 
+use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::time::Duration;
 
 use concrt_streams::blocks::Pipeline;
 use concrt_streams::blocks::scheduler::{BoxError, Event, sim};
-use concrt_streams::checkpoint::{Job, Save};
+use concrt_streams::checkpoint::{Data, Job, JobErrorKind, Save};
 use concrt_streams::{EventTime, Joined, KeyContext, Timed, Timestamp, Window, Windowed};
 use serde::{Deserialize, Serialize};
 
-use super::Folder;
 use super::files::lines;
 use super::support::{Items, Ledger};
+use super::{Folder, assert_fails};
 use crate::secs;
 
 /// What `write_the_checkpoint_of_this_format` has written. Never change such a file.
@@ -125,5 +127,40 @@ fn a_checkpoint_of_format_1_resumes() {
     ] {
         let tag = [&[0x81, 0xa0 + entry.len() as u8], entry.as_bytes()].concat();
         assert!(FORMAT_1.windows(tag.len()).any(|bytes| bytes == tag), "it has no {entry}");
+    }
+}
+
+#[test]
+fn a_value_comes_back_as_it_was_or_fails_the_checkpoint() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Wrapped(Option<u8>);
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Unit;
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Shape {
+        Named { inner: Option<Option<u8>> },
+        Single(Option<()>),
+    }
+
+    fn save<T: Data + Clone + Debug + PartialEq>(value: T, other: T) -> Result<(), BoxError> {
+        let ledger = Ledger::<()>::default();
+        let job = ledger.job();
+        job.value("state", value.clone())?;
+        job.source("items", Items::new([1]))?.for_each(drop)?;
+        assert_eq!(ledger.job().value("state", other)?.get(), value);
+        Ok(())
+    }
+
+    save(Some(Some(1)), None).unwrap();
+    save(Some(Unit), None).unwrap();
+    save(Some((None::<u8>, ())), None).unwrap();
+    save(Some(Shape::Single(None)), None).unwrap();
+    for outcome in [
+        save(Some(None::<u8>), None),
+        save(Some(Wrapped(None)), None),
+        save(vec![Shape::Named { inner: Some(None) }], Vec::new()),
+        save(BTreeMap::from([(1, (2, Shape::Single(Some(()))))]), BTreeMap::new()),
+    ] {
+        assert_fails(outcome, JobErrorKind::Failed, &["\"state\"", "`Some(None)`"]);
     }
 }

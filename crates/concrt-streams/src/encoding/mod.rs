@@ -1,5 +1,7 @@
 //! Sequences of MessagePack values, in which a struct is a map with the names of its fields.
 
+mod options;
+
 use concrt_blocks::scheduler::BoxError;
 use rmp_serde::decode::ReadReader;
 use rmp_serde::{Deserializer, Serializer};
@@ -21,6 +23,7 @@ pub(crate) struct Encoder<'a>(pub(crate) &'a mut Vec<u8>);
 impl Encoder<'_> {
     #[inline]
     pub(crate) fn put(&mut self, value: &impl Serialize) -> Result<(), BoxError> {
+        options::check(value)?;
         Ok(value.serialize(&mut Serializer::new(&mut *self.0).with_struct_map())?)
     }
 }
