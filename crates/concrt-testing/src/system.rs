@@ -43,8 +43,13 @@ pub fn peak_kilobytes(process_id: u32) -> Option<usize> {
     Some(peak.trim_end_matches(" kB").parse().expect("it is a number"))
 }
 
-/// Sends `process` the signal with this name, such as `STOP`.
+/// Sends `process` the signal with this name, such as `STOP`. Returns once `STOP` has taken effect,
+/// since until the thread that was chosen for it gets a core, the other threads go on.
 pub fn signal(process: &Child, name: &str) {
     let script = format!("kill -s {name} {}", process.id());
     assert!(Command::new("sh").args(["-c", &script]).status().is_ok_and(|status| status.success()));
+    let state = || status_of(format!("/proc/{}", process.id()), "State");
+    while name == "STOP" && state().is_some_and(|state| !state.starts_with(['T', 'Z'])) {
+        std::thread::yield_now();
+    }
 }

@@ -54,6 +54,8 @@ impl Diagnosis {
         // The share of the time for which the most loaded stage had work.
         let work_share = (top.load + runnable) / elapsed;
         let is_mostly = |row: &Row, time: f64| row.per_lane(time) > MAJOR_SHARE * elapsed;
+        let is_too_wide =
+            3.0 * runnable > top.load && top.has_a_thread_for_each_lane() && top.is_mostly_asleep();
 
         // A wait for a core does not count here, since the slow reader may be what has the cores.
         if top.load < MAJOR_SHARE * elapsed
@@ -67,17 +69,15 @@ impl Diagnosis {
         } else if work_share < MAJOR_SHARE
             && let Some(waiting) = rows.iter().position(|row| is_mostly(row, row.times().runnable))
         {
-            Self::WaitsForCores(waiting)
+            // The sleeping lanes may have all threads, and so keep their own input waiting.
+            if is_too_wide { Self::TooWide(most_loaded) } else { Self::WaitsForCores(waiting) }
         } else if is_warming_up && work_share >= MAJOR_SHARE {
             Self::WaitsForCores(most_loaded)
         } else if is_warming_up || work_share < NOTABLE_SHARE {
             Self::Idle
         } else if work_share < MAJOR_SHARE {
             Self::PartlyLoaded(most_loaded)
-        } else if 3.0 * runnable > top.load
-            && top.has_a_thread_for_each_lane()
-            && top.is_mostly_asleep()
-        {
+        } else if is_too_wide {
             Self::TooWide(most_loaded)
         } else if runnable < top.load {
             Self::Loaded(most_loaded)
