@@ -35,25 +35,27 @@ impl Outputs {
                 checked.push(path);
             }
         }
-        Self::open(arguments, |path| {
-            Ok(File::Plain(path.into(), BufWriter::new(create_output(path, [])?)))
+        Self::open(arguments, |path, header| {
+            let mut file = File::Plain(path.into(), BufWriter::new(create_output(path, [])?));
+            file.write(header)?;
+            file.flush()?;
+            Ok(file)
         })
     }
 
     pub fn of_job(job: &Job, arguments: &Arguments) -> Result<Self, BoxError> {
-        Self::open(arguments, |path| Ok(File::OfJob(job.file(path)?)))
+        Self::open(arguments, |path, header| Ok(File::OfJob(job.file_with_header(path, header)?)))
     }
 
     fn open(
         Arguments { output, late, rejects, .. }: &Arguments,
-        open: impl Fn(&Path) -> Result<File, BoxError>,
+        open: impl Fn(&Path, &[u8]) -> Result<File, BoxError>,
     ) -> Result<Self, BoxError> {
-        let mut visits = Visits(open(output)?);
-        visits.0.write(b"user,first,last,events\n")?;
-        visits.0.flush()?;
-        let late = SetAside { file: late.as_deref().map(&open).transpose()?, option: "--late" };
+        let visits = Visits(open(output, b"user,first,last,events\n")?);
+        let open = |path| open(path, b"");
+        let late = SetAside { file: late.as_deref().map(open).transpose()?, option: "--late" };
         let rejects =
-            SetAside { file: rejects.as_deref().map(&open).transpose()?, option: "--rejects" };
+            SetAside { file: rejects.as_deref().map(open).transpose()?, option: "--rejects" };
         Ok(Self { visits, late, rejects })
     }
 

@@ -136,8 +136,8 @@ pub fn merge() -> Workload {
     Workload::timed("checkpoint-merge", 2 * EACH.end, plain, &entries)
 }
 
-/// Counts the lines of `folder` by key, and stops at the line `stop_at` or after it. Returns the time
-/// from opening the job to its first line.
+/// Counts the lines of `folder` by key, and stops at the line `stop_at` or after it. Returns the
+/// time from opening the job to its first line.
 fn count_lines(folder: &Path, keys: u64, stop_at: u64) -> Result<Duration, BoxError> {
     let (began, stop, mut first) = (Instant::now(), Event::new(), None);
     Job::open(folder.join("job"))?

@@ -68,9 +68,7 @@ pub(super) fn prepare_hooks(stages: &[StageDefinition<'_>], end: &str) -> Result
     }
     let mut outline = Vec::from_iter(stages.iter().map(StageDefinition::outline));
     outline.push(StageOutline::of_end(end));
-    let mut hooks = stages.iter().flat_map(|stage| &stage.hooks);
-    let prepared = hooks.try_for_each(|hook| hook.prepare(&outline));
-    prepared.map_err(|cause| Error::new(ErrorKind::InvalidState, cause))
+    stages.iter().flat_map(|stage| &stage.hooks).try_for_each(|hook| hook.prepare(&outline))
 }
 
 /// Checks that none of the `awaited` blocks is `downstream` of the run. Such a block would end only

@@ -5,7 +5,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use concrt_scheduler::{BoxError, Result};
+use concrt_scheduler::Result;
 
 use crate::block::Gauge;
 use crate::observe::Network;
@@ -16,15 +16,17 @@ use crate::observe::Network;
 ///
 /// ```
 /// use std::sync::Arc;
-/// use concrt_blocks::scheduler::BoxError;
+/// use concrt_blocks::scheduler::{Error, ErrorKind, Result};
 /// use concrt_blocks::{Pipeline, RunHook, StageOutline};
 ///
 /// struct ReadToTheEnd;
 ///
 /// impl RunHook for ReadToTheEnd {
-///     fn prepare(&self, stages: &[StageOutline]) -> Result<(), BoxError> {
-///         let is_cut_short = stages.iter().any(|stage| stage.kind == "take");
-///         if is_cut_short { Err("every order must be read".into()) } else { Ok(()) }
+///     fn prepare(&self, stages: &[StageOutline]) -> Result<()> {
+///         if stages.iter().any(|stage| stage.kind == "take") {
+///             return Err(Error::new(ErrorKind::InvalidState, "every order must be read"));
+///         }
+///         Ok(())
 ///     }
 /// }
 ///
@@ -43,8 +45,8 @@ pub trait RunHook: Any + Send + Sync {
     /// and the last stands for the method that runs the pipeline.
     ///
     /// # Errors
-    /// An error refuses the run, which fails with `InvalidState`.
-    fn prepare(&self, stages: &[StageOutline]) -> Result<(), BoxError> {
+    /// An error refuses the run, which returns it.
+    fn prepare(&self, stages: &[StageOutline]) -> Result<()> {
         Ok(())
     }
 

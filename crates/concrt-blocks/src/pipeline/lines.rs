@@ -44,6 +44,7 @@ pub struct Lines<'env, L: ?Sized = str> {
     view: View<L>,
     limit: LineLimit,
     is_adaptive: bool,
+    has_header: bool,
     tracker: Option<(LinePosition, Box<dyn LineTracker + 'env>)>,
     hooks: Hooks,
 }
@@ -92,6 +93,7 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
             view,
             limit: DEFAULT_LIMIT,
             is_adaptive: false,
+            has_header: false,
             tracker: None,
             hooks: Vec::new(),
         }
@@ -116,6 +118,18 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
         Self { limit: LineLimit { bytes, truncates: false }, ..self }
     }
 
+    /// Leaves out the first line, such as the header of a table. It still counts as line 1.
+    ///
+    /// ```
+    /// let rows = concrt_blocks::Pipeline::lines("age\n36\n41\n".as_bytes()).skip_header();
+    /// let ages: Vec<u8> = rows.try_par_map(2, |row| Ok(row.parse()?)).collect()?;
+    /// assert_eq!(ages, [36, 41]);
+    /// # Ok::<(), concrt_blocks::scheduler::Error>(())
+    /// ```
+    pub fn skip_header(self) -> Self {
+        Self { has_header: true, ..self }
+    }
+
     /// Lets a short run stay on the calling thread, as [`Pipeline::adaptive`] does.
     pub fn adaptive(self) -> Self {
         Self { is_adaptive: true, ..self }
@@ -137,7 +151,8 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
     ///
     /// let (log, mut place) = (b"one\ntwo\n", LinePosition::default());
     /// for expected in ["one", "two"] {
-    ///     let lines = Pipeline::lines(&log[place.bytes as usize..]).track(place, Bookmark(&mut place));
+    ///     let rest = &log[place.bytes as usize..];
+    ///     let lines = Pipeline::lines(rest).track(place, Bookmark(&mut place));
     ///     assert_eq!(lines.par_map(1, str::to_owned).take(1).collect::<Vec<_>>()?, [expected]);
     /// }
     /// assert_eq!(place, LinePosition { lines: 2, bytes: 8 });
@@ -278,7 +293,8 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
         self,
         width: usize,
     ) -> (Pipeline<'env, Line>, impl Fn() -> Lender<L> + Send + Sync + use<L>) {
-        let Self { reader, name, is_text, view, limit, is_adaptive, tracker, hooks } = self;
+        let Self { reader, name, is_text, view, limit, is_adaptive, has_header, tracker, hooks } =
+            self;
         let pieces = Pieces::new(width);
         let lent_pieces = pieces.clone();
         let source = StageDefinition::with_operators_from(
@@ -290,6 +306,9 @@ impl<'env, L: ?Sized + 'static> Lines<'env, L> {
                 let mut source = LineSource::new(reader, is_text, pieces, early_stop);
                 if let Some((start, tracker)) = tracker {
                     source.track(start, tracker);
+                }
+                if has_header {
+                    source.skip_header();
                 }
                 Operators::one(source)
             },

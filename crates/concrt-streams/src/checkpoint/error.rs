@@ -77,8 +77,17 @@ pub(super) fn refuse<T>(kind: JobErrorKind, message: impl Into<String>) -> Resul
 
 impl fmt::Display for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use JobErrorKind::{Damaged, InputChanged, InputGrew, OutputChanged, ProgramChanged};
+
         f.write_str(&self.message)?;
-        self.source.as_ref().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+        self.source.iter().try_for_each(|cause| write!(f, ": {cause}"))?;
+        let has_advice = self.source.as_ref().is_some_and(|cause| cause.is::<Self>());
+        match self.kind {
+            InputChanged | InputGrew | OutputChanged | Damaged | ProgramChanged if !has_advice => {
+                f.write_str("; to begin the job anew, delete its checkpoint")
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -40,7 +40,7 @@ pub(super) enum Role {
 }
 
 /// What a part is. It prints as its role and its name, which together identify it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Label {
     pub(super) role: Role,
     pub(super) name: String,
@@ -63,12 +63,6 @@ impl Label {
 
     pub(super) fn is_same_part(&self, other: &Self) -> bool {
         self.role == other.role && self.name == other.name
-    }
-
-    fn can_read(&self, saved: &Self) -> bool {
-        (&self.kind, &self.spans, self.types.len())
-            == (&saved.kind, &saved.spans, saved.types.len())
-            && self.types.iter().zip(&saved.types).all(|(own, saved)| own.extends(saved))
     }
 
     /// Returns a text such as `sessions(60s) of text, u64`.
@@ -175,7 +169,7 @@ impl Checkpoint {
     /// that has not finished.
     pub(super) fn data(&self, label: &Label) -> Result<Option<&[u8]>, JobError> {
         match self.parts.iter().find(|(saved, _)| saved.is_same_part(label)) {
-            Some((saved, range)) if label.can_read(saved) => Ok(Some(&self.bytes[range.clone()])),
+            Some((saved, range)) if label == saved => Ok(Some(&self.bytes[range.clone()])),
             Some((saved, _)) => {
                 let [was, is] = [saved, label].map(Label::definition);
                 changed(format!("{label} was saved as {was}, and is now {is}"))
@@ -213,6 +207,8 @@ pub(super) fn decode<T>(
     data: &[u8],
     read: impl FnOnce(&mut Decoder<'_>) -> Result<T, BoxError>,
 ) -> Result<T, JobError> {
-    let message = format!("{label} does not fit what was saved");
+    let message = format!(
+        "{label} does not fit what was saved, and may only gain fields that have a default"
+    );
     read(&mut Decoder::new(data)).map_err(JobError::around(JobErrorKind::ProgramChanged, message))
 }

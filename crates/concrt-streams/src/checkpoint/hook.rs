@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
-use concrt_blocks::scheduler::{BoxError, CurrentScheduler, Result, Task};
+use concrt_blocks::scheduler::{CurrentScheduler, Result, Task};
 use concrt_blocks::{Gauge, Network, RunHook, StageOutline};
 
 use super::disk::Disk;
@@ -31,7 +31,9 @@ impl Shared {
 }
 
 fn has_been_run() -> JobError {
-    JobError::new(JobErrorKind::Invalid, "the job has been run, and must be opened again")
+    let cause = "the job has been run or is running; add all its parts before the run, and open it \
+                 again for another";
+    JobError::new(JobErrorKind::Invalid, cause)
 }
 
 /// Each source of a job has such a hook. That of the first source runs the job.
@@ -66,7 +68,7 @@ impl RunHook for JobHook {
         if self.is_first { self.job.status.gauges() } else { Vec::new() }
     }
 
-    fn prepare(&self, stages: &[StageOutline]) -> Result<(), BoxError> {
+    fn prepare(&self, stages: &[StageOutline]) -> Result<()> {
         let is_own_first = |hook: Arc<Self>| hook.is_first && Arc::ptr_eq(&hook.job, &self.job);
         if !self.is_first && stages.iter().flat_map(StageOutline::hooks).any(is_own_first) {
             return Ok(());

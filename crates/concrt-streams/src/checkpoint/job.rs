@@ -40,8 +40,8 @@ pub struct Job {
 }
 
 impl Job {
-    /// Opens the job whose checkpoint is in `directory`, or begins a new one there. The directory is
-    /// created if it is missing, but not its parent. Delete it to make the job begin again.
+    /// Opens the job whose checkpoint is in `directory`, or begins a new one there. The directory
+    /// is created if it is missing, but not its parent. Delete it to make the job begin again.
     ///
     /// # Errors
     /// `InUse`, `Damaged`, `NewerFormat`, or `Failed` if the directory cannot be used.
@@ -92,8 +92,8 @@ impl Job {
         Ok(Self { shared, is_resumed, starts: Mutex::default() })
     }
 
-    /// Sets the time between checkpoints, which is 1 second by default. It stretches to ten times as
-    /// long as the latest checkpoint has taken, so that they never take over a tenth of the run.
+    /// Sets the time between checkpoints, which is 1 second by default. It stretches where saving
+    /// would take over a tenth of the run, or the wait for the items in flight over half of it.
     #[must_use]
     pub fn every(self, interval: Duration) -> Self {
         if let Some(setup) = &mut *lock(&self.shared.setup) {
@@ -122,6 +122,19 @@ impl Job {
     /// `OutputChanged`, `ProgramChanged` for a new file in a job that has finished, or `Failed` if
     /// the file cannot be read.
     pub fn file(&self, path: impl AsRef<Path>) -> Result<Output, JobError> {
+        self.file_with_header(path, "")
+    }
+
+    /// Like [`file`](Self::file), and the file begins with `header`, which is written once. Include
+    /// its line ending.
+    ///
+    /// # Errors
+    /// Those of [`file`](Self::file).
+    pub fn file_with_header(
+        &self,
+        path: impl AsRef<Path>,
+        header: impl AsRef<[u8]>,
+    ) -> Result<Output, JobError> {
         let path = path.as_ref();
         let has_name = |other: &&Arc<OutputFile>| other.path.file_name() == path.file_name();
         let namesakes =
@@ -130,7 +143,8 @@ impl Job {
         let name = if namesakes == 0 { name.into() } else { format!("{name}/{}", namesakes + 1) };
         let label = Label::new(Role::Output, name, "file", &[]);
         let saved = self.saved(&label)?;
-        let file = Arc::new(OutputFile::new(label, (&*self.shared.disk, path), saved)?);
+        let place = (&*self.shared.disk, path);
+        let file = Arc::new(OutputFile::new(label, place, saved, header.as_ref())?);
         self.shared.set_up(|setup| {
             setup.add(file.clone())?;
             setup.outputs.push(file.clone());

@@ -17,12 +17,17 @@ use crate::shelf::lock;
 /// The buffer is written to the file once it has this many bytes.
 const BUFFER: usize = 64 << 10;
 
-/// A file that a job appends to, as [`Job::file`](super::Job::file) returns it. It has a buffer, and
-/// `write!` and `writeln!` work on it. Clones append to the same file, and each call's bytes stay
-/// together.
+const NOT_BEGUN: &str = "its job is not running; take the pipeline's source from the job, and give \
+                         a header to `Job::file_with_header`";
+const ENDED: &str = "its job has ended; write a total inside the pipeline, after a saved \
+                     `fold_by_key` with one key";
+
+/// A file that a job appends to, as [`Job::file`](super::Job::file) returns it. It has a buffer,
+/// and `write!` and `writeln!` work on it. Clones append to the same file, and each call's bytes
+/// stay together.
 ///
-/// What is written before the run, such as a heading, becomes the start of the file. A job that
-/// resumes has that already, and ignores it. Writing after the run is an error.
+/// Writing is an error while the job is not running, since no checkpoint would count the bytes.
+/// For a first line, use [`Job::file_with_header`](super::Job::file_with_header).
 ///
 /// It is no [`Write`], because a buffer around it would hide bytes from the checkpoints, and lose
 /// them in a crash. [`write_with`](Self::write_with) lends one for a moment:
@@ -47,8 +52,8 @@ impl Output {
     /// Appends `bytes`.
     ///
     /// # Errors
-    /// If the run has ended, or the file cannot be written. After that failure, the job takes no
-    /// more checkpoints and fails, even if you ignore the error.
+    /// If the job is not running, or the file cannot be written. After that failure, the job takes
+    /// no more checkpoints and fails, even if you ignore the error.
     pub fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.append(bytes)
     }
@@ -88,9 +93,9 @@ pub(super) struct OutputFile {
     state: Mutex<OutputState>,
 }
 
-#[derive(Default)]
 struct OutputState {
-    phase: Phase,
+    /// Why nothing can be written, if that is so.
+    closed: Option<(ErrorKind, String)>,
     /// For a new output this is `None` until the run is about to begin.
     file: Option<Arc<dyn File>>,
     /// How many bytes come before the buffer.
@@ -99,27 +104,16 @@ struct OutputState {
     needs_sync: bool,
 }
 
-#[derive(Default)]
-enum Phase {
-    /// The run has not begun, and the file is new to the job.
-    #[default]
-    New,
-    /// The run has not begun, and the checkpoint has the file.
-    Resumed,
-    Open,
-    /// Nothing more can be written, for this reason.
-    Closed(ErrorKind, String),
-}
-
 impl OutputFile {
-    /// Returns the output at `path`, of which the checkpoint may have a `saved` extent. This changes
-    /// no file.
+    /// Returns the output at `path`, of which the checkpoint may have a `saved` extent. Without one
+    /// it begins with the `header`. This changes no file.
     pub(super) fn new(
         label: Label,
         (disk, path): (&dyn Disk, &Path),
         saved: Option<Extent>,
+        header: &[u8],
     ) -> Result<Self, JobError> {
-        let mut state = OutputState::default();
+        let mut state = OutputState::closed(NOT_BEGUN);
         if let Some(extent) = saved {
             let file = match disk.open(path, Access::Write) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -131,12 +125,9 @@ impl OutputFile {
                 file => file.map_err(JobError::in_file("open", path))?,
             };
             extent.check((&file, path), JobErrorKind::OutputChanged, "written")?;
-            state = OutputState {
-                phase: Phase::Resumed,
-                file: Some(file),
-                length: extent.bytes,
-                ..state
-            };
+            (state.file, state.length) = (Some(file), extent.bytes);
+        } else {
+            state.buffer = header.into();
         }
         Ok(Self { label, path: path.into(), state: Mutex::new(state) })
     }
@@ -155,38 +146,39 @@ impl OutputFile {
     pub(super) fn begin(&self, disk: &dyn Disk) -> Result<(), JobError> {
         let mut state = lock(&self.state);
         state.file().set_len(state.length).map_err(JobError::in_file("write", &self.path))?;
-        if matches!(state.phase, Phase::New) {
+        // An empty file may have just been created.
+        if state.length == 0 {
             let directory = parent(&self.path);
             disk.sync_directory(directory).map_err(JobError::in_file("sync", directory))?;
         }
-        (state.phase, state.needs_sync) = (Phase::Open, true);
+        (state.closed, state.needs_sync) = (None, true);
         Ok(())
     }
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         let mut state = lock(&self.state);
-        match state.phase {
-            Phase::Resumed => return Ok(()),
-            Phase::New | Phase::Open => state.buffer.extend_from_slice(bytes),
-            Phase::Closed(..) => {}
-        }
-        let may_wait = matches!(state.phase, Phase::Open) && state.buffer.len() < BUFFER;
-        if may_wait || matches!(state.phase, Phase::New) { Ok(()) } else { self.flush(&mut state) }
+        self.check_open(&state)?;
+        state.buffer.extend_from_slice(bytes);
+        if state.buffer.len() < BUFFER { Ok(()) } else { self.flush(&mut state) }
+    }
+
+    fn check_open(&self, state: &OutputState) -> io::Result<()> {
+        let Some((kind, cause)) = &state.closed else { return Ok(()) };
+        Err(io::Error::new(*kind, format!("cannot write {:?}: {cause}", self.path)))
     }
 
     /// Writes the buffer to the file. A failure closes the output, so that no checkpoint can count
     /// bytes that are missing.
     fn flush(&self, state: &mut OutputState) -> io::Result<()> {
-        if matches!(state.phase, Phase::Open) && !state.buffer.is_empty() {
+        if state.closed.is_none() && !state.buffer.is_empty() {
             if let Err(error) = state.file().write_all_at(state.length, &state.buffer) {
-                state.phase = Phase::Closed(error.kind(), error.to_string());
+                state.closed = Some((error.kind(), error.to_string()));
             }
             state.length += state.buffer.len() as u64;
             state.buffer.clear();
             state.needs_sync = true;
         }
-        let Phase::Closed(kind, cause) = &state.phase else { return Ok(()) };
-        Err(io::Error::new(*kind, format!("cannot write {:?}: {cause}", self.path)))
+        self.check_open(state)
     }
 
     /// Makes what the latest `save` has counted outlast a crash. The run may write meanwhile.
@@ -202,12 +194,16 @@ impl OutputFile {
         // Only a run that has failed leaves bytes here. They help to find out why it has, and the
         // next run cuts them off.
         _ = self.flush(&mut state);
-        let phase = Phase::Closed(ErrorKind::Other, "its job has ended".into());
-        *state = OutputState { phase, ..OutputState::default() };
+        *state = OutputState::closed(ENDED);
     }
 }
 
 impl OutputState {
+    fn closed(cause: &str) -> Self {
+        let closed = Some((ErrorKind::Other, cause.into()));
+        Self { closed, file: None, length: 0, buffer: Vec::new(), needs_sync: false }
+    }
+
     fn file(&self) -> &Arc<dyn File> {
         self.file.as_ref().expect("the file is open from before the run to its end")
     }

@@ -223,8 +223,8 @@ impl<R: Resume> Stream for Items<R> {
 }
 
 impl<R: Resume> Drop for Items<R> {
-    /// A source that is dropped before its end has been stopped. If its position cannot be recorded,
-    /// its gate never ends, which fails the last checkpoint.
+    /// A source that is dropped before its end has been stopped. If its position cannot be
+    /// recorded, its gate never ends, which fails the last checkpoint.
     fn drop(&mut self) {
         if self.state != ItemsState::Ended && !std::thread::panicking() {
             _ = self.end(false);

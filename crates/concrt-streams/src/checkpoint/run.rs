@@ -1,8 +1,8 @@
 //! A job while it runs, and the steps of a checkpoint.
 //!
 //! 1. All gates shut, and each source parks with its position.
-//! 2. The pipeline is flushed. Every item before those positions has now had all its effects, and no
-//!    stage has a call. This is the *cut*.
+//! 2. The pipeline is flushed. Every item before those positions has now had all its effects, and
+//!    no stage has a call. This is the *cut*.
 //! 3. Each part writes its data, and the outputs write their buffers.
 //! 4. The outputs are synced, and then the store commits. The gates open before this step if the
 //!    store has no results of its own, and otherwise after it.
@@ -28,9 +28,9 @@ use super::store::Store;
 use crate::feeds::Feed;
 use crate::shelf::Shelf;
 
-/// The time between the starts of two checkpoints is at least this many times as long as the first
-/// has taken.
-const STRETCH: u32 = 10;
+/// After a checkpoint, the job runs freely for at least this many times as long as the saving has
+/// taken.
+const STRETCH: u32 = 9;
 
 /// What a job keeps after its run.
 pub(super) struct Status {
@@ -101,10 +101,12 @@ impl Run {
             else {
                 break;
             };
+            let cut = Context::now();
             let saved = self.save_in_task(Some(pause), began).await;
             saved.inspect_err(|error| network.fail(error.clone()))?;
-            let taken = Context::now() - began;
-            wait = self.every.max(taken * STRETCH) - taken;
+            // Most of a long flush is a slow stage's ordinary work, so it counts only once.
+            let (flush, saving) = (cut - began, Context::now() - cut);
+            wait = self.every.saturating_sub(flush + saving).max(saving * STRETCH).max(flush);
         }
         Ok(())
     }

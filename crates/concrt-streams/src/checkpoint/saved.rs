@@ -23,8 +23,8 @@ use crate::timestamp::Timestamp;
 
 /// Adds [`saved`](Self::saved) to every [`Pipeline`].
 pub trait Save<'env, T>: Sealed {
-    /// Has the job save the state of the stage that comes next under this `name`, which also becomes
-    /// the name of that stage. In a pipeline that is no job, nothing is saved. The
+    /// Has the job save the state of the stage that comes next under this `name`, which also
+    /// becomes the name of that stage. In a pipeline that is no job, nothing is saved. The
     /// [module](super) has an example.
     fn saved(self, name: impl Into<String>) -> Saved<'env, T>;
 }
@@ -38,9 +38,9 @@ impl<'env, T: Send + 'static> Save<'env, T> for Pipeline<'env, T> {
 /// A pipeline whose next stage is saved, as [`Save::saved`] returns it.
 ///
 /// The keyed stages differ from those of [`Pipeline`] in that all their results have one order,
-/// which is that of the items. What they give at the end is in the order in which the keys got their
-/// states. They give nothing more when the job is stopped by `until`. The keys are divided among
-/// `width` lanes, and a slow call holds up the other keys of its lane.
+/// which is that of the items. What they give at the end is in the order in which the keys got
+/// their states. They give nothing more when the job is stopped by `until`. The keys are divided
+/// among `width` lanes, and a slow call holds up the other keys of its lane.
 #[derive(Debug)]
 #[must_use = "a pipeline does nothing until it is run"]
 pub struct Saved<'env, T> {
@@ -125,8 +125,8 @@ impl<'env, T: Send + 'static> Saved<'env, T> {
         run_saved(input, width, key, ByKey { each, finish, types: PhantomData }, names)
     }
 
-    /// See [`Pipeline::fold`]. After a stop by `until`, this returns the value so far. A job that has
-    /// finished returns its value again.
+    /// See [`Pipeline::fold`]. After a stop by `until`, this returns the value so far. A job that
+    /// has finished returns its value again.
     ///
     /// # Errors
     /// Those of [`Pipeline::for_each`].

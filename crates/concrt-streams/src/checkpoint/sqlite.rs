@@ -35,14 +35,14 @@ impl Job {
     /// job.lines("words.txt")?
     ///     .par_map(2, str::to_uppercase)
     ///     .try_for_each(|word| database.execute("INSERT INTO words VALUES (?1)", [word]))?;
-    /// let count = database.with(|db| db.query_one("SELECT count(*) FROM words", [], |row| row.get(0)));
-    /// assert_eq!(count.ok(), Some(2));
+    /// let count = "SELECT count(*) FROM words";
+    /// assert_eq!(database.with(|db| db.query_one(count, [], |row| row.get(0))).ok(), Some(2));
     /// # Ok::<(), concrt_streams::blocks::scheduler::BoxError>(())
     /// ```
     ///
-    /// The checkpoint is a row of the table `concrt_checkpoints`. Delete that row to make the job
-    /// begin again. A database has one running job at a time, which locks a file with the database's
-    /// name and the ending `-job`.
+    /// The checkpoint is a row of the table `concrt_checkpoints`. To make the job begin again,
+    /// delete that row and the job's results. A database has one running job at a time, which locks
+    /// a file with the database's name and the ending `-job`.
     ///
     /// # Errors
     /// - `InUse`, `Damaged`, `NewerFormat`, or `Failed` if the database cannot be read.
@@ -70,7 +70,8 @@ impl Job {
     }
 }
 
-/// The connection of a job in SQLite, as [`Job::in_sqlite`] returns it. Clones share the connection.
+/// The connection of a job in SQLite, as [`Job::in_sqlite`] returns it. Clones share the
+/// connection.
 ///
 /// During the run, all statements are a part of the job's transaction, so they must not begin or
 /// end one. Before the run and after it, each statement commits by itself.
@@ -89,8 +90,8 @@ impl Database {
     /// Calls `f` on the connection. Other calls wait meanwhile, as for a `Mutex`.
     ///
     /// # Errors
-    /// The error of `f`. If the job's transaction has been ended, by a statement or by an error such
-    /// as a full disk, every later call and the job fail too.
+    /// The error of `f`. If the job's transaction has been ended, by a statement or by an error
+    /// such as a full disk, every later call and the job fail too.
     ///
     /// # Panics
     /// If it is called inside `f`.

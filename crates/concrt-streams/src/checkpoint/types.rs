@@ -1,45 +1,25 @@
-//! Describes a type by what it asks a deserializer for. Unlike `type_name`, that stays the same when
-//! the compiler changes, or when the type moves to another module.
+//! Describes a type by what it asks a deserializer for. Unlike `type_name`, that stays the same
+//! when the compiler changes, or when the type moves to another module.
 
 use std::fmt;
 
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 
-/// The outermost layer of a type. A change further in shows when a value is read.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub(super) struct Type {
-    name: String,
-    fields: Vec<String>,
-}
+/// The name of the outermost layer of a type. A change further in shows when a value is read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Type(String);
 
 impl Type {
     pub(super) fn of<T: DeserializeOwned>() -> Self {
-        T::deserialize(Probe).err().unwrap_or_else(|| Self::named("any"))
-    }
-
-    fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), fields: Vec::new() }
-    }
-
-    /// Whether this is the type that was `saved`, perhaps with more fields.
-    pub(super) fn extends(&self, saved: &Self) -> bool {
-        self.name == saved.name && saved.fields.iter().all(|field| self.fields.contains(field))
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.fields[..] {
-            [] => f.write_str(&self.name),
-            fields => write!(f, "{} {{ {} }}", self.name, fields.join(", ")),
-        }
+        T::deserialize(Probe).err().unwrap_or_else(|| Self("any".into()))
     }
 }
 
 impl serde::de::Error for Type {
     fn custom<T: fmt::Display>(_: T) -> Self {
-        Self::named("any")
+        Self("any".into())
     }
 }
 
@@ -49,7 +29,7 @@ struct Probe;
 macro_rules! answer {
     ($($method:ident($($argument:pat_param = $type:ty),*) => $name:expr;)*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* _: V) -> Result<V::Value, Type> {
-            Err(Type::named($name))
+            Err(Type($name.into()))
         }
     )*};
 }
@@ -88,15 +68,7 @@ impl<'de> Deserializer<'de> for Probe {
         deserialize_newtype_struct(name = &'static str) => name;
         deserialize_tuple_struct(name = &'static str, _ = usize) => name;
         deserialize_enum(name = &'static str, _ = &'static [&'static str]) => name;
-    }
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        fields: &'static [&'static str],
-        _: V,
-    ) -> Result<V::Value, Type> {
-        Err(Type { name: name.into(), fields: fields.iter().map(|&field| field.into()).collect() })
+        deserialize_struct(name = &'static str, _ = &'static [&'static str]) => name;
     }
 
     fn is_human_readable(&self) -> bool {

@@ -15,6 +15,7 @@ use crate::encoding::{Data, Encoder};
 impl Job {
     /// Returns a value that each checkpoint holds under this `name`. It is `initial` in a new job,
     /// and otherwise what was saved. Keep in it whatever a closure must remember between items.
+    /// A change that the program makes before the run is made again on every start.
     ///
     /// ```
     /// # let folder = tempfile::tempdir()?;

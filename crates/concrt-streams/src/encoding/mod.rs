@@ -1,12 +1,15 @@
 //! Sequences of MessagePack values, in which a struct is a map with the names of its fields.
 
 mod options;
+mod strict;
 
 use concrt_blocks::scheduler::BoxError;
 use rmp_serde::decode::ReadReader;
 use rmp_serde::{Deserializer, Serializer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use self::strict::Strict;
 
 /// A type that a checkpoint can hold: any that has serde's `Serialize` and `Deserialize`, and
 /// borrows nothing.
@@ -41,6 +44,6 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     pub(crate) fn take<T: DeserializeOwned>(&mut self) -> Result<T, BoxError> {
-        Ok(T::deserialize(&mut self.0)?)
+        Ok(T::deserialize(Strict(&mut self.0, &[]))?)
     }
 }

@@ -1,5 +1,5 @@
-//! Finds a `Some` that would come back as `None`. MessagePack writes a `Some` as its contents alone,
-//! and both `None` and `()` as nil.
+//! Finds a `Some` that would come back as `None`. MessagePack writes a `Some` as its contents
+//! alone, and both `None` and `()` as nil.
 
 use std::fmt::Display;
 
@@ -41,8 +41,9 @@ impl Serializer for Search {
 
     accept! {
         () = ();
-        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64) serialize_i128(i128)
-        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128)
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+        serialize_i128(i128) serialize_u128(u128)
         serialize_f32(f32) serialize_f64(f64) serialize_bool(bool) serialize_char(char)
         serialize_str(&str) serialize_bytes(&[u8])
         serialize_unit_struct(&str) serialize_unit_variant(&str, u32, &str)

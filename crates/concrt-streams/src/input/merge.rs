@@ -24,8 +24,8 @@ use crate::timestamp::Timestamp;
 /// A job's sources are held up while so many of their events wait in a merge.
 const MOST_WAITING: usize = 4096;
 
-/// Merges two pipelines, each of which comes with the state of its side. `convert` makes the events of both
-/// sides into one type.
+/// Merges two pipelines, each of which comes with the state of its side. `convert` makes the events
+/// of both sides into one type.
 pub(crate) fn merge<'env, L: Send + 'static, R: Send + 'static, T: Send + 'static>(
     (left, left_side): (Pipeline<'env, Round<L>>, Shelf<Side<L>>),
     (right, right_side): (Pipeline<'env, Round<R>>, Shelf<Side<R>>),

@@ -20,6 +20,7 @@ use crate::timestamp::{Span, Timestamp};
 
 /// A result of [`Timed::join`](crate::Timed::join).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "checkpoint", derive(serde::Serialize, serde::Deserialize))]
 pub enum Joined<L, R> {
     /// Two events that have one key and are close enough in time.
     Both(L, R),

@@ -137,6 +137,7 @@ fn in_range(nanoseconds: i128) -> Option<Timestamp> {
 
 /// What one key's events in one window have been folded into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "checkpoint", derive(serde::Serialize, serde::Deserialize))]
 pub struct Windowed<K, S> {
     /// The key of the events.
     pub key: K,

@@ -191,8 +191,8 @@ impl Network {
     ///
     /// # Errors
     /// - The failure of a block, `Canceled`, or an error of [`Wait::block`].
-    /// - `Closed` if a block has been stopped or a pipeline's consumer has ended, since messages may
-    ///   then have been dropped.
+    /// - `Closed` if a block has been stopped or a pipeline's consumer has ended, since messages
+    ///   may then have been dropped.
     pub fn flush(&self) -> Result<()> {
         self.flush_async().block()
     }

@@ -22,7 +22,7 @@ pub(crate) struct PieceReader<'env> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Next {
     Line,
-    /// The rest of a line that is too long.
+    /// The rest of a line that is too long, or a header.
     Excess,
     /// Nothing. A terminal would wait for more input if it were read again after its end.
     End,
@@ -32,6 +32,11 @@ impl<'env> PieceReader<'env> {
     pub(crate) fn new(reader: Box<dyn Read + Send + 'env>, max_line: usize) -> Self {
         let reader = BufReader::with_capacity(READ_SIZE, reader);
         Self { reader, max_line, next: Next::Line, consumed: 0 }
+    }
+
+    /// Has the next line count as excess.
+    pub(super) fn leave_out_line(&mut self) {
+        self.next = Next::Excess;
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -66,7 +71,7 @@ impl<'env> PieceReader<'env> {
         }
     }
 
-    /// If the latest piece has ended in a line that is too long, reads past the end of that line.
+    /// If the reader is in a line that is too long or is left out, reads past the end of that line.
     pub(super) fn skip_excess(&mut self) -> io::Result<()> {
         while self.next == Next::Excess {
             // The line may never end, and its error has usually failed the run by now.

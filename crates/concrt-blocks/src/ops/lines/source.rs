@@ -52,6 +52,14 @@ impl<'env> LineSource<'env> {
         self.tracker = Some(tracker);
     }
 
+    /// Leaves out the input's first line, unless the source begins after that.
+    pub(crate) fn skip_header(&mut self) {
+        if self.reader.consumed == 0 {
+            self.reader.leave_out_line();
+            self.count = 1;
+        }
+    }
+
     fn pull(&mut self, out: &mut Emitter<'_, Line>) -> Result<()> {
         let failure = |error: LineError| failed(error.into());
         if let Some(until) = self.give_some(out).map_err(failure)? {

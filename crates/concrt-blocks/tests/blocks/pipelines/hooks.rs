@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use concrt_blocks::scheduler::{BoxError, ErrorKind, Result};
+use concrt_blocks::scheduler::{ErrorKind, Result};
 
 use super::*;
 
@@ -16,11 +16,12 @@ impl Diary {
 }
 
 impl RunHook for Diary {
-    fn prepare(&self, stages: &[StageOutline]) -> Result<(), BoxError> {
+    fn prepare(&self, stages: &[StageOutline]) -> Result<()> {
         let show =
             |stage: &StageOutline| stage.kind.clone() + &"*".repeat(stage.hooks::<Self>().count());
         self.note(Vec::from_iter(stages.iter().map(show)).join(" "));
-        if stages.iter().any(|stage| stage.name == "unwanted") { Err("no".into()) } else { Ok(()) }
+        let is_unwanted = stages.iter().any(|stage| stage.name == "unwanted");
+        if is_unwanted { Err(ErrorKind::InvalidState.into()) } else { Ok(()) }
     }
 
     fn begin(&self, _: Network) {

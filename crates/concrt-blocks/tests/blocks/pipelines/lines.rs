@@ -226,3 +226,16 @@ fn a_tracker_is_told_only_of_places_between_lines_and_may_end_the_source() {
         }
     });
 }
+
+#[test]
+fn a_header_is_left_out_and_counts_as_the_first_line() {
+    let numbers = |text: &'static str| {
+        let rows = Pipeline::lines(in_parts(text.as_bytes(), 2)).max_line(4).skip_header();
+        rows.try_par_map(1, |row| Ok(row.parse::<u8>()?)).collect::<Vec<_>>()
+    };
+    simulated(|| {
+        assert_eq!(numbers("\u{feff}a long name\r\n1\r\n2").unwrap(), [1, 2]);
+        assert_eq!([numbers("").unwrap(), numbers("name").unwrap()], [[], []]);
+        assert_says(&numbers("name\n1\nx\n").unwrap_err(), &["line 3"]);
+    });
+}

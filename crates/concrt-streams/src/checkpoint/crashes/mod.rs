@@ -36,9 +36,8 @@ fn run(disk: &SimulatedDisk, seed: u64) -> Result<bool, BoxError> {
         let _setup = concrt_testing::setup(2);
         let job = Job::on_disk(Arc::new(disk.clone()), "/job".as_ref())?.every(Duration::ZERO);
         let was_finished = job.is_finished();
-        let [sessions, late, rejects] = OUTPUTS.map(|path| job.file(path));
-        let (mut sessions, mut late, mut rejects) = (sessions?, late?, rejects?);
-        writeln!(sessions, "start sum")?;
+        let mut sessions = job.file_with_header(OUTPUTS[0], "start sum\n")?;
+        let (mut late, mut rejects) = (job.file(OUTPUTS[1])?, job.file(OUTPUTS[2])?);
         let parse = |line: &str| line.parse::<i64>().map_err(|_| line.to_owned());
         let time = |&seconds: &i64| Timestamp::from_secs(seconds);
         let left = job.lines("/in/left")?.par_map(1, parse).saved("numbers").enumerate();

@@ -1,7 +1,9 @@
 //! Files of lines, and appended files.
 
+use std::io;
 use std::time::Duration;
 
+use concrt_streams::blocks::Pipeline;
 use concrt_streams::blocks::scheduler::{BoxError, Event, sim};
 use concrt_streams::checkpoint::{Job, JobErrorKind};
 use concrt_testing::{assert_says, setup};
@@ -9,11 +11,11 @@ use concrt_testing::{assert_says, setup};
 use super::support::Ledger;
 use super::{Folder, assert_fails};
 
-/// Copies the numbers of `in` to `out` after a heading, and stops cleanly once it has seen `stop_at`.
+/// Copies the numbers of `in` to `out` after a heading, and stops cleanly once it has seen
+/// `stop_at`.
 pub fn copy(folder: &Folder, stop_at: u32) -> Result<Job, BoxError> {
     let (job, stop) = (Job::open(folder.path("job"))?.every(Duration::ZERO), Event::new());
-    let mut output = job.file(folder.path("out"))?;
-    writeln!(output, "heading")?;
+    let mut output = job.file_with_header(folder.path("out"), "heading\n")?;
     let numbers = job.lines(folder.path("in"))?.try_par_map(1, |line| Ok(line.parse::<u32>()?));
     numbers.capacity(1).until(&stop).try_for_each(|number| {
         if number == stop_at {
@@ -85,16 +87,23 @@ fn every_checkpoint_is_between_two_lines_of_a_file_as_people_save_it() {
     let (folder, long) = (Folder::new(), "x".repeat(300_000));
     folder
         .write("in", format!("\u{feff}a\r\n\n\u{feff}b\r\n{long}\nc\n{long}\r\nd\ne\nf\ng\nlast"));
-    let run = |ledger: &Ledger<Vec<String>>| {
+    let run = |ledger: &Ledger<Vec<String>>, has_header| {
         let lines = ledger.job().byte_lines(folder.path("in")).unwrap().truncate(5);
+        let (lines, first) = if has_header { (lines.skip_header(), "") } else { (lines, "a|") };
         let texts = lines.par_map(1, |line| String::from_utf8_lossy(line).into()).capacity(1);
         texts.for_each(|text| ledger.push(text)).unwrap();
-        assert_eq!(ledger.results().join("|"), "a||\u{feff}b|xxxxx|c|xxxxx|d|e|f|g|last");
+        assert_eq!(
+            ledger.results().join("|"),
+            format!("{first}|\u{feff}b|xxxxx|c|xxxxx|d|e|f|g|last")
+        );
     };
-    sim::check(20, || {
-        let (_setup, ledger) = (setup(2), Ledger::default());
-        run(&ledger);
-        ledger.crashes().iter().for_each(run);
+    sim::check(12, || {
+        let _setup = setup(2);
+        for has_header in [false, true] {
+            let ledger = Ledger::default();
+            run(&ledger, has_header);
+            ledger.crashes().iter().for_each(|crashed| run(crashed, has_header));
+        }
     });
 }
 
@@ -117,14 +126,20 @@ fn a_last_line_with_no_ending_must_not_be_continued_later() {
 }
 
 #[test]
-fn outputs_may_share_a_name_or_be_added_and_take_nothing_after_the_run() {
+fn outputs_may_share_a_name_or_be_added_and_take_nothing_outside_the_run() {
     let folder = stopped_job();
     std::fs::create_dir(folder.path("more")).unwrap();
     let job = Job::open(folder.path("job")).unwrap();
-    let (_, mut added) = (job.file(folder.path("out")), job.file(folder.path("more/out")).unwrap());
-    added.write_with(|out| write!(out, "kept")).unwrap();
-    added.write_with(|out| write!(out, "lost").and(Err(std::io::Error::other("no")))).unwrap_err();
-    job.lines(folder.path("in")).unwrap().par_map(1, |_| ()).for_each(drop).unwrap();
+    job.file(folder.path("out")).unwrap();
+    let mut added = job.file_with_header(folder.path("more/out"), "header, ").unwrap();
+    let plain = Pipeline::new([1]).try_for_each(|n| Ok(writeln!(added, "{n}")?));
+    assert_says(&plain.unwrap_err(), &["out", "not running", "source from the job"]);
+    let last = job.lines(folder.path("in")).unwrap().par_map(1, |line| line == "1999");
+    let write = |_| {
+        added.write_with(|out| write!(out, "lost").and(Err(io::Error::other("no")))).unwrap_err();
+        added.write_with(|out| write!(out, "kept")).unwrap();
+    };
+    last.filter(|&is_last| is_last).for_each(write).unwrap();
     assert_says(&added.write_all(b"late").unwrap_err(), &["out", "its job has ended"]);
-    assert_eq!(folder.read("more/out"), "kept");
+    assert_eq!(folder.read("more/out"), "header, kept");
 }

@@ -1,5 +1,6 @@
 //! Each refusal names its cause, and leaves the checkpoint and the outputs as they were.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use concrt_streams::Window;
@@ -194,16 +195,22 @@ fn a_state_may_gain_a_field_that_has_a_default_but_not_lose_one() {
         stop.set();
         job.source("none", Items::<()>::open([]))?.until(&stop).for_each(drop).map(|()| value.get())
     }
-    let ledger = Ledger::default();
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    enum Deep<T> {
+        Inside { visits: BTreeMap<(u8, u8), Vec<Option<T>>> },
+    }
+    let (ledger, deep_ledger) = Default::default();
     value(&ledger, Visit { pages: 3 }).unwrap();
-    let gained = value(&ledger, WithBytes { bytes: 9, pages: 9 });
-    assert_eq!(gained.unwrap(), WithBytes { bytes: 0, pages: 3 });
-    let lost = value(&ledger, Visit { pages: 3 }).map(drop);
-    assert_fails(
-        lost,
-        ProgramChanged,
-        &["Visit { bytes, pages }`, and is now `value of Visit { pages }`"],
-    );
+    let gained = value(&ledger, WithBytes { bytes: 9, pages: 9 }).unwrap();
+    assert_eq!(gained, WithBytes { bytes: 0, pages: 3 });
+    let words = ["field is gone from the struct with { pages }", "delete its checkpoint"];
+    assert_fails(value(&ledger, Visit { pages: 3 }).map(drop), ProgramChanged, &words);
+
+    let deep = Deep::Inside { visits: [((1, 2), vec![Some(gained)])].into() };
+    value(&deep_ledger, deep.clone()).unwrap();
+    assert_eq!(value(&deep_ledger, Deep::Inside { visits: [].into() }).unwrap(), deep);
+    let lost = value(&deep_ledger, Deep::<Visit>::Inside { visits: [].into() });
+    assert_fails(lost.map(drop), ProgramChanged, &words);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use concrt_streams::blocks::scheduler::{Context, ErrorKind, Event, Result, block_on, sim};
 use concrt_streams::blocks::{Batching, Pipeline};
 use concrt_streams::checkpoint::{Job, JobErrorKind, Save};
-use concrt_streams::{Timed, Window};
+use concrt_streams::{EventTime, Timed, Window, Windowed};
 
 use super::assert_fails;
 use super::support::{Items, Ledger};
@@ -145,9 +145,18 @@ fn count_until(ledger: &Ledger<Vec<i64>>, sources: [Items<i64>; 2], stop_at: i64
         }
     });
     let both = timed(left, 0).merge(timed(job.source("right", right)?, 0));
-    let both = both.on_late(|late| Ok((ledger.push(-late.event), ()).1)).saved("counts");
-    let counts =
-        both.window(2, Window::tumbling(secs(10)), |_| (), || 0, |n, _| *n += 1, |_, _| ());
+    let both = both.on_late(|late| {
+        ledger.push(-late.event);
+        Ok(())
+    });
+    let counts = both.saved("counts").window(
+        2,
+        Window::tumbling(secs(10)),
+        |_| (),
+        || 0,
+        |n, _| *n += 1,
+        |_, _| (),
+    );
     counts.for_each(|count| ledger.push(count.value))?;
     Ok(job.is_finished())
 }
@@ -257,4 +266,21 @@ fn saved_stages_also_run_in_a_pipeline_that_is_no_job() {
         Pipeline::new([5, 7, 5]).saved("counts").fold_by_key(2, |&n| n, || 0, |n, _| *n += 1);
     let counts = counts.saved("index").enumerate().collect::<Vec<_>>();
     assert_eq!(counts.unwrap(), [(0, (5, 2)), (1, (7, 1))]);
+}
+
+#[test]
+fn the_results_of_a_window_can_wait_in_a_second_operator() {
+    let run = |ledger: &Ledger<Vec<i64>>| {
+        let seconds = timed(ledger.job().source("seconds", Items::new(0..30)).unwrap(), 0);
+        let (tens, add) = (Window::tumbling(secs(10)), |sum: &mut i64, n| *sum += n);
+        let sums = seconds.saved("sums").window(1, tens, |_| (), || 0, add, add);
+        let sorted = sums.event_time(Windowed::time, secs(60)).saved("sorted").sorted();
+        sorted.for_each(|sum| ledger.push(sum.value)).unwrap();
+        assert_eq!(ledger.results(), [45, 145, 245]);
+    };
+    simulated(|| {
+        let ledger = Ledger::default();
+        run(&ledger);
+        ledger.crashes().iter().for_each(run);
+    });
 }

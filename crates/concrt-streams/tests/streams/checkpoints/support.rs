@@ -58,8 +58,11 @@ impl<T: Clone + Send + 'static> Resume for Items<T> {
 #[derive(Clone, Default)]
 pub struct Ledger<R> {
     pub results: Arc<Mutex<R>>,
-    commits: Arc<Mutex<Vec<(Vec<u8>, R)>>>,
+    commits: Arc<Mutex<Vec<Commit<R>>>>,
 }
+
+/// A checkpoint, and the results so far.
+type Commit<R> = (Vec<u8>, R);
 
 impl<R: Clone + Default + Send + 'static> Ledger<R> {
     /// Opens a job that takes a checkpoint whenever it can.

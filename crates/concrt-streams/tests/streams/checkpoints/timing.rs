@@ -27,11 +27,12 @@ impl Store for Slow {
     }
 }
 
-/// Returns the seconds between the checkpoints of a job whose commits take so long.
-fn intervals(commit: Duration) -> Vec<u64> {
+/// Returns the seconds between the checkpoints of a job whose commits take so long, and that has so
+/// many items of 250 ms `in_flight`.
+fn intervals(commit: Duration, in_flight: usize) -> Vec<u64> {
     let times = Arc::default();
     let job = Job::in_store("job", Slow(commit, Arc::clone(&times))).unwrap().every(secs(60));
-    let items = job.source("items", Items::new(0..2000)).unwrap().capacity(1);
+    let items = job.source("items", Items::new(0..2000)).unwrap().capacity(in_flight);
     items.try_for_each(|_| Ok(Context::sleep(Duration::from_millis(250))?)).unwrap();
     let mut times = times.lock().unwrap().clone();
     times.pop();
@@ -39,15 +40,20 @@ fn intervals(commit: Duration) -> Vec<u64> {
 }
 
 #[test]
-fn the_interval_stretches_to_ten_times_what_a_checkpoint_takes() {
+fn the_interval_stretches_to_ten_times_what_saving_takes() {
     sim::check(2, || {
         let _setup = setup(2);
-        assert_eq!(intervals(secs(1)), [60; 7]);
-        let stretched = intervals(secs(12));
-        assert!(
-            stretched.len() == 3 && stretched.iter().all(|gap| (120..=126).contains(gap)),
-            "{stretched:?}"
-        );
+        assert_eq!(intervals(secs(1), 1), [60; 7]);
+        assert_eq!(intervals(secs(12), 1), [120; 4]);
+    });
+}
+
+#[test]
+fn a_long_wait_for_the_items_in_flight_stretches_the_interval_only_to_twice_its_length() {
+    sim::check(2, || {
+        let _setup = setup(2);
+        let gaps = intervals(Duration::ZERO, 200);
+        assert!(gaps.len() >= 2 && gaps.iter().all(|gap| (61..=200).contains(gap)), "{gaps:?}");
     });
 }
 
