@@ -11,6 +11,7 @@ const TARGETS: &[(f64, &[&str])] = &[
     (0.7, &["word-strings"]),
     (0.75, &["fold-many-keys"]),
     (0.8, &["registry", "sleepy"]),
+    (0.9, &["checkpoint"]),
     (0.95, &["adaptive-records"]),
     (1.0, &["ask", "async-stage", "fork-join", "join", "parallel-for", "records"]),
     (1.0, &["crowded-call", "crowded-chain", "crowded-tight", "trickle"]),

@@ -139,6 +139,8 @@ pub fn merge() -> Workload {
 /// Counts the lines of `folder` by key, and stops at the line `stop_at` or after it. Returns the
 /// time from opening the job to its first line.
 fn count_lines(folder: &Path, keys: u64, stop_at: u64) -> Result<Duration, BoxError> {
+    // glibc merges the small blocks that the previous job has freed when a large one is wanted.
+    drop(std::hint::black_box(vec![0u8; 1 << 16]));
     let (began, stop, mut first) = (Instant::now(), Event::new(), None);
     Job::open(folder.join("job"))?
         .lines(folder.join("log"))?
