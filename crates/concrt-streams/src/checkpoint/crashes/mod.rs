@@ -11,7 +11,9 @@ use concrt_blocks::scheduler::{BoxError, Error, sim};
 
 use self::disk::{Fault, Loss, SimulatedDisk};
 use super::{Job, Save};
-use crate::{EventTime, Timestamp, Window};
+use crate::ops::Window;
+use crate::timed::EventTime;
+use crate::timestamp::Timestamp;
 
 const OUTPUTS: [&str; 3] = ["/out/sessions", "/out/late", "/out/rejects"];
 
