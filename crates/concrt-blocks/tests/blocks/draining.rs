@@ -1,7 +1,7 @@
 //! `Network::drain`, which finishes the work in a network, even one with a cycle, and then closes
 //! it.
 
-use concrt_blocks::scheduler::{BoxError, ErrorKind, sim};
+use concrt_blocks::scheduler::{BoxError, Context, ErrorKind, sim};
 use concrt_blocks::*;
 use concrt_testing::{MOMENT, collect, send_all, setup};
 
@@ -117,6 +117,21 @@ fn draining_waits_for_messages_that_a_timer_throttles() {
             queue.network().drain().unwrap();
             assert_eq!(count_down.stats().processed, 10);
         }
+    });
+}
+
+#[test]
+fn draining_ends_though_a_timer_lets_the_last_message_through_at_that_instant() {
+    sim::check(200, || {
+        let _setup = setup(2);
+        let (queue, sink) = (UnboundedBuffer::new(), Call::new(drop));
+        let ticks = Timer::repeating(MOMENT, ());
+        Join::new((&ticks, &queue), JoinType::NonGreedy).link_target(&sink).unwrap();
+        queue.send(1).unwrap();
+        ticks.start();
+        Context::sleep(MOMENT).unwrap();
+        queue.network().drain_async().timeout(10 * MOMENT).block().unwrap();
+        assert_eq!(sink.stats().processed, 1);
     });
 }
 

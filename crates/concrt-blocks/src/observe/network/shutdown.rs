@@ -136,8 +136,11 @@ impl<'a> Shutdown<'a> {
             .filter(|surveyed| !surveyed.state.ticks)
             .map(|surveyed| surveyed.state.accounts)
             .collect();
+        let has_moved = counts != previous_counts;
         for SurveyedBlock { block, state } in &survey.blocks {
-            if is_join_awaiting_ticks(state, survey) {
+            // One survey may see a message both in its source and among the join's results, and a
+            // wait for one more result would then never end.
+            if !has_moved && is_join_awaiting_ticks(state, survey) {
                 self.plan_await(block, Condition::Beyond(state.accounts.produced()));
             }
         }
@@ -146,7 +149,7 @@ impl<'a> Shutdown<'a> {
             .blocks
             .iter()
             .all(|SurveyedBlock { block, state }| state.is_quiet || caller.contains(block));
-        if counts != previous_counts || !is_quiet || !self.actions.is_empty() {
+        if has_moved || !is_quiet || !self.actions.is_empty() {
             for surveyed in &survey.blocks {
                 self.plan_quiet(surveyed, &caller);
             }
