@@ -52,7 +52,7 @@ impl Output {
     /// Appends `bytes`.
     ///
     /// # Errors
-    /// If the job is not running, or the file cannot be written. After that failure, the job takes
+    /// If the job is not running, or the file cannot be written. In the second case the job takes
     /// no more checkpoints and fails, even if you ignore the error.
     pub fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.append(bytes)
